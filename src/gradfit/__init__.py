@@ -1,0 +1,42 @@
+"""Linear and polynomial regression by gradient descent."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from gradfit.errors import ConvergenceWarning, DataWarning, DivergenceError, InputError
+
+if TYPE_CHECKING:
+    from gradfit import optimizers, schedules
+    from gradfit.estimator import GDRegressor
+    from gradfit.tables.scan import scan
+
+__version__ = "0.1.0"
+__all__ = [
+    "ConvergenceWarning",
+    "DataWarning",
+    "DivergenceError",
+    "GDRegressor",
+    "InputError",
+    "optimizers",
+    "scan",
+    "schedules",
+]
+
+# Imported on first use: scikit-learn, Numba and matplotlib together take seconds to load.
+_SUBMODULES = ("optimizers", "schedules")
+_HOMES = {
+    "GDRegressor": "estimator",
+    "scan": "tables.scan",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"gradfit.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"gradfit.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'gradfit' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""What a fit means: statistics, diagnostics and comparisons."""

@@ -1,0 +1,30 @@
+"""What gradfit raises and warns."""
+
+from typing import Any
+
+
+class InputError(ValueError):
+    """The data, a file or a setting cannot be used. The message says what, where, and what to do."""
+
+
+class DivergenceError(ArithmeticError):
+    """The learning rate made the loss grow without bound.
+
+    `history` holds the epochs so far, and `stable_rate` a rate at which the same steps do not diverge.
+    """
+
+    def __init__(self, message: str, history: dict[str, Any], stable_rate: float) -> None:
+        super().__init__(message)
+        self.history = history
+        self.stable_rate = stable_rate
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.history, self.stable_rate)
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit stopped short of `tol`. The message gives the likely cause and its remedy."""
+
+
+class DataWarning(UserWarning):
+    """The data was usable, but not all of it as given: rows were dropped, or a level is new."""

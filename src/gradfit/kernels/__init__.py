@@ -1,0 +1,1 @@
+"""Compiled inner loops: arrays and constants in, arrays out."""

@@ -1,0 +1,1 @@
+"""Columns, terms and coefficients together: fitting, predicting and the model file."""

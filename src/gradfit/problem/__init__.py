@@ -1,0 +1,1 @@
+"""Losses, penalties, polynomial terms and settings, as plain data."""

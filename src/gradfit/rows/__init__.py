@@ -1,0 +1,1 @@
+"""Sources of rows: all that descent knows of storage."""
