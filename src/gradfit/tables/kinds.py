@@ -1,0 +1,331 @@
+"""The typing rule: what a column is, judged on every one of its cells.
+
+Runs of cells are summed up in tallies, tallies merge, and `decide` reads the total. A format must fit all
+the cells. Where two fit and disagree, other columns or the model break the tie, or else the user is asked.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from itertools import combinations
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from gradfit.tables.cells import Cells, Typed
+from gradfit.tables.columns import MARKS, ORDERS, Array, Column, Kind
+from gradfit.tables.names import shorten
+
+if TYPE_CHECKING:
+    from gradfit.tables.text import Text
+
+_FEW = 10  # distinct words that a tally remembers, beyond which there are "many"
+_PLURAL = {"number": "numbers", "date": "dates", "boolean": "booleans"}
+
+
+class Example(NamedTuple):
+    word: str
+    origin: Any  # the run that holds the cell
+    row: int
+
+
+@dataclass
+class Tally:
+    """What some of a column's cells show.
+
+    `fits` counts the filled cells of text that fit each format or kind. `examples` holds the first cell
+    that shows a fact: ("not", format), ("unit", unit), or a pair of formats that disagree.
+    """
+
+    typed: set[Kind] = field(default_factory=set)
+    filled: int = 0
+    present: bool = False
+    fits: Counter[str] = field(default_factory=Counter)
+    examples: dict[tuple[str, str], Example] = field(default_factory=dict)
+    numbers: set[float] = field(default_factory=set)
+    others: dict[str, Example] = field(default_factory=dict)  # words that are not numbers
+    spans: dict[str, tuple[float, float]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, cells: Cells, origin: Any = None) -> Tally:
+        if isinstance(cells, Typed):
+            return cls({cells.kind})
+        if not hasattr(cells, "words"):
+            return cls({"category"})
+        tally = cls()
+        tally._count(cells, origin)  # type: ignore[arg-type]
+        return tally
+
+    def _count(self, text: Text, origin: Any) -> None:
+        filled = ~text.blank
+        rows = np.bincount(text.codes, minlength=len(filled)) * filled
+        self.filled, self.present = int(rows.sum()), not text.absent.all()
+
+        def note(fact: tuple[str, str], which: Array) -> None:
+            if which.any():
+                word, row = text.example(which)
+                self.examples[fact] = Example(word, origin, row)
+
+        numerals, plain = text.numerals, text.numerals.plain
+        readings = {**numerals.values, **text.dates, "boolean": text.booleans}
+        fit = {form: ~np.isnan(values) for form, values in readings.items()}
+        fit |= {"number": plain, "date": fit["dmy"] | fit["mdy"] | fit["ymd"]}
+        for form, which in fit.items():
+            self.fits[form] = int(rows[which].sum())
+            note(("not", form), filled & ~which)
+        for a, b in (MARKS, *combinations(ORDERS, 2)):
+            note((a, b), fit[a] & fit[b] & (readings[a] != readings[b]))
+        for order in ORDERS:
+            if fit[order].any():
+                self.spans[order] = (np.nanmin(readings[order]), np.nanmax(readings[order]))
+        value = np.where(fit["."], readings["."], readings[","])
+        for code, unit in enumerate(numerals.units[:_FEW]):
+            note(
+                ("unit", unit), (numerals.unit_codes == code) & ~np.isnan(value) & ((value != 0) | bool(unit))
+            )
+        note(("whole", "hundreds"), (readings["."] == readings[","]) & (abs(value) >= 100))
+        note(("not", "0 or 1"), filled & ~fit["boolean"] & (value != 0) & (value != 1))
+        self.numbers = set(value[plain][: _FEW + 1].tolist())
+        for code in np.flatnonzero(filled & ~plain)[: _FEW + 1]:
+            word, row = text.example(np.arange(len(filled)) == code)
+            self.others[word] = Example(word, origin, row)
+
+    def merge(self, later: Tally) -> Tally:
+        """Add a later run's tally to this one."""
+        self.typed |= later.typed
+        if later.present or later.filled:
+            self.filled, self.present = self.filled + later.filled, True
+            self.fits.update(later.fits)
+            self.examples |= {fact: e for fact, e in later.examples.items() if fact not in self.examples}
+            if len(self.numbers) <= _FEW:
+                self.numbers |= later.numbers
+            if len(self.others) <= _FEW:
+                self.others |= {word: e for word, e in later.others.items() if word not in self.others}
+            for order, (low, high) in later.spans.items():
+                old = self.spans.get(order, (low, high))
+                self.spans[order] = (min(low, old[0]), max(high, old[1]))
+        return self
+
+    @property
+    def units(self) -> list[str]:
+        return [unit for fact, unit in self.examples if fact == "unit"]
+
+    def fitting(self, formats: Iterable[str]) -> list[str]:
+        """Those of `formats` that fit every cell."""
+        found = [form for form in formats if self.fits[form] == self.filled]
+        if self.filled and len(found) > 1 and "ymd" in found:
+            # Few write yy/mm/dd. It is a candidate only if it puts the dates closer together.
+            span = {order: self.spans[order][1] - self.spans[order][0] for order in found}
+            if span.pop("ymd") >= min(span.values()):
+                found.remove("ymd")
+        return found
+
+    def clash(self, formats: list[str]) -> Example | None:
+        return next((self.examples[pair] for pair in combinations(formats, 2) if pair in self.examples), None)
+
+    def settles(self) -> set[str]:
+        """The formats that this column shows its file to use."""
+        marks, orders = self.fitting(MARKS), self.fitting(ORDERS)
+        if self.fits["number"] != self.filled:
+            marks = []
+        elif len(marks) == 2 and (clash := self.clash(marks)) and "," in clash.word:
+            # Beside 950, or after a dollar or pound sign, 1,250 is over a thousand.
+            if ("whole", "hundreds") in self.examples or {"$", "£"} & set(self.units):
+                marks = ["."]
+        return {found[0] for found in (marks, orders) if len(found) == 1}
+
+
+@dataclass(frozen=True)
+class Context:
+    """What is known beyond one column: the user's options, and what the rest of the table shows."""
+
+    locate: Callable[[Any, int], str]
+    decimal: str | None = None
+    date_order: str | None = None
+    settled: frozenset[str] = frozenset()
+    point_is_usual: bool = True
+    has_options: bool = True
+
+    def given(self, tallies: Iterable[Tally]) -> Context:
+        shown = (tally.settles() for tally in tallies if tally.filled)
+        return replace(self, settled=self.settled.union(*shown))
+
+    def show(self, example: Example) -> str:
+        return f"{shorten(example.word)} ({self.locate(example.origin, example.row)})"
+
+    def remedy(self, option: str, *values: str) -> str:
+        if not self.has_options:
+            return "Convert the column before passing it."
+        flag = "--" + option.replace("_", "-")
+        return f"Say which with {' or '.join(f'{flag} {v}' for v in values)} (in Python, {option}={values[0]!r})."
+
+
+class Verdict(NamedTuple):
+    """How to read a column. With a `problem`, `column` is only the best guess. Without a column, it is empty."""
+
+    column: Column | None
+    problem: Callable[[], str] | None = None
+    reading: str = ""  # the format to convert with; `column.format` is set only where the cells needed one
+
+
+def decide(
+    name: str, tally: Tally, context: Context, model: Column | None = None, numeric: bool = False
+) -> Verdict:
+    """The kind and format of a column. `model` fixes its kind; `numeric` rules out a category."""
+    if model is not None and model.kind == "category":
+        return Verdict(model)
+    kind = model.kind if model is not None else _kind(tally, numeric)
+    if kind is None or kind == "category":
+        return Verdict(kind and Column(name, kind))
+    column = model or Column(name, kind)
+    if strangers := tally.typed - ({kind} if kind == "date" else {"number", "boolean"}):
+        stranger = _PLURAL.get(min(strangers), "categories")
+        return Verdict(column, lambda: f"Column {name!r} should hold {_PLURAL[kind]}, but holds {stranger}.")
+    if not tally.filled:
+        return Verdict(column, None, "dmy" if kind == "date" else ".")
+    if kind == "boolean" or (kind == "number" and tally.fits["boolean"] == tally.filled):
+        odd = tally.examples.get(("not", "0 or 1"))
+        return Verdict(column, odd and (lambda: _misfit(column, [odd], context, False)), "boolean")
+    return _choose_format(column, tally, context, free=model is None, as_input=model is None and not numeric)
+
+
+def _kind(tally: Tally, numeric: bool) -> Kind | None:
+    if "category" in tally.typed:
+        return "number" if numeric else "category"
+    filled, fits = tally.filled, tally.fits
+    if not filled:
+        return max(tally.typed) if tally.typed else ("category" if tally.present and not numeric else None)
+    if tally.typed - {"number"}:
+        return max(tally.typed)
+    if fits["date"] == filled and not tally.typed and not (numeric and fits["number"] == filled):
+        return "date"
+    if fits["boolean"] == filled and not tally.typed:
+        letters = {word.strip().lower() for word in tally.others}
+        if any(len(word) > 1 for word in letters) or letters in ({"n", "y"}, {"f", "t"}):
+            return "boolean"
+    if numeric or tally.typed or (tally.fitting(MARKS) and len(tally.units) <= 1):
+        return "number"
+    # Nearly all numbers is a typo, never a category. So is a majority of them, unless they look like codes.
+    measured = len(tally.numbers) > _FEW or any(not number.is_integer() for number in tally.numbers)
+    for kind, varied in (("number", measured and len(tally.others) <= _FEW), ("date", False)):
+        if fits[kind] >= 0.9 * filled or (2 * fits[kind] >= filled and (varied or filled - fits[kind] == 1)):
+            return "number" if kind == "number" else "date"
+    return "category"
+
+
+def _misfit(column: Column, examples: list[Example], context: Context, as_input: bool) -> str:
+    cells = ", ".join(map(context.show, examples[:3])) + (" and more" if len(examples) > 3 else "")
+    other = ", or name the column as `categorical` if its values are labels" if as_input else ""
+    return f"Column {column.name!r} should hold {_PLURAL[column.kind]}, but has {cells}. Correct or empty such cells{other}."
+
+
+def _choose_format(column: Column, tally: Tally, context: Context, free: bool, as_input: bool) -> Verdict:
+    name, number, examples = column.name, column.kind == "number", tally.examples
+    family, forced = (MARKS, context.decimal) if number else (ORDERS, context.date_order)
+    allowed = [forced] if forced else list(family)
+    found = tally.fitting(allowed)
+    best = found[0] if found else max(allowed, key=lambda form: tally.fits[form])
+
+    def failed(problem: Callable[[], str]) -> Verdict:
+        return Verdict(column, problem, best)
+
+    if number and not _units_agree(units := {*tally.units, *([""] if tally.typed else [])}, column, free):
+        if tally.others:
+            return failed(lambda: _misfit(column, list(tally.others.values()), context, as_input))
+        return failed(
+            lambda: (
+                f"Column {name!r} mixes units{'' if free or not column.unit else f' with the {column.unit!r} of training'}: "
+                + ", ".join(context.show(examples["unit", unit]) for unit in tally.units[:3])
+                + ". Write all its numbers in one unit."
+            )
+        )
+    if not found:
+        if ("not", column.kind) in examples:
+            odd = list(tally.others.values()) if number and not any(tally.units) else [examples["not", best]]
+            return failed(lambda: _misfit(column, odd, context, as_input))
+        rule = (f"the decimal mark {best!r}" if number else f"the order {best}") + (
+            " that was asked for" if forced else " of its other cells"
+        )
+        return failed(
+            lambda: (
+                f"In column {name!r}, {context.show(examples['not', best])} does not fit {rule}. Write all its {_PLURAL[column.kind]} one way."
+            )
+        )
+    clash = tally.clash(found)
+    if clash:
+        usual = (
+            number and "." in clash.word and context.point_is_usual and ("whole", "hundreds") not in examples
+        )
+        shown = context.settled & set(family)
+        hints = (tally.settles(), shown, {column.format}, {"."} if usual and not shown else set())
+        chosen = next((both for hint in hints if len(both := hint & set(found)) == 1), None)
+        if chosen is None:
+            doubt = (
+                "may have a decimal mark or a thousands separator"
+                if number
+                else "is a date in several orders"
+            )
+            remedy = context.remedy("decimal" if number else "date_format", *found)
+            return failed(
+                lambda: f"In column {name!r}, {context.show(clash)} {doubt}, and nothing settles it. {remedy}"
+            )
+        best = chosen.pop()
+    if free:
+        needed = clash or forced or len(found) == 1
+        unit = max(units, default="") if number else ""
+        column = replace(column, format=best if needed and (best != "." or clash) else "", unit=unit)
+    return Verdict(column, None, best)
+
+
+def _units_agree(units: set[str], column: Column, free: bool) -> bool:
+    """Whether numbers are all in one unit. Only a currency sign may be left off some of them."""
+    from gradfit.tables.numerals import is_currency, is_symbol
+
+    named = units - {""}
+    if len(named) != 1:
+        return not named
+    (unit,) = named
+    if not free and unit != column.unit and (column.unit or not is_symbol(unit)):
+        return False
+    return "" not in units or is_currency(unit)
+
+
+def convert(cells: Cells, verdict: Verdict) -> Array:
+    """The values of a column that is not a category, with NaN where a cell is missing or does not fit."""
+    if isinstance(cells, Typed):
+        return cells.values
+    from gradfit.tables.text import as_text
+
+    text, form = as_text(cells), verdict.reading
+    if form == "boolean":
+        values = np.where(np.isnan(text.booleans), text.numerals.values["."], text.booleans)
+    else:
+        values = text.dates[form] if form in ORDERS else text.numerals.values[form or "."]
+    result: Array = values[text.codes]
+    return result
+
+
+def as_kind(cells: Cells, kind: Kind) -> Cells:
+    """Cells ready to be tallied as `kind`: those typed as something else are judged by their text."""
+    if kind == "category" or (isinstance(cells, Typed) and _serves(cells, kind)):
+        return cells
+    from gradfit.tables.text import as_text
+
+    return as_text(cells)
+
+
+def _serves(cells: Typed, kind: Kind) -> bool:
+    if (cells.kind, kind) == ("number", "boolean"):
+        return bool(((cells.values == 0) | (cells.values == 1) | np.isnan(cells.values)).all())
+    return cells.kind == kind or (cells.kind, kind) == ("boolean", "number")
+
+
+def level_codes(cells: Cells, column: Column) -> tuple[Array, Counter[str]]:
+    """Each cell's level in a model's category (NaN if missing), and the rows of each unseen label."""
+    coded = cells.coded()
+    codes = column.codes(coded.labels)
+    codes[coded.absent & (codes < 0)] = np.nan
+    values = codes[coded.codes]
+    return values, coded.counts(values < 0) if (codes < 0).any() else Counter()
