@@ -1,0 +1,187 @@
+"""Preconditioned descent for the other losses, the L1 penalty and bounds: Newton steps with a line search.
+
+A kink is first rounded off over a wide band of residuals, which then narrows until the rounding hides nothing.
+"""
+
+import numpy as np
+
+from gradfit.descent.conjugate import Bounded
+from gradfit.descent.curvature import Curvature
+from gradfit.descent.geometry import Geometry
+from gradfit.descent.inverse import EPS
+from gradfit.descent.loop import Epochs
+from gradfit.descent.objective import Objective, Point
+from gradfit.descent.proximal import model_minimum
+from gradfit.problem.loss import SQUARED
+
+NO_ORIGIN = np.zeros(0)
+_FLOOR = 1e-4  # of an average row's curvature, added so that directions outside the band have some
+_BAND_ROWS = 150  # for each parameter: enough rows to sample the band's curvature
+
+
+def least_squares_start(geometry: Geometry, target: int) -> np.ndarray:
+    """The sample's own penalised least-squares solution, as far as the Gram matrix gives it."""
+    level, slope = geometry.level()[target], geometry.slope_at_level()
+    if slope is None:
+        return np.asarray(level[None])
+    if geometry.penalty.smooth:
+        return np.asarray((level - geometry.inverse.solve(slope[target]))[None])
+    return model_minimum(geometry.curvature, level, slope[target])[0][None]
+
+
+class Newton(Bounded):
+    """For one target. An epoch moves along the step that the last one planned, then plans the next."""
+
+    def __init__(
+        self,
+        objective: Objective,
+        geometry: Geometry,
+        target: int,
+        start: np.ndarray | None = None,
+        keep_path: bool = False,
+    ) -> None:
+        super().__init__(objective, geometry, slice(target, target + 1), keep_path)
+        self.loss = objective.loss
+        self._goal: np.ndarray | None = None
+        self._reach, self._sampling = np.inf, self.geometry.step > 1
+        self._tol = 0.0
+        self.gap = np.full(1, np.inf)
+        if self.loss == SQUARED and not objective.prior:
+            self.baseline = self.geometry.baseline[self.targets]
+            self.theta = least_squares_start(self.geometry, target) if start is None else start
+            self.point = objective.checked_at(np.maximum(self.theta, objective.penalty.lower_bounds))
+        else:
+            level = objective.checked_at(self.geometry.level()[self.targets])
+            self.baseline = level.value
+            theta = least_squares_start(self.geometry, target) if start is None else start
+            self.point = objective.checked_at(np.maximum(theta, objective.penalty.lower_bounds))
+            if start is None and level.value[0] < self.point.value[0]:
+                self.point = level
+        self.theta = self.point.theta
+        self._starts_free = start is None
+        if self.loss.bounded and self.point.value[0] > 0:
+            slope = (self.loss.high - self.loss.low) / 2
+            self._narrow_to(3 * slope * (slope / self.point.value[0]))
+
+    def _narrow_to(self, k: float) -> None:
+        self.loss = self.loss._replace(k=float(self.loss.true_k if 4 * k > self.loss.true_k else k))
+        if self.loss != self.objective.loss or self.updates:
+            self.point = self.objective.at(self.point.theta, self.loss)
+
+    def resolution(self) -> np.ndarray:
+        squared = super().resolution() * min(self.loss.true_k, 2.0)
+        slope = max(self.loss.high, -self.loss.low)
+        return np.sqrt(squared) * slope if self.loss.kinked else squared
+
+    def advance(self, most: int, tol: float | None) -> Epochs:
+        self._tol = tol or 1e-12
+        if self.stalled or (self.updates and self.within(self._tol / 100)):
+            return self._arrive(0.0)
+        if self._goal is None and not self._starts_free:
+            self._plan()
+        length = 1.0 if self._goal is None else self._search(self._goal - self.point.theta)
+        self.theta = self.point.theta
+        self._plan()
+        return self._arrive(length)
+
+    def _plan(self) -> None:
+        """Choose the next step, and bound the gap by what that step promises and the rounding hides."""
+        if self.geometry.misses(self.point.gradient) or (self._sampling and self.updates > self._patience()):
+            self._stop_sampling()
+        while True:
+            value, slack = self.point.value[0], max(self.point.slack[0], 0.0)
+            self._curvature, doubt = self._measure()
+            goal, self._fall = model_minimum(self._curvature, self.point.theta[0], self.point.gradient[0])
+            self._goal = goal[None]
+            self.gap = np.minimum([max(self._fall, 0.0) * doubt + 3 * slack], value)
+            if self.loss.k == self.loss.true_k or self._fall > 0.3 * slack or self.within(self._tol):
+                return
+            if 6 * slack <= self._tol * self.scale()[0] + self.resolution()[0]:
+                return
+            self._narrow_to(10 * self.loss.k)
+
+    def _patience(self) -> int:
+        return 8 if self.loss == SQUARED else 40
+
+    def _stop_sampling(self) -> None:
+        self.geometry, self._sampling = self.geometry.exact(), False
+
+    def _measure(self) -> tuple[Curvature, float]:
+        """The curvature here, and by what factor the fall that it promises may understate the gap."""
+        objective, geometry, whole = self.objective, self.geometry, self.geometry.curvature
+        rows, size, doubt = (
+            objective.rows,
+            objective.rows.basis.size,
+            1 / geometry.share if whole.full else 100.0,
+        )
+        share = rows.size.weight / objective.weight
+        if self.loss == SQUARED:
+            summary, parts = share * whole.summary, [(1 / objective.weight, rows)]
+            if not objective.prior:
+                return whole, doubt
+        else:
+            band = rows.curved_at(self.point.theta, self.loss)
+            count, weight = band.size.weighted_rows, band.size.weight
+            step = max(count // (_BAND_ROWS * size), 1) if self._sampling else 1
+            summary = band.gram(NO_ORIGIN, step) if whole.full else band.moments(NO_ORIGIN)
+            factor, floor = self.loss.k / objective.weight, _FLOOR / rows.size.weighted_rows
+            summary *= factor * weight / (summary[0, 0] or 1.0)
+            summary += self.loss.k * share * floor * whole.summary
+            parts = [] if self._sampling else [(factor, band), (factor * floor, rows)]
+            # A few rows can leave the band at once, and their curvature with them.
+            doubt = max(doubt, 10.0 * step) if count >= 10 * size or not self.loss.bounded else 1e5
+        prior = objective.prior
+        if prior:
+            summary = summary + (prior.hessian if whole.full else prior.moments) / objective.weight
+        return Curvature(
+            objective.penalty, summary, whole.full, parts, prior and (1 / objective.weight, prior)
+        ), doubt
+
+    def _search(self, step: np.ndarray) -> float:
+        """Move to where the slope along `step` is much flatter. The objective is convex along it."""
+        before, penalty = self.point, self.objective.penalty
+
+        def slope(point: Point, arriving: bool) -> float:
+            signs = np.sign(point.theta + (point.theta == 0) * (-step if arriving else step))
+            return float(np.vdot(point.gradient + penalty.l1_weights * signs, step))
+
+        if self._fall <= 0 or (start := slope(before, False)) >= 0:
+            return self._give_up()
+        distance = float(np.sqrt(np.vdot(step * step, self.geometry.moments[1, : step.shape[1]])))
+        most = 1.0 if not penalty.smooth else 1e6
+        length = min(1.0, 4 * self._reach / distance) if self.loss != SQUARED else 1.0
+        low, high = (0.0, start), None
+        best, best_length = before, 0.0
+        for _ in range(40):
+            point = self.objective.at(before.theta + length * step, self.loss)
+            here = slope(point, True)
+            noise = 8 * EPS * before.rounded[0]
+            if here <= 0 or point.rounded[0] <= best.rounded[0] + noise * (here < -start):
+                best, best_length = point, length
+                if abs(here) <= -0.3 * start or (here < 0 and length >= most):
+                    break
+            if here < 0:
+                low = length, here
+            else:
+                high = length, here
+            if high is None:
+                length = min(4 * length if length >= 1 else min(4 * length, 1.0), most)
+            else:
+                share = low[1] / (low[1] - high[1]) if np.isfinite(high[1]) else 0.0
+                length = low[0] + (high[0] - low[0]) * min(max(share, 0.1), 0.9)
+                if best_length and high[0] - low[0] < 0.01 * high[0]:
+                    break
+        if not best_length or np.array_equal(best.theta, before.theta):
+            return self._give_up()
+        if self._sampling and best_length < 0.02 and self._reach > distance:
+            self._stop_sampling()
+        self.point, self._reach = best, best_length * distance
+        return best_length
+
+    def _give_up(self) -> float:
+        """No step lowers the loss. Unless a sample is to blame, that is as far as doubles go."""
+        if self._sampling:
+            self._stop_sampling()
+        else:
+            self.stalled = True
+        return 0.0

@@ -1,0 +1,269 @@
+"""`GDRegressor`: the scikit-learn face of gradfit."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import fields, replace
+from operator import attrgetter, is_
+from typing import Any, Self
+
+import numpy as np
+from sklearn import exceptions
+from sklearn.base import BaseEstimator, RegressorMixin
+
+from gradfit import errors
+from gradfit.model.fit import fit, require_weight
+from gradfit.model.inputs import as_table
+from gradfit.model.model import Model
+from gradfit.model.online import Learner, learner
+from gradfit.model.predict import predict
+from gradfit.model.watchers import shaped
+from gradfit.problem.settings import Settings
+
+_PARAMETERS = [field.name for field in fields(Settings)]
+_values = attrgetter(*_PARAMETERS)
+
+
+class ConvergenceWarning(errors.ConvergenceWarning, exceptions.ConvergenceWarning):  # type: ignore[misc]
+    """Filters for either gradfit's warning or scikit-learn's catch this one."""
+
+
+class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """Linear and polynomial regression by gradient descent.
+
+    `GDRegressor().fit(X, y)` finds the least-squares optimum, with no scaling and no tuning. Give a
+    `learning_rate`, and it takes exactly the textbook's steps instead. It minimises
+
+        J = Σ wᵢ·loss(b + θ·xᵢ − yᵢ) / Σ wᵢ + alpha·(l1_ratio·‖θ‖₁ + (1 − l1_ratio)·‖θ‖²/2)
+
+    Parameters
+    ----------
+    method : {"auto", "batch", "minibatch", "sgd"}
+        Rows to a step: all, `batch_size`, or one. "auto" is the fastest route to the optimum; with an explicit
+        rate or optimizer, it is batch below 2,000 rows and mini-batch from there on.
+    learning_rate : "auto", float or schedule
+        "auto" scales the problem and chooses the steps. A number, a schedule from `gradfit.schedules` or a
+        function of the epoch gives the textbook's update on the raw columns.
+    batch_size : "auto" or int
+        For mini-batch. "auto" is a power of two from 64 to 1024.
+    shuffle : bool
+        Whether each epoch takes the rows in a new order.
+    init : {"zeros", "random"}
+        The start. `fit` also takes `coef_init` and `intercept_init`.
+    random_state : int, NumPy generator or None
+        Seeds the order, the start and the held-out rows.
+    max_iter : int
+        Epochs at most.
+    tol : "auto", float or None
+        The excess loss (J − J*) / J* to stop at. "auto" is 1e-10; 1e-5 for losses with a kink; 1e-4 for SGD
+        and mini-batch. None runs exactly `max_iter` epochs.
+    optimizer : str or optimizer
+        "plain", "momentum", "nesterov", "adagrad", "rmsprop", "adam", or an object from `gradfit.optimizers`.
+    degree : int
+        The polynomial's degree. Terms come in the order of `PolynomialFeatures(include_bias=False)`.
+    interaction_only : bool
+        Leave out the terms that hold a power.
+    fit_intercept : bool
+    categorical : list or None
+        Columns of numeric codes to treat as categories. Text columns always are.
+    loss : {"squared_error", "huber", "quantile", "epsilon_insensitive", "squared_epsilon_insensitive"}
+    epsilon : "auto" or float
+        In y's units. "auto" is 1.345 standard deviations of the noise for Huber, and 0.1 for the other two.
+    quantile : float
+        For the quantile loss.
+    alpha, l1_ratio : float
+        The penalty's strength and its share of L1. `alpha` is not the learning rate.
+    positive : bool
+        Keep the coefficients at or above 0.
+    average : bool or int
+        Report the mean of the iterates; an integer starts it once that many rows have been seen.
+    early_stopping, validation_fraction, n_iter_no_change
+        Hold out rows, stop when their loss stops falling, and return the best epoch.
+    warm_start : bool
+        Start from the last fit's coefficients.
+    n_jobs : int or None
+        Threads. None uses every core that the process may.
+    device : None, "cpu" or "cuda"
+    verbose : bool
+        Show a progress bar.
+    callback : function or None
+        Gets a state with `epoch`, `loss`, `learning_rate`, `coef` and `intercept` after each epoch, and may
+        return True to stop.
+    keep_path : bool
+        Record the parameters after every update, as `path_`.
+
+    Examples
+    --------
+    >>> model = GDRegressor().fit([[1], [2], [3]], [5, 7, 9])
+    >>> round(model.intercept_, 9), model.coef_.round(9)
+    (3.0, array([2.]))
+    """
+
+    def __init__(
+        self,
+        *,
+        method: str = "auto",
+        learning_rate: Any = "auto",
+        batch_size: int | str = "auto",
+        shuffle: bool = True,
+        init: str = "zeros",
+        random_state: Any = None,
+        max_iter: int = 1000,
+        tol: float | str | None = "auto",
+        optimizer: Any = "auto",
+        degree: int = 1,
+        interaction_only: bool = False,
+        fit_intercept: bool = True,
+        categorical: Any = None,
+        loss: str = "squared_error",
+        epsilon: float | str = "auto",
+        quantile: float = 0.5,
+        alpha: float = 0.0,
+        l1_ratio: float = 0.0,
+        positive: bool = False,
+        average: bool | int = False,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 5,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        device: str | None = None,
+        verbose: bool | int = False,
+        callback: Callable[[Any], Any] | None = None,
+        keep_path: bool = False,
+    ) -> None:
+        given = locals()
+        for name in _PARAMETERS:
+            setattr(self, name, given[name])
+
+    _fitted: Model | Learner | None = None
+    _checked: tuple[tuple[Any, ...], Settings] | None = None
+
+    @classmethod
+    def from_model(cls, model: Model) -> Self:
+        estimator = cls(**dict(zip(_PARAMETERS, _values(model.settings), strict=True)))
+        estimator._fitted = model
+        return estimator
+
+    def _settings(self) -> Settings:
+        values = _values(self)
+        if self._checked and all(map(is_, values, self._checked[0])):
+            return self._checked[1]
+        return Settings.checked(**dict(zip(_PARAMETERS, values, strict=True)))
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, coef_init: Any = None, intercept_init: Any = None
+    ) -> Self:
+        """Fit to all the rows. If it raises, the estimator is as it was.
+
+        Raises `DivergenceError` if an explicit rate is too large, and warns with `ConvergenceWarning` if the
+        fit stops short of `tol`.
+        """
+        settings = self._settings()
+        warm = self.model_ if settings.warm_start and self._fitted else None
+        model = fit(as_table(X, y, sample_weight, settings), settings, coef_init, intercept_init, warm)
+        if model.warning:
+            warnings.warn(model.warning, ConvergenceWarning, stacklevel=2)
+        self._fitted = model
+        return self
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn from more rows. With an explicit rate that is one epoch over them; by default, the model
+        becomes the optimum over every row so far. If it raises, the estimator is as it was."""
+        settings, fitted = self._settings(), self._fitted
+        rows, layout = as_table(X, y, sample_weight, settings, fitted.layout if fitted else None)
+        if not isinstance(fitted, Learner) or fitted.settings is not settings:
+            fitted = learner(layout, settings, self.model_ if fitted else None)
+            self._checked = _values(self), settings
+        fitted.add(rows)
+        self._fitted = fitted
+        return self
+
+    def predict(self, X: Any) -> Any:
+        """One value for each row, or a row of them if y had columns. A frame's columns are matched by name."""
+        return predict(self._model, X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², averaged over the targets."""
+        model = self._model
+        rows = as_table(X, y, sample_weight, model.settings, model.layout).rows
+        require_weight(rows)
+        return float(model.errors(rows).r2.mean())
+
+    @property
+    def model_(self) -> Model:
+        """The fitted model behind the attributes below."""
+        return self._fitted.whole_model if isinstance(self._fitted, Learner) else self._model
+
+    @property
+    def _model(self) -> Model:
+        fitted = self._fitted
+        if fitted is None:
+            raise exceptions.NotFittedError(
+                "This GDRegressor is not fitted yet. Call fit or partial_fit first."
+            )
+        return fitted if isinstance(fitted, Model) else fitted.model
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """The coefficient of each raw term: (terms,), or (targets, terms) if y had columns."""
+        return shaped(self._model.raw, self._model.layout.flat)[0]
+
+    @property
+    def intercept_(self) -> Any:
+        return shaped(self._model.raw, self._model.layout.flat)[1]
+
+    @property
+    def term_names_(self) -> list[str]:
+        return self._model.layout.term_names
+
+    @property
+    def n_iter_(self) -> int:
+        """Epochs, and calls of `partial_fit`."""
+        return self._model.n_iter
+
+    @property
+    def converged_(self) -> bool:
+        """Whether the excess loss is known to be within `tol`."""
+        return self._model.converged
+
+    @property
+    def method_(self) -> str:
+        return self._model.method
+
+    @property
+    def history_(self) -> dict[str, np.ndarray]:
+        """For each epoch: "loss", "learning_rate", and the "time" and "updates" so far."""
+        return self.model_.history
+
+    @property
+    def path_(self) -> np.ndarray:
+        """[intercept, coefficients…] after every update; with a middle axis for the targets if y had columns."""
+        if (path := self._model.path) is None:
+            raise AttributeError("path_ is recorded only by fit, with keep_path=True.")
+        return path[:, 0] if self._model.layout.flat else path
+
+    @property
+    def epsilon_(self) -> Any:
+        """The epsilon in use, for the losses that have one."""
+        if not (epsilons := self._model.epsilons):
+            raise AttributeError("This loss has no epsilon.")
+        return epsilons[0] if self._model.layout.flat else np.array([epsilons[j] for j in sorted(epsilons)])
+
+    @property
+    def n_features_in_(self) -> int:
+        return self._model.layout.n_columns
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        if not (layout := self._model.layout).named:
+            raise AttributeError("X had no column names.")
+        return np.array(layout.schema.names, dtype=object)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._fitted is not None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.target_tags.multi_output = True
+        return tags

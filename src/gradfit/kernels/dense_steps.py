@@ -1,0 +1,182 @@
+"""Stochastic and mini-batch steps over contiguous rows, taken in a given order."""
+
+from typing import Any
+
+import numpy as np
+
+from gradfit.kernels.compiler import inner, kernel
+from gradfit.kernels.dense import dense_pass
+from gradfit.kernels.loss import N_TALLIES, VALUE, slope_at, to_slopes
+from gradfit.kernels.products import row_dots, row_spread
+from gradfit.kernels.simd import (
+    LANES,
+    address_of,
+    buffer,
+    fma,
+    load,
+    load_some,
+    pointer,
+    prefetch,
+    splat,
+    store,
+    total,
+)
+from gradfit.kernels.tiles import Cells, n_inputs
+from gradfit.problem.basis import Expansion
+from gradfit.kernels.update import (
+    AVERAGE,
+    AVERAGED,
+    FILLED,
+    L1,
+    L2,
+    SEEN,
+    SUM,
+    THETA,
+    UPDATES,
+    Rule,
+    copy_parameters,
+    finish_batch,
+    is_plain,
+    permute,
+    proximal,
+    rate_at,
+    update,
+    with_ridge,
+)
+from gradfit.problem.loss import Loss
+
+
+@inner
+def _fetch(cells: Cells, y: np.ndarray, w: np.ndarray, row: int, start: int) -> None:
+    """Shuffled rows are not where the processor expects them: ask for a row from byte `start` on."""
+    address = cells.columns[0] + row * cells.stride
+    for line in range(address + start & -64, address + n_inputs(cells) * cells.like.itemsize, 64):
+        prefetch(line)
+    prefetch(address_of(y, row))
+    if len(w):
+        prefetch(address_of(w, row))
+
+
+@inner
+def _single_rows(
+    cells: Cells, y: Any, w: Any, order: Any, loss: Loss, rule: Rule, state: np.ndarray, rates: np.ndarray
+) -> None:
+    """Plain SGD: for each row, θ ← θ − α·(h(x) − y)·x."""
+    d, at, last = n_inputs(cells), state.shape[1] - LANES, len(order) - 1
+    size, intercept, per_weight = cells.like.itemsize, state[THETA, at], 1 / rule.mean_weight
+    ahead = 2 + 4096 // (d * size + 128)
+    for position in range(len(order)):
+        later = np.int64(order[np.uint64(min(position + ahead, last))])
+        _fetch(cells, y, w, later, d * size - 1)
+        upcoming = cells.columns[0] + later * cells.stride
+        i = order[position]
+        x = pointer(cells.columns[0] + np.int64(i) * cells.stride, cells.like)
+        even = odd = splat(0.0)
+        for j in range(0, d, LANES):
+            prefetch(upcoming + j * size)
+            even, odd = odd, fma(load_some(x, j, d - j), load(state, j), even)
+        rate, weight = rate_at(rates, position), w[i] * per_weight if len(w) else per_weight
+        slope = slope_at(loss, total(even + odd) + (intercept - y[i]))
+        step = slope * -(rate * weight)
+        if rule.penalised:
+            for j in range(0, d, LANES):
+                theta = load(state, j)
+                gradient = with_ridge(state, j, theta, splat(slope * weight) * load_some(x, j, d - j))
+                store(state, j, proximal(state, j, theta - splat(rate) * gradient, splat(rate)))
+        else:
+            for j in range(0, d, LANES):
+                store(state, j, fma(splat(step), load_some(x, j, d - j), load(state, j)))
+        if rule.fit_intercept:
+            intercept += step
+    state[THETA, at] = intercept
+
+
+@kernel
+def dense_steps(
+    cells: Cells,
+    y: np.ndarray,
+    w: np.ndarray,
+    order: np.ndarray,
+    loss: Loss,
+    rule: Rule,
+    state: np.ndarray,
+    counters: np.ndarray,
+    rates: np.ndarray,
+    path: np.ndarray,
+) -> None:
+    """Take the rows of `order`, with an update after each full batch. A batch may go on in the next call."""
+    if rule.batch == 1 and is_plain(rule, path):
+        _single_rows(cells, y, w, order, loss, rule, state, rates)
+        counters[UPDATES] += len(order)
+        counters[SEEN] += len(order)
+        return
+    d, like, width, last = n_inputs(cells), cells.like, state.shape[1], len(order) - 1
+    height = min(max(1024 // width & -4, 4), 16)
+    dots, targets, weights = buffer(height), buffer(height), buffer(height)
+    zeros, tallies, addresses = buffer(width), buffer(N_TALLIES), np.empty(2 * height + 4, np.int64)
+    theta, gradient = pointer(address_of(state, 0), state), pointer(address_of(state, SUM * width), state)
+    position = step = 0
+    while position <= last:
+        count = min(height, rule.batch - int(counters[FILLED]), last + 1 - position)
+        for i in range((count + 3) & -4):
+            row = order[np.uint64(position + min(i, count - 1))]
+            later = np.int64(order[np.uint64(min(position + height + i, last))])
+            addresses[i] = cells.columns[0] + np.int64(row) * cells.stride
+            addresses[height + i] = cells.columns[0] + later * cells.stride
+            targets[i], weights[i] = y[row], w[row] if len(w) else 1.0
+            _fetch(cells, y, w, later, d * like.itemsize - 1)
+        row_dots(addresses, count, like, d, zeros, theta, dots, height)
+        store(tallies, 3 * LANES, splat(0.0))
+        to_slopes(loss, dots, count, state[THETA, width - LANES], targets, weights, tallies, 0)
+        row_spread(addresses, count, like, d, zeros, dots, gradient, height)
+        state[SUM, width - LANES] += total(load(tallies, 3 * LANES))
+        position += count
+        counters[FILLED] += count
+        if counters[FILLED] == rule.batch:
+            update(rule, state, counters, rate_at(rates, step), path, step)
+            step += 1
+
+
+@kernel
+def dense_epochs(
+    cells: Cells,
+    identity: Expansion,
+    y: np.ndarray,
+    w: np.ndarray,
+    order: np.ndarray,
+    seed: np.ndarray,
+    loss: Loss,
+    rule: Rule,
+    state: np.ndarray,
+    counters: np.ndarray,
+    rates: np.ndarray,
+    path: np.ndarray,
+    weight: float,
+    low: float,
+    high: float,
+) -> np.ndarray:
+    """An epoch for each row of `rates`, and J after each, until J leaves (low, high).
+
+    On a small table an epoch costs less than a call from Python. An empty `seed` keeps the rows in order."""
+    losses, theta, nothing = np.empty(len(rates)), np.empty((1, 1 + n_inputs(cells))), np.empty((0, 0))
+    steps = len(path) // len(rates)
+    for epoch in range(len(rates)):
+        if len(seed):
+            permute(order, seed)
+        places = path[epoch * steps : (epoch + 1) * steps]
+        dense_steps(cells, y[0], w, order, loss, rule, state, counters, rates[epoch], places)
+        if counters[FILLED]:
+            finish_batch(rule, state, counters, rates[epoch, -1], places)
+        copy_parameters(state, AVERAGE if counters[AVERAGED] else THETA, theta[0])
+        value = (
+            dense_pass(cells, identity, y, w, theta, loss, np.int64(0), len(order), nothing)[0, VALUE]
+            / weight
+        )
+        for j in range(n_inputs(cells) if rule.penalised else 0):
+            value += (
+                state[L1, j] * abs(theta[0, 1 + j]) + state[L2, j] / 2 * theta[0, 1 + j] * theta[0, 1 + j]
+            )
+        losses[epoch] = value
+        if not low < value < high:
+            return losses[: epoch + 1]
+    return losses

@@ -1,0 +1,234 @@
+"""A vector of eight doubles for Numba, with the few operations that the kernels need.
+
+Left to itself, the compiler vectorises only long loops, and the rows of a regression are short. LLVM maps
+these operations to whatever the processor has. Nothing is reordered or approximated, so NaN stays visible
+and compensated sums stay exact. A "source" is an array or a pointer of any numeric type.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from gradfit.kernels.compiler import allocating, inner
+
+LANES = 8
+_DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+
+
+class VectorType(types.Type):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__("gradfit.Vector")
+
+
+VECTOR = VectorType()
+register_model(VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _DOUBLES))
+
+
+def _define_operator(operation: Callable[..., Any], instruction: str) -> None:
+    type_callable(operation)(lambda context: lambda a, b: VECTOR if a == b == VECTOR else None)
+    lower_builtin(operation, VECTOR, VECTOR)(
+        lambda _, builder, __, args: getattr(builder, instruction)(*args)
+    )
+
+
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")
+
+
+class _Code:
+    """The instructions of one operation, as they are written."""
+
+    def __init__(self, context: Any, builder: Any, kinds: Any) -> None:
+        self.context, self.ir, self.kinds = context, builder, kinds
+
+    def call(self, name: str, returns: Any, *args: Any) -> Any:
+        signature = ir.FunctionType(returns, [arg.type for arg in args])
+        return self.ir.call(cgutils.get_or_insert_function(self.ir.module, signature, name), args)
+
+    def shuffle(self, a: Any, b: Any, lanes: list[int]) -> Any:
+        return self.ir.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, LANES), lanes))
+
+    def splat(self, value: Any) -> Any:
+        first = self.ir.insert_element(ir.VectorType(value.type, LANES)(ir.Undefined), value, _I32(0))
+        return self.shuffle(first, first, [0] * LANES)
+
+    def place(self, source: Any, index: Any) -> tuple[Any, Any]:
+        """A pointer to the vector at `source[index]`, for the first argument, and that vector's type."""
+        kind = self.kinds[0]
+        if isinstance(kind, types.Array):
+            source = self.context.make_array(kind)(self.context, self.ir, source).data
+        vector = ir.VectorType(self.context.get_data_type(kind.dtype), LANES)
+        return self.ir.bitcast(self.ir.gep(source, [index]), vector.as_pointer()), vector
+
+    def widen(self, vector: Any) -> Any:
+        element = self.kinds[0].dtype
+        if isinstance(element, types.Integer):
+            return (self.ir.sitofp if element.signed else self.ir.uitofp)(vector, _DOUBLES)
+        return vector if element == types.float64 else self.ir.fpext(vector, _DOUBLES)
+
+
+def _operation(returns: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Make a Numba intrinsic of a function that writes instructions. Integers arrive as int64."""
+
+    def define(write: Callable[..., Any]) -> Any:
+        def typer(*kinds: Any) -> Any:
+            kinds = tuple(types.int64 if isinstance(kind, types.Integer) else kind for kind in kinds)
+
+            def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+                result = write(_Code(context, builder, signature.args), *args)
+                return context.get_dummy_value() if result is None else result
+
+            return returns(*kinds), generate
+
+        by_arity = {
+            1: lambda _, a: typer(a),
+            2: lambda _, a, b: typer(a, b),
+            3: lambda _, a, b, c: typer(a, b, c),
+            4: lambda _, a, b, c, d: typer(a, b, c, d),
+        }
+        return intrinsic(by_arity[write.__code__.co_argcount - 1])
+
+    return define
+
+
+def _pointer_type(_: Any, address: Any, like: Any) -> Any:
+    kind = types.CPointer(like.dtype)
+    return kind(types.int64, like), lambda c, builder, _, args: builder.inttoptr(
+        args[0], c.get_value_type(kind)
+    )
+
+
+pointer = intrinsic(_pointer_type)  # pointer(address, like): memory there, read as the array `like` is
+
+
+@_operation(types.int64)
+def address_of(code: _Code, source: Any, index: Any) -> Any:
+    return code.ir.ptrtoint(code.place(source, index)[0], _I64)
+
+
+@_operation(types.void)
+def prefetch(code: _Code, address: Any) -> None:
+    """Start to fetch a cache line. Any address is safe."""
+    place = code.ir.inttoptr(address, ir.IntType(8).as_pointer())
+    code.call("llvm.prefetch.p0", ir.VoidType(), place, _I32(0), _I32(2), _I32(1))
+
+
+@_operation(VECTOR)
+def splat(code: _Code, value: Any) -> Any:
+    return code.splat(value)
+
+
+@_operation(VECTOR)
+def load(code: _Code, source: Any, index: Any) -> Any:
+    """Eight elements from a flat index on."""
+    place, vector = code.place(source, index)
+    return code.widen(code.ir.load(place, align=1, typ=vector))
+
+
+@_operation(VECTOR)
+def load_some(code: _Code, source: Any, index: Any, count: Any) -> Any:
+    """As `load`, but with zeros after the first `count` elements, whose memory is not touched."""
+    build, (place, vector) = code.ir, code.place(source, index)
+    capped = build.select(build.icmp_signed("<", count, _I64(LANES)), count, _I64(LANES))
+    bits = build.trunc(build.sub(build.shl(_I64(1), capped), _I64(1)), ir.IntType(LANES))
+    mask = build.bitcast(bits, ir.VectorType(ir.IntType(1), LANES))
+    name = f"llvm.masked.load.v{LANES}{vector.element.intrinsic_name}.p0"
+    if binding.get_host_cpu_features().get("avx512f"):
+        return code.widen(code.call(name, vector, place, _I32(1), mask, vector(None)))
+    result = cgutils.alloca_once(build, vector)  # elsewhere masks are slow, so keep them for the last few
+    with build.if_else(build.icmp_signed("<", count, _I64(LANES))) as (some, whole):
+        with some:
+            build.store(code.call(name, vector, place, _I32(1), mask, vector(None)), result)
+        with whole:
+            build.store(build.load(place, align=1, typ=vector), result)
+    return code.widen(build.load(result))
+
+
+@_operation(types.void)
+def store(code: _Code, target: Any, index: Any, vector: Any) -> None:
+    code.ir.store(vector, code.place(target, index)[0], align=8)
+
+
+@_operation(types.void)
+def store_transposed(code: _Code, target: Any, index: Any, pitch: Any, vectors: Any) -> None:
+    """Store lane j of eight vectors at `target[index + j·pitch]`, for each j."""
+    rows = cgutils.unpack_tuple(code.ir, vectors)
+    for bit in (1, 2, 4):
+        low = [lane - bit + LANES if lane & bit else lane for lane in range(LANES)]
+        high = [lane + bit for lane in low]
+        rows = [code.shuffle(rows[i & ~bit], rows[i | bit], high if i & bit else low) for i in range(LANES)]
+    for j, row in enumerate(rows):
+        code.ir.store(row, code.place(target, code.ir.add(index, code.ir.mul(pitch, _I64(j))))[0], align=8)
+
+
+@_operation(VECTOR)
+def fma(code: _Code, a: Any, b: Any, c: Any) -> Any:
+    """a·b + c, rounded once."""
+    return code.call(f"llvm.fma.v{LANES}f64", _DOUBLES, a, b, c)
+
+
+@_operation(VECTOR)
+def sqrt(code: _Code, vector: Any) -> Any:
+    return code.call(f"llvm.sqrt.v{LANES}f64", _DOUBLES, vector)
+
+
+@_operation(VECTOR)
+def clip(code: _Code, vector: Any, low: Any, high: Any) -> Any:
+    """NaN stays NaN."""
+    raised = code.ir.select(code.ir.fcmp_ordered(">", low, vector), low, vector)
+    return code.ir.select(code.ir.fcmp_ordered("<", high, raised), high, raised)
+
+
+@_operation(types.float64)
+def first_lane(code: _Code, vector: Any) -> Any:
+    return code.ir.extract_element(vector, _I32(0))
+
+
+@_operation(types.float64)
+def total(code: _Code, vector: Any) -> Any:
+    for bit in (4, 2, 1):
+        vector = code.ir.fadd(vector, code.shuffle(vector, vector, [lane ^ bit for lane in range(LANES)]))
+    return code.ir.extract_element(vector, _I32(0))
+
+
+@_operation(types.void)
+def add_totals(code: _Code, target: Any, index: Any, vectors: Any) -> None:
+    """Add the totals of four vectors to four elements of `target`, sharing the shuffles among them."""
+    a, b, c, d = cgutils.unpack_tuple(code.ir, vectors)
+
+    def fold(u: Any, v: Any, lanes: list[int], bit: int) -> Any:
+        return code.ir.fadd(code.shuffle(u, v, lanes), code.shuffle(u, v, [lane ^ bit for lane in lanes]))
+
+    pairs = [0, 8, 2, 10, 4, 12, 6, 14]
+    fours = fold(fold(a, b, pairs, 1), fold(c, d, pairs, 1), [0, 1, 8, 9, 4, 5, 12, 13], 2)
+    whole = fold(fours, fours, list(range(LANES)), 4)
+    half = code.ir.shuffle_vector(whole, whole, ir.Constant(ir.VectorType(_I32, 4), [0, 1, 2, 3]))
+    place = code.ir.bitcast(code.place(target, index)[0], half.type.as_pointer())
+    code.ir.store(code.ir.fadd(code.ir.load(place, align=8, typ=half.type), half), place, align=8)
+
+
+def padded(count: int) -> int:
+    """`count`, rounded up to whole vectors."""
+    return (count + LANES - 1) & -LANES
+
+
+whole_vectors = inner(padded)
+
+
+def aligned_zeros(count: int) -> np.ndarray:
+    """At least `count` zeros, in whole vectors that start on a cache line."""
+    spare = np.zeros(((count + LANES - 1) & -LANES) + LANES)
+    skip = -(np.int64(spare.ctypes.data) // 8) % LANES
+    return spare[skip : skip + len(spare) - LANES]
+
+
+buffer = allocating(aligned_zeros)

@@ -1,0 +1,223 @@
+"""Passes and steps over CSR rows. Indices are unsigned, which spares every access a test of its sign."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradfit.kernels.compiler import inner, kernel
+from gradfit.kernels.dense import window
+from gradfit.kernels.loss import GRADIENT, N_TALLIES, close_tallies, slope_at, to_slopes
+from gradfit.kernels.simd import LANES, address_of, buffer, prefetch
+from gradfit.kernels.tiles import row_at
+from gradfit.kernels.update import (
+    FILLED,
+    L1,
+    L2,
+    LOWER,
+    SEEN,
+    SUM,
+    THETA,
+    UPDATES,
+    Rule,
+    is_plain,
+    rate_at,
+    update,
+)
+from gradfit.problem.loss import Loss
+
+_HEIGHT = 16
+
+
+class Csr(NamedTuple):
+    values: np.ndarray
+    columns: np.ndarray
+    starts: np.ndarray
+    n_columns: int
+
+
+@inner
+def _entries(csr: Csr, row: int) -> range:
+    return range(np.uint64(csr.starts[row]), np.uint64(csr.starts[row + 1]))
+
+
+@inner
+def _dot(csr: Csr, row: int, coef: np.ndarray) -> float:
+    dot = 0.0
+    for at in _entries(csr, row):
+        dot += csr.values[at] * coef[csr.columns[at]]
+    return dot
+
+
+@inner
+def _spread(csr: Csr, row: int, factor: float, out: np.ndarray) -> None:
+    for at in _entries(csr, row):
+        out[csr.columns[at]] += factor * csr.values[at]
+
+
+@kernel
+def sparse_pass(
+    csr: Csr, y: Any, w: Any, theta: np.ndarray, loss: Loss, start: int, stop: int, predictions: np.ndarray
+) -> np.ndarray:
+    """As `dense_pass`."""
+    k = len(theta)
+    sums = np.zeros((k, GRADIENT + (1 if predictions.size else 1 + csr.n_columns)))
+    tallies, dots, ones, zeros = buffer(k * N_TALLIES), buffer(_HEIGHT), buffer(_HEIGHT), buffer(_HEIGHT)
+    for i in range(_HEIGHT):
+        ones[i] = 1.0
+    for target in range(k):
+        coef, gradient = theta[target, 1:], sums[target, GRADIENT + 1 :]
+        for first in range(start, stop, _HEIGHT):
+            count = min(_HEIGHT, stop - first)
+            for i in range(count):
+                dots[i] = _dot(csr, first + i, coef)
+            if predictions.size:
+                for i in range(count):
+                    predictions[target, first + i] = theta[target, 0] + dots[i]
+                continue
+            targets, weights = window(y, target * y.shape[1] + first, zeros), window(w, first, ones)
+            to_slopes(loss, dots, count, theta[target, 0], targets, weights, tallies, target * N_TALLIES)
+            for i in range(count):
+                _spread(csr, first + i, dots[i], gradient)
+    close_tallies(tallies, sums)
+    return sums
+
+
+@kernel
+def sparse_gram(csr: Csr, y: Any, w: Any, origin: Any, rows: np.ndarray, start: int, stop: int) -> np.ndarray:
+    """As `dense_gram`. A row may hold a column twice, and in any order."""
+    size = 1 + csr.n_columns + len(origin)
+    gram = np.zeros((size, size))
+    longest = 0
+    for position in range(start, stop):
+        i = row_at(rows, position)
+        longest = max(longest, np.int64(csr.starts[i + 1]) - np.int64(csr.starts[i]))
+    places, values = np.zeros(1 + len(origin) + longest, np.uint64), np.ones(1 + len(origin) + longest)
+    for position in range(start, stop):
+        i, count = row_at(rows, position), 1
+        for at in _entries(csr, i):
+            places[count], values[count] = 1 + csr.columns[at], csr.values[at]
+            count += 1
+        for target in range(len(origin)):
+            places[count], values[count] = 1 + csr.n_columns + target, y[target, i] - origin[target]
+            count += 1
+        for a in range(count):  # half of the products, and half of each square: the transpose is added below
+            weighted = values[a] * w[i] if len(w) else values[a]
+            gram[places[a], places[a]] += weighted * values[a] / 2
+            for b in range(a):
+                gram[places[a], places[b]] += weighted * values[b]
+    for a in range(size):
+        for b in range(a + 1):
+            gram[a, b] = gram[b, a] = gram[a, b] + gram[b, a]
+    return gram
+
+
+@kernel
+def sparse_moments(csr: Csr, w: np.ndarray, start: int, stop: int) -> np.ndarray:
+    """Σw·x and Σw·x² for each column, side by side."""
+    moments = np.zeros((csr.n_columns, 2))
+    for i in range(start, stop):
+        weight = w[i] if len(w) else 1.0
+        for at in _entries(csr, i):
+            moments[csr.columns[at], 0] += weight * csr.values[at]
+            moments[csr.columns[at], 1] += weight * csr.values[at] * csr.values[at]
+    return moments
+
+
+@inner
+def _fetch(csr: Csr, y: np.ndarray, w: np.ndarray, order: np.ndarray, position: int) -> None:
+    """Ask for where a later row starts, and for the entries of one whose start was asked for before."""
+    last = len(order) - 1
+    prefetch(address_of(csr.starts, order[min(position + 16, last)]))
+    row = np.int64(order[min(position + 6, last)])
+    start, stop = csr.starts[row], csr.starts[row + 1]
+    for line in range(address_of(csr.values, start) & -64, address_of(csr.values, stop), 64):
+        prefetch(line)
+    for line in range(address_of(csr.columns, start) & -64, address_of(csr.columns, stop), 64):
+        prefetch(line)
+    prefetch(address_of(y, row))
+    if len(w):
+        prefetch(address_of(w, row))
+
+
+@inner
+def _catch_up(state: np.ndarray, j: Any, clock: float, shared_ridge: float) -> None:
+    """Give a coefficient the penalty of the steps since it was last touched, whose clock is in state[SUM]."""
+    owed, theta = clock - state[SUM, j], state[THETA, j]
+    if owed:
+        reach = owed * state[L1, j]
+        theta = max(theta - min(max(theta, -reach), reach), state[LOWER, j])
+        state[THETA, j], state[SUM, j] = theta / (1 + owed * (state[L2, j] - shared_ridge)), clock
+
+
+@inner
+def _single_rows(
+    csr: Csr, y: Any, w: Any, order: Any, loss: Loss, rule: Rule, state: Any, rates: Any
+) -> None:
+    """Plain SGD that touches only each row's entries, yet equals the dense update.
+
+    A ridge that all coefficients share is one factor, `shrink`, that θ is kept divided by. Whatever else the
+    penalty does to a coefficient is made up for when that coefficient is next read."""
+    theta, at, p = state[THETA], state.shape[1] - LANES, csr.n_columns
+    ridge, lazy = state[L2, 0], False
+    for j in range(p if rule.penalised else 0):
+        ridge = ridge if state[L2, j] == ridge else 0.0
+        lazy = lazy or state[L1, j] > 0 or state[LOWER, j] == 0 or state[L2, j] != state[L2, 0]
+    shrink, clock = 1.0, 0.0
+    for position in range(len(order)):
+        _fetch(csr, y, w, order, position)
+        i, rate = np.int64(order[position]), rate_at(rates, position)
+        if lazy:
+            for entry in _entries(csr, i):
+                _catch_up(state, csr.columns[entry], clock, ridge)
+        slope = slope_at(loss, shrink * _dot(csr, i, theta) + (theta[at] - y[i]))
+        step = slope * -(rate * (w[i] if len(w) else 1.0) / rule.mean_weight)
+        if shrink * (1 - rate * ridge) > 1e-6:
+            shrink *= 1 - rate * ridge
+        else:
+            _settle(state, p, lazy, clock, ridge, shrink * (1 - rate * ridge))
+            shrink, clock = 1.0, 0.0
+        _spread(csr, i, step / shrink, theta)
+        clock += rate / shrink
+        if rule.fit_intercept:
+            theta[at] += step
+    _settle(state, p if rule.penalised else 0, lazy, clock, ridge, shrink)
+
+
+@inner
+def _settle(state: np.ndarray, p: int, lazy: bool, clock: float, ridge: float, shrink: float) -> None:
+    for j in range(p):
+        if lazy:
+            _catch_up(state, j, clock, ridge)
+        state[THETA, j], state[SUM, j] = state[THETA, j] * shrink, 0.0
+
+
+@kernel
+def sparse_steps(
+    csr: Csr,
+    y: Any,
+    w: Any,
+    order: Any,
+    loss: Loss,
+    rule: Rule,
+    state: Any,
+    counters: Any,
+    rates: Any,
+    path: Any,
+) -> None:
+    """As `dense_steps`."""
+    if rule.batch == 1 and is_plain(rule, path):
+        _single_rows(csr, y, w, order, loss, rule, state, rates)
+        counters[UPDATES] += len(order)
+        counters[SEEN] += len(order)
+        return
+    theta, gradient, at, step = state[THETA], state[SUM], state.shape[1] - LANES, 0
+    for position in range(len(order)):
+        _fetch(csr, y, w, order, position)
+        i = np.int64(order[position])
+        slope = slope_at(loss, _dot(csr, i, theta) + (theta[at] - y[i])) * (w[i] if len(w) else 1.0)
+        _spread(csr, i, slope, gradient)
+        gradient[at] += slope
+        counters[FILLED] += 1
+        if counters[FILLED] == rule.batch:
+            update(rule, state, counters, rate_at(rates, step), path, step)
+            step += 1

@@ -1,0 +1,118 @@
+"""Serial kernels on a pool of threads. Numba's own `parallel=True` is unsafe under threads and `fork`."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from itertools import pairwise
+from typing import Any, TypeVar
+
+A = TypeVar("A")
+T = TypeVar("T")
+_WORTH_A_THREAD = 60_000  # nanoseconds
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """`n_jobs` as scikit-learn reads it, with None for every core that the process may use."""
+    if n_jobs is not None and n_jobs > 0:
+        return n_jobs
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    allowed = os.environ.get("OMP_NUM_THREADS", "")  # joblib and Dask share out the cores through it
+    if n_jobs is None and allowed.isdigit() and int(allowed):
+        return min(cores, int(allowed))
+    return max(cores + 1 + (n_jobs or -1), 1)
+
+
+def split(count: int, nanoseconds: float, most: int = 1 << 20) -> list[tuple[int, int]]:
+    """Ranges that share out some work. They do not depend on the threads, so neither do the sums."""
+    parts = 1
+    while parts * 2 <= most and (
+        parts * parts * 4 * _WORTH_A_THREAD <= nanoseconds
+        or nanoseconds > parts * 2e8  # Ctrl-C waits for one
+    ):
+        parts *= 2
+    if parts == 1:
+        return [(0, count)]
+    edges = [count * part // parts & -8 for part in range(parts)] + [count]
+    return [(start, stop) for start, stop in pairwise(edges) if start < stop]
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(256, "gradfit")  # threads start only when none is idle
+
+
+def parallel_map(function: Callable[[A], T], items: Sequence[A], n_jobs: int | None) -> list[T]:
+    """`function` of each item, in order. The calling thread works too."""
+    helpers = min(thread_count(n_jobs), len(items)) - 1 if len(items) > 1 else 0
+    if not helpers:
+        return [function(item) for item in items]
+    results: list[Any] = [None] * len(items)
+    waiting = list(range(len(items)))[::-1]
+
+    def work() -> None:
+        try:
+            while True:
+                try:
+                    index = waiting.pop()
+                except IndexError:
+                    return
+                results[index] = function(items[index])
+        finally:
+            waiting.clear()
+
+    futures = [_pool().submit(work) for _ in range(helpers)]
+    try:
+        work()
+    finally:  # even on Ctrl-C: kernels read memory by address, and must end before their caller lets it go
+        for future in futures:
+            if not future.cancel():
+                future.result()
+    return results
+
+
+class _BlasLimit:
+    """BLAS's thread count is one setting for the process, so fits that overlap share one limit."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.holders = 0
+        self.limit: Any = None
+
+
+_blas = _BlasLimit()
+
+
+@cache
+def _controller() -> Any:
+    import scipy.linalg  # noqa: F401  (it brings a BLAS of its own, which must be loaded to be found)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Keep BLAS to the calling thread. Its own threads spin after each call, on the cores that kernels need."""
+    with _blas.lock:
+        if not _blas.holders:
+            _blas.limit = _controller().limit(limits=1)
+        _blas.holders += 1
+    try:
+        yield
+    finally:
+        with _blas.lock:
+            _blas.holders -= 1
+            if not _blas.holders:
+                _blas.limit.restore_original_limits()
+
+
+def _after_fork() -> None:
+    _pool.cache_clear()
+    _blas.lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,152 @@
+"""Whatever was passed as X, y and weights, as a source of rows with named columns."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from gradfit.errors import InputError
+from gradfit.model import arrays
+from gradfit.problem.basis import Basis
+from gradfit.problem.settings import Settings
+from gradfit.problem.terms import make_terms
+from gradfit.rows.dense import plain_basis
+from gradfit.rows.source import MemoryRows, Rows, make_block
+from gradfit.tables import frames
+from gradfit.tables.columns import Schema
+
+if TYPE_CHECKING:
+    from gradfit.tables.scan import Dataset
+
+_IN_MEMORY_CELLS = 1 << 23  # a file with no more numbers than this is read whole
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The columns that a model takes and gives."""
+
+    typed: Schema | None  # None for a plain array of numbers
+    raw: Basis  # the terms, on the raw features
+    targets: tuple[str, ...]
+    flat: bool  # whether y came as one flat column
+    named: bool = False  # whether the columns' names are the user's
+
+    @classmethod
+    def of(
+        cls, schema: Schema | int, settings: Settings, targets: Sequence[str], flat: bool, named: bool = False
+    ) -> "Layout":
+        """`schema` may be just a number of columns."""
+        typed, width = (None, schema) if isinstance(schema, int) else (schema, len(schema.feature_names))
+        if not width:
+            raise InputError(
+                "There is nothing to fit on: no column is left, or each is a category of one level."
+            )
+        if settings.degree == 1:
+            return cls(typed, plain_basis(width), tuple(targets), flat, named)
+        groups = None if typed is None or typed.all_numbers else typed.groups
+        terms = make_terms(width, settings.degree, bool(settings.interaction_only), groups)
+        return cls(typed, Basis.identity(terms), tuple(targets), flat, named)
+
+    @cached_property
+    def schema(self) -> Schema:
+        return self.typed or Schema.numeric(f"x{j}" for j in range(self.raw.terms.n_inputs))
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.typed.columns) if self.typed else self.raw.terms.n_inputs
+
+    @cached_property
+    def term_names(self) -> list[str]:
+        return self.raw.terms.names(self.schema.feature_names)
+
+    def names(self) -> list[str]:
+        return [*self.schema.feature_names, *self.targets]
+
+    def features(self, X: Any) -> Any:
+        """New rows in memory, as `gradfit.tables.columns.Features`."""
+        if type(X) is not np.ndarray and frames.is_frame(X):
+            if self.named or len(X.columns) == self.n_columns:
+                return frames.encode(X, self.schema)
+            width = len(X.columns)
+        else:
+            x = arrays.matrix(X)
+            if (width := x.shape[1]) == self.n_columns:
+                numbers = x.dtype.kind in "fiu" and (self.typed is None or not self.typed.categories)
+                return x if numbers else frames.encode(_dense(x), self.schema)
+        raise InputError(
+            f"X has {width} features, but GDRegressor is expecting {self.n_columns} features as input."
+        )
+
+
+class Table(NamedTuple):
+    rows: Rows
+    layout: Layout
+
+
+def _dense(x: Any) -> Any:
+    if arrays.is_sparse(x):
+        raise InputError(
+            "A sparse X cannot hold categories. Pass their indicators as columns, or pass a frame."
+        )
+    return x
+
+
+def _length(features: Any) -> int:
+    return len(features[0]) if isinstance(features, tuple) else int(features.shape[0])
+
+
+def is_scan(X: object) -> bool:
+    return isinstance(X, getattr(sys.modules.get("gradfit.tables.scan"), "Scan", ()))
+
+
+def as_table(X: Any, y: Any, sample_weight: Any, settings: Settings, layout: Layout | None = None) -> Table:
+    """Training rows. Given a `layout`, they must fit it; otherwise they set one."""
+    if type(X) is not np.ndarray and is_scan(X):
+        return _scanned(X, y, sample_weight, settings, layout)
+    schema: Any = None
+    if layout:
+        x = layout.features(X)
+    else:
+        x = X if (is_frame := frames.is_frame(X)) else arrays.matrix(X)
+        if is_frame and not len(X):
+            raise InputError("X has 0 sample(s) while a minimum of 1 is required.")
+        if is_frame or settings.categorical is not None or x.dtype.kind not in "fiu":
+            schema = frames.infer_schema(_dense(x), settings.categorical)
+            x = frames.encode(x, schema)
+    targets, flat = arrays.targets(y, _length(x))
+    if not layout:
+        named = is_frame and all(isinstance(name, str) for name in getattr(X, "column_names", X.columns))
+        layout = Layout.of(schema or x.shape[1], settings, arrays.target_names(y, len(targets)), flat, named)
+    elif len(targets) != len(layout.targets):
+        raise InputError(f"y has {len(targets)} target(s), but the model has {len(layout.targets)}.")
+    block = make_block(x, targets, arrays.weights(sample_weight, _length(x)), layout.raw, settings.n_jobs)
+    return Table(MemoryRows(block, layout.names), layout)
+
+
+def _scanned(scan: Any, y: Any, weight: Any, settings: Settings, layout: Layout | None) -> Table:
+    names = y if isinstance(y, list | tuple) else [y]
+    if not all(isinstance(name, str | int) for name in [*names, weight or ""]):
+        raise InputError("With a scanned file, y and sample_weight are the names of its columns.")
+    schema = layout.schema if layout else None
+    dataset = scan.select(y, categorical=settings.categorical, weight=weight, schema=schema)
+    dataset.reading.warn()
+    return dataset_table(dataset, settings, layout, flat=names is not y)
+
+
+def dataset_table(
+    dataset: "Dataset", settings: Settings, layout: Layout | None = None, flat: bool = True
+) -> Table:
+    """The selected columns of a file: in memory if they are few, else streamed."""
+    from gradfit.rows.stream import StreamRows, row_cells
+
+    names = dataset.target_names
+    layout = layout or Layout.of(dataset.schema, settings, names, flat and len(names) == 1, named=True)
+    if dataset.n_rows * row_cells(dataset) > _IN_MEMORY_CELLS:
+        return Table(StreamRows(dataset, layout.raw, settings.n_jobs, layout.names), layout)
+    whole = dataset.read([(0, dataset.n_rows)])
+    return Table(
+        MemoryRows(make_block(whole.X, whole.y, whole.w, layout.raw, settings.n_jobs), layout.names), layout
+    )

@@ -1,0 +1,97 @@
+"""A fitted model."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradfit.descent.loop import History
+from gradfit.descent.quadratic import Quadratic
+from gradfit.errors import InputError
+from gradfit.kernels.loss import GRADIENT, VALUE
+from gradfit.model.inputs import Layout
+from gradfit.problem.basis import Basis
+from gradfit.problem.loss import SQUARED
+from gradfit.problem.settings import Settings
+from gradfit.rows.source import MemoryRows, Rows, make_block
+from gradfit.rows.walk import Walk
+
+
+class Memory(NamedTuple):
+    """What the rows seen so far amount to, in `basis`. `partial_fit` carries on from it.
+
+    The squared loss has one quadratic for all the targets; the other losses have one for each."""
+
+    basis: Basis
+    quadratics: tuple[Quadratic, ...]
+
+
+class Errors(NamedTuple):
+    """Weighted means, for each target."""
+
+    squared: np.ndarray  # of the squared residual
+    variance: np.ndarray  # of y
+
+    @property
+    def r2(self) -> np.ndarray:
+        """As in scikit-learn, a constant target scores 1 if it is met exactly, and 0 otherwise."""
+        varies = self.variance > 0
+        return np.where(varies, 1 - self.squared / np.where(varies, self.variance, 1), self.squared == 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    layout: Layout
+    settings: Settings
+    basis: Basis
+    theta: np.ndarray  # (targets, 1 + terms), in `basis`
+    method: str
+    converged: bool
+    n_iter: int
+    history: History
+    warning: str = ""  # why it did not converge, and what to do
+    epsilons: dict[int, float] = field(default_factory=dict)  # by target, for the losses that have one
+    start: np.ndarray | None = None  # raw, (targets, 1 + terms); None if the default fit chose its own
+    path: np.ndarray | None = None  # raw, (updates, targets, 1 + terms)
+    memory: Memory | None = None
+    walks: tuple[
+        Walk, ...
+    ] = ()  # with an explicit rate: each target's optimizer state and place in the schedule
+    seen: tuple[int, float, float] = (0, 0.0, 0.0)  # the rows so far, their weight, and Σw·y²
+
+    @cached_property
+    def raw(self) -> np.ndarray:
+        """[intercept, coefficients of the raw terms…] for each target."""
+        raw = self.basis.to_raw(self.theta)
+        if not self.settings.fit_intercept:
+            raw[:, 0] = 0.0
+        return raw + 0.0  # no −0.0
+
+    def predict(self, features: Any) -> np.ndarray:
+        """(targets, rows), from `gradfit.tables.columns.Features`."""
+        block = make_block(features, None, None, self.basis, self.settings.n_jobs)
+        predictions = block.predict(self.theta)
+        if not math.isfinite(
+            predictions.item()
+            if predictions.size == 1
+            else predictions.max(initial=0.0) + predictions.min(initial=0.0)
+        ):
+            MemoryRows(block, self.layout.names).check_cells()
+            row = int(np.argmin(np.isfinite(predictions).all(0)))
+            raise InputError(
+                f"The prediction for row {row} (counting from 0) overflows: its inputs are too large."
+            )
+        return predictions
+
+    def errors(self, rows: Rows) -> Errors:
+        """How well it predicts raw rows of any source."""
+        with np.errstate(all="ignore"):
+            sums = rows.require_finite(
+                rows.with_basis(self.basis).evaluate(self.theta, SQUARED)[:, : GRADIENT + 1]
+            )
+            ranges = rows.probe()
+            origin = np.clip(ranges.total / ranges.weight, ranges.low, ranges.high)[-rows.n_targets :]
+            mean, square = rows.target_moments(origin) / rows.size.weight
+        return Errors(2 * sums[:, VALUE] / rows.size.weight, np.maximum(square - mean * mean, 0))

@@ -1,0 +1,98 @@
+"""The basis that a fit works in: the terms of (x − centre) / scale, in place of the terms of x.
+
+It changes nothing but conditioning. Parameters are always laid out as [intercept, coefficients…], one row
+for each target; `raw` ones belong to the terms of x itself.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradfit.problem.terms import Terms
+
+
+class Expansion(NamedTuple):
+    """A `Basis` as kernels take it. The first two arrays end in eight spare zeros."""
+
+    centre: np.ndarray
+    inverse_scale: np.ndarray
+    parents: np.ndarray
+    factors: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    terms: Terms
+    centre: np.ndarray
+    scale: np.ndarray  # powers of two, so that scaling is exact
+
+    @classmethod
+    def identity(cls, terms: Terms) -> "Basis":
+        return cls(terms, np.zeros(terms.n_inputs), np.ones(terms.n_inputs))
+
+    @property
+    def size(self) -> int:
+        """The number of parameters, with the intercept."""
+        return len(self.terms) + 1
+
+    @cached_property
+    def expansion(self) -> Expansion:
+        padded = np.zeros((2, len(self.centre) + 8))
+        padded[0, :-8], padded[1, :-8] = self.centre, 1 / self.scale
+        return Expansion(padded[0], padded[1], self.terms.parents, self.terms.factors)
+
+    @cached_property
+    def is_identity(self) -> bool:
+        return not self.centre.any() and bool((self.scale == 1).all())
+
+    @cached_property
+    def mixes_terms(self) -> bool:
+        """Whether a raw coefficient depends on several coefficients in this basis."""
+        return not self.terms.linear and bool(self.centre.any())
+
+    @cached_property
+    def term_scale(self) -> np.ndarray:
+        return self.terms.at(self.scale)
+
+    @cached_property
+    def matrix(self) -> Any:
+        """The sparse T with raw = T·θ."""
+        return _substitution(self.terms, 1 / self.scale, -self.centre / self.scale)
+
+    def to_raw(self, theta: np.ndarray) -> np.ndarray:
+        if self.mixes_terms:
+            return np.ascontiguousarray((self.matrix @ theta.T).T)
+        raw = theta.copy()
+        raw[..., 1:] /= self.term_scale
+        raw[..., 0] -= raw[..., 1 : 1 + len(self.centre)] @ self.centre
+        return raw
+
+    def from_raw(self, raw: np.ndarray) -> np.ndarray:
+        if self.mixes_terms:
+            return np.ascontiguousarray((_substitution(self.terms, self.scale, self.centre) @ raw.T).T)
+        theta = raw.copy()
+        theta[..., 0] += raw[..., 1 : 1 + len(self.centre)] @ self.centre
+        theta[..., 1:] *= self.term_scale
+        return theta
+
+
+def _substitution(terms: Terms, slope: np.ndarray, offset: np.ndarray) -> Any:
+    """The matrix whose column t expands term t of (slope·x + offset) into 1 and the terms of x."""
+    from scipy import sparse
+
+    d, size = terms.n_inputs, len(terms) + 1
+    # Term t times input j is term first_child[t] + j. Index 0 is the constant here.
+    first_child = np.ones(size, dtype=np.int64)
+    first_child[terms.parents + 1] = np.arange(d + 1, size) - terms.factors
+    matrix = sparse.eye_array(size, 1, format="csc")
+    for parents, factors in [(np.full(d, -1), np.arange(d)), *terms.by_degree()]:
+        old = matrix[:, parents + 1].tocoo()
+        j = factors[old.col]
+        values = np.concatenate([old.data * slope[j], old.data * offset[j]])
+        places = np.concatenate([first_child[old.row] + j, old.row]), np.tile(old.col, 2)
+        new = sparse.csc_array((values, places), shape=old.shape)
+        new.eliminate_zeros()
+        matrix = sparse.hstack([matrix, new], format="csc")
+    return matrix

@@ -1,0 +1,98 @@
+"""Polynomial terms: which products of the inputs a model has, in `PolynomialFeatures` order."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import groupby
+
+import numpy as np
+
+from gradfit.errors import InputError
+
+MAX_TERMS = 5_000_000
+_NONE = np.zeros(0, np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """The first terms are the inputs. Each later one is term `parents[i]` times input `factors[i]`."""
+
+    n_inputs: int
+    parents: np.ndarray
+    factors: np.ndarray
+    ends: tuple[int, ...]  # how many terms there are up to each degree
+
+    def __len__(self) -> int:
+        return self.ends[-1]
+
+    @property
+    def linear(self) -> bool:
+        return len(self.ends) == 1
+
+    def by_degree(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The parents and factors of the terms of degree 2, of degree 3, and so on."""
+        cuts = np.array(self.ends[1:-1], dtype=int) - self.n_inputs
+        pairs = zip(np.split(self.parents, cuts), np.split(self.factors, cuts), strict=True)
+        return [] if self.linear else list(pairs)
+
+    def at(self, inputs: np.ndarray) -> np.ndarray:
+        """The terms of one row."""
+        values = inputs
+        for parents, factors in self.by_degree():
+            values = np.concatenate([values, values[parents] * inputs[factors]])
+        return values
+
+    def names(self, inputs: Sequence[str]) -> list[str]:
+        """Names such as `x`, `x^2` and `x z`."""
+        products: list[tuple[int, ...]] = [(j,) for j in range(self.n_inputs)]
+        for parent, factor in zip(self.parents.tolist(), self.factors.tolist(), strict=True):
+            products.append((*products[parent], factor))
+        powers = (Counter(product).items() for product in products[self.n_inputs :])
+        return [*inputs, *(" ".join(inputs[j] + f"^{n}" * (n > 1) for j, n in each) for each in powers)]
+
+
+@lru_cache(maxsize=16)
+def make_terms(
+    n_inputs: int, degree: int = 1, interaction_only: bool = False, groups: tuple[int, ...] | None = None
+) -> Terms:
+    """All products up to `degree`. Neighbouring inputs that share a group (0 or more) are the indicators of
+    one category, and are never multiplied by each other or by themselves."""
+    if degree == 1:
+        return Terms(n_inputs, _NONE, _NONE, (n_inputs,))
+    next_factor: list[int] = []  # the first input that may follow each input in a product
+    sizes: Counter[int] = Counter()  # of the sets of inputs from which a product takes at most one
+    for group, members in groupby(groups or [-1] * n_inputs):
+        start, size = len(next_factor), len(list(members))
+        if group >= 0:
+            next_factor += [start + size] * size
+            sizes[size] += 1
+        else:
+            next_factor += range(start + interaction_only, start + size + interaction_only)
+            sizes[1] += size * interaction_only
+    _refuse_too_many(n_inputs, degree, sizes)
+
+    follows, last = np.array(next_factor, dtype=np.int64), np.arange(n_inputs)
+    parents, factors, ends = [_NONE], [_NONE], [n_inputs]
+    while len(ends) < degree and (children := n_inputs - follows[last]).any():
+        parents.append(np.arange(ends[-1] - len(last), ends[-1]).repeat(children))
+        last = np.arange(children.sum()) + (n_inputs - children.cumsum()).repeat(children)
+        factors.append(last)
+        ends.append(ends[-1] + len(last))
+    return Terms(n_inputs, np.concatenate(parents), np.concatenate(factors), tuple(ends))
+
+
+def _refuse_too_many(n_inputs: int, degree: int, sizes: Counter[int]) -> None:
+    ways = np.ones(1, dtype=object)  # ways[j]: products of j inputs, no two from one set
+    for size, sets in sizes.items():
+        choices = [math.comb(sets, j) * size**j for j in range(min(sets, degree) + 1)]
+        ways = np.convolve(ways, np.array(choices, dtype=object))[: degree + 1]
+    repeatable = n_inputs - sum(size * sets for size, sets in sizes.items())
+    count = sum(n * math.comb(repeatable + degree - j, repeatable) for j, n in enumerate(ways)) - 1
+    if count > MAX_TERMS:
+        shown = f"{count:,}" if count < 10**30 else f"about 10^{math.log10(count):.0f}"
+        raise InputError(
+            f"Degree {degree} on {n_inputs:,} columns makes {shown} terms, and the limit is {MAX_TERMS:,}. "
+            "Use a lower degree or fewer columns."
+        )

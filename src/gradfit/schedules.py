@@ -1,0 +1,168 @@
+"""Learning-rate schedules. Each gives the rate for epoch `e`, counted from 0.
+
+Pass one as `learning_rate`; any function `e -> rate` works too.
+
+>>> [round(InverseTime(0.2)(e), 3) for e in range(4)]
+[0.2, 0.1, 0.067, 0.05]
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, Literal
+
+import numpy as np
+
+from gradfit.errors import InputError
+
+__all__ = ["Exponential", "InversePower", "InverseTime", "Piecewise", "Plateau", "Staircase"]
+
+Per = Literal["epoch", "step"]
+_RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "positive": (lambda v: isinstance(v, Real) and 0 < float(v) < math.inf, "a positive number"),
+    "from 0": (lambda v: isinstance(v, Real) and 0 <= float(v) < math.inf, "a number, 0 or more"),
+    "fraction": (lambda v: isinstance(v, Real) and 0 < float(v) <= 1, "above 0 and at most 1"),
+    "count": (lambda v: isinstance(v, Integral) and int(v) >= 1, "a whole number, 1 or more"),
+    "unit": (lambda v: v in ("epoch", "step"), "'epoch' or 'step'"),
+}
+
+
+def _check(schedule: object, **ranges: str) -> None:
+    for name, kind in ranges.items():
+        holds, wanted = _RANGES[kind]
+        if not holds(value := getattr(schedule, name)):
+            raise InputError(f"{type(schedule).__name__}'s {name} must be {wanted}, not {value!r}.")
+
+
+@dataclass(frozen=True)
+class InverseTime:
+    """`a0 / (1 + decay·e)`. With `per="step"`, e counts updates."""
+
+    a0: float
+    decay: float = 1.0
+    per: Per = "epoch"
+
+    def __post_init__(self) -> None:
+        _check(self, a0="positive", decay="from 0", per="unit")
+
+    def __call__(self, e: Any) -> Any:
+        return self.a0 / (1 + self.decay * e)
+
+
+@dataclass(frozen=True)
+class Exponential:
+    """`a0·decay^e`. With `per="step"`, e counts updates."""
+
+    a0: float
+    decay: float = 0.95
+    per: Per = "epoch"
+
+    def __post_init__(self) -> None:
+        _check(self, a0="positive", decay="fraction", per="unit")
+
+    def __call__(self, e: Any) -> Any:
+        return self.a0 * self.decay**e
+
+
+@dataclass(frozen=True)
+class InversePower:
+    """`a0 / (e + 1)^power`. With `per="step"`, e counts updates."""
+
+    a0: float
+    power: float = 0.5
+    per: Per = "epoch"
+
+    def __post_init__(self) -> None:
+        _check(self, a0="positive", power="from 0", per="unit")
+
+    def __call__(self, e: Any) -> Any:
+        return self.a0 * (e + 1.0) ** -self.power
+
+
+@dataclass(frozen=True)
+class Staircase:
+    """`a0·factor^⌊e / every⌋`. With `per="step"`, e counts updates."""
+
+    a0: float
+    factor: float = 0.5
+    every: int = 10
+    per: Per = "epoch"
+
+    def __post_init__(self) -> None:
+        _check(self, a0="positive", factor="fraction", every="count", per="unit")
+
+    def __call__(self, e: Any) -> Any:
+        return self.a0 * self.factor ** (e // self.every)
+
+
+@dataclass(frozen=True)
+class Piecewise:
+    """Rates set by hand: `{0: 0.1, 50: 0.01}` is 0.1 until epoch 50, and 0.01 from then on."""
+
+    rates: Mapping[int, float]
+
+    def __post_init__(self) -> None:
+        positive = _RANGES["positive"][0]
+        if not (
+            isinstance(self.rates, Mapping)
+            and 0 in self.rates
+            and all(isinstance(e, Integral) and e >= 0 and positive(rate) for e, rate in self.rates.items())
+        ):
+            raise InputError(
+                "Piecewise needs positive rates by epoch, starting at epoch 0, such as "
+                f"{{0: 0.1, 50: 0.01}}, not {self.rates!r}."
+            )
+
+    def __call__(self, e: int) -> float:
+        return self.rates[max(start for start in self.rates if start <= e)]
+
+
+@dataclass(frozen=True)
+class Plateau:
+    """Start at `a0`, and multiply by `factor` after `patience` epochs in a row without a new lowest loss."""
+
+    a0: float
+    factor: float = 0.5
+    patience: int = 5
+
+    def __post_init__(self) -> None:
+        _check(self, a0="positive", factor="fraction", patience="count")
+
+
+Schedule = float | Callable[[int], float] | Plateau
+
+
+class Clock:
+    """A schedule in use: how far it has run, and what `Plateau` has seen."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+        self.epoch = 0
+        self.per_step = getattr(schedule, "per", "epoch") == "step"
+        self.watches_loss = isinstance(schedule, Plateau)
+        self._cuts, self._waited, self._lowest = 0, 0, math.inf
+
+    def rates(self, first: int, count: int) -> np.ndarray:
+        """The rates of `count` epochs from `first` on, or of that many updates if it counts those."""
+        schedule = self.schedule
+        if isinstance(schedule, Plateau):
+            return np.full(count, float(schedule.a0) * schedule.factor**self._cuts)
+        if not callable(schedule):
+            return np.array([schedule], dtype=float).repeat(count)
+        if isinstance(schedule, InverseTime | Exponential | InversePower | Staircase):
+            return np.asarray(schedule(np.arange(first, first + count, dtype=float)))
+        rates = [schedule(e) for e in range(first, first + count)]
+        for e, rate in enumerate(rates, first):
+            if not _RANGES["from 0"][0](rate):
+                raise InputError(f"learning_rate gave {rate!r} for epoch {e}; a rate is a number, 0 or more.")
+        return np.array(rates, dtype=float)
+
+    def tick(self, epochs: int, loss: float) -> None:
+        """Move on by some epochs, the last of which ended at `loss`."""
+        self.epoch += epochs
+        if isinstance(self.schedule, Plateau):
+            self._waited = 0 if loss < self._lowest else self._waited + 1
+            self._lowest = min(self._lowest, loss)
+            if self._waited >= self.schedule.patience:
+                self._cuts, self._waited = self._cuts + 1, 0
