@@ -125,6 +125,10 @@ class Tally:
     def clash(self, formats: list[str]) -> Example | None:
         return next((self.examples[pair] for pair in combinations(formats, 2) if pair in self.examples), None)
 
+    def in_doubt(self) -> bool:
+        """Whether formats that disagree fit every cell."""
+        return bool(self.filled) and any(self.clash(self.fitting(family)) for family in (MARKS, ORDERS))
+
     def settles(self) -> set[str]:
         """The formats that this column shows its file to use."""
         marks, orders = self.fitting(MARKS), self.fitting(ORDERS)

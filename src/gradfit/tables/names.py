@@ -61,15 +61,13 @@ class Names:
             raise InputError(f"{self.owner} has no column {int(name)}: positions run from {first} to {last}.")
         raise self._absent(name, "")
 
-    def match(self, wanted: Sequence[str]) -> list[int]:
+    def match(self, wanted: Sequence[str], why: str = ", which the model needs") -> list[int]:
         """The indices of a model's columns."""
         found: dict[int, str] = {}
         for name in wanted:
             at = self.find(name)
             if at is None or at in found:
-                raise self._absent(
-                    found[at] if at is not None and name in self._exact else name, ", which the model needs"
-                )
+                raise self._absent(found[at] if at is not None and name in self._exact else name, why)
             found[at] = name
         return list(found)
 

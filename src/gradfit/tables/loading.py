@@ -1,0 +1,294 @@
+"""One pass over a table that types its columns and stores its complete rows.
+
+The first block suggests each column's kind, and rows are stored under that guess while every cell is tallied.
+Only if the whole table then decides otherwise, which is rare, is it parsed again.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradfit.errors import InputError
+from gradfit.tables.cells import Coded
+from gradfit.tables.columns import MARKS, MAX_LEVELS, Array, Column, Schema, fold, too_many_levels
+from gradfit.tables.dataset import Chunk, Dataset, Ranges, make_chunk
+from gradfit.tables.frames import unseen_notes
+from gradfit.tables.kinds import Tally, Verdict, as_kind, convert, decide
+from gradfit.tables.selection import Selection
+from gradfit.tables.source import Parsed
+from gradfit.tables.spill import Spill
+from gradfit.tables.table import Piece, Table, in_order
+
+MAX_UNASKED_LEVELS = 100_000
+_OUT = Verdict(None)
+
+
+@dataclass
+class _Labels:
+    """The labels met in a column of text, numbered in order of arrival."""
+
+    limit: int
+    numbers: dict[str, int] = field(default_factory=dict)
+    complete: Counter[str] = field(default_factory=Counter)  # in the rows that are kept
+    filled: int = 0
+
+    @property
+    def overflowed(self) -> bool:
+        return len(self.numbers) > self.limit
+
+    def add(self, cells: Coded) -> Array:
+        """Each cell's number."""
+        if self.overflowed:
+            return np.zeros(len(cells.codes))
+        self.filled += int((~cells.absent)[cells.codes].sum())
+        numbers = [
+            -1 if absent else self.numbers.setdefault(label, len(self.numbers))
+            for label, absent in zip(cells.labels, cells.absent.tolist(), strict=True)
+        ]
+        return np.array(numbers, dtype=np.float64)[cells.codes]
+
+    def objection(self) -> str | None:
+        """Why these labels should not become a category unless the user asks."""
+        if self.overflowed:
+            return f"it has more than {self.limit:,} different values, like an identifier"
+        count = len(self.numbers)
+        count = len(set(map(fold, self.numbers))) if 2 * count > self.filled else count
+        if count == self.filled > 3 or (count > 20 and 2 * count > self.filled):
+            return f"it has {count:,} different values in {self.filled:,} rows, like an identifier"
+        return None
+
+
+class _Block(NamedTuple):
+    tallies: list[Tally]
+    coded: dict[int, Coded]
+    inputs: Array  # the complete rows, with categories still to be filled in
+    outcomes: Array
+    complete: Array
+    missing: Array  # cells in each column
+    fault: Callable[[], str] | None
+
+
+class Loader:
+    """Columns are numbered here by slot: the inputs, then the outcomes."""
+
+    def __init__(self, table: Table, selection: Selection, progress: Callable[[int], None] | None) -> None:
+        self.table, self.selection, self.progress = table, selection, progress
+        self.wanted, self.n_inputs = selection.inputs + selection.outcomes, len(selection.inputs)
+        self.names = [table.first.names[at] for at in self.wanted]
+        self.models: list[Column | None] = [None] * len(self.wanted)
+        if selection.model is not None:
+            self.models[: self.n_inputs] = selection.model.columns
+        for slot, at in enumerate(selection.inputs):
+            if at in selection.categorical:
+                self.models[slot] = Column(self.names[slot], "category")
+        self.exact = {
+            at for at, m in zip(self.wanted, self.models, strict=True) if m and m.kind == "category"
+        }
+        self.labelled: set[int] = set()  # slots whose labels are collected
+        self.plan: list[Verdict] = []
+
+    def load(self) -> Dataset:
+        while True:
+            self._pass()
+            verdicts = self._decide(self.tallies, self.labels)
+            marks = set(self.table.context().given(self.tallies).settled) & set(MARKS)
+            if any([source.learn(marks) for source in self.table.sources]):  # noqa: C419 (each must learn)
+                self.plan = verdicts
+                continue
+            if problem := next((verdict.problem for verdict in verdicts if verdict.problem), self.fault):
+                raise InputError(problem())
+            if all(map(_alike, self.plan, verdicts, self.tallies)):
+                return self._dataset(verdicts)
+            self.plan = verdicts
+
+    def _parse(self, piece: Piece) -> tuple[Parsed, list[Tally]]:
+        parsed = self.table.parse(piece, self.wanted, self.exact)
+        tallies = []
+        for slot, (cells, model) in enumerate(zip(parsed.cells, self.models, strict=True)):
+            if model is not None:
+                cells = parsed.cells[slot] = as_kind(cells, model.kind)
+            tallies.append(Tally() if self.wanted[slot] in self.exact else Tally.of(cells, piece.origin))
+        return parsed, tallies
+
+    def _new_labels(self, slot: int) -> _Labels:
+        return _Labels(MAX_LEVELS if self.wanted[slot] in self.selection.asked else MAX_UNASKED_LEVELS)
+
+    def _decide(self, tallies: list[Tally], labels: dict[int, _Labels]) -> list[Verdict]:
+        context, verdicts = self.table.context().given(tallies), []
+        self.left_out = dict(self.selection.left_out)
+        for slot, (name, tally, model) in enumerate(zip(self.names, tallies, self.models, strict=True)):
+            verdict = decide(name, tally, context, model, numeric=slot >= self.n_inputs)
+            free = slot < self.n_inputs and self.wanted[slot] not in self.selection.asked
+            if _is_category(verdict):
+                self.labelled.add(slot)
+            else:
+                self.labelled.discard(slot)
+            reason = "it is empty" if verdict.column is None else None
+            if _is_category(verdict) and slot in labels:
+                reason = labels[slot].objection() if labels[slot].filled else "it is empty"
+                if labels[slot].overflowed and not free:
+                    raise too_many_levels(name)
+            if reason and free:
+                self.left_out[name], verdict = reason, _OUT
+            verdicts.append(verdict if verdict.column or free else Verdict(Column(name)))
+        return verdicts
+
+    def _guess(self, parsed: Parsed, tallies: list[Tally]) -> list[Verdict]:
+        self._decide(tallies, {})
+        labels = {slot: self._new_labels(slot) for slot in self.labelled}
+        for slot, found in labels.items():
+            found.add(parsed.cells[slot].coded())
+        return self._decide(tallies, labels)
+
+    def _pass(self) -> None:
+        pieces = self.table.pieces()
+        if (first := next(pieces, None)) is None:
+            raise InputError(f"{self.table.label} has a header but no rows of data.")
+        opening = self._parse(first)
+        self.plan = self.plan or self._guess(*opening)
+        self.kept = [slot for slot, verdict in enumerate(self.plan) if verdict.column]
+        self.labels = {slot: self._new_labels(slot) for slot in self.labelled}
+        self.tallies = [Tally() for _ in self.wanted]
+        self.inputs, self.outcomes, self.missing = Spill(), Spill(), np.zeros(len(self.kept), np.int64)
+        self.n_read = self.n_rows = 0
+        self.fault: Callable[[], str] | None = None
+        rest = in_order(lambda piece: self._convert(piece, *self._parse(piece)), pieces)
+        for block in chain([self._convert(first, *opening)], rest):
+            self._store(block)
+            if self.progress is not None:
+                self.progress(self.n_read)
+
+    def _convert(self, piece: Piece, parsed: Parsed, tallies: list[Tally]) -> _Block:
+        coded = {slot: parsed.cells[slot].coded() for slot in self.labels}
+        values = np.empty((len(self.kept), parsed.rows))
+        for row, slot in zip(values, self.kept, strict=True):
+            if slot in coded:
+                row[:] = np.where(coded[slot].absent, np.nan, 0.0)[coded[slot].codes]
+            else:
+                row[:] = convert(parsed.cells[slot], self.plan[slot])
+        finite, complete, missing = (
+            np.isfinite(values),
+            np.ones(parsed.rows, bool),
+            np.zeros(len(values), np.int64),
+        )
+        fault = None
+        if self.selection.weighted and (negative := values[-1] < 0).any():
+            fault = self._fault("a negative weight", -1, piece, int(negative.argmax()))
+        if not finite.all():
+            if (infinite := np.isinf(values)).any():
+                column, at = np.argwhere(infinite)[0].tolist()
+                fault = self._fault("an infinite number", column, piece, at)
+            complete, missing = finite.all(axis=0), parsed.rows - finite.sum(axis=1)
+            values = values[:, complete]
+        split = len(values) - len(self.selection.outcomes)
+        return _Block(
+            tallies, coded, values[:split].T.copy(), values[split:].T.copy(), complete, missing, fault
+        )
+
+    def _fault(self, what: str, column: int, piece: Piece, row: int) -> Callable[[], str]:
+        name, origin = self.names[self.kept[column]], piece.origin
+        return lambda: (
+            f"Column {name!r} has {what} at {self.table.locate(origin, row)}. Correct or empty that cell."
+        )
+
+    def _store(self, block: _Block) -> None:
+        for total, tally in zip(self.tallies, block.tallies, strict=True):
+            total.merge(tally)
+        for slot, cells in block.coded.items():
+            labels = self.labels[slot]
+            numbers = labels.add(cells)
+            if self.plan[slot].column and not labels.overflowed:
+                block.inputs[:, self.kept.index(slot)] = numbers[block.complete]
+                labels.complete.update(cells.counts(block.complete))
+        self.inputs.append(block.inputs)
+        self.outcomes.append(block.outcomes)
+        self.missing += block.missing
+        self.fault = self.fault or block.fault
+        self.n_read, self.n_rows = self.n_read + len(block.complete), self.n_rows + len(block.outcomes)
+
+    def _dataset(self, verdicts: list[Verdict]) -> Dataset:
+        selection, model = self.selection, self.selection.model
+        missing = {self.names[slot]: n for slot, n in zip(self.kept, self.missing.tolist(), strict=True) if n}
+        missing = dict(Counter(missing).most_common())
+        columns = [verdict.column for verdict in verdicts if verdict.column]
+        width, n_outcomes = len(columns) - len(selection.outcomes), len(selection.outcomes)
+        check_usable(self.table, self.n_rows, self.n_read, missing, width, self.left_out)
+        levels, unseen = {}, {}
+        for place, slot in enumerate(self.kept):
+            if labels := self.labels.get(slot):
+                column = columns[place] = (
+                    columns[place] if model else columns[place].with_levels(labels.complete)
+                )
+                levels[place] = codes = column.codes(labels.numbers)
+                unseen[column.name] = +Counter(
+                    {w: labels.complete[w] for w, n in labels.numbers.items() if codes[n] < 0}
+                )
+        schema = model or Schema(
+            tuple(columns[:width]), 0 if self.table.first.has_header else len(self.table.first.names)
+        )
+        inputs, outcomes = self.inputs, self.outcomes
+
+        def fetch(ranges: Ranges) -> Chunk:
+            X: Any = inputs.rows(ranges, width)
+            if levels or schema.sparse:
+                X = schema.expand(
+                    [levels[j][v.astype(np.intp)] if j in levels else v for j, v in enumerate(X.T)]
+                )
+            return make_chunk(X, outcomes.rows(ranges, n_outcomes), selection.weighted)
+
+        notes = [f"Column {c.name!r} is in percent: 50% was read as 0.5." for c in columns if c.unit == "%"]
+        reading = describe(self.table, schema, self.left_out, self.n_read, self.n_rows, missing)
+        reading["notes"] += notes + unseen_notes(unseen)
+        targets = tuple(self.table.first.names[at] for at in selection.targets)
+        row_bytes = 8 * (n_outcomes + (2 * width if schema.sparse else len(schema.feature_names)))
+        return Dataset(schema, targets, self.n_rows, reading, selection.weighted, row_bytes, fetch)
+
+
+def _is_category(verdict: Verdict) -> bool:
+    return verdict.column is not None and verdict.column.kind == "category"
+
+
+def _alike(guess: Verdict, final: Verdict, tally: Tally) -> bool:
+    """Whether the rows stored under `guess` are those that `final` would give."""
+    if guess.column is None or final.column is None or guess.column.kind != final.column.kind:
+        return guess.column is final.column
+    if guess.reading == final.reading or not tally.filled:
+        return True
+    both = sorted((guess.reading, final.reading), key=lambda form: form != ".")
+    return tally.fits[guess.reading] == tally.filled and not (tally.clash(both) or tally.clash(both[::-1]))
+
+
+def check_usable(
+    table: Table, rows: int, read: int, missing: dict[str, int], width: int, left_out: dict[str, str]
+) -> None:
+    if not read:
+        raise InputError(f"{table.label} has a header but no rows of data.")
+    if not rows:
+        worst = ", ".join(f"{name!r} is missing in {count:,}" for name, count in list(missing.items())[:5])
+        raise InputError(
+            f"{table.label} has no complete row: of its {read:,} rows, {worst}. "
+            "Fill in such columns, or fit without them."
+        )
+    if not width:
+        reasons = "".join(f" {name!r} was left out: {why}." for name, why in list(left_out.items())[:5])
+        raise InputError(
+            f"{table.label} has no column to predict from.{reasons} Choose some with --use, or check "
+            "--separator (in Python, use= and separator=)."
+        )
+
+
+def describe(
+    table: Table, schema: Schema, left_out: dict[str, str], read: int, rows: int, missing: dict[str, int]
+) -> dict[str, Any]:
+    """How a table was read, as plain data."""
+    kinds = (
+        dict.fromkeys(schema.names, "number")
+        if schema.all_numbers
+        else {c.name: c.kind for c in schema.columns}
+    )
+    counts = {"rows_read": read, "rows_dropped": read - rows, "missing": missing}
+    return {**table.facts(), "columns": kinds, "left_out": left_out, **counts, "notes": table.notes()}

@@ -1,0 +1,100 @@
+"""Several files as one table, parsed block by block on a few threads."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
+
+from gradfit.errors import InputError
+from gradfit.tables.kinds import Context
+from gradfit.tables.names import Names, listing
+from gradfit.tables.source import Parsed, Source
+
+T = TypeVar("T")
+
+
+class Piece(NamedTuple):
+    """A block of rows, not yet parsed."""
+
+    file: int
+    number: int
+    block: Any
+
+    @property
+    def origin(self) -> tuple[int, int]:
+        return self.file, self.number
+
+
+class Table:
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self.sources, self.first = sources, sources[0]
+        self.label = self.first.file.label
+        self.names = Names(self.first.names, self.label)
+        self._places: list[Sequence[int]] = [self._align(source) for source in sources]
+
+    def _align(self, source: Source) -> Sequence[int]:
+        """Where the first file's columns are in another."""
+        ours, theirs = self.first.names, source.names
+        if ours == theirs or (len(ours) == len(theirs) and not source.has_header):
+            return range(len(ours))
+        if extra := [name for name in theirs if self.names.find(name) is None]:
+            raise InputError(
+                f"{source.file.label} has columns that {self.label} lacks: {listing(extra)}. "
+                "Files read together must have the same columns."
+            )
+        return Names(theirs, source.file.label).match(ours, f", which {self.label} has")
+
+    def pieces(self) -> Iterator[Piece]:
+        for file, source in enumerate(self.sources):
+            for number, block in enumerate(source.blocks()):
+                yield Piece(file, number, block)
+
+    def parse(self, piece: Piece, wanted: Sequence[int], exact: set[int], text: bool = False) -> Parsed:
+        places = self._places[piece.file]
+        parsed = self.sources[piece.file].parse(
+            piece.block, [places[at] for at in wanted], {places[at] for at in exact}, text
+        )
+        if text and piece.file and parsed.text.num_columns == len(places):
+            return parsed._replace(text=parsed.text.select(list(places)).rename_columns(self.first.names))
+        return parsed
+
+    def locate(self, origin: tuple[int, int], row: int) -> str:
+        source = self.sources[origin[0]]
+        return f"{source.locate(origin[1], row)} of {source.file.label}"
+
+    def context(self) -> Context:
+        options, marks = self.first.options, frozenset().union(*(source.marks for source in self.sources))
+        usual = all(source.point_is_usual for source in self.sources)
+        return Context(self.locate, options.decimal, options.date_order, marks, usual)
+
+    def notes(self) -> list[str]:
+        many = len(self.sources) > 1
+        return [f"{s.file.label}: {note}" if many else note for s in self.sources for note in s.notes]
+
+    def facts(self) -> dict[str, Any]:
+        unknown = dict.fromkeys(("format", "encoding", "separator", "sheet"))
+        own = {"compression": self.first.file.compression, "header": self.first.has_header}
+        return {
+            "files": [source.file.label for source in self.sources],
+            **unknown,
+            **self.first.facts(),
+            **own,
+        }
+
+
+def in_order(work: Callable[[Piece], T], pieces: Iterator[Piece]) -> Iterator[T]:
+    """`work` of each piece, computed by threads that keep only a few pieces ahead."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    threads = min(cores, 8)
+    pool = ThreadPoolExecutor(threads, "gradfit-read")
+    running: deque[Future[T]] = deque()
+    try:
+        for piece in pieces:
+            running.append(pool.submit(work, piece))
+            if len(running) > threads + 1:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,135 @@
+"""Excel and OpenDocument workbooks, through fastexcel."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any
+
+import fastexcel
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gradfit.errors import InputError
+from gradfit.tables import arrow
+from gradfit.tables.cells import Cells, Typed
+from gradfit.tables.layout import Grid, Row, find_footer, find_layout, footer_notes, sample
+from gradfit.tables.names import listing, shorten
+from gradfit.tables.source import Options, Parsed, Source
+from gradfit.tables.streams import Input
+from gradfit.tables.text import Text
+
+
+class Workbook(Source):
+    """One sheet, held in memory. Rows and columns keep the numbers that the spreadsheet shows."""
+
+    def __init__(self, file: Input, options: Options) -> None:
+        super().__init__(file, options)
+        with file.open() as stream:
+            data = stream.read()
+        try:
+            self._book = fastexcel.read_excel(data)
+            self._sheet, loaded = self._choose_sheet()
+            text, numbers = loaded.to_arrow(), self._load(self._sheet, dtypes="float").to_arrow()
+        except fastexcel.FastExcelError as error:
+            cause = shorten(str(error).splitlines()[0], 100)
+            raise InputError(f"{file.label} is not a workbook that can be read ({cause}).") from None
+        self._margin = loaded.selected_columns[0].absolute_index
+        self._numbers = [pa.nulls(text.num_rows, pa.float64())] * self._margin + numbers.columns
+        self._text = [pa.nulls(text.num_rows, pa.string())] * self._margin
+        self._text += map(_all_digits, text.columns, numbers.columns)
+        filled = np.flatnonzero(np.any([_filled(column) for column in text.columns], axis=0))
+        filled = filled[filled >= options.skip_rows]
+        if not len(filled):
+            raise self.empty()
+        rows = sample(self._rows(filled))
+        layout = find_layout(rows, Grid(rows), options.header, unit="row")
+        body = filled[filled >= layout.first_line - 1]
+        footer = find_footer(list(self._rows(body[-max(15, 4000 // len(layout.names)) :])), layout)
+        self._body = body[: len(body) - len(footer)]
+        self.names, self.has_header, self.row_labels = (
+            layout.names,
+            layout.header is not None,
+            layout.row_labels,
+        )
+        self.note(layout.notes + footer_notes(footer))
+
+    def _load(self, sheet: str, **settings: Any) -> Any:
+        return self._book.load_sheet(
+            sheet, header_row=None, schema_sample_rows=None, **{"skip_rows": 0, **settings}
+        )
+
+    def _choose_sheet(self) -> tuple[str, Any]:
+        """The sheet asked for, or else the first visible one that holds a table with numbers."""
+        names, asked = self._book.sheet_names, self.options.sheet
+        candidates = names
+        if asked is not None:
+            candidates = [name for name in names if name.strip().lower() == str(asked).strip().lower()]
+            candidates = candidates or [name for at, name in enumerate(names, 1) if str(at) == str(asked)]
+            if not candidates:
+                raise InputError(
+                    f"{self.file.label} has no sheet {asked!r}. Its sheets are {listing(names)}."
+                )
+        filled = []
+        for name in candidates:
+            sheet = self._load(name, dtypes="string")
+            if sheet.width and sheet.height and (asked is not None or sheet.visible == "visible"):
+                filled.append((name, sheet))
+                digits = [arrow.matches(c.drop_null(), r"^\W?\d").sum() for c in sheet.to_arrow().columns]
+                if sum(count >= 3 for count in digits) >= 2:
+                    filled = filled[-1:]
+                    break
+        if not filled:
+            raise self.empty()
+        name, sheet = max(filled, key=lambda item: item[1].width * item[1].height)
+        others = [other for other in names if other != name] if asked is None else []
+        if others := [other for other in others if self._load(other, dtypes="string", n_rows=1).width]:
+            self.note(
+                [f"Read the sheet {name!r}, not {listing(others)}. --sheet (in Python, sheet=) chooses."]
+            )
+        return name, sheet
+
+    def _rows(self, indices: Iterable[int]) -> Iterator[Row]:
+        return (Row(int(at) + 1, [column[int(at)].as_py() or "" for column in self._text]) for at in indices)
+
+    def facts(self) -> dict[str, Any]:
+        return {"format": "workbook", "sheet": self._sheet}
+
+    def blocks(self) -> Iterator[pa.Array]:
+        if len(self._body):
+            yield arrow.from_numpy(self._body)
+
+    def parse(
+        self, block: pa.Array, wanted: Sequence[int], exact: Collection[int], text: bool = False
+    ) -> Parsed:
+        cells = [Text(self._text[at].take(block)) if at in exact else self._cells(at, block) for at in wanted]
+        table = pa.Table.from_arrays([c.take(block) for c in self._text], self.names) if text else None
+        return Parsed(len(block), list(cells), table)
+
+    def _cells(self, at: int, rows: pa.Array) -> Cells:
+        text, numbers = Text(self._text[at].take(rows)), arrow.floats(self._numbers[at].take(rows))
+        if (
+            (np.isnan(numbers) & ~text.blank[text.codes]).any()
+            or text.blank.all()
+            or not np.isnan(text.booleans).all()
+        ):
+            return text
+        # fastexcel reads the text "1.234" as a number too. Only the cells' own type tells the two apart.
+        grouped = arrow.matches(text.clean, r"^-?[1-9]\d{0,2}\.\d{3}$")
+        if grouped.any() and (grouped | text.blank | arrow.matches(text.clean, r"^-?\d{1,3}$")).all():
+            first, count = int(self._body[0]), int(self._body[-1] - self._body[0]) + 1
+            own = self._load(self._sheet, skip_rows=first, n_rows=count, use_columns=[at]).to_arrow()
+            if pa.types.is_string(own.schema.types[0]):
+                return text
+        return Typed("number", numbers)
+
+    def locate(self, block: int, row: int) -> str:
+        return f"row {self._body[row] + 1}"
+
+
+def _filled(column: pa.Array) -> Any:
+    return np.nan_to_num(arrow.floats(pc.match_substring_regex(column, r"\S"))) > 0
+
+
+def _all_digits(text: pa.Array, numbers: pa.Array) -> pa.Array:
+    """`text`, in which fastexcel rounds numbers to nine decimals, with every digit put back."""
+    rounded = pc.match_substring_regex(text, r"^-?(0|\d+\.\d{4,}|\d+\.\d\d?|\d{1,15})$")
+    return pc.coalesce(pc.if_else(rounded, numbers.cast(pa.string()), text), text)
