@@ -55,7 +55,8 @@ def excess(prediction, X, y, w=None, optimum=None):
 
 def linear_program(X, y, w=None, quantile=0.5, epsilon=None):
     """The least quantile loss, or with `epsilon` the least epsilon-insensitive loss."""
-    A, n = sparse.csr_array(standardised(X, w)), len(y)
+    axes, lengths, _ = np.linalg.svd(standardised(X, w), full_matrices=False)
+    A, n = sparse.csr_array(axes[:, lengths > 1e-12 * lengths[0]]), len(y)
     w, unit = np.ones(n) if w is None else w, y.std()
     target, tube = (y - y.mean()) / unit, (epsilon or 0.0) / unit
     over, under = (1 - quantile, quantile) if epsilon is None else (1, 1)
@@ -71,7 +72,9 @@ def linear_program(X, y, w=None, quantile=0.5, epsilon=None):
     return np.average(loss_of(r, name, epsilon or 0.0, quantile), weights=w)
 
 
-def textbook(X, y, rate, epochs, batch, w=None, start=None, alpha=0.0, l1_ratio=0.0, rule=None, per_step=False, **loss):
+def textbook(
+    X, y, rate, epochs, batch, w=None, start=None, alpha=0.0, l1_ratio=0.0, rule=None, per_step=False, **loss
+):
     """[intercept, coefficients] after every update, with the rows in order."""
     A = np.c_[np.ones(len(y)), X].astype(float)
     w = np.ones(len(y)) if w is None else w / w.mean()
