@@ -1,0 +1,95 @@
+"""What all the benchmarks share: data, timing, and the table of ratios."""
+
+import gc
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass
+class Row:
+    """One job, timed for gradfit and for its fastest peer. `check` says how right each answer was."""
+
+    job: str
+    seconds: float
+    peer: str
+    peer_seconds: float
+    check: str
+    floor: float = 1.0
+
+    @property
+    def ratio(self) -> float:
+        return self.peer_seconds / self.seconds
+
+    def line(self) -> str:
+        ratio = f"{self.ratio:.2f}×" if self.ratio < 10 else f"{self.ratio:.0f}×"
+        flag = f" (below the floor of {self.floor:g}×)" * (self.ratio < self.floor)
+        times = f"{duration(self.seconds)} | {self.peer} | {duration(self.peer_seconds)}"
+        return f"| {self.job} | {times} | {ratio}{flag} | {self.check} |"
+
+
+HEADER = "| Job | gradfit | Peer | Its time | Ratio | Answers (gradfit; peer) |\n|---|--:|---|--:|--:|---|"
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("s", 1), ("ms", 1e-3)):
+        if seconds >= size:
+            return f"{seconds / size:.3g} {unit}"
+    return f"{seconds * 1e6:.3g} µs"
+
+
+def best_time(call: Callable, budget: float = 0.5):
+    """The shortest of several calls, after one that compiles and warms up, and that call's result.
+
+    It pauses first, since BLAS's threads spin for a while after another contender's last call."""
+    gc.collect()
+    time.sleep(0.15)
+    started = time.perf_counter()
+    result = call()
+    times = [time.perf_counter() - started]
+    deadline = time.perf_counter() + budget
+    while len(times) < 2 or (len(times) < 3 and times[-1] < 2 * budget) or time.perf_counter() < deadline:
+        started = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - started)
+    return min(times), result
+
+
+@dataclass
+class Race:
+    """gradfit against the fastest of some peers. `judge` turns any contender's result into a figure."""
+
+    job: str
+    ours: Callable
+    peers: dict[str, Callable]
+    judge: Callable
+    floor: float = 1.0
+    label: str = "excess"
+    slow: set[str] = field(default_factory=set)  # peers that take many seconds, and are timed once
+
+    def run(self) -> Row:
+        seconds, result = best_time(self.ours)
+        timed = {}
+        for name, call in self.peers.items():
+            if name in self.slow:
+                started = time.perf_counter()
+                answer = call()
+                timed[name] = time.perf_counter() - started, answer
+            else:
+                timed[name] = best_time(call)
+        peer = min(timed, key=lambda name: timed[name][0])
+        figures = "; ".join(f"{self.judge(answer):.2g}" for answer in (result, timed[peer][1]))
+        return Row(self.job, seconds, peer, timed[peer][0], f"{self.label} {figures}", self.floor)
+
+
+def awkward(n: int, d: int, seed: int = 0):
+    """Correlated, off-centre, badly scaled columns, and a noisy linear target."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n, d))
+    X += 2 * rng.standard_normal((n, 1))
+    y = 5 + X @ rng.standard_normal(d) + rng.standard_normal(n)
+    X += rng.uniform(-20, 20, d)
+    X *= 10 ** rng.uniform(-2, 3, d)
+    return X, y
