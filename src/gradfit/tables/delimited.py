@@ -222,7 +222,7 @@ class Delimited(Source):
         return parsed
 
     def _may_repeat_header(self, parsed: Parsed, data: bytes) -> bool:
-        words = self.has_header and all(isinstance(cells, Text) for cells in parsed.cells)
+        words = self.has_header and any(isinstance(cells, Text) for cells in parsed.cells)
         return words and self._header_line in data
 
     def _cells(

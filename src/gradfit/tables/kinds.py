@@ -236,7 +236,7 @@ def _choose_format(column: Column, tally: Tally, context: Context, free: bool, a
         return Verdict(column, problem, best)
 
     if number and not _units_agree(units := {*tally.units, *([""] if tally.typed else [])}, column, free):
-        if tally.others:
+        if tally.others and (len(units) > 1 or not found):
             return failed(lambda: _misfit(column, list(tally.others.values()), context, as_input))
         return failed(
             lambda: (
@@ -275,7 +275,7 @@ def _choose_format(column: Column, tally: Tally, context: Context, free: bool, a
             return failed(
                 lambda: f"In column {name!r}, {context.show(clash)} {doubt}, and nothing settles it. {remedy}"
             )
-        best = chosen.pop()
+        (best,) = chosen
     if free:
         needed = clash or forced or len(found) == 1
         unit = max(units, default="") if number else ""

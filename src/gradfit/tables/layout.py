@@ -103,7 +103,7 @@ def find_layout(rows: list[Row], grid: Grid, header: bool | None, unit: str = "l
     ]
     while at is not None and start < min(at + 4, len(rows) - 1) and not values[start]:
         bracketed = any(re.fullmatch(r" *[(\[].*[)\]] *", cell) for cell in rows[start].cells)
-        if words[start] < (1 if bracketed else 2):
+        if not words[start] or not (bracketed or numeric.sum() > 1):
             break
         notes.append(f"Skipped {unit} {rows[start].line}, a second header row: {_quote(rows[start])}.")
         start += 1

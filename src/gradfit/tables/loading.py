@@ -89,6 +89,7 @@ class Loader:
             at for at, m in zip(self.wanted, self.models, strict=True) if m and m.kind == "category"
         }
         self.labelled: set[int] = set()  # slots whose labels are collected
+        self.wordy: set[int] = set()  # columns that start as bare numbers, but hold too many words for typos
         self.plan: list[Verdict] = []
 
     def load(self) -> Dataset:
@@ -96,7 +97,14 @@ class Loader:
             self._pass()
             verdicts = self._decide(self.tallies, self.labels)
             marks = set(self.table.context().given(self.tallies).settled) & set(MARKS)
-            if any([source.learn(marks) for source in self.table.sources]):  # noqa: C419 (each must learn)
+            learnt = [source.learn(marks) for source in self.table.sources]
+            wordy = {
+                at
+                for at, tally in zip(self.selection.inputs, self.tallies, strict=False)
+                if "number" in tally.typed and tally.filled - tally.fits["number"] > 0.1 * self.n_read
+            }
+            if any(learnt) or not wordy <= self.wordy:
+                self.wordy |= wordy
                 self.plan = verdicts
                 continue
             if problem := next((verdict.problem for verdict in verdicts if verdict.problem), self.fault):
@@ -106,7 +114,7 @@ class Loader:
             self.plan = verdicts
 
     def _parse(self, piece: Piece) -> tuple[Parsed, list[Tally]]:
-        parsed = self.table.parse(piece, self.wanted, self.exact)
+        parsed = self.table.parse(piece, self.wanted, self.exact | self.wordy)
         tallies = []
         for slot, (cells, model) in enumerate(zip(parsed.cells, self.models, strict=True)):
             if model is not None:
