@@ -3,6 +3,9 @@
 A kink is first rounded off over a wide band of residuals, which then narrows until the rounding hides nothing.
 """
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 
 from gradfit.descent.conjugate import Bounded
@@ -44,7 +47,7 @@ class Newton(Bounded):
         self.loss = objective.loss
         self._goal: np.ndarray | None = None
         self._reach, self._sampling = np.inf, self.geometry.step > 1
-        self._tol = 0.0
+        self._tol, self._floor = 0.0, _FLOOR
         self.gap = np.full(1, np.inf)
         if self.loss == SQUARED and not objective.prior:
             self.baseline = self.geometry.baseline[self.targets]
@@ -61,11 +64,13 @@ class Newton(Bounded):
         self._starts_free = start is None
         if self.loss.bounded and self.point.value[0] > 0:
             slope = (self.loss.high - self.loss.low) / 2
+            self._reach = self.point.value[0] / slope
             self._narrow_to(3 * slope * (slope / self.point.value[0]))
 
     def _narrow_to(self, k: float) -> None:
-        self.loss = self.loss._replace(k=float(self.loss.true_k if 4 * k > self.loss.true_k else k))
-        if self.loss != self.objective.loss or self.updates:
+        k = float(self.loss.true_k if 4 * k > self.loss.true_k else k)
+        if k != self.loss.k:
+            self.loss = self.loss._replace(k=k)
             self.point = self.objective.at(self.point.theta, self.loss)
 
     def resolution(self) -> np.ndarray:
@@ -98,6 +103,7 @@ class Newton(Bounded):
                 return
             if 6 * slack <= self._tol * self.scale()[0] + self.resolution()[0]:
                 return
+            self._floor = max(self._floor / 3, 1e-12)
             self._narrow_to(10 * self.loss.k)
 
     def _patience(self) -> int:
@@ -124,7 +130,7 @@ class Newton(Bounded):
             count, weight = band.size.weighted_rows, band.size.weight
             step = max(count // (_BAND_ROWS * size), 1) if self._sampling else 1
             summary = band.gram(NO_ORIGIN, step) if whole.full else band.moments(NO_ORIGIN)
-            factor, floor = self.loss.k / objective.weight, _FLOOR / rows.size.weighted_rows
+            factor, floor = self.loss.k / objective.weight, self._floor / rows.size.weighted_rows
             summary *= factor * weight / (summary[0, 0] or 1.0)
             summary += self.loss.k * share * floor * whole.summary
             parts = [] if self._sampling else [(factor, band), (factor * floor, rows)]
@@ -141,42 +147,45 @@ class Newton(Bounded):
         """Move to where the slope along `step` is much flatter. The objective is convex along it."""
         before, penalty = self.point, self.objective.penalty
 
-        def slope(point: Point, arriving: bool) -> float:
-            signs = np.sign(point.theta + (point.theta == 0) * (-step if arriving else step))
-            return float(np.vdot(point.gradient + penalty.l1_weights * signs, step))
+        def probe(length: float, point: Point) -> _Probe:
+            signs = np.sign(point.theta + (point.theta == 0) * (-step if length else step))
+            return _Probe(length, point, float(np.vdot(point.gradient + penalty.l1_weights * signs, step)))
 
-        if self._fall <= 0 or (start := slope(before, False)) >= 0:
+        start = low = best = probe(0.0, before)
+        if self._fall <= 0 or start.slope >= 0:
             return self._give_up()
-        distance = float(np.sqrt(np.vdot(step * step, self.geometry.moments[1, : step.shape[1]])))
-        most = 1.0 if not penalty.smooth else 1e6
-        length = min(1.0, 4 * self._reach / distance) if self.loss != SQUARED else 1.0
-        low, high = (0.0, start), None
-        best, best_length = before, 0.0
+        distance, high = self._distance(step[0]), None
+        most = 1e6 if penalty.smooth else 1.0
+        length = min(1.0, 4 * self._reach / distance)
         for _ in range(40):
-            point = self.objective.at(before.theta + length * step, self.loss)
-            here = slope(point, True)
-            noise = 8 * EPS * before.rounded[0]
-            if here <= 0 or point.rounded[0] <= best.rounded[0] + noise * (here < -start):
-                best, best_length = point, length
-                if abs(here) <= -0.3 * start or (here < 0 and length >= most):
+            here = probe(length, self.objective.at(before.theta + length * step, self.loss))
+            noise = 8 * EPS * start.value * (here.slope < -start.slope)
+            if here.slope <= 0 or here.value <= best.value + noise:
+                best = here
+                if abs(here.slope) <= -0.3 * start.slope or (here.slope < 0 and length >= most):
                     break
-            if here < 0:
-                low = length, here
-            else:
-                high = length, here
+            low, high = (here, high) if here.slope < 0 else (low, here)
             if high is None:
-                length = min(4 * length if length >= 1 else min(4 * length, 1.0), most)
+                length = min(4 * length, most if length >= 1 else 1.0)
+            elif best.length and high.length - low.length < 1e-3 * high.length:
+                break
             else:
-                share = low[1] / (low[1] - high[1]) if np.isfinite(high[1]) else 0.0
-                length = low[0] + (high[0] - low[0]) * min(max(share, 0.1), 0.9)
-                if best_length and high[0] - low[0] < 0.01 * high[0]:
-                    break
-        if not best_length or np.array_equal(best.theta, before.theta):
+                length = _between(low, high)
+        if np.array_equal(best.point.theta, before.theta):
             return self._give_up()
-        if self._sampling and best_length < 0.02 and self._reach > distance:
+        if self._sampling and best.length < 0.02 and self._reach > distance:
             self._stop_sampling()
-        self.point, self._reach = best, best_length * distance
-        return best_length
+        if best.length > 1:  # the floor held the step back
+            self._floor = max(self._floor / 100, 1e-12)
+        self.point = best.point
+        self._reach = best.length * distance if self.loss.bounded else np.inf
+        return best.length
+
+    def _distance(self, step: np.ndarray) -> float:
+        """How far a step moves a typical prediction."""
+        whole = self.geometry.curvature
+        apart = float(step * step @ self.geometry.moments[1, : len(step)])
+        return math.sqrt(max(float(step @ whole.summary @ step), 1e-14 * apart) if whole.full else apart) or 1e-300
 
     def _give_up(self) -> float:
         """No step lowers the loss. Unless a sample is to blame, that is as far as doubles go."""
@@ -185,3 +194,24 @@ class Newton(Bounded):
         else:
             self.stalled = True
         return 0.0
+
+
+class _Probe(NamedTuple):
+    """A place along a step."""
+
+    length: float
+    point: Point
+    slope: float
+
+    @property
+    def value(self) -> float:
+        return float(self.point.rounded[0])
+
+
+def _between(low: _Probe, high: _Probe) -> float:
+    """A guess at the minimum. The tangents meet midway on a parabola, and otherwise at a kink."""
+    width = high.length - low.length
+    share = (high.slope - (high.value - low.value) / width) / (high.slope - low.slope)
+    if not 0 < share < 1 or abs(share - 0.5) < 0.1:
+        share = min(max(low.slope / (low.slope - high.slope), 0.05), 0.7) if math.isfinite(high.slope) else 0.01
+    return low.length + width * min(max(share, 1e-3), 0.99)

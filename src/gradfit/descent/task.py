@@ -147,7 +147,10 @@ class Yardstick:
 
     def threshold(self, tol: float) -> float:
         """A loss above this is not within `tol`."""
-        return self.best + tol * max(self.best, self._floor) + float(self.solver.resolution()[0])
+        rounding = float(self.solver.resolution()[0])
+        if not self.solver.objective.loss.kinked:  # rounded predictions also blur the loss as it is summed
+            rounding += (rounding * self.best / self.task.rows.size.rows) ** 0.5
+        return self.best + tol * max(self.best, self._floor) + rounding
 
     def _sharpen(self, tol: float) -> bool:
         """Take one more step toward the optimum, unless that is already known well enough."""

@@ -7,10 +7,11 @@ import numpy as np
 from gradfit.descent.conjugate import admissible
 from gradfit.descent.inverse import Factor
 from gradfit.descent.loop import Epochs, History
+from gradfit.descent.objective import Point
 from gradfit.descent.proximal import model_minimum
 from gradfit.descent.task import Task, Yardstick
 from gradfit.descent.textbook import Walker
-from gradfit.kernels.update import AVERAGED, THETA, Rule
+from gradfit.kernels.update import AVERAGED, SECOND_BIAS, SECOND_MOMENT, THETA, Rule
 from gradfit.rows.walk import Walk
 from gradfit.schedules import Clock
 
@@ -61,8 +62,10 @@ class Tuned(Walker):
         longest = (
             (self._steps.longest_row() / rule.mean_weight + walk.rule.fit_intercept) if batch < n else 0.0
         )
-        self._most = 1 / (self._stiffest() + longest / batch * (1 - batch / n))
-        self._share = min(self._most, _EPOCH_PULL / self._per_epoch)
+        most = 1 / (self._stiffest() + longest / batch * (1 - batch / n))
+        self._share = self._first_share = min(most, _EPOCH_PULL / self._per_epoch)
+        # At a kink, many good steps fail to lower the loss, unless many rows average that out.
+        self._cut = 0.5 ** (min(max(n / (300 * walk.size), 0.08), 1) if objective.loss.kinked else 1)
         self._successes = 0
 
     def _stiffest(self) -> float:
@@ -117,6 +120,8 @@ class Tuned(Walker):
         walk.clock.schedule = rate
         walk.counters[AVERAGED] = 0  # an average is over the last epoch
         self._steps.epoch(walk)
+        if c.m_gain and not self.whole_batch:
+            walk.coast(rate)
         self.updates = walk.updates
         if self._path is not None and walk.path:
             self._path.append(self._to_theta(np.concatenate(walk.path)))
@@ -129,20 +134,35 @@ class Tuned(Walker):
             self.theta = model_minimum(scaled, reached, -self._multipliers)[0][None]
             self._multipliers = self._multipliers - scaled.times(self.theta[0] - reached)
             self._anchor()
-        self.point = objective.checked_at(self.theta)
-        before, self.value = self.value, float(self.point.value[0])
-        self._adapt(self.value < before)
+        before, self.point = self.point, objective.checked_at(self.theta)
+        self.value = float(self.point.value[0])
+        self._adapt(before)
         return [self.value], [rate]
 
-    def _adapt(self, improved: bool) -> None:
-        self._successes = self._successes + 1 if improved else 0
-        if not improved:
-            self._share /= 2
-            self.walk.forget_moments()
-        elif self._successes >= 2:
-            unbounded = not (self.walk.loss.bounded or self.walk.rule.optimizer.v_gain)
-            self._share = min(1.3 * self._share, self._most * (1 if unbounded else 100))
-            self._share = min(self._share, _EPOCH_PULL / self._per_epoch) if unbounded else self._share
+    def _adapt(self, before: Point) -> None:
+        walk, c = self.walk, self.walk.rule.optimizer
+        if success := self.value < before.value[0]:
+            if not walk.loss.bounded:  # squared gradients from far away would hold later steps back
+                walk.state[SECOND_MOMENT] *= self.value / before.value[0]
+            if self.whole_batch and c.v_gain:  # a step can lower the loss and still jump across the valley
+                move = self.theta - before.theta
+                success = np.vdot(2 * self.point.gradient + before.gradient, move) < 0
+        self._successes = self._successes + 1 if success else 0
+        if self._successes >= 2:
+            self._share /= self._cut**0.38
+            if not (walk.loss.bounded or c.v_gain):
+                self._share = min(self._share, self._first_share)
+        elif not self._successes:
+            self._share *= self._cut
+            if self.whole_batch:
+                walk.forget_moments()
+            elif c.v_gain and c.memory < 1:
+                # Dividing a gradient by a mean square that it is a large part of leads away from the optimum.
+                gain = max(c.v_gain / 4, 1e-9)
+                walk.rule = walk.rule._replace(optimizer=c._replace(memory=1 - gain, v_gain=gain, debias=1.0))
+                shrink = 0.25 if c.debias else 1.0
+                walk.state[SECOND_MOMENT] *= shrink
+                walk.counters[SECOND_BIAS] *= shrink
 
     def shortfall(self, history: History) -> str:
         return (
