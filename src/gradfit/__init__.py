@@ -7,6 +7,7 @@ from gradfit.errors import ConvergenceWarning, DataWarning, DivergenceError, Inp
 
 if TYPE_CHECKING:
     from gradfit import optimizers, schedules
+    from gradfit.analysis.statistics import summarize
     from gradfit.estimator import GDRegressor
     from gradfit.tables.scan import scan
 
@@ -20,6 +21,7 @@ __all__ = [
     "optimizers",
     "scan",
     "schedules",
+    "summarize",
 ]
 
 # Imported on first use: scikit-learn, Numba and matplotlib together take seconds to load.
@@ -27,6 +29,7 @@ _SUBMODULES = ("optimizers", "schedules")
 _HOMES = {
     "GDRegressor": "estimator",
     "scan": "tables.scan",
+    "summarize": "analysis.statistics",
 }
 
 

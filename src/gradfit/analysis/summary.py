@@ -1,0 +1,166 @@
+"""A fit's statistics as plain data, and how they read."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from gradfit.analysis.display import (
+    clipped,
+    counted,
+    harmless,
+    html_table,
+    html_text,
+    listed,
+    number,
+    text_table,
+)
+
+SHOWN_TERMS = 60
+_ALIKE = 0.25  # a correlation between neighbours that widens the true intervals by about a third
+
+
+@dataclass(slots=True)
+class Term:
+    """Where a statistic is not valid, it is None."""
+
+    coef: float
+    std_error: float | None = None
+    t: float | None = None
+    p_value: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
+
+    def to_dict(self) -> dict[str, float | None]:
+        return {name: getattr(self, name) for name in self.__slots__}
+
+    def cells(self) -> list[str]:
+        p = "-" if self.p_value is None else "<0.001" if self.p_value < 0.001 else f"{self.p_value:.3f}"
+        t = "-" if self.t is None else f"{self.t:.2f}" if abs(self.t) < 1e4 else f"{self.t:.2g}"
+        return [number(self.coef, 6), number(self.std_error), t, p, number(self.ci_low), number(self.ci_high)]
+
+
+def _leave_out(names: Sequence[str]) -> str:
+    return f"leave out {listed(names)}"
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """How well a model fits some rows, and how far to trust each coefficient. See `gradfit.summarize`."""
+
+    target: str
+    rows_used: int
+    converged: bool
+    r2: float
+    adjusted_r2: float | None
+    rmse: float
+    mae: float
+    terms: dict[str, Term]
+    r2_about: str = "mean"  # or "zero", for a fit through the origin
+    degrees_of_freedom: int | None = None
+    residual_std_error: float | None = None
+    level: float = 0.95
+    covariance: str | None = None  # "classical" or "HC0" to "HC3"; None if there are no standard errors
+    no_std_errors_because: str | None = None
+    autocorrelation: float | None = None  # of the residuals of neighbouring rows
+    reference_levels: dict[str, str] = field(default_factory=dict)
+    date_columns: list[str] = field(default_factory=list)
+    collinear: list[list[str]] = field(default_factory=list)
+    constant_columns: list[str] = field(default_factory=list)
+    spare_columns: list[str] = field(default_factory=list)  # can be dropped without changing the fit
+    give_away: list[str] = field(default_factory=list)
+    n_columns: int = 0
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data, ready for JSON."""
+        data = {each.name: getattr(self, each.name) for each in fields(self)}
+        return data | {"terms": {name: term.to_dict() for name, term in self.terms.items()}}
+
+    def heading(self) -> str:
+        return f"{self.target}, from {counted(self.rows_used, 'row')}" + " (not converged)" * (
+            not self.converged
+        )
+
+    def table(self, limit: int | None = SHOWN_TERMS) -> list[list[str]]:
+        """The header and a row for each of the first `limit` terms, as text."""
+        level, count = f"{self.level * 100:g}%", 7 if self.covariance else 2
+        header = ["term", "coefficient", "std error", "t", "p", f"{level} low", f"{level} high"]
+        shown = list(self.terms.items())[:limit]
+        return [row[:count] for row in [header, *([clipped(name), *term.cells()] for name, term in shown)]]
+
+    def scores(self) -> str:
+        name = "R2" if self.r2_about == "mean" else "R2 about zero"
+        adjusted = "" if self.adjusted_r2 is None else f" (adjusted {self.adjusted_r2:.4f})"
+        return f"{name} {self.r2:.4f}{adjusted}   RMSE {number(self.rmse)}   MAE {number(self.mae)}"
+
+    def footnotes(self, limit: int | None = SHOWN_TERMS) -> list[str]:
+        """How to read `table`."""
+        notes = []
+        if limit is not None and len(self.terms) > limit:
+            notes.append(f"... and {counted(len(self.terms) - limit, 'more term')}.")
+        if self.reference_levels:
+            levels = [f"{name}[{level}]" for name, level in self.reference_levels.items()]
+            notes.append(f"Levels are measured against {listed(levels)}.")
+        if self.date_columns:
+            notes.append(f"Dates ({listed(self.date_columns)}) count in days since 1970-01-01.")
+        if self.no_std_errors_because:
+            notes.append(f"No standard errors: {self.no_std_errors_because}.")
+        elif self.covariance != "classical":
+            notes.append(f"Standard errors are robust to uneven noise ({self.covariance}).")
+        return notes
+
+    def warnings(self, remedy: Callable[[Sequence[str]], str] = _leave_out) -> list[str]:
+        """What may mislead. `remedy` words how to drop some columns."""
+        found = []
+        if away := self.give_away:
+            one = len(away) == 1
+            if len(away) < self.n_columns:
+                found.append(
+                    f"{listed(away)} give{'s' * one} the target away: it can be worked out from "
+                    f"{'that column' if one else 'them'} alone. If that will not be known when you predict, "
+                    f"{remedy(away)}"
+                )
+            else:
+                found.append(f"{listed(away)} give the target away: it can be worked out from them.")
+        for group in self.collinear[:10]:
+            spare = [name for name in group if name in self.spare_columns]
+            subject = f"{listed(group)} are" if len(group) > 1 else f"Some terms of {listed(group)} are"
+            found.append(
+                f"{subject} collinear: one can be worked out from the rest, so their separate coefficients "
+                "mean nothing. " + (f"For the same fit without that, {remedy(spare)}" if spare else "")
+            )
+        if constant := self.constant_columns:
+            verb = "never varies" if len(constant) == 1 else "never vary"
+            found.append(f"{listed(constant)} {verb}, so there is no effect to measure: {remedy(constant)}")
+        alike = self.autocorrelation or 0.0
+        if self.covariance and alike > _ALIKE and alike * alike * self.rows_used > 9:
+            found.append(
+                f"The errors of neighbouring rows are alike (autocorrelation {alike:.2f}), as in a time "
+                "series or a sorted table, so the intervals are too narrow and the p-values too small."
+            )
+        return [each.strip() for each in found]
+
+    def text(self, limit: int | None = SHOWN_TERMS) -> str:
+        """The table and the scores, without the warnings."""
+        table = "\n".join([text_table(self.table(limit)), *map(harmless, self.footnotes(limit))])
+        return "\n\n".join([harmless(self.heading()), table, self.scores()])
+
+    def __repr__(self) -> str:
+        return "\n\n".join([self.text(), *map(harmless, self.warnings())])
+
+    def _repr_html_(self) -> str:
+        after = [*self.footnotes(), self.scores(), *self.warnings()]
+        paragraphs = "".join(f"<p>{html_text(each)}</p>" for each in after)
+        return f"<div><p><b>{html_text(self.heading())}</b></p>{html_table(self.table())}{paragraphs}</div>"
+
+
+class Summaries(dict[str, Summary]):
+    """The summary of each target, by name."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: summary.to_dict() for name, summary in self.items()}
+
+    def __repr__(self) -> str:
+        return "\n\n".join(map(repr, self.values()))
+
+    def _repr_html_(self) -> str:
+        return "".join(summary._repr_html_() for summary in self.values())
