@@ -4,6 +4,7 @@ import bz2
 import csv
 import gzip
 import io
+import re
 
 import numpy as np
 import pytest
@@ -79,12 +80,15 @@ SAVED = {
 }
 
 
-@pytest.mark.parametrize("blocks", ["one block", "many blocks"])
+@pytest.mark.parametrize("blocks", ["one block", "many blocks", "many from Windows"])
 @pytest.mark.parametrize("way", SAVED)
 def test_every_way_of_saving_gives_the_clean_table(load, request, way, blocks):
-    if blocks == "many blocks":
+    content = SAVED[way]
+    if blocks != "one block":
         request.getfixturevalue("small_blocks")
-    data, X, y = load(SAVED[way])
+    if blocks == "many from Windows" and isinstance(content, str):
+        content = re.sub("\r?\n", "\r\n", content)
+    data, X, y = load(content)
     assert data.schema.feature_names == ("city[São Paulo]", "city[Zürich]", "area", "rooms")
     assert np.array_equal(X, EXPECTED)
     assert np.array_equal(y, PRICE)

@@ -33,7 +33,7 @@ class Block(NamedTuple):
 def spaces_to_tabs(data: bytes, quoted: bool = True) -> bytes:
     """One tab for each run of spaces and tabs, none at the ends of lines, and quoted text untouched."""
     byte = np.frombuffer(data, np.uint8)
-    space = (byte == 32) | (byte == 9)
+    space = (byte == 32) | (byte == 9) | (byte == 13)
     if quoted and b'"' in data:
         space &= ~np.logical_xor.accumulate(byte == 34)
     keep = ~space
@@ -73,7 +73,7 @@ class Delimited(Source):
         head = b"\n" * skip + _after_lines(head, skip)
         if re.match(rb'\s*(\[\s*)?\{\s*"|\s*<(\?xml|!doctype|html)', head, re.IGNORECASE):
             raise InputError(f"{file.label} looks like JSON, XML or HTML. Save the table as CSV or Parquet.")
-        declared = re.match(rb'\s*"?sep=(.)"?\n', head, re.IGNORECASE)
+        declared = re.match(rb'\s*"?sep=(.)"?\r?\n', head, re.IGNORECASE)
         known = options.separator or (declared and declared[1].decode("latin-1"))
         if declared:
             head = b"\n" * declared[0].count(b"\n") + head[declared.end() :]
@@ -96,6 +96,7 @@ class Delimited(Source):
         self._size = min(max(BLOCK_BYTES, len(self.names) * BLOCK_BYTES >> 8), 16 * BLOCK_BYTES)
         self._keys = [str(at) for at in range(len(self.names))]
         self._mark, self._bare = self._bare_columns()
+        self._nulls = ["", "NA"]  # the full list slows pyarrow by a tenth, so it waits for a need
         self._dirty: set[int] = set()  # bare at first, but not further down
 
     def _regular(self, data: bytes) -> bytes:
@@ -167,13 +168,13 @@ class Delimited(Source):
         if footer := find_footer(rows, self.layout):
             self.note(footer_notes(footer))
             data = data[: len(data) - len(_after_lines(tail, footer[0].line - 1))]
-        return data.rstrip(b"\n") + b"\n" if data.strip() else b""
+        return data.rstrip(b"\r\n") + b"\n" if data.strip() else b""
 
     def _without_gaps(self, data: bytes) -> bytes:
         """Rows with no cells, and repeats of the header, as empty lines."""
         if len(self.names) > 1:
             data = re.sub(
-                rb'\n(?:[ \t%b]|"")+(?=\n)' % re.escape(self._delimiter.encode()), b"\n", b"\n" + data
+                rb'\n(?:[ \t\r%b]|"")+(?=\n)' % re.escape(self._delimiter.encode()), b"\n", b"\n" + data
             )[1:]
         if self._header_line and self._header_line + b"\n" in data:
             data, count = re.subn(rb"(?m)^(\xef\xbb\xbf)?%b$" % re.escape(self._header_line), b"", data)
@@ -195,7 +196,7 @@ class Delimited(Source):
                 check_utf8=False,
                 column_types=types,
                 include_columns=list(types),
-                null_values=_NULLS,
+                null_values=self._nulls,
                 decimal_point=self._mark,
             ),
         )
@@ -206,6 +207,7 @@ class Delimited(Source):
         data = self._regular(block.data)
         parsed = self._cells(data, wanted, exact)
         if parsed is None or _has_gap(parsed) or self._may_repeat_header(parsed, data):
+            self._nulls = _NULLS
             if (cleaned := self._without_gaps(data)) != data:
                 data, parsed = cleaned, None
             parsed = parsed or self._cells(data, wanted, exact, persist=True)
@@ -250,7 +252,7 @@ class Delimited(Source):
     def _check(self, block: Block, data: bytes) -> None:
         """Raise on the first ragged row, or quote that swallows the rows after it."""
         lines = data.split(b"\n")
-        closed = re.sub(rb'" +(?=[\n%b])' % re.escape(self._delimiter.encode()), b'"', data)
+        closed = re.sub(rb'" +(?=[\r\n%b])' % re.escape(self._delimiter.encode()), b'"', data)
         broken = next(
             (-row.line for row in _records(closed, self._delimiter, strict=True) if row.line < 0), 0
         )
@@ -263,7 +265,7 @@ class Delimited(Source):
                 continue
             raise InputError(
                 f"{self.file.label}, line {self._find(block.number)[0] + row.line} {fault}: "
-                f"{shorten(lines[row.line - 1].decode(errors='replace'))}. Correct that line. If the table "
+                f"{shorten(lines[row.line - 1].decode(errors='replace').rstrip())}. Correct that line. If the table "
                 "itself was misjudged, use --separator or --skip-rows (in Python, separator= or skip_rows=)."
             )
 

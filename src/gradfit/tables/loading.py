@@ -90,6 +90,7 @@ class Loader:
         }
         self.labelled: set[int] = set()  # slots whose labels are collected
         self.wordy: set[int] = set()  # columns that start as bare numbers, but hold too many words for typos
+        self.abandoned: dict[int, str] = {}  # slots with too many labels to go on parsing
         self.plan: list[Verdict] = []
 
     def load(self) -> Dataset:
@@ -114,7 +115,11 @@ class Loader:
             self.plan = verdicts
 
     def _parse(self, piece: Piece) -> tuple[Parsed, list[Tally]]:
-        parsed = self.table.parse(piece, self.wanted, self.exact | self.wordy)
+        slots = [slot for slot in range(len(self.wanted)) if slot not in self.abandoned]
+        parsed = self.table.parse(piece, [self.wanted[slot] for slot in slots], self.exact | self.wordy)
+        unread = Coded([""], np.zeros(parsed.rows, np.intp), np.ones(1, bool))
+        found = dict(zip(slots, parsed.cells, strict=True))
+        parsed.cells[:] = [found.get(slot, unread) for slot in range(len(self.wanted))]
         tallies = []
         for slot, (cells, model) in enumerate(zip(parsed.cells, self.models, strict=True)):
             if model is not None:
@@ -140,7 +145,7 @@ class Loader:
                 reason = labels[slot].objection() if labels[slot].filled else "it is empty"
                 if labels[slot].overflowed and not free:
                     raise too_many_levels(name)
-            if reason and free:
+            if (reason := self.abandoned.get(slot, reason)) and free:
                 self.left_out[name], verdict = reason, _OUT
             verdicts.append(verdict if verdict.column or free else Verdict(Column(name)))
         return verdicts
@@ -178,12 +183,8 @@ class Loader:
                 row[:] = np.where(coded[slot].absent, np.nan, 0.0)[coded[slot].codes]
             else:
                 row[:] = convert(parsed.cells[slot], self.plan[slot])
-        finite, complete, missing = (
-            np.isfinite(values),
-            np.ones(parsed.rows, bool),
-            np.zeros(len(values), np.int64),
-        )
-        fault = None
+        finite, fault = np.isfinite(values), None
+        complete, missing = np.ones(parsed.rows, bool), np.zeros(len(values), np.int64)
         if self.selection.weighted and (negative := values[-1] < 0).any():
             fault = self._fault("a negative weight", -1, piece, int(negative.argmax()))
         if not finite.all():
@@ -191,7 +192,7 @@ class Loader:
                 column, at = np.argwhere(infinite)[0].tolist()
                 fault = self._fault("an infinite number", column, piece, at)
             complete, missing = finite.all(axis=0), parsed.rows - finite.sum(axis=1)
-            values = values[:, complete]
+            values = values.compress(complete, axis=1)
         split = len(values) - len(self.selection.outcomes)
         return _Block(
             tallies, coded, values[:split].T.copy(), values[split:].T.copy(), complete, missing, fault
@@ -212,6 +213,8 @@ class Loader:
             if self.plan[slot].column and not labels.overflowed:
                 block.inputs[:, self.kept.index(slot)] = numbers[block.complete]
                 labels.complete.update(cells.counts(block.complete))
+            elif labels.overflowed and not self.plan[slot].column:
+                self.abandoned[slot] = str(labels.objection())
         self.inputs.append(block.inputs)
         self.outcomes.append(block.outcomes)
         self.missing += block.missing

@@ -13,7 +13,7 @@ import numpy as np
 from gradfit.errors import InputError
 from gradfit.tables.columns import Array
 
-MEMORY_BYTES = 64 << 20
+MEMORY_BYTES = 32 << 20
 
 
 class Spill:

@@ -12,6 +12,8 @@ from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
 from gradfit.errors import InputError
 from gradfit.tables.spill import Spill, SpillReader
 
@@ -67,7 +69,7 @@ class Input:
     def _decoded(self, size: int) -> Iterator[bytes]:
         decoder, offset = None, 0
         with self.open() as file:
-            data = file.read(size)
+            data = file.read(size) + file.readline(size)
             wide = data[:200].count(0) > len(data[:200]) // 4
             while data or decoder:
                 plain = not wide and data.isascii()
@@ -88,18 +90,17 @@ class Input:
                 yield text if offset else text.removeprefix(codecs.BOM_UTF8)
                 if not data:
                     return
-                offset, data = offset + len(data), file.read(size)
+                offset, data = offset + len(data), file.read(size) + file.readline(size)
 
     def blocks(self, size: int) -> Iterator[bytes]:
         """Blocks of about `size` bytes, each ending with a line feed that is outside quotes."""
-        rest, after_return = b"", False
+        rest = b""
         for data in self._decoded(size):
-            if after_return:
-                data = data.removeprefix(b"\n")
-            after_return = data.endswith(b"\r")
-            if b"\r" in data:
-                data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
             data = rest + data
+            if b"\r" in data:
+                byte = np.frombuffer(data, np.uint8)
+                if ((byte[:-1] == 13) & (byte[1:] != 10)).any():  # a carriage return alone ends a line too
+                    data = re.sub(rb"\r(?=[^\n])", b"\n", data)
             if len(data) > MAX_LINE_BYTES and not 0 <= data.find(b"\n") <= MAX_LINE_BYTES:
                 raise InputError(
                     f"{self.label} has a line longer than {MAX_LINE_BYTES >> 20} MiB, the limit."

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -39,6 +39,20 @@ NO_VALUE = (
 BOOLEANS = (("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"))
 
 
+T = TypeVar("T")
+
+
+class _once(Generic[T]):
+    """A cached property. Python 3.11's own holds one lock for all instances, which stalls other threads."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self.compute = compute
+
+    def __get__(self, instance: Any, owner: Any = None) -> T:
+        instance.__dict__[self.compute.__name__] = value = self.compute(instance)
+        return value
+
+
 def _among(words: pa.Array, known: Sequence[str]) -> Array:
     return arrow.flags(pc.is_in(words, value_set=arrow.strings(known)))
 
@@ -51,12 +65,12 @@ class Text(Coded):
             cells = pc.coalesce(cells, arrow.strings([""]).cast(cells.type)[0])
         self.words, self.codes = arrow.distinct(cells)
 
-    @cached_property
+    @_once
     def labels(self) -> list[str]:  # type: ignore[override]
         labels: list[str] = self.words.to_pylist()
         return labels
 
-    @cached_property
+    @_once
     def clean(self) -> pa.Array:
         """The words trimmed and in lower case, with plain digits, spaces and minus signs."""
         words = self.words
@@ -67,7 +81,7 @@ class Text(Coded):
                 words = pc.replace_substring_regex(words, old, new)
         return pc.utf8_lower(pc.utf8_trim(words, " \t\r\n\0"))
 
-    @cached_property
+    @_once
     def absent(self) -> Array:  # type: ignore[override]
         absent = _among(self.clean, MISSING)
         if _among(self.words, ["NA"]).any() and not absent.all():
@@ -76,12 +90,12 @@ class Text(Coded):
                 return absent & ~_among(self.clean, ["na"])  # among such codes, North America or Namibia
         return absent
 
-    @cached_property
+    @_once
     def blank(self) -> Array:
         """Which words hold no value, if the column is not a category."""
         return _among(self.clean, MISSING + NO_VALUE)
 
-    @cached_property
+    @_once
     def _iso(self) -> Array | None:
         found = read_iso(self.clean.filter(arrow.from_numpy(~self.blank)))
         if found is None:
@@ -90,17 +104,17 @@ class Text(Coded):
         values[~self.blank] = found
         return values
 
-    @cached_property
+    @_once
     def numerals(self) -> Numerals:
         if self._iso is None:
             return read_numerals(self.clean)
         return Numerals(dict.fromkeys(".,", self._iso * np.nan), [""], np.zeros(len(self.words), np.int32))
 
-    @cached_property
+    @_once
     def dates(self) -> dict[str, Array]:
         return read_dates(self.clean) if self._iso is None else dict.fromkeys(ORDERS, self._iso)
 
-    @cached_property
+    @_once
     def booleans(self) -> Array:
         no, yes = (_among(self.clean, words) for words in zip(*BOOLEANS, strict=True))
         return np.where(yes, 1.0, np.where(no, 0.0, np.nan))
