@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 
 from gradfit import errors
 from gradfit.model.fit import fit, require_weight
-from gradfit.model.inputs import as_table
+from gradfit.model.inputs import as_table, placed
 from gradfit.model.model import Model
 from gradfit.model.online import Learner, learner
 from gradfit.model.predict import predict
@@ -82,7 +82,8 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         Start from the last fit's coefficients.
     n_jobs : int or None
         Threads. None uses every core that the process may.
-    device : None, "cpu" or "cuda"
+    device : None, "cpu", "cuda" or "cuda:N"
+        Where to fit. None is wherever X is.
     verbose : bool
         Show a progress bar.
     callback : function or None
@@ -170,7 +171,8 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """Learn from more rows. With an explicit rate that is one epoch over them; by default, the model
         becomes the optimum over every row so far. If it raises, the estimator is as it was."""
         settings, fitted = self._settings(), self._fitted
-        rows, layout = as_table(X, y, sample_weight, settings, fitted.layout if fitted else None)
+        table = as_table(X, y, sample_weight, settings, fitted.layout if fitted else None)
+        rows, layout = placed(table, settings)
         if not isinstance(fitted, Learner) or fitted.settings is not settings:
             fitted = learner(layout, settings, self.model_ if fitted else None)
             self._checked = _values(self), settings

@@ -75,11 +75,15 @@ def targets(y: Any, n_rows: int) -> tuple[np.ndarray, bool]:
     if y is None:
         raise InputError("Fitting requires y to be passed, but the target y is None.")
     array = y if type(y) is np.ndarray and y.dtype is _FLOAT else _numbers(y, "y")
-    if array.ndim not in (1, 2) or not array.size:
-        raise InputError(f"y must have the shape (rows,) or (rows, targets), not {array.shape}.")
-    if len(array) != n_rows:
-        raise InputError(f"X has {n_rows:,} rows and y has {len(array):,}: inconsistent numbers of samples.")
+    check_target_shape(array.shape, n_rows)
     return np.ascontiguousarray(array[None] if array.ndim == 1 else array.T), array.ndim == 1
+
+
+def check_target_shape(shape: tuple[int, ...], n_rows: int) -> None:
+    if len(shape) not in (1, 2) or 0 in shape:
+        raise InputError(f"y must have the shape (rows,) or (rows, targets), not {shape}.")
+    if shape[0] != n_rows:
+        raise InputError(f"X has {n_rows:,} rows and y has {shape[0]:,}: inconsistent numbers of samples.")
 
 
 def target_names(y: Any, count: int) -> tuple[str, ...]:
@@ -96,17 +100,25 @@ def weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     if sample_weight is None:
         return None
     w = _numbers(sample_weight, "sample_weight")
-    if w.shape not in ((), (n_rows,)):
-        raise InputError(
-            f"sample_weight must have one number for each of the {n_rows:,} rows, not shape {w.shape}."
-        )
+    check_weight_shape(w.shape, n_rows)
     w = np.ascontiguousarray(w) if w.ndim else np.full(n_rows, w)
     if not (w.min() >= 0 and w.max() < np.inf):
         row = int(np.argmin((w >= 0) & (w < np.inf)))
-        raise InputError(
-            f"sample_weight is {w[row]} in row {row} (counting from 0); weights are finite and not negative."
-        )
+        raise bad_weight(w[row], row)
     return w
+
+
+def check_weight_shape(shape: tuple[int, ...], n_rows: int) -> None:
+    if shape not in ((), (n_rows,)):
+        raise InputError(
+            f"sample_weight must have one number for each of the {n_rows:,} rows, not shape {shape}."
+        )
+
+
+def bad_weight(value: float, row: int) -> InputError:
+    return InputError(
+        f"sample_weight is {value} in row {row} (counting from 0); weights are finite and not negative."
+    )
 
 
 def starting_values(coef: Any, intercept: Any, shape: tuple[int, int], base: np.ndarray) -> np.ndarray:

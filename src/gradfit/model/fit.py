@@ -15,7 +15,7 @@ from gradfit.descent.tuned import Tuned
 from gradfit.errors import InputError
 from gradfit.kernels.threads import serial_blas
 from gradfit.model import arrays
-from gradfit.model.inputs import Table
+from gradfit.model.inputs import Table, placed
 from gradfit.model.model import Memory, Model
 from gradfit.model.watchers import EarlyStopping, State, progress_bar, shaped
 from gradfit.optimizers import Plain
@@ -35,7 +35,7 @@ def fit(
     warm: Model | None = None,
 ) -> Model:
     """`warm` is a model to start from. A fit that falls short says so in the model's `warning`."""
-    rows, layout = table
+    rows, layout = placed(table, settings)
     require_weight(rows)
     held_out = None
     if settings.early_stopping:

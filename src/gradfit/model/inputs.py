@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gradfit.errors import InputError
-from gradfit.model import arrays
+from gradfit.model import arrays, devices
 from gradfit.problem.basis import Basis
 from gradfit.problem.settings import Settings
 from gradfit.problem.terms import make_terms
@@ -65,6 +65,10 @@ class Layout:
     def names(self) -> list[str]:
         return [*self.schema.feature_names, *self.targets]
 
+    def check_targets(self, count: int) -> None:
+        if count != len(self.targets):
+            raise InputError(f"y has {count} target(s), but the model has {len(self.targets)}.")
+
     def features(self, X: Any) -> Any:
         """New rows in memory, as `gradfit.tables.columns.Features`."""
         if type(X) is not np.ndarray and frames.is_frame(X):
@@ -106,6 +110,10 @@ def as_table(X: Any, y: Any, sample_weight: Any, settings: Settings, layout: Lay
     """Training rows. Given a `layout`, they must fit it; otherwise they set one."""
     if type(X) is not np.ndarray and is_scan(X):
         return _scanned(X, y, sample_weight, settings, layout)
+    if "torch" in sys.modules or type(X) is not np.ndarray or type(y) is not np.ndarray:
+        if gpu := devices.gpu_for(X, settings.device):
+            return gpu.resident_table(X, y, sample_weight, settings, layout)  # type: ignore[no-any-return]
+        X, y, sample_weight = map(devices.on_host, (X, y, sample_weight), ("X", "y", "sample_weight"))
     schema: Any = None
     if layout:
         x = layout.features(X)
@@ -120,10 +128,20 @@ def as_table(X: Any, y: Any, sample_weight: Any, settings: Settings, layout: Lay
     if not layout:
         named = is_frame and all(isinstance(name, str) for name in getattr(X, "column_names", X.columns))
         layout = Layout.of(schema or x.shape[1], settings, arrays.target_names(y, len(targets)), flat, named)
-    elif len(targets) != len(layout.targets):
-        raise InputError(f"y has {len(targets)} target(s), but the model has {len(layout.targets)}.")
+    layout.check_targets(len(targets))
     block = make_block(x, targets, arrays.weights(sample_weight, _length(x)), layout.raw, settings.n_jobs)
     return Table(MemoryRows(block, layout.names), layout)
+
+
+def placed(table: Table, settings: Settings) -> Table:
+    """The table on the device that the settings learn on."""
+    if settings.device is None:
+        return table
+    if devices.wants_gpu(settings.device):
+        return devices.gpu_module(settings.device).sent_table(table, settings.device)  # type: ignore[no-any-return]
+    if table.rows.on_gpu:
+        raise InputError("X is on the GPU, and device='cpu'. Leave device at None, or copy X to the host.")
+    return table
 
 
 def _scanned(scan: Any, y: Any, weight: Any, settings: Settings, layout: Layout | None) -> Table:

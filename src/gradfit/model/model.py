@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from gradfit.model.inputs import Layout
 from gradfit.problem.basis import Basis
 from gradfit.problem.loss import SQUARED
 from gradfit.problem.settings import Settings
+from gradfit.rows.block import Block
 from gradfit.rows.source import MemoryRows, Rows, make_block
 from gradfit.rows.walk import Walk
 
@@ -78,12 +79,13 @@ class Model:
             if predictions.size == 1
             else predictions.max(initial=0.0) + predictions.min(initial=0.0)
         ):
-            MemoryRows(block, self.layout.names).check_cells()
-            row = int(np.argmin(np.isfinite(predictions).all(0)))
-            raise InputError(
-                f"The prediction for row {row} (counting from 0) overflows: its inputs are too large."
-            )
+            self.refuse_overflow(block, int(np.argmin(np.isfinite(predictions).all(0))))
         return predictions
+
+    def refuse_overflow(self, block: Block, row: int) -> NoReturn:
+        """Say why the prediction for a row of a block is not finite."""
+        MemoryRows(block, self.layout.names).check_cells()
+        raise InputError(f"The prediction for row {row} (counting from 0) overflows: its inputs are too large.")
 
     def errors(self, rows: Rows) -> Errors:
         """How well it predicts raw rows of any source."""

@@ -190,10 +190,12 @@ class Block(ABC):
         return self.ids if isinstance(self.ids, np.ndarray) else np.arange(self.ids, self.ids + self.n_rows)
 
     def part(self, fraction: float, first: int, held_out: bool) -> Self:
-        """The rows that are held out, or the rest. Steps of the golden ratio from row `first` spread the
-        held-out ones evenly, without a period, and need no list of them."""
-        chosen = (self.row_ids() - first) * 0.6180339887498949 % 1 < fraction
-        return self.take(np.flatnonzero(chosen == held_out))
+        """The rows that are held out, or the rest."""
+        return self.take(np.flatnonzero(self._held_out(fraction, first) == held_out))
+
+    def _held_out(self, fraction: float, first: int) -> Any:
+        """Steps of the golden ratio from row `first` spread them evenly, without a period, and need no list."""
+        return (self.row_ids() - first) * 0.6180339887498949 % 1 < fraction
 
     def walk(self, walk: Walk) -> None:
         """Take every row once, in pieces short enough for Ctrl-C."""

@@ -1,0 +1,99 @@
+"""The loss and its gradient, or the predictions, in one read of the table."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import triton.language as tl
+
+from gradfit.kernels.gpu.launch import Tensor, jit, launch, processors, sent, tile_shape
+from gradfit.kernels.gpu.loss import slope_and_tallies
+from gradfit.kernels.gpu.terms import Recipe, load_terms
+from gradfit.kernels.loss import GRADIENT
+from gradfit.problem.loss import SQUARED, Loss
+
+
+@jit
+def pass_kernel(
+    x: Any,
+    y: Any,
+    w: Any,
+    numbers: Any,
+    out: Any,
+    n_rows: Any,
+    row_step: Any,
+    column_step: Any,
+    inputs: Any,
+    slopes: Any,
+    offsets: Any,
+    ALIGN: tl.constexpr,
+    DEGREE: tl.constexpr,
+    TERMS: tl.constexpr,
+    HEIGHT: tl.constexpr,
+    WIDTH: tl.constexpr,
+    SQUARES: tl.constexpr,
+    PREDICTS: tl.constexpr,
+) -> None:
+    """A tile of whole rows stays in registers from the products θ·x until its share of the gradient is added.
+
+    The grid is (targets, parts). `numbers` has a row for each target: the loss's five fields, then θ."""
+    target, part = tl.program_id(0).to(tl.int64), tl.program_id(1).to(tl.int64)
+    terms = tl.arange(0, WIDTH)[None, :]
+    loss = numbers + target * (6 + TERMS)
+    intercept, coefs = tl.load(loss + 5), tl.load(loss + 6 + terms, terms < TERMS, 0.0)
+    gradient, pull = tl.full((HEIGHT, WIDTH), 0, tl.float64), tl.full((HEIGHT, 1), 0, tl.float64)
+    value, rounded, slack = pull, pull, pull
+    for first in range(part * HEIGHT, n_rows, tl.num_programs(1) * HEIGHT):
+        rows = first + tl.arange(0, HEIGHT)[:, None].to(tl.int64)
+        live, starts = rows < n_rows, x + rows * row_step * ALIGN
+        tile = load_terms(starts, live, terms, column_step, inputs, slopes, offsets, DEGREE, TERMS)
+        dots = tl.sum(tile * coefs, 1, keep_dims=True)
+        if PREDICTS:
+            tl.store(out + target * n_rows + rows, intercept + dots, live)
+        else:
+            level = intercept if y is None else intercept - tl.load(y + target * n_rows + rows, live, 0.0)
+            residual = tl.where(live, level + dots, 0.0)
+            weight = 1.0 if w is None else tl.load(w + rows, live, 0.0)
+            if SQUARES:
+                slope = weight * residual
+                value += slope * (0.5 * residual)
+            else:
+                slope, row_value, row_rounded, row_slack = slope_and_tallies(loss, residual)
+                slope *= weight
+                value += weight * row_value
+                rounded += weight * row_rounded
+                slack += weight * row_slack
+            pull += slope
+            gradient += slope * tile
+    if not PREDICTS:
+        sums = out + (part * tl.num_programs(0) + target) * (4 + TERMS)
+        tl.store(sums, tl.sum(value))
+        tl.store(sums + 1, tl.sum(value if SQUARES else rounded))
+        tl.store(sums + 2, tl.sum(slack))
+        tl.store(sums + 3, tl.sum(pull))
+        tl.store(sums + 4 + terms, tl.sum(gradient, 0, keep_dims=True), terms < TERMS)
+
+
+def _run(
+    x: Tensor, recipe: Recipe, y: Tensor, w: Tensor, theta: np.ndarray, loss: Loss, predicts: bool
+) -> Tensor:
+    (k, size), n_rows = theta.shape, len(x)
+    shape = tile_shape(size - 1, 2048 if size <= 513 else 4096, 128)
+    parts = max(min(-(-n_rows // shape["HEIGHT"]), 12 * processors(x.device) // k), 1)
+    numbers = np.empty((k, len(loss) + size))
+    numbers[:, : len(loss)], numbers[:, len(loss) :] = loss, theta
+    out = x.new_empty((k, n_rows) if predicts else (parts, k, GRADIENT + size), dtype=torch.float64)
+    given = x, y, w, sent(numbers, x.device), out, n_rows
+    kind = {"SQUARES": loss == SQUARED, "PREDICTS": predicts}
+    launch(pass_kernel, (k, parts), *given, **recipe.reading(x), **shape, **kind)
+    return out
+
+
+def loss_sums(x: Tensor, recipe: Recipe, y: Tensor, w: Tensor, theta: np.ndarray, loss: Loss) -> Tensor:
+    """For each row of `theta`, the sums that `gradfit.kernels.loss` lists. `y` and `w` may be None."""
+    return _run(x, recipe, y, w, theta, loss, False).sum(0)
+
+
+def predictions(x: Tensor, recipe: Recipe, theta: np.ndarray) -> Tensor:
+    """(targets, rows)"""
+    return _run(x, recipe, None, None, theta, SQUARED, True)

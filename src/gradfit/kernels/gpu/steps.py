@@ -1,0 +1,174 @@
+"""Thousands of mini-batch or stochastic steps in one launch: `gradfit.kernels.update`, for the GPU.
+
+Each step needs the one before, so one program takes them all, and keeps θ and the optimizer's state in
+registers. The state has the rows that `gradfit.kernels.update` names, each as [intercept, coefficients…].
+"""
+
+from typing import Any
+
+import triton.language as tl
+
+from gradfit.kernels import update
+from gradfit.kernels.gpu.launch import Tensor, jit, launch, power_of_two, sent, tile_shape
+from gradfit.kernels.gpu.loss import clip, shrunk_and_slope
+from gradfit.kernels.update import Rule
+from gradfit.problem.loss import SQUARED, Loss
+
+# A kernel may read only those globals that are marked constant.
+THETA, AVERAGE = tl.constexpr(update.THETA), tl.constexpr(update.AVERAGE)
+FIRST_MOMENT, SECOND_MOMENT = tl.constexpr(update.FIRST_MOMENT), tl.constexpr(update.SECOND_MOMENT)
+L2, L1, LOWER, TILT = map(tl.constexpr, (update.L2, update.L1, update.LOWER, update.TILT))
+UPDATES, SEEN, AVERAGED = map(tl.constexpr, (update.UPDATES, update.SEEN, update.AVERAGED))
+FIRST_BIAS, SECOND_BIAS = tl.constexpr(update.FIRST_BIAS), tl.constexpr(update.SECOND_BIAS)
+
+
+@jit
+def steps_kernel(
+    a: Any,
+    y: Any,
+    w: Any,
+    numbers: Any,
+    state: Any,
+    counters: Any,
+    rates: Any,
+    path: Any,
+    n_rows: Any,
+    batch: Any,
+    SIZE: tl.constexpr,
+    PITCH: tl.constexpr,
+    HEIGHT: tl.constexpr,
+    WIDTH: tl.constexpr,
+    TILES: tl.constexpr,
+    STAGES: tl.constexpr,
+    SQUARES: tl.constexpr,
+    INTERCEPT: tl.constexpr,
+    PENALISED: tl.constexpr,
+    MOMENTUM: tl.constexpr,
+    ADAPTIVE: tl.constexpr,
+    DEBIAS: tl.constexpr,
+    AVERAGES: tl.constexpr,
+    EVEN: tl.constexpr,
+    PER_STEP: tl.constexpr,
+) -> None:
+    """A batch is `TILES` tiles. One flat loop takes them all, so that loads run ahead across the updates."""
+    columns = tl.arange(0, WIDTH)[None, :]
+    known, loaded, slots = columns < SIZE, columns < PITCH, state + columns
+    momentum, m_gain, m_share = tl.load(numbers), tl.load(numbers + 1), tl.load(numbers + 2)
+    g_share, memory, v_gain = tl.load(numbers + 3), tl.load(numbers + 4), tl.load(numbers + 5)
+    epsilon, mean_weight, average_from = tl.load(numbers + 6), tl.load(numbers + 8), tl.load(numbers + 9)
+    theta, average = tl.load(slots + THETA * SIZE, known, 0.0), tl.load(slots + AVERAGE * SIZE, known, 0.0)
+    m, v = tl.load(slots + FIRST_MOMENT * SIZE, known, 0.0), tl.load(slots + SECOND_MOMENT * SIZE, known, 0.0)
+    l2, l1 = tl.load(slots + L2 * SIZE, known, 0.0), tl.load(slots + L1 * SIZE, known, 0.0)
+    lower, tilt = tl.load(slots + LOWER * SIZE, known, 0.0), tl.load(slots + TILT * SIZE, known, 0.0)
+    seen, averaged = tl.load(counters + SEEN), tl.load(counters + AVERAGED)
+    first_bias, second_bias = tl.load(counters + FIRST_BIAS), tl.load(counters + SECOND_BIAS)
+    updates, rate = tl.load(counters + UPDATES), tl.load(rates)
+
+    steps, places = (n_rows + batch - 1) // batch, tl.arange(0, HEIGHT)[:, None]
+    cells, per_row = a + columns, 1 / (batch * mean_weight)
+    per_last_row = per_row if EVEN else 1 / ((n_rows - (steps - 1) * batch) * mean_weight)
+    last, nothing = steps - 1, tl.full((HEIGHT, WIDTH), 0, tl.float64)
+    total, in_batch = nothing, places < batch
+    for turn in tl.range(steps * TILES, num_stages=STAGES):
+        step = turn // TILES
+        if TILES == 1:
+            rows = places + step * batch
+            live = in_batch & (rows < n_rows)
+        else:
+            within = places + turn % TILES * HEIGHT
+            rows = within + step * batch
+            live = (within < batch) & (rows < n_rows)
+        tile = tl.load(cells + rows * PITCH, live & loaded, 0.0)
+        slope = tl.sum(tile * theta, 1, keep_dims=True) - tl.load(y + rows, live, 0.0)
+        if not SQUARES:
+            slope = shrunk_and_slope(numbers + 10, slope)[1]
+        if w is not None:
+            slope *= tl.load(w + rows, live, 0.0)
+        total = slope * tile if TILES == 1 else total + slope * tile
+
+        if TILES == 1 or turn % TILES == TILES - 1:
+            gradient = total if HEIGHT == 1 else tl.sum(total, 0, keep_dims=True)
+            gradient *= per_row if EVEN else tl.where(step == last, per_last_row, per_row)
+            total = nothing
+            if not INTERCEPT:
+                gradient = tl.where(columns == 0, 0.0, gradient)
+            if PENALISED:
+                gradient = gradient + tilt + l2 * theta
+            direction, alpha = gradient, tl.load(rates + step) if PER_STEP else rate
+            if DEBIAS:
+                first_bias, second_bias = momentum * first_bias + m_gain, memory * second_bias + v_gain
+            if MOMENTUM:
+                m = momentum * m + m_gain * gradient
+                direction = (m_share / first_bias if DEBIAS else m_share) * m + g_share * gradient
+            if ADAPTIVE:
+                v = memory * v + v_gain * gradient * gradient
+                alpha = alpha / (tl.sqrt(v * (1 / second_bias) if DEBIAS else v) + epsilon)
+
+            theta -= alpha * direction
+
+            if PENALISED:
+                reach = alpha * (g_share + m_share * m_gain / (1 - momentum)) * l1
+                theta -= clip(theta, -reach, reach)
+                theta = tl.where(theta < lower, lower, theta)
+            if AVERAGES:
+                averaging = seen + tl.minimum((step + 1) * batch, n_rows) >= average_from
+                averaged += averaging.to(tl.float64)
+                average = tl.where(averaging, average + (theta - average) * (1 / averaged), average)
+            if path is not None:
+                tl.store(path + step * SIZE + columns, theta, known)
+
+    tl.debug_barrier()  # every thread has read the state before any overwrites it
+    tl.store(slots + THETA * SIZE, theta, known)
+    tl.store(counters + UPDATES, updates + steps)
+    tl.store(counters + SEEN, seen + n_rows)
+    if MOMENTUM:
+        tl.store(slots + FIRST_MOMENT * SIZE, m, known)
+    if ADAPTIVE:
+        tl.store(slots + SECOND_MOMENT * SIZE, v, known)
+    if DEBIAS:
+        tl.store(counters + FIRST_BIAS, first_bias)
+        tl.store(counters + SECOND_BIAS, second_bias)
+    if AVERAGES:
+        tl.store(slots + AVERAGE * SIZE, average, known)
+        tl.store(counters + AVERAGED, averaged)
+
+
+def step_numbers(rule: Rule, loss: Loss, device: Any) -> Tensor:
+    return sent([*rule.optimizer, rule.mean_weight, rule.average_from, *loss], device)
+
+
+def take_steps(
+    rows: tuple[Tensor, Tensor, Tensor],
+    loss: Loss,
+    rule: Rule,
+    numbers: Tensor,
+    state: Tensor,
+    counters: Tensor,
+    rates: Tensor,
+    path: Tensor,
+) -> None:
+    """Step on each batch of `rows` in turn, and on a short one at their end.
+
+    `rows` are contiguous A, y and w (or None), `numbers` come from `step_numbers`, `rates` has one rate or one
+    for each step, and `path` is None or has a row for each step."""
+    a, size, c = rows[0], state.shape[1], rule.optimizer
+    shape = tile_shape(size, 4096, min(power_of_two(rule.batch), 256))
+    launch(
+        steps_kernel,
+        (1,),
+        *(*rows, numbers, state, counters, rates, path, len(a), rule.batch),
+        **shape,
+        SIZE=size,
+        PITCH=a.shape[1],
+        TILES=-(-rule.batch // shape["HEIGHT"]),
+        STAGES=3 if size <= 4096 else 1,
+        SQUARES=loss == SQUARED,
+        INTERCEPT=rule.fit_intercept,
+        PENALISED=rule.penalised,
+        MOMENTUM=c.m_gain != 0,
+        ADAPTIVE=c.v_gain != 0,
+        DEBIAS=c.debias != 0,
+        AVERAGES=rule.average_from > 0,
+        EVEN=rule.even or len(a) % rule.batch == 0,
+        PER_STEP=len(rates) > 1,
+    )
