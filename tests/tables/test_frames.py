@@ -65,9 +65,9 @@ def test_later_frames_are_matched_by_name_and_read_as_the_models_kinds(make, den
         "town": ["z"],
         "size": ["7"],
     }
-    with pytest.warns(DataWarning, match="'town'.*'z'"):
+    with pytest.warns(DataWarning, match=r"'town'.*'z'"):
         assert dense(encode(make(later), schema)).tolist() == [[7, 0.5, 0.25, 0, 1, 1]]
-    with pytest.raises(InputError, match="no column 'size'.*Did you mean 'sizes'"):
+    with pytest.raises(InputError, match=r"no column 'size'.*Did you mean 'sizes'"):
         encode(make({"sizes": [1.0]}), schema)
 
 
@@ -134,7 +134,8 @@ def test_native_dtypes_need_no_file_reader():
     script = """
 import sys, datetime, polars as pl
 from gradfit.tables.frames import encode, infer_schema
-X = pl.DataFrame({"a": [1.0], "b": [True], "c": [datetime.date(2020, 1, 1)], "d": ["x"]}).cast({"d": pl.Categorical})
+X = pl.DataFrame({"a": [1.0], "b": [True], "c": [datetime.date(2020, 1, 1)], "d": ["x"]})
+X = X.cast({"d": pl.Categorical})
 encode(X, infer_schema(X))
 print([name for name in ("pyarrow", "chardet", "fastexcel", "scipy") if name in sys.modules])
 """

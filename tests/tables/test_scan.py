@@ -114,7 +114,7 @@ def test_what_starts_like_an_identifier_may_prove_a_category(load, monkeypatch):
 def test_files_with_other_columns_are_refused(save):
     with pytest.raises(InputError, match="lacks: 'z'"):
         gradfit.scan([save("x,y\n1,2\n"), save("z,y\n1,2\n", "b.csv")])
-    with pytest.raises(InputError, match="Cannot read nowhere.csv"):
+    with pytest.raises(InputError, match=r"Cannot read nowhere.csv"):
         gradfit.scan("nowhere.csv")
 
 
@@ -132,7 +132,7 @@ def test_a_full_disk_is_explained(load, monkeypatch):
             raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: Full())
-    with pytest.raises(InputError, match="No space left.*TMPDIR"):
+    with pytest.raises(InputError, match=r"No space left.*TMPDIR"):
         load(TABLE * 9)
 
 
@@ -172,7 +172,7 @@ def test_a_later_file_overrules_the_models_date_order(save, load, dense):
 
 
 def test_another_unit_than_in_training_is_refused(load):
-    with pytest.raises(InputError, match="'kg' of training.*'1 lb'"):
+    with pytest.raises(InputError, match=r"'kg' of training.*'1 lb'"):
         load(TRAINING.replace("kg", "lb"), schema=load(TRAINING)[0].schema)
 
 

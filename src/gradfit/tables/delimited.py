@@ -21,6 +21,7 @@ from gradfit.tables.streams import MAX_LINE_BYTES, Input
 from gradfit.tables.text import MISSING, NO_VALUE, Text
 
 BLOCK_BYTES = 2 << 20
+COMPILED_BYTES = 16 << 20  # a smaller file would not repay loading the compiled parser
 SPACES = " "
 _NULLS = sorted({form for word in MISSING + NO_VALUE for form in (word, word.upper(), word.title())})
 
@@ -39,7 +40,7 @@ def spaces_to_tabs(data: bytes, quoted: bool = True) -> bytes:
     keep = ~space
     keep[1:] |= ~(space | (byte == 10))[:-1]
     byte = np.where(space, np.uint8(9), byte)[keep]
-    return byte.tobytes().replace(b"\t\n", b"\n")
+    return bytes(byte.data).replace(b"\t\n", b"\n")
 
 
 def _records(data: bytes, delimiter: str, strict: bool = False) -> Iterator[Row]:
@@ -231,6 +232,12 @@ class Delimited(Source):
         self, data: bytes, wanted: Sequence[int], exact: Collection[int], persist: bool = False
     ) -> Parsed | None:
         bare = self._bare.difference(self._dirty, exact)
+        if wanted and self.file.size > COMPILED_BYTES and bare.issuperset(wanted):
+            from gradfit.tables.bare import read_bare
+
+            rows = read_bare(data, self._delimiter, self._mark, len(self.names), wanted)
+            if rows is not None:
+                return Parsed(len(rows), [Typed("number", column) for column in rows.T], None, rows)
         for attempt in range(5):
             try:
                 table = self._split(data, wanted or [0], bare)
@@ -265,8 +272,8 @@ class Delimited(Source):
                 continue
             raise InputError(
                 f"{self.file.label}, line {self._find(block.number)[0] + row.line} {fault}: "
-                f"{shorten(lines[row.line - 1].decode(errors='replace').rstrip())}. Correct that line. If the table "
-                "itself was misjudged, use --separator or --skip-rows (in Python, separator= or skip_rows=)."
+                f"{shorten(lines[row.line - 1].decode(errors='replace').rstrip())}. Correct that line. "
+                "Or overrule with --separator or --skip-rows (in Python, separator=, skip_rows=)."
             )
 
     def _find(self, number: int) -> tuple[int, bytes]:

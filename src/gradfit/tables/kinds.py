@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import combinations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -134,10 +135,10 @@ class Tally:
         marks, orders = self.fitting(MARKS), self.fitting(ORDERS)
         if self.fits["number"] != self.filled:
             marks = []
-        elif len(marks) == 2 and (clash := self.clash(marks)) and "," in clash.word:
+        elif (clash := self.clash(marks)) and "," in clash.word:
             # Beside 950, or after a dollar or pound sign, 1,250 is over a thousand.
-            if ("whole", "hundreds") in self.examples or {"$", "£"} & set(self.units):
-                marks = ["."]
+            grouped = ("whole", "hundreds") in self.examples or {"$", "£"} & set(self.units)
+            marks = ["."] if grouped else marks
         return {found[0] for found in (marks, orders) if len(found) == 1}
 
 
@@ -162,12 +163,12 @@ class Context:
     def remedy(self, option: str, *values: str) -> str:
         if not self.has_options:
             return "Convert the column before passing it."
-        flag = "--" + option.replace("_", "-")
-        return f"Say which with {' or '.join(f'{flag} {v}' for v in values)} (in Python, {option}={values[0]!r})."
+        flags = " or ".join(f"--{option.replace('_', '-')} {value}" for value in values)
+        return f"Say which with {flags} (in Python, {option}={values[0]!r})."
 
 
 class Verdict(NamedTuple):
-    """How to read a column. With a `problem`, `column` is only the best guess. Without a column, it is empty."""
+    """How to read a column. `column` is None if it is empty, and only a guess if there is a `problem`."""
 
     column: Column | None
     problem: Callable[[], str] | None = None
@@ -221,65 +222,70 @@ def _kind(tally: Tally, numeric: bool) -> Kind | None:
 
 def _misfit(column: Column, examples: list[Example], context: Context, as_input: bool) -> str:
     cells = ", ".join(map(context.show, examples[:3])) + (" and more" if len(examples) > 3 else "")
-    other = ", or name the column as `categorical` if its values are labels" if as_input else ""
-    return f"Column {column.name!r} should hold {_PLURAL[column.kind]}, but has {cells}. Correct or empty such cells{other}."
+    labels = ", or name the column in --categorical (in Python, categorical=) if they are labels"
+    return (
+        f"Column {column.name!r} should hold {_PLURAL[column.kind]}, but has {cells}. "
+        f"Correct or empty such cells{labels if as_input else ''}."
+    )
+
+
+def _mixed_units(column: Column, tally: Tally, context: Context) -> str:
+    cells = ", ".join(context.show(tally.examples["unit", unit]) for unit in tally.units[:3])
+    trained = f" with the {column.unit!r} of training" if column.unit else ""
+    return f"Column {column.name!r} mixes units{trained}: {cells}. Write all its numbers in one unit."
+
+
+def _mixed_formats(column: Column, form: str, tally: Tally, context: Context) -> str:
+    number = column.kind == "number"
+    rule = f"the decimal mark {form!r}" if number else f"the order {form}"
+    why = (
+        "that was asked for" if (context.decimal if number else context.date_order) else "of its other cells"
+    )
+    return (
+        f"In column {column.name!r}, {context.show(tally.examples['not', form])} does not fit {rule} {why}. "
+        f"Write all its {_PLURAL[column.kind]} one way."
+    )
+
+
+def _ambiguous(column: Column, clash: Example, formats: list[str], context: Context) -> str:
+    doubt, option = "is a date in several orders", "date_format"
+    if column.kind == "number":
+        doubt, option = "may have a decimal mark or a thousands separator", "decimal"
+    remedy = context.remedy(option, *formats)
+    return f"In column {column.name!r}, {context.show(clash)} {doubt}, and nothing settles it. {remedy}"
 
 
 def _choose_format(column: Column, tally: Tally, context: Context, free: bool, as_input: bool) -> Verdict:
-    name, number, examples = column.name, column.kind == "number", tally.examples
+    number, examples, others = column.kind == "number", tally.examples, list(tally.others.values())
     family, forced = (MARKS, context.decimal) if number else (ORDERS, context.date_order)
     allowed = [forced] if forced else list(family)
     found = tally.fitting(allowed)
     best = found[0] if found else max(allowed, key=lambda form: tally.fits[form])
+    units = {*tally.units, *([""] if tally.typed else [])} if number else set()
 
-    def failed(problem: Callable[[], str]) -> Verdict:
-        return Verdict(column, problem, best)
+    def failed(explain: Callable[..., str], *facts: Any) -> Verdict:
+        return Verdict(column, partial(explain, column, *facts), best)
 
-    if number and not _units_agree(units := {*tally.units, *([""] if tally.typed else [])}, column, free):
-        if tally.others and (len(units) > 1 or not found):
-            return failed(lambda: _misfit(column, list(tally.others.values()), context, as_input))
-        return failed(
-            lambda: (
-                f"Column {name!r} mixes units{'' if free or not column.unit else f' with the {column.unit!r} of training'}: "
-                + ", ".join(context.show(examples["unit", unit]) for unit in tally.units[:3])
-                + ". Write all its numbers in one unit."
-            )
-        )
+    if not _units_agree(units, column, free):
+        if others and (len(units) > 1 or not found):
+            return failed(_misfit, others, context, as_input)
+        return failed(_mixed_units, tally, context)
+    if not found and ("not", column.kind) in examples:
+        odd = others if number and not any(units) else [examples["not", best]]
+        return failed(_misfit, odd, context, as_input)
     if not found:
-        if ("not", column.kind) in examples:
-            odd = list(tally.others.values()) if number and not any(tally.units) else [examples["not", best]]
-            return failed(lambda: _misfit(column, odd, context, as_input))
-        rule = (f"the decimal mark {best!r}" if number else f"the order {best}") + (
-            " that was asked for" if forced else " of its other cells"
-        )
-        return failed(
-            lambda: (
-                f"In column {name!r}, {context.show(examples['not', best])} does not fit {rule}. Write all its {_PLURAL[column.kind]} one way."
-            )
-        )
-    clash = tally.clash(found)
-    if clash:
-        usual = (
-            number and "." in clash.word and context.point_is_usual and ("whole", "hundreds") not in examples
-        )
+        return failed(_mixed_formats, best, tally, context)
+    if clash := tally.clash(found):
         shown = context.settled & set(family)
+        usual = "," not in clash.word and context.point_is_usual and ("whole", "hundreds") not in examples
         hints = (tally.settles(), shown, {column.format}, {"."} if usual and not shown else set())
         chosen = next((both for hint in hints if len(both := hint & set(found)) == 1), None)
         if chosen is None:
-            doubt = (
-                "may have a decimal mark or a thousands separator"
-                if number
-                else "is a date in several orders"
-            )
-            remedy = context.remedy("decimal" if number else "date_format", *found)
-            return failed(
-                lambda: f"In column {name!r}, {context.show(clash)} {doubt}, and nothing settles it. {remedy}"
-            )
+            return failed(_ambiguous, clash, found, context)
         (best,) = chosen
     if free:
-        needed = clash or forced or len(found) == 1
-        unit = max(units, default="") if number else ""
-        column = replace(column, format=best if needed and (best != "." or clash) else "", unit=unit)
+        needed = clash or (best != "." and (forced or len(found) == 1))
+        column = replace(column, format=best if needed else "", unit=max(units, default=""))
     return Verdict(column, None, best)
 
 

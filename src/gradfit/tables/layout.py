@@ -14,7 +14,8 @@ from gradfit.tables.names import shorten
 from gradfit.tables.text import Text
 
 _TOTAL = re.compile(
-    r"((grand |sub)?totals?|sum|summe|summa|gesamt|totale?|totaal|total général|average|mean|合计|合計|总计|總計) ?:?"
+    r"((grand |sub)?totals?|sum|summe|summa|gesamt|totale|totaal|total général|average|mean"
+    r"|合计|合計|总计|總計) ?:?"
 )
 _TOP = 40  # rows among which the header is sought
 

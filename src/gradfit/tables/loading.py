@@ -177,12 +177,7 @@ class Loader:
 
     def _convert(self, piece: Piece, parsed: Parsed, tallies: list[Tally]) -> _Block:
         coded = {slot: parsed.cells[slot].coded() for slot in self.labels}
-        values = np.empty((len(self.kept), parsed.rows))
-        for row, slot in zip(values, self.kept, strict=True):
-            if slot in coded:
-                row[:] = np.where(coded[slot].absent, np.nan, 0.0)[coded[slot].codes]
-            else:
-                row[:] = convert(parsed.cells[slot], self.plan[slot])
+        values = self._values(parsed, coded)
         finite, fault = np.isfinite(values), None
         complete, missing = np.ones(parsed.rows, bool), np.zeros(len(values), np.int64)
         if self.selection.weighted and (negative := values[-1] < 0).any():
@@ -191,12 +186,24 @@ class Loader:
             if (infinite := np.isinf(values)).any():
                 column, at = np.argwhere(infinite)[0].tolist()
                 fault = self._fault("an infinite number", column, piece, at)
-            complete, missing = finite.all(axis=0), parsed.rows - finite.sum(axis=1)
-            values = values.compress(complete, axis=1)
+            complete, missing = np.asarray(finite.all(axis=0)), parsed.rows - finite.sum(axis=1)
+            values = values.T[complete].T
         split = len(values) - len(self.selection.outcomes)
         return _Block(
             tallies, coded, values[:split].T.copy(), values[split:].T.copy(), complete, missing, fault
         )
+
+    def _values(self, parsed: Parsed, coded: dict[int, Coded]) -> Array:
+        """A row for each kept column. A category shows only where it is missing."""
+        if parsed.numbers is not None and not coded and len(self.kept) == len(self.wanted):
+            return parsed.numbers.T
+        values = np.empty((len(self.kept), parsed.rows))
+        for row, slot in zip(values, self.kept, strict=True):
+            if slot in coded:
+                row[:] = np.where(coded[slot].absent, np.nan, 0.0)[coded[slot].codes]
+            else:
+                row[:] = convert(parsed.cells[slot], self.plan[slot])
+        return values
 
     def _fault(self, what: str, column: int, piece: Piece, row: int) -> Callable[[], str]:
         name, origin = self.names[self.kept[column]], piece.origin

@@ -65,7 +65,7 @@ def stream_rows(table: Table, schema: Schema, inputs: list[int]) -> Iterator[Row
             raise InputError(
                 f"Column {columns[at].name!r} has an infinite number at {where}. Correct or empty it."
             )
-        missing = np.isnan(values).any(axis=0)
+        missing = np.asarray(np.isnan(values).any(axis=0))
         values[:, missing] = 0.0
         yield from _batches(
             schema, Rows(parsed.text, values, missing, {k: v for k, v in unseen.items() if v})

@@ -73,5 +73,5 @@ def model_columns(table: Table, model: Schema) -> list[int]:
     trained = f", or the {model.file_width} of the training file" if model.file_width else ""
     raise InputError(
         f"The {width} columns of {table.label} cannot be matched by name, so they must be the model's "
-        f"{count} in order ({listing(model.names)}){trained}. Otherwise give the file a header with those names."
+        f"{count} in order ({listing(model.names)}){trained}. Or give the file a header with those names."
     )

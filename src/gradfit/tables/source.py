@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from gradfit.errors import InputError
 from gradfit.tables.cells import Cells
+from gradfit.tables.columns import Array
 from gradfit.tables.streams import Input
 
 MAX_COLUMNS = 200_000
@@ -28,6 +29,7 @@ class Parsed(NamedTuple):
     rows: int
     cells: list[Cells]
     text: Any = None  # on request, a pyarrow table of every cell as text
+    numbers: Array | None = None  # the cells again as rows, if that is how they were read
 
 
 class Source(ABC):

@@ -82,7 +82,7 @@ class Text(Coded):
         return pc.utf8_lower(pc.utf8_trim(words, " \t\r\n\0"))
 
     @_once
-    def absent(self) -> Array:  # type: ignore[override]
+    def absent(self) -> Array:
         absent = _among(self.clean, MISSING)
         if _among(self.words, ["NA"]).any() and not absent.all():
             codes = arrow.matches(self.words, "^ *[A-Z]{2,4} *$")

@@ -57,7 +57,7 @@ def load_wide(table: Table, selection: Selection) -> Dataset:
     def fetch(ranges: Ranges) -> Chunk:
         spans = np.array(ranges, dtype=np.int64).reshape(-1, 2)
         spans += np.searchsorted(kept_before, spans, "right")
-        matrix: Any = source.matrix(spans.tolist())
+        matrix: Any = source.matrix([(start, stop) for start, stop in spans])
         if dropped and len(spans):
             matrix = matrix[~np.isin(np.concatenate([np.arange(*span) for span in spans]), dropped)]
         if all_but_label:
