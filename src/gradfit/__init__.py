@@ -8,7 +8,7 @@ from gradfit.errors import ConvergenceWarning, DataWarning, DivergenceError, Inp
 if TYPE_CHECKING:
     from gradfit import optimizers, schedules
     from gradfit.analysis.statistics import summarize
-    from gradfit.estimator import GDRegressor
+    from gradfit.estimator import GDRegressor, load
     from gradfit.tables.scan import scan
 
 __version__ = "0.1.0"
@@ -18,6 +18,7 @@ __all__ = [
     "DivergenceError",
     "GDRegressor",
     "InputError",
+    "load",
     "optimizers",
     "scan",
     "schedules",
@@ -28,6 +29,7 @@ __all__ = [
 _SUBMODULES = ("optimizers", "schedules")
 _HOMES = {
     "GDRegressor": "estimator",
+    "load": "estimator",
     "scan": "tables.scan",
     "summarize": "analysis.statistics",
 }

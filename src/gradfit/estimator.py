@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import fields, replace
 from operator import attrgetter, is_
+from os import PathLike
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from gradfit.model.fit import fit, require_weight
 from gradfit.model.inputs import as_table, placed
 from gradfit.model.model import Model
 from gradfit.model.online import Learner, learner
-from gradfit.model.predict import predict
+from gradfit.model.predict import predict, predict_interval
 from gradfit.model.watchers import shaped
 from gradfit.problem.settings import Settings
 
@@ -184,6 +185,19 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """One value for each row, or a row of them if y had columns. A frame's columns are matched by name."""
         return predict(self._model, X)
 
+    def predict_interval(self, X: Any, level: float = 0.95, sample_weight: Any = None) -> np.ndarray:
+        """The bounds within which a new row's y falls with probability `level`, under least squares.
+
+        The shape is (rows, 2), or (rows, targets, 2) if y had columns. New rows have weight 1 unless given.
+        """
+        return predict_interval(self._model, X, level, sample_weight)
+
+    def save(self, path: "str | PathLike[str]") -> None:
+        """Write the model as JSON, for `gradfit.load` and the command. The file is replaced whole or not at all."""
+        from gradfit.model.saving import save
+
+        save(self.model_, path)
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², averaged over the targets."""
         model = self._model
@@ -269,3 +283,10 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = True
         tags.target_tags.multi_output = True
         return tags
+
+
+def load(path: str | PathLike[str]) -> GDRegressor:
+    """The model that `GDRegressor.save` or `gradfit fit -o` wrote. Nothing in the file is run."""
+    from gradfit.model import loading
+
+    return GDRegressor.from_model(loading.load(path))

@@ -143,6 +143,15 @@ class Clock:
         self.watches_loss = isinstance(schedule, Plateau)
         self._cuts, self._waited, self._lowest = 0, 0, math.inf
 
+    @property
+    def plateau(self) -> tuple[int, int, float]:
+        """The cuts made, the epochs waited since, and the lowest loss."""
+        return self._cuts, self._waited, self._lowest
+
+    @plateau.setter
+    def plateau(self, state: tuple[int, int, float]) -> None:
+        self._cuts, self._waited, self._lowest = state
+
     def rates(self, first: int, count: int) -> np.ndarray:
         """The rates of `count` epochs from `first` on, or of that many updates if it counts those."""
         schedule = self.schedule

@@ -91,7 +91,7 @@ def _summary(survey: Survey, target: int, covariance: str, level: float, colline
         r2=r2,
         adjusted_r2=freedom and 1 - (1 - r2) * (count - centred) / freedom,
         rmse=math.sqrt(error),
-        mae=float(survey.sums.moments[1, target] / weight),
+        mae=float(survey.mean_absolute[target]),
         terms=plain_terms(model, target, *statistics),
         r2_about="mean" if centred else "zero",
         degrees_of_freedom=freedom,

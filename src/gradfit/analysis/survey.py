@@ -66,10 +66,10 @@ class Survey:
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(cls, model: Model, raw_rows: Rows) -> "Survey":
+    def of(cls, model: Model, raw_rows: Rows, with_gram: bool = True) -> "Survey":
         geometry = conditioned(raw_rows, replace(model.settings, alpha=0.0, positive=False))
         rows, size = geometry.rows, raw_rows.basis.size
-        full = size <= min(MATRIX_TERMS, max(2 * rows.size.weighted_rows, 64))
+        full = with_gram and size <= min(MATRIX_TERMS, max(2 * rows.size.weighted_rows, 64))
         sums = rows.total(partial(_sums, model.basis, model.theta, geometry.origin, full), Sums.merge)
         rows.require_finite(np.r_[sums.moments.ravel(), sums.gram.diagonal() if full else []])
         share, curvature = 1 / rows.size.weight, None
@@ -81,6 +81,10 @@ class Survey:
     def mean_square(self) -> np.ndarray:
         """Of the residuals, for each target."""
         return np.asarray(self.sums.moments[0] / self.rows.size.weight)
+
+    @property
+    def mean_absolute(self) -> np.ndarray:
+        return np.asarray(self.sums.moments[1] / self.rows.size.weight)
 
     @cached_property
     def target_mean(self) -> np.ndarray:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,11 +17,6 @@ from gradfit.rows.dense import plain_basis
 from gradfit.rows.source import MemoryRows, Rows, make_block
 from gradfit.tables import frames
 from gradfit.tables.columns import Schema
-
-if TYPE_CHECKING:
-    from gradfit.tables.scan import Dataset
-
-_IN_MEMORY_CELLS = 1 << 23  # a file with no more numbers than this is read whole
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,13 +98,17 @@ def _length(features: Any) -> int:
 
 
 def is_scan(X: object) -> bool:
-    return isinstance(X, getattr(sys.modules.get("gradfit.tables.scan"), "Scan", ()))
+    """Whether X is a scanned file, or a selection of its columns."""
+    module = sys.modules.get("gradfit.tables.scan")
+    return isinstance(X, (getattr(module, "Scan", ()), getattr(module, "Dataset", ())))
 
 
 def as_table(X: Any, y: Any, sample_weight: Any, settings: Settings, layout: Layout | None = None) -> Table:
     """Training rows. Given a `layout`, they must fit it; otherwise they set one."""
     if type(X) is not np.ndarray and is_scan(X):
-        return _scanned(X, y, sample_weight, settings, layout)
+        from gradfit.model.scanned import scan_table
+
+        return scan_table(X, y, sample_weight, settings, layout)
     if "torch" in sys.modules or type(X) is not np.ndarray or type(y) is not np.ndarray:
         if gpu := devices.gpu_for(X, settings.device):
             return gpu.resident_table(X, y, sample_weight, settings, layout)  # type: ignore[no-any-return]
@@ -142,29 +141,3 @@ def placed(table: Table, settings: Settings) -> Table:
     if table.rows.on_gpu:
         raise InputError("X is on the GPU, and device='cpu'. Leave device at None, or copy X to the host.")
     return table
-
-
-def _scanned(scan: Any, y: Any, weight: Any, settings: Settings, layout: Layout | None) -> Table:
-    names = y if isinstance(y, list | tuple) else [y]
-    if not all(isinstance(name, str | int) for name in [*names, weight or ""]):
-        raise InputError("With a scanned file, y and sample_weight are the names of its columns.")
-    schema = layout.schema if layout else None
-    dataset = scan.select(y, categorical=settings.categorical, weight=weight, schema=schema)
-    dataset.reading.warn()
-    return dataset_table(dataset, settings, layout, flat=names is not y)
-
-
-def dataset_table(
-    dataset: "Dataset", settings: Settings, layout: Layout | None = None, flat: bool = True
-) -> Table:
-    """The selected columns of a file: in memory if they are few, else streamed."""
-    from gradfit.rows.stream import StreamRows, row_cells
-
-    names = dataset.target_names
-    layout = layout or Layout.of(dataset.schema, settings, names, flat and len(names) == 1, named=True)
-    if dataset.n_rows * row_cells(dataset) > _IN_MEMORY_CELLS:
-        return Table(StreamRows(dataset, layout.raw, settings.n_jobs, layout.names), layout)
-    whole = dataset.read([(0, dataset.n_rows)])
-    return Table(
-        MemoryRows(make_block(whole.X, whole.y, whole.w, layout.raw, settings.n_jobs), layout.names), layout
-    )

@@ -61,6 +61,8 @@ class Model:
         Walk, ...
     ] = ()  # with an explicit rate: each target's optimizer state and place in the schedule
     seen: tuple[int, float, float] = (0, 0.0, 0.0)  # the rows so far, their weight, and Σw·y²
+    ranges: np.ndarray | None = None  # the lowest and highest value of each feature and target, if recorded
+    summary: dict[str, Any] | None = None  # the statistics of the rows fitted, if recorded
 
     @cached_property
     def raw(self) -> np.ndarray:

@@ -19,14 +19,6 @@ _SHUFFLE_BLOCKS = 8  # blocks' worth of rows that are shuffled together,
 _SHUFFLE_RUNS = 256  # drawn from this many places in the file
 
 
-def row_cells(dataset: "Dataset") -> int:
-    """Roughly how many numbers a row takes in memory."""
-    first = dataset.read([(0, min(dataset.n_rows, 64))])
-    if isinstance(first.X, np.ndarray | tuple):
-        return len(dataset.schema.feature_names) + len(first.y)
-    return int(2 * first.X.nnz // first.X.shape[0]) + 1 + len(first.y)
-
-
 class StreamRows(Rows):
     def __init__(
         self, dataset: "Dataset", basis: Basis, n_jobs: int | None, names: Callable[[], Sequence[str]]
@@ -34,12 +26,12 @@ class StreamRows(Rows):
         super().__init__(basis, len(dataset.target_names), dataset.schema.sparse, names)
         self._dataset, self._read_basis, self._n_jobs = dataset, basis, n_jobs
         self._changes: tuple[Change, ...] = ()
-        cells = row_cells(dataset)
+        cells = max(dataset.row_bytes // 8, 1)
         # A block's Gram matrix must not outweigh the block.
         self._height = max(BLOCK_CELLS // cells, min(4 * basis.size, 16 * BLOCK_CELLS // cells), 1)
         self.visit_time = dataset.n_rows * cells * 1.5
         first = self._block([(0, min(dataset.n_rows, PROBE_ROWS))], 1)
-        if not len(first.w):
+        if not dataset.weighted:
             n, share = dataset.n_rows, dataset.n_rows / first.n_rows
             self._size = Size(n, float(n), n, first.times()[0] * share, first.times()[1] * share)
 

@@ -1,0 +1,58 @@
+"""`gradfit evaluate`"""
+
+from typing import Any
+
+import click
+
+from gradfit.cli import console, options
+from gradfit.errors import InputError
+
+
+@click.command(cls=options.Command)
+@options.model_file
+@options.files
+@options.option(
+    "Columns", "-t --target", "COL", "The true values, if their column has another name.", multiple=True
+)
+@options.weight
+@options.as_json
+@options.reading
+def evaluate(
+    model_file: str, target: tuple[str, ...], weight: str | None, as_json: bool, **given: Any
+) -> None:
+    """Score a saved model on a table that holds the true values.
+
+    \b
+      gradfit evaluate model.json next-month.csv
+    """
+    from gradfit.analysis.display import counted, harmless, number
+    from gradfit.analysis.holdout import Scores
+    from gradfit.cli import inputs
+    from gradfit.model.fit import require_weight
+    from gradfit.model.loading import load
+    from gradfit.model.scanned import dataset_table
+
+    model, table = load(model_file), inputs.open_table(given)
+    try:
+        names = [table.resolve(name) for name in target or model.layout.targets]
+    except InputError as error:
+        raise InputError(f"{error} Name the column of true values with --target.") from None
+    if len(set(names)) != len(model.layout.targets):
+        raise InputError(
+            f"The model has {counted(len(model.layout.targets), 'target')}: give --target for each."
+        )
+    dataset = inputs.select(table, names, weight=weight, schema=model.layout.schema)
+    rows = dataset_table(dataset, model.settings, model.layout).rows
+    require_weight(rows)
+    scores = dict(zip(names, Scores.of(model, rows), strict=True))
+    if as_json:
+        dropped = {"rows_dropped": dataset.reading["rows_dropped"]}
+        each = {name: {"target": name, **vars(found), **dropped} for name, found in scores.items()}
+        console.result_as_json(each if len(names) > 1 else each[names[0]])
+        return
+    for name, found in scores.items():
+        console.result(
+            f"{harmless(name)}, on {counted(found.rows_used, 'row')}\n"
+            f"R2 {found.r2:.4f}   RMSE {number(found.rmse)}   MAE {number(found.mae)}\n"
+            f"Predicting these rows' mean would give RMSE {number(found.std)}."
+        )

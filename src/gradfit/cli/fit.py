@@ -1,0 +1,76 @@
+"""`gradfit fit`"""
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gradfit.cli import console, options
+from gradfit.cli.options import option
+
+if TYPE_CHECKING:
+    from gradfit.model.model import Model
+
+_LONG_FIT = 1 << 30  # bytes of numbers, from which a fit shows its progress; far fewer if it takes steps
+
+
+@click.command(cls=options.Command)
+@options.files
+@options.columns
+@option("Output", "-o --output", "MODEL.json", "Save the model, for predict, evaluate and show.")
+@options.as_json
+@option("Output", "--robust", None, "Give standard errors that allow for uneven noise (HC1).")
+@option("Output", "--level", "P", "Of the confidence intervals. [0.95]", type=float, default=0.95)
+@options.settings()
+@options.reading
+def fit(output: str | None, as_json: bool, robust: bool, level: float, **given: Any) -> None:
+    """Fit a model to a table, and say how far to trust it.
+
+    FILE is CSV or other delimited text, a workbook, Parquet or LIBSVM, of any size; - is standard input.
+    Several files with the same columns are one table. Nothing needs scaling or tuning.
+
+    \b
+      gradfit fit houses.csv --target price -o model.json
+      gradfit fit houses.csv --target price --use area --degree 2
+    """
+    from dataclasses import replace
+
+    from gradfit.analysis.findings import investigate
+    from gradfit.analysis.inference import covariance_kind
+    from gradfit.cli import inputs
+    from gradfit.model.intervals import checked_level
+
+    settings, level = inputs.checked_settings(given), checked_level(level)
+    inputs.check_output(output, given["files"])
+    dataset = inputs.read_dataset(given)
+    direct = settings.method_for(dataset.n_rows) == "auto"
+    long = dataset.n_rows * dataset.row_bytes > (_LONG_FIT if direct else _LONG_FIT >> 7)
+    running = replace(settings, verbose=True) if long and sys.stderr.isatty() else settings
+    findings = investigate(dataset, running, covariance_kind(robust), level)
+    if output:
+        from gradfit.model.saving import save
+
+        save(replace(findings.recorded(), settings=settings), output)
+
+    if as_json:
+        console.result_as_json(findings.to_dict())
+    else:
+        console.remark([""])
+        lines = [
+            findings.summary.text(),
+            findings.held_out_text(),
+            "" if direct else descent_text(findings.model),
+        ]
+        console.result("\n".join(filter(None, lines)))
+    warnings, notes = findings.warnings(console.adding), findings.notes(console.adding)
+    console.remark([""] * bool(not as_json and (warnings or notes or output)))
+    console.warn(warnings)
+    console.note(notes)
+    console.remark([f"Saved the model as {output}."] * bool(output))
+
+
+def descent_text(model: "Model") -> str:
+    from gradfit.analysis.display import counted
+
+    method = {"batch": "Batch", "minibatch": "Mini-batch", "sgd": "Stochastic"}[model.method]
+    return f"{method} descent {'converged in' if model.converged else 'stopped after'} {counted(model.n_iter, 'epoch')}."

@@ -1,0 +1,111 @@
+"""From a command's options to a table and settings, and an account of how the table was read."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from gradfit.analysis.display import counted, listed
+from gradfit.cli import console, options
+from gradfit.errors import InputError
+from gradfit.model.scanned import reading_notes
+from gradfit.problem.settings import Settings
+from gradfit.tables.columns import Schema
+from gradfit.tables.scan import Dataset, Scan, scan
+
+_SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "whitespace": "spaces"}
+_KINDS = {"number": "Numbers", "category": "Categories", "date": "Dates", "boolean": "Yes or no"}
+
+
+def checked_settings(given: dict[str, Any], **fixed: Any) -> Settings:
+    """From the options of `options.settings`. Seeded by default, so that a command always prints the same."""
+    names = [name for name in options.SETTINGS if name not in fixed and given.get(name) not in (None, ())]
+    if "quantile" in names and given.get("loss") != "quantile":
+        raise InputError("--quantile has no effect without --loss quantile.")
+    if "l1_ratio" in names and not (given.get("alpha") or "alpha" in fixed):
+        raise InputError("--l1-ratio has no effect without a penalty. Give its strength with --alpha.")
+    values = {name: options.setting(name, given[name]) for name in names}
+    return Settings.checked(**{"random_state": 0} | values | fixed)
+
+
+def check_output(path: str | None, inputs: Iterable[str | None]) -> None:
+    """Find out before the work whether its result has a place to go."""
+    if path is None:
+        return
+    path = os.path.expanduser(path)
+    if not path or os.path.isdir(path):
+        raise InputError(f"Cannot write {path!r}: give the name of a file, not a folder.")
+    if not os.path.isdir(folder := os.path.dirname(path) or "."):
+        raise InputError(f"Cannot write {path}: there is no folder {folder}.")
+    for other in map(os.path.expanduser, filter(None, inputs)):
+        both_exist = os.path.isfile(path) and os.path.isfile(other)
+        if os.path.samefile(path, other) if both_exist else os.path.abspath(path) == os.path.abspath(other):
+            raise InputError(f"Writing {path} would overwrite {other}. Choose another name.")
+
+
+def open_table(given: dict[str, Any]) -> Scan:
+    """From `options.files` and `options.reading`."""
+    return scan(given["files"], **{name: given[name] for name in options.READING})
+
+
+def read_dataset(given: dict[str, Any]) -> Dataset:
+    """From those and `options.columns`. It tells the user how the files were read."""
+    table = open_table(given)
+    target, use, drop, categorical = (
+        _columns(table, given[key]) for key in ("target", "use", "drop", "categorical")
+    )
+    if len(target) != 1:
+        wanted = "Name one column to predict" if target else "Name the column to predict"
+        raise InputError(f"{wanted}, with --target. The columns are {listed(table.names, 20)}.")
+    return select(table, target, use=use, drop=drop, categorical=categorical, weight=given["weight"])
+
+
+def select(table: Scan, targets: Sequence[str], **choices: Any) -> Dataset:
+    with console.row_counter("reading") as progress:
+        dataset = table.select(list(targets), progress=progress, **choices)
+    console.remark(
+        [how_read(dataset.reading), *([] if "schema" in choices else column_kinds(dataset.schema))]
+    )
+    console.note(reading_notes(dataset.reading))
+    return dataset
+
+
+def _columns(table: Scan, words: Sequence[str]) -> list[str]:
+    """`--use a,b` means two columns, unless one is called that."""
+    names = []
+    for word in words:
+        try:
+            names.append(table.resolve(word))
+        except InputError:
+            if "," not in word:
+                raise
+            names += [table.resolve(part) for part in word.split(",") if part.strip()]
+    return names
+
+
+def how_read(reading: dict[str, Any]) -> str:
+    files, separator = reading["files"], reading["separator"]
+    facts = [
+        reading["compression"],
+        {"parquet": "Parquet", "libsvm": "LIBSVM"}.get(reading["format"]),
+        reading["sheet"] and f"sheet '{reading['sheet']}'",
+        reading["encoding"],
+        separator and f"separated by {_SEPARATORS.get(separator, repr(separator))}",
+        not reading["header"] and reading["format"] != "libsvm" and "no header",
+    ]
+    source = files[0] if len(files) == 1 else f"{len(files):,} files"
+    return f"Read {counted(reading['rows_read'], 'row')} from {source} ({', '.join(filter(None, facts))})."
+
+
+def column_kinds(schema: Schema, limit: int = 20) -> list[str]:
+    """A line for each kind of column."""
+    kinds: dict[str, list[str]] = {"number": list(schema.names)} if schema.all_numbers else {}
+    for column in () if schema.all_numbers else schema.columns:
+        detail = (
+            counted(len(column.levels), "level") if column.levels else column.format * (column.kind == "date")
+        )
+        kinds.setdefault(column.kind, []).append(column.name + f" ({detail})" * bool(detail))
+    return [
+        f"  {label}: {', '.join(names[:limit])}" + f" and {len(names) - limit:,} more" * (len(names) > limit)
+        for kind, label in _KINDS.items()
+        if (names := kinds.get(kind))
+    ]

@@ -1,0 +1,146 @@
+"""Groups of options that the commands share. One that is not given is None, or empty."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Decorator = Callable[[Any], Any]
+_CONSTANTS = re.compile(r"\s*([A-Za-z][\w-]*)\s*(?::(.*)|\((.*)\))?\s*")
+
+
+class Option(click.Option):
+    """An option under a heading of the help."""
+
+    def __init__(self, *arguments: Any, section: str, **details: Any) -> None:
+        super().__init__(*arguments, **details)
+        self.section = section
+
+
+class Command(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
+                sections.setdefault(getattr(parameter, "section", "Other"), []).append(record)
+        for heading, records in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(records, col_max=24)
+
+
+def option(section: str, names: str, metavar: str | None, help: str, **details: Any) -> Decorator:
+    """A flag if it has no `metavar`."""
+    details = ({"metavar": metavar} if metavar else {"is_flag": True, "default": None}) | details
+    return click.option(*names.split(), cls=Option, section=section, help=help, **details)
+
+
+def group(*options: Decorator) -> Decorator:
+    def decorate(command: Any) -> Any:
+        for each in reversed(options):
+            command = each(command)
+        return command
+
+    return decorate
+
+
+def value(text: str) -> Any:
+    """A number if it is one, None for "none", and otherwise the word. `Settings.checked` judges it."""
+    for kind in (int, float):
+        try:
+            return kind(text)
+        except ValueError:
+            continue
+    return None if text.lower() == "none" else text.strip().lower().replace("-", "_")
+
+
+def schedule_or_optimizer(setting: str, text: str) -> Any:
+    """The value of `learning_rate` or `optimizer`: `0.1`, `adam`, `Exponential:0.1,decay=0.9` or the same in brackets."""
+    from gradfit.problem.plain import build
+
+    plain, found = value(text), _CONSTANTS.fullmatch(text)
+    if not found or not isinstance(plain, str) or plain == "auto":
+        return plain
+    parts = [
+        re.split("[=:]", part, maxsplit=1)
+        for part in re.sub(r"[\s'\"{}]", "", found[2] or found[3] or "").split(",")
+    ]
+    values = [value(part[0]) for part in parts if len(part) == 1 and part[0]]
+    return build(setting, found[1], values, {part[0]: value(part[1]) for part in parts if len(part) == 2})
+
+
+files = click.argument("files", metavar="FILE...", nargs=-1, required=True)
+model_file = click.argument("model_file", metavar="MODEL.json")
+as_json = option("Output", "--json as_json", None, "Print JSON in place of text.")
+weight = option("Columns", "--weight --sample-weight", "COL", "The column that holds each row's weight.")
+
+columns = group(
+    option(
+        "Columns",
+        "-t --target",
+        "COL",
+        "The column to predict: its name, or its position from 1.",
+        multiple=True,
+    ),
+    option(
+        "Columns", "--use", "COL", "Predict from this column. Repeat it; the default is all.", multiple=True
+    ),
+    option("Columns", "--drop", "COL", "Leave this column out. Repeat it for more.", multiple=True),
+    option("Columns", "--categorical", "COL", "Treat this column's numbers as categories.", multiple=True),
+    weight,
+)
+
+READING = ("sheet", "encoding", "separator", "decimal", "header", "skip_rows", "date_format")
+_READING = "Reading (found from the file unless given)"
+reading = group(
+    option(_READING, "--sheet", "NAME", "A workbook's sheet, by name or position."),
+    option(_READING, "--encoding", "NAME", "Such as utf-8, cp1252 or gb18030."),
+    option(_READING, "--separator", "CHAR", "One character, tab or whitespace."),
+    option(_READING, "--decimal", "MARK", "The decimal mark: . or ,"),
+    option(_READING, "--header/--no-header", None, "Whether the first row names the columns."),
+    option(_READING, "--skip-rows", "N", "Lines to pass over before the header.", type=int),
+    option(_READING, "--date-format", "ORDER", "dmy, mdy, ymd, or a pattern such as %d/%m/%Y."),
+)
+
+# The estimator's parameters: section, names, metavar and help.
+_SETTINGS = [
+    ("Model", "--degree", "N", "Fit a polynomial of this degree. [1]"),
+    ("Model", "--interaction-only", None, "Keep products of columns, but no powers."),
+    ("Model", "--fit-intercept/--no-fit-intercept", None, "Whether there is a constant term. [yes]"),
+    ("Model", "--loss", "NAME", "squared_error, huber (resists outliers), quantile, epsilon_insensitive or squared_epsilon_insensitive. [squared_error]"),
+    ("Model", "--epsilon", "X", "Those losses' threshold, in the target's units. [auto]"),
+    ("Model", "--quantile", "Q", "For --loss quantile. [0.5]"),
+    ("Model", "--alpha", "X", "The penalty's strength; not the learning rate. [0]"),
+    ("Model", "--l1-ratio", "X", "The penalty's mix: 0 is ridge, 1 is lasso. [0]"),
+    ("Model", "--positive", None, "Keep the coefficients at or above 0."),
+    ("Descent", "--method", "NAME", "batch, minibatch, sgd, or auto: the fastest. [auto]"),
+    ("Descent", "--learning-rate", "RATE", "A number, for the textbook's steps on the raw columns, or a schedule such as InverseTime:0.1,decay=0.05. The others are Exponential, InversePower, Staircase, Piecewise and Plateau. [auto]"),
+    ("Descent", "--batch-size", "N", "Rows in a mini-batch. [auto]"),
+    ("Descent", "--optimizer", "NAME", "plain, momentum, nesterov, adagrad, rmsprop or adam; with constants, adam:beta1=0.8. [auto]"),
+    ("Descent", "--max-iter", "N", "Epochs at most. [1000]"),
+    ("Descent", "--tol", "X", "The excess loss to stop at; none runs every epoch. [auto]"),
+    ("Descent", "--shuffle/--no-shuffle", None, "Whether each epoch takes a new order. [yes]"),
+    ("Descent", "--init", "NAME", "Start from zeros or random. [zeros]"),
+    ("Descent", "--random-state", "N", "The seed of every random choice. [0]"),
+    ("Descent", "--average", None, "Report the mean of the iterates."),
+    ("Descent", "--early-stopping", None, "Stop when the loss on held-out rows stops falling."),
+    ("Descent", "--validation-fraction", "X", "The share of rows held out for that. [0.1]"),
+    ("Descent", "--n-iter-no-change", "N", "The epochs that it waits. [5]"),
+    ("Descent", "--n-jobs", "N", "Threads for the fit. [all]"),
+    ("Descent", "--device", "NAME", "cpu or cuda. [cpu]"),
+    ("Descent", "--verbose", None, "Always show a progress bar."),
+]  # fmt: skip
+SETTINGS = tuple(names.partition("/")[0][2:].replace("-", "_") for _, names, _, _ in _SETTINGS)
+
+
+def settings(*repeatable: str) -> Decorator:
+    """An option for each of `SETTINGS`. Values stay text, for `setting`."""
+    pairs = zip(SETTINGS, _SETTINGS, strict=True)
+    return group(*(option(*details, multiple=name in repeatable) for name, details in pairs))
+
+
+def setting(name: str, given: str | bool) -> Any:
+    """What an option's text means to the estimator."""
+    if isinstance(given, bool):
+        return given
+    return schedule_or_optimizer(name, given) if name in ("learning_rate", "optimizer") else value(given)

@@ -1,0 +1,91 @@
+"""`gradfit predict`"""
+
+import sys
+from contextlib import nullcontext
+from typing import Any
+
+import click
+
+from gradfit.cli import console, options
+from gradfit.cli.options import option
+
+
+@click.command(cls=options.Command)
+@options.model_file
+@options.files
+@option("Output", "-o --output", "OUT.csv", "Write to this file, and not to standard output.")
+@option(
+    "Output",
+    "--interval",
+    "P",
+    "Add bounds that hold the true value with this probability, such as 0.95.",
+    type=float,
+)
+@options.reading
+def predict(model_file: str, output: str | None, interval: float | None, **given: Any) -> None:
+    """Add a saved model's predictions to a table, as CSV.
+
+    Columns are matched by name. Every row is kept, in order; one that lacks an input gets an empty prediction.
+
+    \b
+      gradfit predict model.json new.csv -o priced.csv --interval 0.95
+    """
+    import numpy as np
+
+    from gradfit.analysis.extrapolation import Extrapolation
+    from gradfit.cli import inputs
+    from gradfit.model.atomic import replacing
+    from gradfit.model.intervals import Intervals
+    from gradfit.model.loading import load
+    from gradfit.model.scanned import Scoring
+    from gradfit.tables import writing
+
+    output = None if output == "-" else output
+    inputs.check_output(output, [model_file, *given["files"]])
+    model = load(model_file)
+    intervals = None if interval is None else Intervals.of(model, interval)
+    scoring, doubts = Scoring(inputs.open_table(given), model.layout), Extrapolation(model)
+    stems = [f"prediction_{name}" for name in model.layout.targets]
+    ends = ("", "_low", "_high") if intervals else ("",)
+    wanted = [stem + end for stem in (stems if len(stems) > 1 else ["prediction"]) for end in ends]
+    header: list[str] = []
+    on_screen = not output and sys.stdout.isatty()
+
+    with (
+        replacing(output) if output else nullcontext(sys.stdout.buffer) as file,
+        console.row_counter("predicting") as progress,
+    ):
+        write = (lambda data: console.result(str(data, "utf-8")[:-1])) if on_screen else file.write
+        for batch in scoring:
+            if not header:
+                header = _header(batch.cells.column_names, wanted)
+                write(writing.header_line(header))
+            predictions = model.predict(batch.X)
+            doubts.add(batch.X, predictions, ~batch.missing)
+            results = predictions[:, None]
+            if intervals:
+                results = np.concatenate(
+                    [results, intervals.around(predictions, batch.X).swapaxes(1, 2)], axis=1
+                )
+            write(writing.lines(batch.cells, results.reshape(len(wanted), -1), batch.missing))
+            progress(scoring.rows)
+        file.flush()
+
+    console.note(scoring.scan.notes)
+    console.warn(scoring.warnings())
+    console.note(doubts.notes())
+    if intervals and model.memory and (rows := model.memory.quadratics[0]).weight != rows.weighted_rows:
+        console.note(["The model was fitted with weights, and these intervals are for rows of weight 1."])
+    if output:
+        console.remark([f"Wrote {scoring.rows:,} row{'s' * (scoring.rows != 1)} to {output}."])
+
+
+def _header(own: list[str], added: list[str]) -> list[str]:
+    """The added columns keep their names, so the table's own give way."""
+    names = list(own)
+    for at, name in enumerate(own):
+        if name in added:
+            while names[at] in added or names.count(names[at]) > 1:
+                names[at] += "_old"
+            console.note([f"The table's own column '{name}' is now called '{names[at]}'."])
+    return names + added
