@@ -197,7 +197,8 @@ class Textbook(Walker):
     def _pull(self) -> Any:
         """The share of the error that a step removes for each unit of rate."""
         solver, c = self.yardstick.solver, self.walk.rule.optimizer
-        error = self.walk.get(THETA) - solver.objective.rows.basis.to_raw(solver.theta)[0]
+        optimum = self.objective.rows.basis.from_raw(solver.objective.rows.basis.to_raw(solver.theta))
+        error = self.walk.get(THETA) - optimum[0]
         if c.v_gain:
             return 1 / abs(error).max() / (self.updates**0.5 if c.memory == 1 else 1)
         if self.walk.averaging:

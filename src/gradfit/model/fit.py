@@ -186,7 +186,7 @@ def _memory(task: Task, stepper: Stepper, basis: Basis, theta: np.ndarray) -> Me
     geometry = task.geometry.best()
     own = geometry.rows.basis
     if basis is not own:
-        theta = own.from_raw(theta)
+        theta = own.from_raw(basis.to_raw(theta))
     if task.settings.loss == "squared_error":
         objectives = [(Objective(geometry.rows, SQUARED, geometry.penalty), theta)]
     else:
