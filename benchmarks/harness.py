@@ -93,3 +93,29 @@ def awkward(n: int, d: int, seed: int = 0):
     X += rng.uniform(-20, 20, d)
     X *= 10 ** rng.uniform(-2, 3, d)
     return X, y
+
+
+def excess_of(X, y, w=None):
+    """A judge: the excess squared loss of a model with `coef_` and `intercept_`, by NumPy in float64."""
+    root = np.ones(len(y)) if w is None else np.sqrt(w)
+    centre, step = X[:: max(len(X) // 1000, 1)].mean(0, dtype=float), max(2**22 // X.shape[1], 1)
+
+    def blocks():
+        for start in range(0, len(y), step):
+            rows = slice(start, start + step)
+            yield np.c_[root[rows], (X[rows] - centre) * root[rows, None]], y[rows] * root[rows]
+
+    gram = sum(A.T @ A for A, _ in blocks())
+    scale = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
+    inverse = np.linalg.pinv(gram / scale / scale[:, None], 1e-13, hermitian=True) / scale / scale[:, None]
+
+    def judge(model):
+        coef = np.asarray(model.coef_, dtype=float)
+        theta, slope, squares = np.r_[model.intercept_ + centre @ coef, coef], 0, 0
+        for A, target in blocks():
+            residual = A @ theta - target
+            slope, squares = slope + residual @ A, squares + residual @ residual
+        gap = slope @ inverse @ slope  # exact for a quadratic, and free of cancellation
+        return gap / (squares - gap)
+
+    return judge

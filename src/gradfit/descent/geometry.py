@@ -30,7 +30,8 @@ def conditioned(rows: Rows, settings: Settings) -> "Geometry":
     low, high, total, weight = rows.probe() if terms.linear else rows.ranges()
     mean = np.minimum(np.maximum(rows.require_finite(total) / weight, low), high)  # exact for a constant
     reach = np.maximum(high - mean, mean - low)
-    unit = _power_of_two(np.where(reach > 0, reach, abs(mean)))
+    # A constant gets a small unit, which tells kernels that its centre must be subtracted cell by cell.
+    unit = _power_of_two(np.where(reach > 0, reach, abs(mean) / 4096))
     # A centre of few digits subtracts almost without rounding, and does not depend on the rows' order.
     centre = np.where(reach > 0, np.rint(mean / unit * 256) * unit / 256, mean)
     d = terms.n_inputs

@@ -15,6 +15,7 @@ from gradfit.kernels.update import AVERAGED, SECOND_BIAS, SECOND_MOMENT, THETA, 
 from gradfit.rows.walk import Walk
 from gradfit.schedules import Clock
 
+_LANE_ROWS = 200  # for each parameter: with fewer, the mean of the lanes' optima is not the table's
 _EPOCH_PULL = 6.0  # an epoch at the first rate shrinks the error about e⁶ times; a larger one only adds noise
 
 
@@ -63,6 +64,10 @@ class Tuned(Walker):
             (self._steps.longest_row() / rule.mean_weight + walk.rule.fit_intercept) if batch < n else 0.0
         )
         most = 1 / (self._stiffest() + longest / batch * (1 - batch / n))
+        if self._mixed and walk.shuffles and walk.path is None:  # each lane needs enough rows and steps
+            useful = min(most * self._per_epoch / _EPOCH_PULL, n / (_LANE_ROWS * walk.size))
+            walk.lanes = max(min(objective.rows.most_lanes, int(useful)), 1)
+            self._per_epoch /= walk.lanes
         self._share = self._first_share = min(most, _EPOCH_PULL / self._per_epoch)
         # At a kink, many good steps fail to lower the loss, unless many rows average that out.
         self._cut = 0.5 ** (min(max(n / (300 * walk.size), 0.08), 1) if objective.loss.kinked else 1)

@@ -6,18 +6,20 @@ import numpy as np
 
 from gradfit.kernels.compiler import inner, kernel
 from gradfit.kernels.loss import GRADIENT, N_TALLIES, close_tallies, to_slopes
-from gradfit.kernels.products import column_dots, column_spread, row_dots, row_spread
+from gradfit.kernels.products import (
+    RowList,
+    column_dots,
+    column_spread,
+    long_dot,
+    long_spread,
+    row_dots,
+    row_spread,
+)
 from gradfit.kernels.simd import (
     LANES,
-    add_totals,
     address_of,
     buffer,
-    fma,
-    load,
     pointer,
-    prefetch,
-    splat,
-    store,
     whole_vectors,
 )
 from gradfit.kernels.tiles import Cells, fill, n_inputs, row_at, tile_columns, tile_rows
@@ -29,6 +31,29 @@ from gradfit.problem.loss import Loss
 def window(values: np.ndarray, index: int, otherwise: np.ndarray) -> Any:
     """`values` from a flat index on, or `otherwise` if there are none."""
     return pointer(address_of(values, index) if values.size else address_of(otherwise, 0), otherwise)
+
+
+@inner
+def _nearly_centred(expansion: Expansion) -> bool:
+    """Whether leaving the centre in would cost under three digits."""
+    farthest = 0.0
+    for j in range(len(expansion.centre)):
+        farthest = max(farthest, abs(expansion.centre[j] * expansion.inverse_scale[j]))
+    return farthest <= 256
+
+
+@inner
+def _plan_prefetch(cells: Cells, ahead: np.ndarray) -> int:
+    """Fill in `RowList.ahead` for consecutive rows, and give its pace. Lines are asked for strictly in order
+    where rows lie close: only then does the processor's own, deeper prefetcher join in."""
+    height, stride = len(ahead), cells.stride
+    close = 0 < stride <= (n_inputs(cells) + LANES) * cells.like.itemsize
+    lead = height * stride * (2 if height <= 16 else 1)
+    for i in range(height):
+        ahead[i] = lead + (
+            (i // 4 * 2 + i // 2 % 2 * height // 2) * stride + i % 2 * 64 if close else i * stride
+        )
+    return 2 if close else 1
 
 
 @kernel
@@ -51,49 +76,60 @@ def dense_pass(
     width = whole_vectors(p)
     by_row = p == d and cells.by_row and d > 2
     tiled = not by_row and (p > d or cells.stride != like.itemsize)
+    long_rows = by_row and d > 450 and _nearly_centred(expansion)  # then the centre is applied to the sums
     if by_row:
-        height = min(max(1024 // width & -4, 4), 64)
+        height = 1 if long_rows else min(max(2048 // width & -4, 4), 256)
     else:
-        height = tile_rows(tile_columns(cells, expansion), 1 << 13 if tiled else 1 << 15)
+        height = tile_rows(
+            tile_columns(cells, expansion), 1 << 12 if p <= 24 else 1 << 13 if tiled else 1 << 15
+        )
     height = min(height, whole_vectors(stop - start + 1))
     pitch = height + LANES
 
     coefs, gradients, tallies = buffer(k * width), buffer(k * width), buffer(k * N_TALLIES)
-    dots, ones, zeros = buffer(height), buffer(height), buffer(max(height, width))
+    dots, ones, zeros, intercepts = buffer(height), buffer(height), buffer(max(height, width)), buffer(k)
     tile = buffer(tile_columns(cells, expansion) * pitch if tiled else 0)
-    addresses = np.empty(p + 3 if tiled else 2 * height + 4, np.int64)
+    addresses, ahead = np.empty(p + 3 if tiled else height, np.int64), np.empty(height, np.int64)
+    pace = _plan_prefetch(cells, ahead)
     for i in range(height):
         ones[i] = 1.0
     for j in range(p + 3 if tiled else 0):
         addresses[j] = address_of(tile, (1 + min(j, p - 1)) * pitch)
     for target in range(k):
+        intercepts[target] = theta[target, 0]
         for j in range(p):
             coefs[target * width + j] = theta[target, 1 + j] * (1.0 if tiled else expansion.inverse_scale[j])
+            intercepts[target] -= coefs[target * width + j] * expansion.centre[j] if long_rows else 0.0
 
     for first in range(start, stop, height):
         count, skip = min(height, stop - first), first * cells.stride
+        rows = RowList(cells.columns[0] + skip, addresses, ahead, pace)
         if by_row:
-            for i in range(2 * height + 4):
-                addresses[i] = cells.columns[0] + min(first + i, stop - 1) * cells.stride
+            for i in range(height if first == start or count < height else 0):
+                addresses[i] = min(i, count - 1) * cells.stride
         elif tiled:
             fill(cells, expansion, addresses[:0], first, count, tile, pitch)
         for target in range(k):
             coef = pointer(address_of(coefs, target * width), coefs)
             gradient = pointer(address_of(gradients, target * width), gradients)
-            if by_row:
-                row_dots(addresses, count, like, d, expansion.centre, coef, dots, height)
+            if long_rows:
+                long_dot(rows.base, cells.stride, like, d, coef, dots)
+            elif by_row:
+                row_dots(rows, count, like, d, expansion.centre, coef, dots)
             elif tiled:
                 column_dots(addresses, 0, count, tile, p, zeros, coef, dots)
             else:
                 column_dots(cells.columns, skip, count, like, d, expansion.centre, coef, dots)
             if predictions.size:
                 for i in range(count):
-                    predictions[target, np.uint64(first + i)] = theta[target, 0] + dots[i]
+                    predictions[target, np.uint64(first + i)] = intercepts[target] + dots[i]
                 continue
             targets, weights = window(y, target * y.shape[1] + first, zeros), window(w, first, ones)
-            to_slopes(loss, dots, count, theta[target, 0], targets, weights, tallies, target * N_TALLIES)
-            if by_row:
-                row_spread(addresses, count, like, d, expansion.centre, dots, gradient, height)
+            to_slopes(loss, dots, count, intercepts[target], targets, weights, tallies, target * N_TALLIES)
+            if long_rows:
+                long_spread(rows.base, cells.stride, like, d, dots, gradient)
+            elif by_row:
+                row_spread(rows, count, like, d, expansion.centre, dots, gradient)
             elif tiled:
                 column_spread(addresses, 0, count, tile, p, zeros, dots, gradient)
             else:
@@ -104,83 +140,9 @@ def dense_pass(
     for target in range(k):
         for j in range(p):
             factor = 1.0 if tiled else expansion.inverse_scale[j]
-            sums[target, GRADIENT + 1 + j] = gradients[target * width + j] * factor
+            shift = sums[target, GRADIENT] * expansion.centre[j] if long_rows else 0.0
+            sums[target, GRADIENT + 1 + j] = (gradients[target * width + j] - shift) * factor
     return sums
-
-
-@inner
-def _fill_with_targets(
-    cells: Cells,
-    expansion: Expansion,
-    y: Any,
-    origin: Any,
-    rows: Any,
-    first: int,
-    count: int,
-    tile: Any,
-    pitch: int,
-) -> None:
-    """The terms, then each target less its origin."""
-    fill(cells, expansion, rows, first, count, tile, pitch)
-    for target in range(len(origin)):
-        at = (1 + n_inputs(cells) + len(expansion.parents) + target) * pitch
-        for i in range(count):
-            tile[np.uint64(at + i)] = y[target, np.uint64(row_at(rows, first + i))] - origin[target]
-
-
-@kernel
-def dense_gram(
-    cells: Cells, expansion: Expansion, y: Any, w: Any, origin: Any, rows: np.ndarray, start: int, stop: int
-) -> np.ndarray:
-    """AᵀWA for A = [1, terms, y − origin], over positions `start` to `stop` of `rows`."""
-    size = 1 + n_inputs(cells) + len(expansion.parents) + len(origin)
-    side = (size + 3) & -4
-    height = min(tile_rows(side, 1 << 12 if side <= 16 else 1 << 15), 256, whole_vectors(stop - start + 1))
-    pitch = height + LANES
-    tile, upper = buffer((tile_columns(cells, expansion) + len(origin)) * pitch), buffer(side * side)
-    for first in range(start, stop, height):
-        count = min(height, stop - first)
-        _fill_with_targets(cells, expansion, y, origin, rows, first, count, tile, pitch)
-        for i in range(0, count if len(rows) else 0, 2):
-            for target in range(len(origin)):
-                prefetch(address_of(y, target * y.shape[1] + rows[min(first + height + i, stop - 1)]))
-        if len(w) or first == start or count < height:
-            for i in range(whole_vectors(count)):
-                tile[i] = 0.0 if i >= count else np.sqrt(w[row_at(rows, first + i)]) if len(w) else 1.0
-            for j in range(1, size):
-                for i in range(0, count, LANES):
-                    store(tile, j * pitch + i, load(tile, j * pitch + i) * load(tile, i))
-        for a in range(0, side, 4):
-            for b in range(a, side, 4):
-                _add_block(tile, a * pitch, b * pitch, pitch, count, upper, a * side + b, side)
-    gram = np.empty((size, size))
-    for a in range(size):
-        for b in range(a, size):
-            gram[a, b] = gram[b, a] = upper[a * side + b]
-    return gram
-
-
-@inner
-def _add_products(u: Any, v: Any, sums: Any) -> Any:
-    return fma(u, v[0], sums[0]), fma(u, v[1], sums[1]), fma(u, v[2], sums[2]), fma(u, v[3], sums[3])
-
-
-@inner
-def _add_block(tile: Any, a: int, b: int, pitch: int, count: int, out: Any, at: int, side: int) -> None:
-    """The sixteen products of four columns with four others, kept in registers."""
-    zero = splat(0.0)
-    s0 = s1 = s2 = s3 = (zero, zero, zero, zero)
-    for i in range(0, count, LANES):
-        j = b + i
-        v = load(tile, j), load(tile, j + pitch), load(tile, j + 2 * pitch), load(tile, j + 3 * pitch)
-        s0 = _add_products(load(tile, a + i), v, s0)
-        s1 = _add_products(load(tile, a + i + pitch), v, s1)
-        s2 = _add_products(load(tile, a + i + 2 * pitch), v, s2)
-        s3 = _add_products(load(tile, a + i + 3 * pitch), v, s3)
-    add_totals(out, at, s0)
-    add_totals(out, at + side, s1)
-    add_totals(out, at + 2 * side, s2)
-    add_totals(out, at + 3 * side, s3)
 
 
 @kernel

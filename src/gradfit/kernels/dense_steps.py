@@ -7,7 +7,7 @@ import numpy as np
 from gradfit.kernels.compiler import inner, kernel
 from gradfit.kernels.dense import dense_pass
 from gradfit.kernels.loss import N_TALLIES, VALUE, slope_at, to_slopes
-from gradfit.kernels.products import row_dots, row_spread
+from gradfit.kernels.products import RowList, row_dots, row_spread
 from gradfit.kernels.simd import (
     LANES,
     address_of,
@@ -22,7 +22,6 @@ from gradfit.kernels.simd import (
     total,
 )
 from gradfit.kernels.tiles import Cells, n_inputs
-from gradfit.problem.basis import Expansion
 from gradfit.kernels.update import (
     AVERAGE,
     AVERAGED,
@@ -43,6 +42,7 @@ from gradfit.kernels.update import (
     update,
     with_ridge,
 )
+from gradfit.problem.basis import Expansion
 from gradfit.problem.loss import Loss
 
 
@@ -113,7 +113,8 @@ def dense_steps(
     d, like, width, last = n_inputs(cells), cells.like, state.shape[1], len(order) - 1
     height = min(max(1024 // width & -4, 4), 16)
     dots, targets, weights = buffer(height), buffer(height), buffer(height)
-    zeros, tallies, addresses = buffer(width), buffer(N_TALLIES), np.empty(2 * height + 4, np.int64)
+    zeros, tallies = buffer(width), buffer(N_TALLIES)
+    rows = RowList(cells.columns[0], np.empty(height, np.int64), np.empty(height, np.int64), np.int64(1))
     theta, gradient = pointer(address_of(state, 0), state), pointer(address_of(state, SUM * width), state)
     position = step = 0
     while position <= last:
@@ -121,14 +122,13 @@ def dense_steps(
         for i in range((count + 3) & -4):
             row = order[np.uint64(position + min(i, count - 1))]
             later = np.int64(order[np.uint64(min(position + height + i, last))])
-            addresses[i] = cells.columns[0] + np.int64(row) * cells.stride
-            addresses[height + i] = cells.columns[0] + later * cells.stride
+            rows.offsets[i], rows.ahead[i] = np.int64(row) * cells.stride, later * cells.stride
             targets[i], weights[i] = y[row], w[row] if len(w) else 1.0
             _fetch(cells, y, w, later, d * like.itemsize - 1)
-        row_dots(addresses, count, like, d, zeros, theta, dots, height)
+        row_dots(rows, count, like, d, zeros, theta, dots)
         store(tallies, 3 * LANES, splat(0.0))
         to_slopes(loss, dots, count, state[THETA, width - LANES], targets, weights, tallies, 0)
-        row_spread(addresses, count, like, d, zeros, dots, gradient, height)
+        row_spread(rows, count, like, d, zeros, dots, gradient)
         state[SUM, width - LANES] += total(load(tallies, 3 * LANES))
         position += count
         counters[FILLED] += count

@@ -5,7 +5,19 @@ from typing import Any
 import numpy as np
 
 from gradfit.kernels.compiler import inner
-from gradfit.kernels.simd import LANES, clip, first_lane, fma, load, load_some, splat, store, total
+from gradfit.kernels.simd import (
+    LANES,
+    address_of,
+    clip,
+    first_lane,
+    fma,
+    load,
+    load_some,
+    prefetch,
+    splat,
+    store,
+    total,
+)
 from gradfit.problem.loss import Loss
 
 # A pass gives one row of sums for each target: these, then the gradient, with the intercept's first.
@@ -44,6 +56,8 @@ def to_slopes(
     value, rounded = load(tallies, at), load(tallies, at + LANES)
     slack, slopes = load(tallies, at + 2 * LANES), load(tallies, at + 3 * LANES)
     for i in range(0, count, LANES):
+        prefetch(address_of(y, i + 2 * count))
+        prefetch(address_of(w, i + 2 * count))
         weight = load_some(w, i, count - i)
         residual = splat(intercept) - load_some(y, i, count - i) + load_some(dots, i, count - i)
         if is_squared(loss):

@@ -38,7 +38,14 @@ def _add_product(a: Any, b: Any, high: Any, low: Any) -> Any:
 
 @kernel
 def precise_pass(
-    cells: Cells, expansion: Expansion, y: np.ndarray, w: np.ndarray, theta: np.ndarray, start: int, stop: int
+    cells: Cells,
+    expansion: Expansion,
+    y: np.ndarray,
+    w: np.ndarray,
+    theta: np.ndarray,
+    start: int,
+    stop: int,
+    predictions: np.ndarray,
 ) -> np.ndarray:
     """As `dense_pass`, with the high parts in `[0]` and the low parts in `[1]`."""
     k, size = theta.shape
@@ -54,7 +61,11 @@ def precise_pass(
         fill(cells, expansion, no_rows, first, count, tile, pitch)
         for target in range(k):
             for i in range(0, count, LANES):
-                store(highs, i, zero - load_some(y, target * y.shape[1] + first + i, count - i))
+                store(
+                    highs,
+                    i,
+                    zero - load_some(y, target * y.shape[1] + first + i, count - i) if y.size else zero,
+                )
                 store(lows, i, zero)
             for j in range(size):
                 coef = splat(theta[target, j])
@@ -62,6 +73,10 @@ def precise_pass(
                     high, low = _add_product(load(tile, j * pitch + i), coef, load(highs, i), load(lows, i))
                     store(highs, i, high)
                     store(lows, i, low)
+            if predictions.size:
+                for i in range(count):
+                    predictions[target, first + i] = highs[i] + lows[i]
+                continue
             squares = zero
             for i in range(0, count, LANES):
                 weight = load_some(window(w, first, tile), i, count - i)

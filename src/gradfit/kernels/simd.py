@@ -119,7 +119,10 @@ def address_of(code: _Code, source: Any, index: Any) -> Any:
 def prefetch(code: _Code, address: Any) -> None:
     """Start to fetch a cache line. Any address is safe."""
     place = code.ir.inttoptr(address, ir.IntType(8).as_pointer())
-    code.call("llvm.prefetch.p0", ir.VoidType(), place, _I32(0), _I32(2), _I32(1))
+    code.call("llvm.prefetch.p0", ir.VoidType(), place, _I32(0), _I32(3), _I32(1))
+    # An empty "convergent" call stops LLVM from unrolling the loop around it, which only slows short loops.
+    nothing = ir.InlineAsm(ir.FunctionType(ir.VoidType(), []), "", "")
+    code.ir.call(nothing, [], attrs=("convergent",))
 
 
 @_operation(VECTOR)

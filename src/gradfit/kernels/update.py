@@ -54,13 +54,16 @@ def update(rule: Rule, state: np.ndarray, counters: np.ndarray, rate: float, pat
     c, width = rule.optimizer, state.shape[1]
     if not rule.fit_intercept:
         state[SUM, width - LANES] = 0.0
-    mean = splat(1 / ((rule.batch if rule.even else counters[FILLED]) * rule.mean_weight))
+    mean = splat(1 / (counters[FILLED] * rule.mean_weight))
+    share = counters[FILLED] / rule.batch if rule.even else 1.0
     counters[UPDATES] += 1
     counters[SEEN] += counters[FILLED]
     counters[FILLED] = 0
     counters[FIRST_BIAS] = c.momentum * counters[FIRST_BIAS] + c.m_gain if c.debias else 1.0
     counters[SECOND_BIAS] = c.memory * counters[SECOND_BIAS] + c.v_gain if c.debias else 1.0
     m_share, v_share = splat(c.m_share / counters[FIRST_BIAS]), splat(1 / counters[SECOND_BIAS])
+    # Momentum multiplies a steady gradient, and the L1 penalty must keep up with it.
+    gain = splat(share * (c.g_share + c.m_share * c.m_gain / (1 - c.momentum)))
     averaging = 0 < rule.average_from <= counters[SEEN]
     counters[AVERAGED] += averaging
 
@@ -68,7 +71,8 @@ def update(rule: Rule, state: np.ndarray, counters: np.ndarray, rate: float, pat
         theta, gradient = load(state, THETA * width + j), load(state, SUM * width + j) * mean
         if rule.penalised:
             gradient = with_ridge(state, j, theta, gradient)
-        direction, alpha = gradient, splat(rate)
+        direction = gradient = gradient * splat(share)
+        alpha = splat(rate)
         if c.m_gain:
             m = fma(splat(c.momentum), load(state, FIRST_MOMENT * width + j), splat(c.m_gain) * gradient)
             store(state, FIRST_MOMENT * width + j, m)
@@ -82,10 +86,8 @@ def update(rule: Rule, state: np.ndarray, counters: np.ndarray, rate: float, pat
 
         theta = theta - alpha * direction
 
-        if rule.penalised:  # momentum multiplies a steady gradient, and the L1 penalty must keep up with it
-            theta = proximal(
-                state, j, theta, alpha * splat(c.g_share + c.m_share * c.m_gain / (1 - c.momentum))
-            )
+        if rule.penalised:
+            theta = proximal(state, j, theta, alpha * gain)
         store(state, THETA * width + j, theta)
         store(state, SUM * width + j, splat(0.0))
         if averaging:

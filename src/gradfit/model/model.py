@@ -16,6 +16,7 @@ from gradfit.problem.basis import Basis
 from gradfit.problem.loss import SQUARED
 from gradfit.problem.settings import Settings
 from gradfit.rows.block import Block
+from gradfit.rows.dense import DenseBlock
 from gradfit.rows.source import MemoryRows, Rows, make_block
 from gradfit.rows.walk import Walk
 
@@ -76,18 +77,29 @@ class Model:
         """(targets, rows), from `gradfit.tables.columns.Features`."""
         block = make_block(features, None, None, self.basis, self.settings.n_jobs)
         predictions = block.predict(self.theta)
-        if not math.isfinite(
-            predictions.item()
-            if predictions.size == 1
-            else predictions.max(initial=0.0) + predictions.min(initial=0.0)
-        ):
+        if predictions.size <= 1:
+            low = high = predictions.sum() if not predictions.size else predictions.item()
+        else:
+            low, high = predictions.min(), predictions.max()
+        if not math.isfinite(high - low):
             self.refuse_overflow(block, int(np.argmin(np.isfinite(predictions).all(0))))
+        if 0 < high - low < self._cancelling and isinstance(block, DenseBlock):
+            return block.with_basis(self.layout.raw).predict_precisely(self.raw)
         return predictions
+
+    @cached_property
+    def _cancelling(self) -> float:
+        """Predictions that span less than this are small differences of large terms, as nearly collinear
+        columns make them."""
+        scaled = self.basis.terms.linear and not self.basis.is_identity
+        return 1e-4 * float(abs(self.theta[:, 1:]).max()) if scaled else 0.0
 
     def refuse_overflow(self, block: Block, row: int) -> NoReturn:
         """Say why the prediction for a row of a block is not finite."""
         MemoryRows(block, self.layout.names).check_cells()
-        raise InputError(f"The prediction for row {row} (counting from 0) overflows: its inputs are too large.")
+        raise InputError(
+            f"The prediction for row {row} (counting from 0) overflows: its inputs are too large."
+        )
 
     def errors(self, rows: Rows) -> Errors:
         """How well it predicts raw rows of any source."""

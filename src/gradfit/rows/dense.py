@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gradfit.kernels.dense import dense_gram, dense_pass, dense_ranges
+from gradfit.kernels.dense import dense_pass, dense_ranges
 from gradfit.kernels.dense_steps import dense_epochs, dense_steps
+from gradfit.kernels.gram import dense_gram
 from gradfit.kernels.precise import precise_pass
 from gradfit.kernels.simd import LANES, padded
 from gradfit.kernels.threads import parallel_map, serial_blas, split
@@ -76,10 +77,21 @@ class DenseBlock(Block):
     def evaluate(self, theta: np.ndarray, loss: Loss, precise: bool = False) -> np.ndarray:
         if not (precise and loss == SQUARED):
             return np.asarray(self._pass(theta, loss, NO_PREDICTIONS))
+        sums = self._precise_pass(theta, NO_PREDICTIONS)
+        return np.asarray(sums[0] + sums[1])
+
+    def _precise_pass(self, theta: np.ndarray, out: np.ndarray) -> Any:
         given = self.cells, self.basis.expansion, self.y, self.w, theta
         # Two parts at most: near the optimum their gradients cancel, and then they add up exactly.
-        sums = self._in_parts(lambda a, b: precise_pass(*given, a, b), self.n_rows, 4 * self.times()[0], 2)
-        return np.asarray(sums[0] + sums[1])
+        return self._in_parts(
+            lambda a, b: precise_pass(*given, a, b, out), self.n_rows, 4 * self.times()[0], 2
+        )
+
+    def predict_precisely(self, theta: np.ndarray) -> np.ndarray:
+        """`predict` with twice the digits in its sums, for a block without targets."""
+        predictions = np.empty((len(theta), self.n_rows))
+        self._precise_pass(theta, predictions)
+        return predictions
 
     def predict(self, theta: np.ndarray) -> np.ndarray:
         predictions = np.empty((len(theta), self.n_rows))
