@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 from gradfit.errors import ConvergenceWarning, DataWarning, DivergenceError, InputError
 
 if TYPE_CHECKING:
-    from gradfit import optimizers, schedules
+    from gradfit import optimizers, plot, schedules
+    from gradfit.analysis.compare import compare
     from gradfit.analysis.statistics import summarize
+    from gradfit.descent.minimize import minimize
     from gradfit.estimator import GDRegressor, load
     from gradfit.tables.scan import scan
 
@@ -18,17 +20,22 @@ __all__ = [
     "DivergenceError",
     "GDRegressor",
     "InputError",
+    "compare",
     "load",
+    "minimize",
     "optimizers",
+    "plot",
     "scan",
     "schedules",
     "summarize",
 ]
 
 # Imported on first use: scikit-learn, Numba and matplotlib together take seconds to load.
-_SUBMODULES = ("optimizers", "schedules")
+_SUBMODULES = ("optimizers", "plot", "schedules")
 _HOMES = {
     "GDRegressor": "estimator",
+    "compare": "analysis.compare",
+    "minimize": "descent.minimize",
     "load": "estimator",
     "scan": "tables.scan",
     "summarize": "analysis.statistics",

@@ -1,0 +1,195 @@
+"""`gradfit.compare`: several methods, rates or degrees on the same rows."""
+
+import difflib
+import itertools
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import fields, is_dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gradfit.analysis.comparison import Comparison
+from gradfit.analysis.folds import Folds
+from gradfit.analysis.runs import SHAPE, Optimum, Run, plain_rate, shape_only, standardised, timed_run
+from gradfit.errors import InputError
+from gradfit.model.fit import require_weight
+from gradfit.model.inputs import Layout, Table, as_table, placed
+from gradfit.problem.settings import Settings
+from gradfit.rows.source import Rows
+
+MAX_RUNS = 200
+_NAMES = [each.name for each in fields(Settings)]
+_PLURALS = {
+    "methods": "method",
+    "learning_rates": "learning_rate",
+    "rates": "learning_rate",
+    "schedules": "learning_rate",
+    "batch_sizes": "batch_size",
+    "optimizers": "optimizer",
+    "degrees": "degree",
+    "alphas": "alpha",
+    "losses": "loss",
+}
+_METHODS = ["batch", "minibatch", "sgd"]
+_RUN_TIME = 4e8  # rough nanoseconds that a run may take, unless max_iter is given
+
+
+def compare(X: Any, y: Any, sample_weight: Any = None, **settings: Any) -> Comparison:
+    """Fit the same rows in several ways, and set the results side by side.
+
+    `settings` are `GDRegressor`'s parameters. Give a list for the one to vary, under its own name or as
+    `methods`, `learning_rates`, `schedules`, `batch_sizes`, `optimizers`, `degrees`, `alphas` or `losses`.
+    Several lists give every combination. With no list, it compares batch descent, mini-batch and SGD.
+
+    Ways of descending are judged by time and excess loss. With no `learning_rate`, they take plain steps on
+    standardised columns. Degrees, penalties and losses are judged by held-out error. A run that diverges or
+    falls short is a row of the result, and neither raises nor warns.
+
+    Examples
+    --------
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 4, 7]
+    >>> [run.status for run in compare(X, y, learning_rates=[1e-5, 0.2, 2])]
+    ['too slow', 'converged', 'diverged']
+    """
+    plan = Plan(settings)
+    return plan.run(as_table(X, y, sample_weight, plan.shared))
+
+
+class Plan:
+    """What to run, checked before any row is read."""
+
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        self.fixed, self.lists = _sorted_out(given)
+        self.fixed.setdefault("random_state", 0)
+        self.shared = Settings.checked(**self.fixed)
+        self.with_default = not self.lists and "learning_rate" not in self.fixed
+        if not self.lists:
+            self.lists["method"] = [self.fixed.pop("method")] if "method" in self.fixed else _METHODS
+        if (count := math.prod(map(len, self.lists.values()))) > MAX_RUNS:
+            raise InputError(f"That makes {count:,} runs, and the limit is {MAX_RUNS}. Shorten the lists.")
+        self.variants: list[tuple[str, Settings]] = []
+        for values in itertools.product(*self.lists.values()):
+            own = self.fixed | dict(zip(self.lists, values, strict=True))
+            if "method" in self.lists and own["method"] in ("batch", "sgd"):
+                own.pop("batch_size", None)
+            self.variants.append((", ".join(map(setting_label, values)), Settings.checked(**own)))
+        self.varied = ", ".join(self.lists).replace("_", " ")
+
+    @np.errstate(all="ignore")
+    def run(self, table: Table) -> Comparison:
+        table = placed(table, self.shared)
+        require_weight(table.rows)
+        return self._models(table) if self.lists.keys() & SHAPE else self._descents(table)
+
+    def _descents(self, table: Table) -> Comparison:
+        optimum, n = Optimum(table, self.shared), table.rows.size.rows
+        given = self.fixed.keys() | self.lists.keys()
+        scaled = None if "learning_rate" in given else standardised(table, self.shared)
+        variants = list(self.variants)
+        if self.with_default:
+            variants.append(("auto (default fit)", shape_only(self.shared)))
+        runs, rates = [], []
+        for label, settings in variants:
+            own = table
+            if scaled and not ("method" in self.lists and settings.method_for(n) == "auto"):
+                own, settings = scaled, _with_plain_rate(scaled.rows, settings)
+                rates.append(f"{settings.learning_rate:g} ({label})")
+            if settings.textbook and "max_iter" not in given:
+                settings = replace(settings, max_iter=_affordable_epochs(own.rows, settings))
+            run = timed_run(label, own, settings)
+            excess = float(optimum.excess(optimum.loss_of(run.model))) if run.model else math.inf
+            # Advice on a rate that the user never chose would only confuse.
+            runs.append(replace(run, excess=excess, note="" if own is scaled and run.model else run.note))
+        notes = ["Excess loss is (J - J*) / J*: how far the loss J ended above the lowest possible, J*."]
+        if rates:
+            notes.append(f"Steps are on standardised columns, at constant rates: {', '.join(rates)}.")
+        if any(run.status == "wobbling" and not run.note for run in runs):
+            notes.append(
+                "At a constant rate, noise from small batches keeps a run wobbling near the optimum."
+            )
+        done = [run for run in runs if run.status == "converged"]
+        best = min(done, key=lambda run: run.time) if done else min(runs, key=lambda run: run.excess)
+        return Comparison(self.varied, _marked(runs, best), notes, table, optimum)
+
+    def _models(self, table: Table) -> Comparison:
+        rows, old = table
+        schema = old.typed or old.raw.terms.n_inputs
+        layouts = [Layout.of(schema, each, old.targets, old.flat, old.named) for _, each in self.variants]
+        folds, runs, losses = Folds(rows, [each for _, each in self.variants]), [], {}
+        for (label, settings), layout in zip(self.variants, layouts, strict=True):
+            run = timed_run(label, Table(rows.with_basis(layout.raw), layout), settings)
+            if run.model:
+                on_folds, on_all = folds.losses(layout, settings), folds.mean_loss(run.model, rows)
+                run = replace(
+                    run, train_error=folds.error_of(on_all), held_out_error=folds.error_of(on_folds)
+                )
+                losses[run] = on_folds
+            runs.append(run)
+        notes, best = [folds.describe()], None
+        if judged := [run for run in runs if math.isfinite(run.held_out_error)]:
+            best = lowest = min(judged, key=lambda run: run.held_out_error)
+            if list(self.lists) == ["degree"]:
+                rounding = 1e-12 * math.sqrt(rows.target_squares() / rows.size.weight)
+                equals = [run for run in judged if folds.as_good(losses[run], losses[lowest], rounding)]
+                if (best := min(equals, key=lambda run: run.settings.degree)) is not lowest:
+                    notes.append(
+                        f"Degree {lowest.label} is ahead by too little to count, so the simpler model wins."
+                    )
+        return Comparison(self.varied, _marked(runs, best), notes, table, error=folds.error)
+
+
+def _with_plain_rate(rows: Rows, settings: Settings) -> Settings:
+    if (
+        settings.method == "minibatch" and settings.batch_size == "auto"
+    ):  # several batches, even of a few rows
+        n = rows.size.rows
+        settings = replace(settings, batch_size=min(settings.batch_rows("minibatch", n), max(n // 8, 2)))
+    return replace(settings, learning_rate=plain_rate(rows, settings))
+
+
+def _affordable_epochs(rows: Rows, settings: Settings) -> int:
+    """The usual 1,000 on a small table; fewer where that would take long, or where an epoch has many steps."""
+    n = rows.size.rows
+    steps = n / min(settings.batch_rows(settings.method_for(n), n, rows.on_gpu), n)
+    epoch_time = 2 * rows.size.pass_time + 20 * n * (steps > 1)
+    most = 1000 if steps < 10 or callable(settings.learning_rate) else 100
+    return int(float(f"{min(max(_RUN_TIME / epoch_time, 10 if steps > 1 else 50), most):.1g}"))
+
+
+def _marked(runs: list[Run], best: Run | None) -> list[Run]:
+    return [replace(run, best=run is best and run.model is not None) for run in runs]
+
+
+def _sorted_out(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, list[Any]]]:
+    """The settings that all runs share, and the values of those that vary."""
+    fixed: dict[str, Any] = {}
+    lists: dict[str, list[Any]] = {}
+    for key, value in given.items():
+        if (name := _PLURALS.get(key, key)) not in _NAMES:
+            close = difflib.get_close_matches(key, [*_NAMES, *_PLURALS], 1)
+            hint = f"Did you mean {close[0]!r}?" if close else "It takes GDRegressor's parameters."
+            raise InputError(f"compare has no setting {key!r}. {hint}")
+        several = (
+            isinstance(value, Iterable) and not isinstance(value, str | Mapping) and name != "categorical"
+        )
+        if several or (key in _PLURALS and value is not None):
+            lists.setdefault(name, []).extend(itertools.islice(value, MAX_RUNS + 1) if several else [value])
+            if not lists[name]:
+                raise InputError(f"{key} is empty: there is nothing to compare.")
+        elif key not in _PLURALS:
+            fixed[name] = value
+    if both := sorted(fixed.keys() & lists.keys()):
+        raise InputError(f"{both[0]} is given both as one value and as a list. Leave out one of them.")
+    return fixed, lists
+
+
+def setting_label(value: Any) -> str:
+    if is_dataclass(value):
+        changed = [each.name for each in fields(value) if getattr(value, each.name) != each.default]
+        shown = [
+            f"{name}=" * (name not in ("a0", "rates")) + setting_label(getattr(value, name))
+            for name in changed
+        ]
+        return f"{type(value).__name__}({', '.join(shown)})"
+    return f"{value:g}" if isinstance(value, float) else str(getattr(value, "__name__", value))

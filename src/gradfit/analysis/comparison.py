@@ -1,0 +1,115 @@
+"""The result of `gradfit.compare`, and how it reads."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from gradfit.analysis.display import counted, harmless, html_table, html_text, number, text_table
+from gradfit.analysis.runs import Optimum, Run
+from gradfit.model.inputs import Table
+
+_COLUMNS = ("label", "status", "time", "epochs", "updates", "loss", "excess", "train_error", "held_out_error")
+EXACT = 1e-14  # an excess loss below this is rounding
+
+
+def duration(seconds: float) -> str:
+    return f"{number(seconds * 1e3, 3)} ms" if seconds < 1 else f"{number(seconds, 3)} s"
+
+
+def _excess(value: float) -> str:
+    return "-" if not math.isfinite(value) else f"<{EXACT:.0e}" if value < EXACT else f"{value:.1e}"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Comparison:
+    """Runs side by side. Iterate over it for its `Run`s, or index it by position or label."""
+
+    varied: str  # the settings that differ
+    runs: list[Run]
+    notes: list[str]
+    data: Table
+    optimum: Optimum | None = None  # if the runs share one objective
+    error: str = ""  # otherwise, the name of the error that judges them
+
+    def __iter__(self) -> Iterator[Run]:
+        return iter(self.runs)
+
+    def __len__(self) -> int:
+        return len(self.runs)
+
+    def __getitem__(self, which: int | str) -> Run:
+        return {run.label: run for run in self.runs}[which] if isinstance(which, str) else self.runs[which]
+
+    @property
+    def best(self) -> Run | None:
+        """None if every run diverged."""
+        return next((run for run in self.runs if run.best), None)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data, ready for JSON. What is not finite, or does not apply, is None."""
+
+        def plain(value: Any) -> Any:
+            return None if isinstance(value, float) and not math.isfinite(value) else value
+
+        runs = [
+            {name: plain(getattr(run, name)) for name in (*_COLUMNS, "best", "note")} for run in self.runs
+        ]
+        rows = self.data.rows.size.weighted_rows
+        return {"varied": self.varied, "rows_used": rows, "error": self.error or None, "runs": runs}
+
+    def heading(self) -> str:
+        targets = ", ".join(self.data.layout.targets)
+        return f"{targets}, from {counted(self.data.rows.size.weighted_rows, 'row')}"
+
+    def table(self) -> list[list[str]]:
+        """The header and a row for each run, as text."""
+        if self.optimum:
+            header = ["excess loss", "time", "epochs", "updates"]
+            cells = [
+                [_excess(run.excess), duration(run.time), f"{run.epochs:,}", f"{run.updates:,}"]
+                for run in self
+            ]
+        else:
+            header = [f"held-out {self.error}", f"training {self.error}", "time"]
+            cells = [
+                [number(run.held_out_error), number(run.train_error), duration(run.time)] for run in self
+            ]
+        rows = (
+            [run.label, run.status + ", best" * run.best, *own] for run, own in zip(self, cells, strict=True)
+        )
+        return [[self.varied, "result", *header], *rows]
+
+    def verdict(self) -> str:
+        """The result in plain words."""
+        if not (best := self.best):
+            return "Every run diverged. Try smaller rates."
+        if not self.optimum:
+            return (
+                f"The best {self.varied} is {best.label}: on rows that it was not fitted to, its {self.error} is "
+                f"{number(best.held_out_error)}."
+            )
+        work = f"{duration(best.time)} ({counted(best.epochs, 'epoch')})"
+        if best.status == "converged":
+            return f"The quickest to reach the optimum was {best.label}, in {work}."
+        return (
+            f"No run is known to have reached the optimum. The closest was {best.label}, with an excess loss of "
+            f"{_excess(best.excess)} after {work}."
+        )
+
+    def footnotes(self) -> list[str]:
+        return [*self.notes, *(f"{run.label}: {run.note}" for run in self if run.note)]
+
+    def plot(self, *, ax: Any = None) -> Any:
+        """`gradfit.plot.comparison` of these runs."""
+        return import_module("gradfit.plot").comparison(self, ax=ax)
+
+    def __repr__(self) -> str:
+        parts = [[self.heading()], [self.verdict()], self.footnotes()]
+        heading, verdict, notes = ("\n".join(map(harmless, lines)) for lines in parts)
+        return "\n\n".join(filter(None, [heading, text_table(self.table(), left=2), verdict, notes]))
+
+    def _repr_html_(self) -> str:
+        after = "".join(f"<p>{html_text(each)}</p>" for each in [self.verdict(), *self.footnotes()])
+        return f"<div><p><b>{html_text(self.heading())}</b></p>{html_table(self.table())}{after}</div>"

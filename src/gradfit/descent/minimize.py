@@ -1,0 +1,118 @@
+"""`gradfit.minimize`: gradient descent on any smooth function."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gradfit.descent.downhill import Downhill, Scheduled, Searching
+from gradfit.descent.function import Function
+from gradfit.descent.loop import Ending, History, Watcher, descend
+from gradfit.problem.settings import Settings
+
+_TOL = 1e-8
+_MESSAGES = {
+    Ending.CONVERGED: "Converged.",
+    Ending.STOPPED: "Stopped by the callback.",
+    Ending.FINISHED: "Took max_iter steps, and has not reached a minimum.",
+}
+
+
+@dataclass(frozen=True)
+class Step:
+    """What a callback gets after each step. `epoch` counts the steps from 0, as in schedules."""
+
+    epoch: int
+    loss: float
+    learning_rate: float
+    x: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Minimum:
+    """Where `minimize` ended. The fields that SciPy's result has mean the same here."""
+
+    x: np.ndarray
+    fun: float
+    nit: int
+    success: bool
+    message: str
+    jac: np.ndarray = field(repr=False)
+    nfev: int = field(repr=False)
+    njev: int = field(repr=False)
+    path: np.ndarray = field(repr=False)  # x0, and then x after every step
+    history: History = field(repr=False)  # "loss", "learning_rate" and "time", for each step
+    function: Function = field(repr=False)
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
+
+
+def minimize(
+    f: Callable[..., Any],
+    x0: Any,
+    grad: Callable[..., Any] | None = None,
+    *,
+    learning_rate: Any = "auto",
+    optimizer: Any = "auto",
+    max_iter: int = 1000,
+    tol: float | str | None = "auto",
+    callback: Callable[[Step], Any] | None = None,
+    args: tuple[Any, ...] = (),
+) -> Minimum:
+    """Find a local minimum of `f(x, *args)` by steps x ← x + λ·p, from `x0`.
+
+    Parameters
+    ----------
+    grad : function or None
+        The gradient of f. Without it, central differences take two values of f for each variable.
+    learning_rate : "auto", float or schedule
+        λ. "auto" searches along each direction. A number or a schedule gives exactly the textbook's steps,
+        and raises `DivergenceError` if they blow up.
+    optimizer : str or optimizer
+        What makes p from the gradient, as in `GDRegressor`. "auto" is plain descent, p = −∇f, at an explicit
+        rate; with the line search, it also corrects p by the curvature seen so far (L-BFGS).
+    tol : "auto", float or None
+        The distance left to the minimum at which to stop, relative to each variable's size; "auto" is 1e-8.
+        None takes exactly `max_iter` steps.
+    callback : function or None
+        Gets `epoch`, `loss`, `learning_rate` and `x` after each step, and may return True to stop.
+
+    Examples
+    --------
+    >>> minimize(lambda x: (x[0] - 3) ** 2 + (x[1] + 1) ** 2, [0, 0]).x.round(6)
+    array([ 3., -1.])
+    """
+    settings = Settings.checked(
+        learning_rate=learning_rate, optimizer=optimizer, max_iter=max_iter, tol=tol, callback=callback
+    )
+    wanted = _TOL if settings.tol == "auto" else settings.tol
+    with np.errstate(all="ignore"):  # trial points may lie outside f's domain
+        function = Function(f, grad, x0, args if isinstance(args, tuple) else (args,))
+        stepper: Downhill
+        if settings.textbook:
+            stepper = Scheduled(function, settings.rule, settings.learning_rate)
+        else:
+            stepper = Searching(function, None if settings.optimizer == "auto" else settings.rule)
+
+        def position() -> np.ndarray:
+            return stepper.theta.reshape(function.shape).copy()
+
+        watchers: list[Watcher] = [lambda *step: callback(Step(*step, position()))] if callback else []
+        history, ending, warning = descend(stepper, settings.max_iter, wanted, watchers)
+        if ending is Ending.FINISHED and stepper.within(_TOL):
+            ending = Ending.CONVERGED
+    return Minimum(
+        position(),
+        stepper.here.value,
+        stepper.updates,
+        ending is Ending.CONVERGED,
+        warning.replace(" epoch", " step") or _MESSAGES[ending],
+        stepper.here.gradient.reshape(function.shape),
+        function.values,
+        function.gradients,
+        stepper.path().reshape(-1, *function.shape),
+        history,
+        function,
+    )

@@ -1,0 +1,80 @@
+"""The coefficients, with their confidence intervals."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from gradfit.analysis.comparison import Comparison
+from gradfit.analysis.statistics import plain_terms, summaries
+from gradfit.analysis.summary import Summary, Term
+from gradfit.analysis.survey import Survey
+from gradfit.errors import InputError
+from gradfit.model.intervals import checked_level
+from gradfit.model.model import Model
+from gradfit.plot import style
+from gradfit.plot.lettering import as_written, lettered
+from gradfit.plot.subjects import first_model, position, table_for
+from gradfit.rows.source import Rows
+
+
+def term_spreads(model: Model, rows: Rows) -> np.ndarray:
+    """The standard deviation of each raw term; 1 for an indicator, whose natural step is from 0 to 1."""
+    linear = model.basis.terms.linear
+    basis = model.basis if linear else model.layout.raw
+    mean, square = rows.with_basis(basis).moments(np.zeros(0))[:, 1:] / rows.size.weight
+    spreads = np.sqrt(np.maximum(square - mean * mean, 0)) * basis.term_scale
+    spreads[: basis.terms.n_inputs][np.array(model.layout.schema.groups) >= 0] = 1.0
+    return np.asarray(spreads)
+
+
+def coefficients(
+    model: Any,
+    X: Any = None,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    level: float = 0.95,
+    standardize: bool = False,
+    top: int = 20,
+    target: int | str = 0,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each term's coefficient: the `top` largest, if there are more. `model` may be a `Summary`.
+
+    With the rows that it was fitted to, each has its confidence interval, where that is valid. `standardize`
+    multiplies each by its term's standard deviation, so that columns in different units can be compared."""
+    spreads = None
+    if isinstance(model, Summary):
+        terms, level = model.terms, model.level
+    else:
+        fitted = first_model(model)
+        j = position(fitted.layout.targets, target, "target")
+        if X is None and not isinstance(model, Comparison):
+            terms = plain_terms(fitted, j)
+        else:
+            rows = table_for(model, X, y, sample_weight).rows.with_basis(fitted.layout.raw)
+            terms = summaries(Survey.of(fitted, rows), level=checked_level(level))[j].terms
+            spreads = term_spreads(fitted, rows) if standardize else None
+    if standardize and spreads is None:
+        raise InputError("standardize needs the data: pass the model, X and y.")
+    return draw_terms(style.axes(ax), terms, level, spreads, top)
+
+
+def draw_terms(ax: Axes, terms: dict[str, Term], level: float, spreads: np.ndarray | None, top: int) -> Axes:
+    names = [name for name in terms if name != "intercept"]
+    values = np.array([[(t := terms[name]).coef, t.ci_low, t.ci_high] for name in names], dtype=float)
+    values *= 1.0 if spreads is None else spreads[:, None]
+    order = np.argsort(-abs(values[:, 0]), kind="stable")[:top]
+    (coef, low, high), places = values[order].T, np.arange(len(order))
+    ax.axvline(0, color=style.GREY, linewidth=1)
+    ax.hlines(places, low, high, color=style.BLUE, linewidth=1.8)
+    ax.plot(coef, places, "o", color=style.BLUE, markersize=5)
+    shown = [lettered(names[at], 24) for at in order]
+    ax.set_yticks(places, shown, fontsize="small" if len(shown) > 12 else None, **as_written(*shown))
+    ax.set_ylim(len(order) - 0.4, -0.6)
+    notes = [f"{level * 100:g}% intervals"] * bool(np.isfinite(low).any())
+    notes += [f"largest {len(order)} of {len(names):,}"] * (len(order) < len(names))
+    style.label(ax, "coefficient" if spreads is None else "standardised coefficient", "", "; ".join(notes))
+    ax.locator_params("x", nbins=4)
+    return ax
