@@ -107,16 +107,18 @@ class Geometry:
         self.step = (sample_step(rows) if self.full else 1) if step is None else step
         mixed = rows.basis.mixes_terms and (penalty.l2 or not penalty.fit_intercept)
         self._wide = size > max(1.5 * rows.size.rows, 64) and not (rows.sparse or mixed) and penalty.smooth
-        self._exact = self if self.step == 1 else None
+        self._exact: Geometry | None = None
 
     def exact(self) -> "Geometry":
         """The same, from every row."""
+        if self.step == 1:  # not kept in `_exact`: a cycle would hold on to the rows after the fit
+            return self
         self._exact = self._exact or Geometry(self.rows, self.penalty, self.origin, 1, self.full)
         return self._exact
 
     def best(self) -> "Geometry":
         """This, or the exact one if there is one already or the sample's columns look collinear."""
-        if self._exact or not isinstance(self.inverse, Factor):
+        if self.step == 1 or self._exact or not isinstance(self.inverse, Factor):
             return self._exact or self
         return self.exact() if self.inverse.null is not None or self.inverse.error > 1e-4 else self
 

@@ -58,7 +58,7 @@ def matrix(X: Any) -> Any:
     return x.astype(np.float64, copy=False)
 
 
-def _numbers(values: Any, name: str) -> np.ndarray:
+def numbers(values: Any, name: str) -> np.ndarray:
     if is_sparse(values):
         raise InputError(f"{name} must be dense, not sparse: pass {name}.toarray().")
     array = _as_array(values, name)
@@ -74,7 +74,7 @@ def targets(y: Any, n_rows: int) -> tuple[np.ndarray, bool]:
     """y as (targets, rows), and whether it came flat."""
     if y is None:
         raise InputError("Fitting requires y to be passed, but the target y is None.")
-    array = y if type(y) is np.ndarray and y.dtype is _FLOAT else _numbers(y, "y")
+    array = y if type(y) is np.ndarray and y.dtype is _FLOAT else numbers(y, "y")
     check_target_shape(array.shape, n_rows)
     return np.ascontiguousarray(array[None] if array.ndim == 1 else array.T), array.ndim == 1
 
@@ -99,7 +99,7 @@ def target_names(y: Any, count: int) -> tuple[str, ...]:
 def weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     if sample_weight is None:
         return None
-    w = _numbers(sample_weight, "sample_weight")
+    w = numbers(sample_weight, "sample_weight")
     check_weight_shape(w.shape, n_rows)
     w = np.ascontiguousarray(w) if w.ndim else np.full(n_rows, w)
     if not (w.min() >= 0 and w.max() < np.inf):
@@ -129,7 +129,7 @@ def starting_values(coef: Any, intercept: Any, shape: tuple[int, int], base: np.
         ("intercept_init", intercept, start[:, 0], [(), (1,), (k,)]),
     ):
         if given is not None:
-            values = _numbers(given, name)
+            values = numbers(given, name)
             if values.shape not in shapes or not np.isfinite(values).all():
                 wanted = into.shape if k > 1 else into.shape[1:]
                 raise InputError(

@@ -74,7 +74,7 @@ class Layout:
             x = arrays.matrix(X)
             if (width := x.shape[1]) == self.n_columns:
                 numbers = x.dtype.kind in "fiu" and (self.typed is None or not self.typed.categories)
-                return x if numbers else frames.encode(_dense(x), self.schema)
+                return x if numbers else frames.encode(dense_only(x), self.schema)
         raise InputError(
             f"X has {width} features, but GDRegressor is expecting {self.n_columns} features as input."
         )
@@ -85,7 +85,7 @@ class Table(NamedTuple):
     layout: Layout
 
 
-def _dense(x: Any) -> Any:
+def dense_only(x: Any) -> Any:
     if arrays.is_sparse(x):
         raise InputError(
             "A sparse X cannot hold categories. Pass their indicators as columns, or pass a frame."
@@ -103,12 +103,21 @@ def is_scan(X: object) -> bool:
     return isinstance(X, (getattr(module, "Scan", ()), getattr(module, "Dataset", ())))
 
 
+def is_dask(X: object) -> bool:
+    """Whether X is a Dask array, frame or series."""
+    return hasattr(type(X), "__dask_graph__") and hasattr(type(X), "npartitions")
+
+
 def as_table(X: Any, y: Any, sample_weight: Any, settings: Settings, layout: Layout | None = None) -> Table:
     """Training rows. Given a `layout`, they must fit it; otherwise they set one."""
     if type(X) is not np.ndarray and is_scan(X):
         from gradfit.model.scanned import scan_table
 
         return scan_table(X, y, sample_weight, settings, layout)
+    if type(X) is not np.ndarray and is_dask(X):
+        from gradfit.model.cluster import cluster_table
+
+        return cluster_table(X, y, sample_weight, settings, layout)
     if "torch" in sys.modules or type(X) is not np.ndarray or type(y) is not np.ndarray:
         if gpu := devices.gpu_for(X, settings.device):
             return gpu.resident_table(X, y, sample_weight, settings, layout)  # type: ignore[no-any-return]
@@ -121,7 +130,7 @@ def as_table(X: Any, y: Any, sample_weight: Any, settings: Settings, layout: Lay
         if is_frame and not len(X):
             raise InputError("X has 0 sample(s) while a minimum of 1 is required.")
         if is_frame or settings.categorical is not None or x.dtype.kind not in "fiu":
-            schema = frames.infer_schema(_dense(x), settings.categorical)
+            schema = frames.infer_schema(dense_only(x), settings.categorical)
             x = frames.encode(x, schema)
     targets, flat = arrays.targets(y, _length(x))
     if not layout:

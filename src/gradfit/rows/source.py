@@ -34,6 +34,7 @@ def make_block(x: Any, y: Any, w: Any, basis: Basis, n_jobs: int | None = None, 
 
 class Rows(ABC):
     on_gpu = False
+    most_lanes = 1  # for `Walk.lanes`
     visit_time = 0.0  # what any pass costs beyond its arithmetic, in the units of `Size.pass_time`
 
     def __init__(

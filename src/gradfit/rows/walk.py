@@ -19,6 +19,8 @@ _IN_ORDER = np.zeros(0, np.uint64)
 class Walk:
     """Parameters, optimizer state and place in the schedule, for one target. It can be pickled."""
 
+    lanes = 1  # copies of it that may share out an epoch's rows, side by side, and then be averaged
+
     def __init__(self, start: np.ndarray, loss: Loss, rule: Rule, clock: Clock, seed: int | None) -> None:
         """With no `seed`, rows are taken in order."""
         self.size, self.loss, self.rule, self.clock = len(start), loss, rule, clock

@@ -169,9 +169,9 @@ def _missing(name: str, row: int) -> InputError:
     )
 
 
-def _context(tallies: Iterable[Tally], parts: int = 1) -> Context:
+def _context(tallies: Iterable[Tally]) -> Context:
     def locate(part: Any, row: int) -> str:
-        return f"row {row}" + (" of a partition" if parts > 1 else "")
+        return f"row {row}"
 
     return Context(locate, has_options=False).given(tallies)
 
@@ -189,6 +189,14 @@ class Survey:
     names: tuple[str, ...]
     tallies: list[Tally]
     levels: list[Counter[str] | None]  # None where there are too many
+
+
+def renumber(part: Survey, first_row: int) -> Survey:
+    """Count the rows of a partition's examples from `first_row`, as the whole frame does."""
+    shown: list[dict[Any, Any]] = [each for tally in part.tallies for each in (tally.examples, tally.others)]
+    for examples in shown:
+        examples.update({key: e._replace(row=first_row + e.row) for key, e in examples.items()})
+    return part
 
 
 def survey(X: Any, categorical: Any = None) -> Survey:
@@ -224,7 +232,7 @@ def merge_surveys(surveys: Iterable[Survey]) -> Schema:
     for part in parts:
         for total, tally in zip(tallies, part.tallies, strict=True):
             total.merge(tally)
-    context, columns = _context(tallies, len(parts)), []
+    context, columns = _context(tallies), []
     for at, (name, tally) in enumerate(zip(names, tallies, strict=True)):
         column = _accept(decide(name, tally, context)).column
         if column is not None and column.kind == "category":
