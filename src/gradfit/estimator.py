@@ -185,7 +185,7 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """One value for each row, or a row of them if y had columns. A frame's columns are matched by name."""
         return predict(self._model, X)
 
-    def predict_interval(self, X: Any, level: float = 0.95, sample_weight: Any = None) -> np.ndarray:
+    def predict_interval(self, X: Any, level: float = 0.95, sample_weight: Any = None) -> Any:
         """The bounds within which a new row's y falls with probability `level`, under least squares.
 
         The shape is (rows, 2), or (rows, targets, 2) if y had columns. New rows have weight 1 unless given.

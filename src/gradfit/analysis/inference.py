@@ -69,8 +69,8 @@ def _scored(
 ) -> Block:
     """The block with the weights (w·r / unit)² / (1 − leverage)^power."""
     w = block.w if len(block.w) else 1.0
-    scores = np.square(residuals(block, basis, theta)[0] * (w / unit))
+    scores = block.xp.square(residuals(block, basis, theta)[0] * (w / float(unit)))
     if power:  # a row that is fitted exactly by a term of its own says nothing about the noise
         room = 1 - w * squared_lengths(block, whitening)
-        scores /= np.where(room > 1e-9, room, np.inf) ** power
+        scores /= block.xp.where(room > 1e-9, room, np.inf) ** power
     return block.but(w=frozen(scores))

@@ -44,14 +44,15 @@ def residuals(block: Block, basis: Basis, theta: np.ndarray) -> np.ndarray:
 
 @np.errstate(all="ignore")
 def _sums(basis: Basis, theta: np.ndarray, origin: np.ndarray, with_gram: bool, block: Block) -> Sums:
-    r, gram = residuals(block, basis, theta), np.zeros(0)
+    r, gram, xp = residuals(block, basis, theta), np.zeros(0), block.xp
     if with_gram:
-        gram = block.but(y=frozen(np.concatenate([block.y, r]))).gram(np.r_[origin, 0 * origin])
-    absolute = np.einsum("ki,i->k", abs(r), block.w) if len(block.w) else abs(r).sum(1)
+        gram = block.but(y=frozen(xp.concatenate([block.y, r]))).gram(np.r_[origin, 0 * origin])
+    absolute = xp.einsum("ki,i->k", abs(r), block.w) if len(block.w) else abs(r).sum(1)
     if len(block.w):
-        r = (r * np.sqrt(block.w))[:, block.w > 0]
-    moments = np.array([np.einsum("ki,ki->k", r, r), absolute, *block.target_moments(origin)])
-    return Sums(moments, np.einsum("ki,ki->k", r[:, 1:], r[:, :-1]), r.T[[0, -1] if r.size else []], gram)
+        r = (r * xp.sqrt(block.w))[:, block.w > 0]
+    squares, lagged = xp.einsum("ki,ki->k", r, r), xp.einsum("ki,ki->k", r[:, 1:], r[:, :-1])
+    moments = np.array([*map(block.fetched, (squares, absolute)), *block.target_moments(origin)])
+    return Sums(moments, block.fetched(lagged), block.fetched(r.T[[0, -1] if r.shape[1] else []]), gram)
 
 
 @dataclass(frozen=True, eq=False)

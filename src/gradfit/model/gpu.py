@@ -1,6 +1,6 @@
 """Tables on the GPU, and predictions there. `gradfit.model.devices` says whether this can be imported."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,14 +9,13 @@ from gradfit.errors import InputError
 from gradfit.kernels.gpu.launch import Tensor, sent
 from gradfit.model import arrays, devices
 from gradfit.model.inputs import Layout, Table
+from gradfit.model.intervals import Intervals
+from gradfit.model.model import Model
 from gradfit.problem.settings import Settings
 from gradfit.rows.block import Block
 from gradfit.rows.gpu import GpuBlock, GpuRows, within_memory
 from gradfit.rows.source import MemoryRows
 from gradfit.rows.stream import StreamRows
-
-if TYPE_CHECKING:
-    from gradfit.model.model import Model
 
 _SENT_CELLS = 1 << 24  # at a time, so that changing the type or the layout needs no second table on the host
 _CATEGORIES = "Categories cannot be read from data on the GPU. Pass the table from the host, or its indicators."
@@ -118,12 +117,24 @@ def sent_table(table: Table, asked: object) -> Table:
     return table if whole is None else Table(GpuRows(whole, layout.names), layout)
 
 
-@within_memory()
 @np.errstate(all="ignore")  # Triton's interpreter computes with NumPy
-def predict(model: "Model", X: Any) -> Tensor:
-    """For an X on the GPU, which is where they stay."""
-    block = GpuBlock(_inputs(X, model.layout), None, None, model.basis)
+def _predictions(model: Model, block: GpuBlock) -> Tensor:
     predictions = block.predict(model.theta)
     if not (finite := predictions.isfinite().all(0)).all():
         model.refuse_overflow(block, int(finite.byte().argmin()))
+    return predictions
+
+
+@within_memory()
+def predict(model: Model, X: Any) -> Tensor:
+    """For an X on the GPU, which is where they stay."""
+    predictions = _predictions(model, GpuBlock(_inputs(X, model.layout), None, None, model.basis))
     return predictions[0] if model.layout.flat else predictions.T
+
+
+@within_memory()
+def predict_interval(model: Model, intervals: Intervals, X: Any, sample_weight: Any) -> Tensor:
+    block = GpuBlock(_inputs(X, model.layout), None, None, model.basis)
+    predictions, weights = _predictions(model, block), _weights(block.x, sample_weight)
+    bounds = intervals.around_block(predictions, block.with_basis(intervals.basis), weights)
+    return bounds[0] if model.layout.flat else bounds.swapaxes(0, 1)

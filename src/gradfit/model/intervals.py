@@ -46,10 +46,12 @@ def t_quantile(level: float, freedom: int) -> float:
 
 def squared_lengths(block: Block, whitening: np.ndarray) -> np.ndarray:
     """‖a·W‖² for each row a of A."""
-    lengths, height = np.empty(block.n_rows), max(_TILE_CELLS // max(whitening.shape[1], 1), 1)
+    xp, device, height = block.xp, block.device, max(_TILE_CELLS // max(whitening.shape[1], 1), 1)
+    lengths: np.ndarray = xp.empty(block.n_rows, dtype=xp.float64, device=device)
+    matrix = xp.asarray(whitening, device=device)
     for start in range(0, block.n_rows, height):
-        tile = block.times_matrix(whitening, np.arange(start, min(start + height, block.n_rows)))
-        lengths[start : start + height] = np.einsum("ij,ij->i", tile, tile)
+        tile = block.times_matrix(matrix, xp.arange(start, min(start + height, block.n_rows), device=device))
+        lengths[start : start + height] = xp.einsum("ij,ij->i", tile, tile)
     return lengths
 
 
@@ -82,10 +84,16 @@ class Intervals:
 
     def around(self, predictions: np.ndarray, features: Any, weights: np.ndarray | None = None) -> np.ndarray:
         """(targets, rows, 2), for the predictions (targets, rows) that `features` gave."""
-        lengths = squared_lengths(make_block(features, None, None, self.basis, self.n_jobs), self.whitening)
+        block = make_block(features, None, None, self.basis, self.n_jobs)
+        return np.asarray(self.around_block(predictions, block, weights))
+
+    def around_block(self, predictions: Any, block: Block, weights: Any) -> Any:
+        """The same for a block in `basis`, on its device."""
+        lengths, xp = squared_lengths(block, self.whitening), block.xp
         with np.errstate(divide="ignore"):
-            half = self.reach[:, None] * np.sqrt(lengths + (1.0 if weights is None else 1 / weights))
-        return np.stack([predictions - half, predictions + half], axis=-1)
+            spread = xp.sqrt(lengths + (1.0 if weights is None else 1 / weights))
+        half = xp.asarray(self.reach[:, None], device=block.device) * spread
+        return xp.stack([predictions - half, predictions + half], -1)
 
 
 def _refusal(reason: str) -> InputError:

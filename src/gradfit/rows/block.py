@@ -17,6 +17,8 @@ from gradfit.rows.walk import Walk
 
 def frozen(array: np.ndarray) -> np.ndarray:
     """A read-only view: it guards the caller's data, and spares Numba a second compilation."""
+    if not isinstance(array, np.ndarray):
+        return array  # a GPU's
     view = array.view()
     view.setflags(write=False)
     return view
@@ -59,6 +61,8 @@ class Block(ABC):
 
     sparse = False
     run = 1  # how many neighbouring rows cost no more to fetch than one
+    xp: Any = np  # the library, and the device, of whatever has a value for each row
+    device: Any = "cpu"
 
     def __init__(
         self, x: Any, n_rows: int, y: Any, w: Any, basis: Basis, n_jobs: int | None, ids: Any
@@ -121,6 +125,10 @@ class Block(ABC):
     def steps(self, walk: Walk, order: np.ndarray) -> None:
         """Walk through the rows of `order`. Only a block made by `for_steps` need be able to."""
         raise NotImplementedError
+
+    def fetched(self, sums: Any) -> np.ndarray:
+        """A small array of `xp`'s, in NumPy."""
+        return np.asarray(sums)
 
     def _changed(self, names: set[str]) -> None:
         """Drop whatever was worked out from the attributes that `but` has replaced."""

@@ -41,10 +41,6 @@ def within_memory() -> Iterator[None]:
         ) from error
 
 
-def _home(sums: Tensor) -> np.ndarray:
-    return np.ascontiguousarray(sums.cpu().numpy())
-
-
 def _height(columns: int) -> int:
     return max(_TILE_CELLS // columns, 1)
 
@@ -56,6 +52,7 @@ class GpuBlock(Block):
     x: Tensor
     y: Tensor
     w: Tensor
+    xp = torch
 
     def __init__(self, x: Tensor, y: Tensor, w: Tensor, basis: Basis) -> None:
         if basis.size - 1 > MAX_TERMS:
@@ -66,11 +63,14 @@ class GpuBlock(Block):
         super().__init__(x, len(x), None, None, basis, None, 0)
         nothing = x.new_empty((0, len(x)), dtype=torch.float64)
         self.y, self.w = nothing if y is None else y, nothing.flatten() if w is None else w
-        self._recipe = Recipe.of(basis, x.device)
+        self.device, self._recipe = x.device, Recipe.of(basis, x.device)
+
+    def fetched(self, sums: Tensor) -> np.ndarray:
+        return np.ascontiguousarray(sums.cpu().numpy())
 
     def _changed(self, names: set[str]) -> None:
         if "basis" in names:
-            self._recipe = Recipe.of(self.basis, self.x.device)
+            self._recipe = Recipe.of(self.basis, self.device)
 
     @property
     def _weights(self) -> Tensor:
@@ -90,18 +90,18 @@ class GpuBlock(Block):
 
     def evaluate(self, theta: np.ndarray, loss: Loss, precise: bool = False) -> np.ndarray:
         y = self.y if len(self.y) else None
-        return _home(loss_sums(self.x, self._recipe, y, self._weights, theta, loss))
+        return self.fetched(loss_sums(self.x, self._recipe, y, self._weights, theta, loss))
 
     def predict(self, theta: np.ndarray) -> Tensor:
         return predictions(self.x, self._recipe, theta)
 
     def _all_rows(self) -> Tensor:
-        return torch.arange(self.n_rows, device=self.x.device)
+        return torch.arange(self.n_rows, device=self.device)
 
     def _picks(self, step: int) -> Tensor:
         """One weighted row from each stretch of `step`, the same on every call. None stands for all rows."""
         rows = self.w.nonzero()[:, 0] if len(self.w) and not self.w.all() else None
-        count, device = self.n_rows if rows is None else len(rows), self.x.device
+        count, device = self.n_rows if rows is None else len(rows), self.device
         if step == 1 or count < step:
             return rows
         generator = torch.Generator(device).manual_seed(0)
@@ -119,14 +119,14 @@ class GpuBlock(Block):
 
     def gram(self, origin: np.ndarray, step: int = 1) -> np.ndarray:
         size, picks = self.basis.size + len(origin), self._picks(step)
-        given = self.x, self._recipe, self.y, self._weights, sent(origin, self.x.device) if len(origin) else None
+        given = self.x, self._recipe, self.y, self._weights, sent(origin, self.device) if len(origin) else None
         if size <= FUSED_COLUMNS:
-            return _home(fused_gram(*given, picks, size))
+            return self.fetched(fused_gram(*given, picks, size))
         gram = self.y.new_zeros((size + -size % 8,) * 2)  # cuBLAS is fastest on aligned rows
         for rows in self._pieces(picks, size):
             tile = design_rows(*given, rows, len(gram))
             gram.addmm_(tile.T, tile)
-        return _home(gram[:size, :size])
+        return self.fetched(gram[:size, :size])
 
     def _moments_of(self, values: Tensor, rows: Any) -> Tensor:
         """Σw·v and Σw·v² for each row v of `values`, which has a column for each of `rows`."""
@@ -136,11 +136,11 @@ class GpuBlock(Block):
     def term_moments(self) -> np.ndarray:
         size = self.basis.size
         parts = (self._moments_of(self.terms_of(rows, size).T, rows) for rows in self._pieces(None, size))
-        return _home(sum(parts, self.y.new_zeros((2, size))))
+        return self.fetched(sum(parts, self.y.new_zeros((2, size))))
 
     def target_moments(self, origin: np.ndarray) -> np.ndarray:
-        centred = self.y[: len(origin)] - sent(origin, self.x.device)[:, None]
-        return _home(self._moments_of(centred, slice(None)))
+        centred = self.y[: len(origin)] - sent(origin, self.device)[:, None]
+        return self.fetched(self._moments_of(centred, slice(None)))
 
     def target_squares(self) -> float:
         return float(self._moments_of(self.y, slice(None))[1].sum())
@@ -152,7 +152,7 @@ class GpuBlock(Block):
             ones = self.y.new_ones((len(rows), 1))
             cells = torch.cat([self.x[rows], self.y[:, rows].T, ones], 1)
             sums = (cells * self.w[rows, None] if len(self.w) else cells).sum(0)
-            low, high, total = _home(torch.stack([*cells.aminmax(dim=0), sums]))
+            low, high, total = self.fetched(torch.stack([*cells.aminmax(dim=0), sums]))
             ranges = ranges.merge(Ranges(low[:-1], high[:-1], total[:-1], total[-1]))
         return ranges
 
@@ -163,7 +163,7 @@ class GpuBlock(Block):
         below = torch.searchsorted(sizes, sent(np.r_[RESIDUAL_BINS[:-1], np.inf], sizes.device))
         if len(self.w):
             below = torch.cat([self.w.new_zeros(1), self.w[order].cumsum(0)])[below]
-        return np.diff(_home(below)).astype(float)
+        return np.diff(self.fetched(below)).astype(float)
 
     def times_matrix(self, matrix: Tensor, rows: Tensor) -> Tensor:
         return self.terms_of(rows, len(matrix)) @ matrix
@@ -223,7 +223,7 @@ class GpuSteps(GpuBlock):
         self._change = None
         if change is not None:
             spare = [(0, 0)] * (change.ndim - 1) + [(0, self._pitch - self._width)]
-            self._change = sent(np.pad(change, spare), self.x.device)
+            self._change = sent(np.pad(change, spare), self.device)
 
     def _tile(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         if self._change is None:
@@ -240,7 +240,7 @@ class GpuSteps(GpuBlock):
         return max((float(each.max()) for each in lengths), default=0.0)
 
     def _order(self, walk: Walk) -> Tensor:
-        device = self.x.device
+        device = self.device
         if not walk.shuffles:
             return self._all_rows()
         if self.n_rows <= _HOST_ORDER:
@@ -263,7 +263,7 @@ class GpuSteps(GpuBlock):
 
     def steps(self, walk: Walk, order: Tensor) -> None:
         """A whole epoch. The walk's state makes one trip to the device and back."""
-        device, batch = self.x.device, walk.rule.batch
+        device, batch = self.device, walk.rule.batch
         count = -(-len(order) // batch)
         at_once = min(max(_CACHED_CELLS // (batch * self.basis.size), 1), _LAUNCH_STEPS)
         rates, path = sent(walk.rates(count)[0], device), walk.room_in_path(count)
@@ -275,10 +275,10 @@ class GpuSteps(GpuBlock):
             own_rates = rates[steps] if len(rates) > 1 else rates
             take_steps(tile, walk.loss, walk.rule, numbers, state, counters, own_rates, places)
             if path.size:
-                path[steps] = _home(places)
-        for row, values in enumerate(_home(state)):
+                path[steps] = self.fetched(places)
+        for row, values in enumerate(self.fetched(state)):
             walk.put(row, values)
-        walk.counters[:] = _home(counters)
+        walk.counters[:] = self.fetched(counters)
 
 
 class GpuRows(MemoryRows):

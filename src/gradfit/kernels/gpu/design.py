@@ -1,7 +1,5 @@
 """Rows of B = √w·[1, terms, y − origin]: written out, or multiplied into BᵀB as they are read."""
 
-from typing import Any
-
 import torch
 import triton.language as tl
 
@@ -13,19 +11,19 @@ FUSED_COLUMNS = 64  # up to here a Gram matrix fits in one program's registers
 
 @jit
 def design_kernel(
-    x: Any,
-    y: Any,
-    w: Any,
-    origin: Any,
-    picks: Any,
-    out: Any,
-    count: Any,
-    n_rows: Any,
-    row_step: Any,
-    column_step: Any,
-    inputs: Any,
-    slopes: Any,
-    offsets: Any,
+    x: tl.tensor,
+    y: tl.tensor,
+    w: tl.tensor,
+    origin: tl.tensor,
+    picks: tl.tensor,
+    out: tl.tensor,
+    count: tl.tensor,
+    n_rows: tl.tensor,
+    row_step: tl.tensor,
+    column_step: tl.tensor,
+    inputs: tl.tensor,
+    slopes: tl.tensor,
+    offsets: tl.tensor,
     ALIGN: tl.constexpr,
     DEGREE: tl.constexpr,
     TERMS: tl.constexpr,

@@ -19,7 +19,7 @@ def jit(function: F) -> F:
 def launch(kernel: Any, grid: tuple[int, ...], on: Tensor, *arguments: Any, **options: Any) -> None:
     """Run a kernel on the device of its first argument, which need not be the current one."""
     with torch.cuda.device_of(on):
-        kernel[grid](on, *arguments, **options)
+        kernel[grid](on, *arguments, **options, enable_fp_fusion=True)
 
 
 def sent(values: Any, device: Any) -> Tensor:

@@ -1,7 +1,5 @@
 """The loss and its gradient, or the predictions, in one read of the table."""
 
-from typing import Any
-
 import numpy as np
 import torch
 import triton.language as tl
@@ -15,17 +13,17 @@ from gradfit.problem.loss import SQUARED, Loss
 
 @jit
 def pass_kernel(
-    x: Any,
-    y: Any,
-    w: Any,
-    numbers: Any,
-    out: Any,
-    n_rows: Any,
-    row_step: Any,
-    column_step: Any,
-    inputs: Any,
-    slopes: Any,
-    offsets: Any,
+    x: tl.tensor,
+    y: tl.tensor,
+    w: tl.tensor,
+    numbers: tl.tensor,
+    out: tl.tensor,
+    n_rows: tl.tensor,
+    row_step: tl.tensor,
+    column_step: tl.tensor,
+    inputs: tl.tensor,
+    slopes: tl.tensor,
+    offsets: tl.tensor,
     ALIGN: tl.constexpr,
     DEGREE: tl.constexpr,
     TERMS: tl.constexpr,

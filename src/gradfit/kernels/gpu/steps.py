@@ -24,16 +24,16 @@ FIRST_BIAS, SECOND_BIAS = tl.constexpr(update.FIRST_BIAS), tl.constexpr(update.S
 
 @jit
 def steps_kernel(
-    a: Any,
-    y: Any,
-    w: Any,
-    numbers: Any,
-    state: Any,
-    counters: Any,
-    rates: Any,
-    path: Any,
-    n_rows: Any,
-    batch: Any,
+    a: tl.tensor,
+    y: tl.tensor,
+    w: tl.tensor,
+    numbers: tl.tensor,
+    state: tl.tensor,
+    counters: tl.tensor,
+    rates: tl.tensor,
+    path: tl.tensor,
+    n_rows: tl.tensor,
+    batch: tl.tensor,
     SIZE: tl.constexpr,
     PITCH: tl.constexpr,
     HEIGHT: tl.constexpr,
@@ -121,13 +121,12 @@ def steps_kernel(
     tl.store(slots + THETA * SIZE, theta, known)
     tl.store(counters + UPDATES, updates + steps)
     tl.store(counters + SEEN, seen + n_rows)
+    tl.store(counters + FIRST_BIAS, first_bias if DEBIAS else 1.0)
+    tl.store(counters + SECOND_BIAS, second_bias if DEBIAS else 1.0)
     if MOMENTUM:
         tl.store(slots + FIRST_MOMENT * SIZE, m, known)
     if ADAPTIVE:
         tl.store(slots + SECOND_MOMENT * SIZE, v, known)
-    if DEBIAS:
-        tl.store(counters + FIRST_BIAS, first_bias)
-        tl.store(counters + SECOND_BIAS, second_bias)
     if AVERAGES:
         tl.store(slots + AVERAGE * SIZE, average, known)
         tl.store(counters + AVERAGED, averaged)

@@ -40,16 +40,16 @@ class Recipe(NamedTuple):
 
 @jit
 def load_terms(
-    starts: Any,
-    live: Any,
-    terms: Any,
-    column_step: Any,
-    inputs: Any,
-    slopes: Any,
-    offsets: Any,
+    starts: tl.tensor,
+    live: tl.tensor,
+    terms: tl.tensor,
+    column_step: tl.tensor,
+    inputs: tl.tensor,
+    slopes: tl.tensor,
+    offsets: tl.tensor,
     DEGREE: tl.constexpr,
     TERMS: tl.constexpr,
-) -> Any:
+) -> tl.tensor:
     """A tile of some `terms` of the rows at `starts`: 0 where there is no such term, and finite in rows that
     are not `live`."""
     known = (terms >= 0) & (terms < TERMS)
