@@ -68,6 +68,7 @@ SAVED = {
     "gaps": HEADER + "\n" + "".join(LINES[:9]) + ",,,\n   \n\n" + "".join(LINES[9:]) + ",,,\n\n",
     "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
     "separator ends each row": HEADER + BODY.replace("\n", ",\n"),
+    "separator ends the header": HEADER.replace("\n", ",\n") + BODY,
     "header repeated": HEADER + "".join(LINES[:40]) + HEADER + "".join(LINES[40:]),
     "total": CLEAN + "Total,1,2,3\n",
     "notes": CLEAN + "\nSource: the land registry\nAll rights reserved,,,\n",
@@ -132,6 +133,13 @@ def test_an_encoding_can_first_show_far_into_the_file(load):
 
 def test_a_level_called_average_is_not_a_total(load):
     assert load("grade,y\nGood,1\nAverage,2\nGood,3\nAverage,4\n")[0].n_rows == 4
+
+
+def test_a_row_of_sums_needs_no_label(load):
+    rows = "x,y\n1,3\n4,7\n7,1\n2,2\n9,4\n"
+    assert load(rows + "23,17\n")[2].tolist() == [3, 7, 1, 2, 4]
+    assert load(rows + "23,18\n")[0].n_rows == 6
+    assert load("x,y\n" + "".join(f"{2**k},{3 * 2**k}\n" for k in range(30)))[0].n_rows == 30
 
 
 def test_a_name_with_brackets_is_not_a_pattern(save, load):

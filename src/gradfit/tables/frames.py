@@ -55,7 +55,7 @@ class _Table:
     def __init__(self, X: Any) -> None:
         self.library = _library(X)
         if self.library is None:
-            X = X if isinstance(X, np.ndarray) else np.asarray(X, dtype=object)
+            X = np.asarray(X, dtype=None if isinstance(X, np.ndarray) else object)
             if X.ndim != 2:
                 raise InputError(f"X must be a table of rows and columns, but its shape is {X.shape}.")
             self.names = _positional(X.shape[1])

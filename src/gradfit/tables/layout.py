@@ -143,7 +143,7 @@ def _header_row(rows: list[Row], grid: Grid, numeric: Array, words: Array, value
             or words[at] > values[at]
             or (not data and _numbered(grid, at, numeric, words[at]))
         ):
-            names -= abs(len(row.cells) - grid.width) * (len(row.cells) > grid.width) * 1.5
+            names -= 1.5 * max(0, len(row.filled) - grid.width - (row.cells[0] == "#"))
             apart = at > 0 and row.line > rows[at - 1].line + 1
             if names > most and 2 * names >= used + (used > 1) and (not data or (apart and best is None)):
                 best, most = at, names
@@ -235,6 +235,15 @@ def find_footer(rows: Sequence[Row], layout: Layout) -> list[Row]:
             continue  # a row with missing cells, unless a total or a gap above shows it to be a note
         count = len(rows) - at
     return list(rows[len(rows) - count :])
+
+
+def ends_with_sums(rows: Array) -> bool:
+    """Whether a table's last row is a total that has no label: the sum of those above, in every column."""
+    above, last = rows[:-1], rows[-1]
+    if not np.isfinite(4.0 * len(rows) * float(abs(rows).max())):
+        return False
+    stands_out = (abs(last) > 2.5 * abs(above).max(axis=0, initial=0)).any()
+    return bool(len(above) >= 4 and stands_out and np.allclose(above.sum(axis=0), last, 1e-4, 0))
 
 
 def footer_notes(footer: Sequence[Row]) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,7 @@ from gradfit.tables.names import shorten
 from gradfit.tables.source import Options, Parsed, Source
 from gradfit.tables.spill import Spill
 from gradfit.tables.streams import Input
+from gradfit.tables.table import in_order
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -52,11 +54,7 @@ class Libsvm(Source):
         self._ends.append(np.zeros(1, np.int64))
         self.n_rows = self.n_entries = 0
         self._first, last, gaps = 1, 0, []
-        for file, before, data in _numbered_blocks(files):
-            try:
-                starts, indices, values = _entries(data)
-            except ValueError:
-                raise self._fault(file, data, before) from None
+        for starts, indices, values in in_order(lambda block: self._read(*block), _numbered_blocks(files)):
             if len(starts):
                 self._ends.append(np.append(starts[1:], len(values)) + self.n_entries)
                 self._indices.append(indices)
@@ -67,14 +65,16 @@ class Libsvm(Source):
         self.has_gaps = any(gaps)
         self.names = ["label", *(f"x{index}" for index in range(self._first, last + 1))]
 
-    def _fault(self, file: Input, data: bytes, before: int) -> InputError:
+    def _read(self, file: Input, before: int, data: bytes) -> tuple[Array, Array, Array]:
+        with suppress(ValueError):
+            return _entries(data)
         for number, line in _lines(data):
             try:
                 _entries(line + b"\n")
             except ValueError:
                 before, data = before + number, line
                 break
-        return InputError(
+        raise InputError(
             f"{file.label}, line {before} is not a label followed by index:value pairs, with finite values "
             f"and distinct indices up to {MAX_INDEX:,}: {shorten(data.decode())}. Correct that line."
         )

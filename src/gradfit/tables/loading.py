@@ -18,12 +18,14 @@ from gradfit.tables.columns import MARKS, MAX_LEVELS, Array, Column, Schema, fol
 from gradfit.tables.dataset import Chunk, Dataset, Ranges, make_chunk
 from gradfit.tables.frames import unseen_notes
 from gradfit.tables.kinds import Tally, Verdict, as_kind, convert, decide
+from gradfit.tables.layout import ends_with_sums
 from gradfit.tables.selection import Selection
 from gradfit.tables.source import Parsed
 from gradfit.tables.spill import Spill
 from gradfit.tables.table import Piece, Table, in_order
 
 MAX_UNASKED_LEVELS = 100_000
+_SHEET_CELLS = 1_000_000  # a larger table is not one that someone has added up by hand
 _OUT = Verdict(None)
 
 
@@ -235,6 +237,13 @@ class Loader:
         columns = [verdict.column for verdict in verdicts if verdict.column]
         width, n_outcomes = len(columns) - len(selection.outcomes), len(selection.outcomes)
         check_usable(self.table, self.n_rows, self.n_read, missing, width, self.left_out)
+        if not self.labels.keys() & set(self.kept) and self.n_rows * len(columns) <= _SHEET_CELLS:
+            whole = [(0, self.n_rows)]
+            if ends_with_sums(
+                np.hstack([self.inputs.rows(whole, width), self.outcomes.rows(whole, n_outcomes)])
+            ):
+                self.n_read, self.n_rows = self.n_read - 1, self.n_rows - 1
+                self.table.first.note(["Skipped the last row: it holds the sums of the rows above."])
         levels, unseen = {}, {}
         for place, slot in enumerate(self.kept):
             if labels := self.labels.get(slot):

@@ -11,6 +11,7 @@ from gradfit.tables.kinds import Context
 from gradfit.tables.names import Names, listing
 from gradfit.tables.source import Parsed, Source
 
+P = TypeVar("P")
 T = TypeVar("T")
 
 
@@ -83,7 +84,7 @@ class Table:
         }
 
 
-def in_order(work: Callable[[Piece], T], pieces: Iterator[Piece]) -> Iterator[T]:
+def in_order(work: Callable[[P], T], pieces: Iterator[P]) -> Iterator[T]:
     """`work` of each piece, computed by threads that keep only a few pieces ahead."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     threads = min(cores, 8)
