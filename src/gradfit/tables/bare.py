@@ -39,7 +39,7 @@ _fma = intrinsic(_define_fma)
 
 
 @inner
-def _scaled(digits: Any, exponent: int, powers: Array) -> Any:
+def _scaled(digits: Any, exponent: Any, powers: Array) -> Any:
     """digits·10^exponent correctly rounded, or NaN if it lies too near halfway between two doubles."""
     high = np.float64(digits)
     if digits < _U(1 << 53) and -22 <= exponent <= 0:  # both are exact, so one division rounds rightly
@@ -78,7 +78,7 @@ def _number(byte: Array, words: Array, at: Any, mark: int, powers: Array) -> Any
     negative = byte[at] == 45
     first = at + _U(negative) + _U(byte[at] == 43)
     digits, end = _digits(byte, first, _U(0))
-    count, exponent = np.int64(end - first), 0
+    count, exponent = np.int64(end - first), np.int64(0)
     if byte[end] == mark:
         point = end = end + _U(1)
         length = _U(8)

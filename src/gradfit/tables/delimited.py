@@ -267,7 +267,8 @@ class Delimited(Source):
             if row.line == broken and any("\n" in cell for cell in row.cells):
                 fault = "opens a quote that is not closed where the cell ends"
             elif row.cells and len(row.cells) != len(self.names):
-                fault = f"has {len(row.cells)} cell{'s' * (len(row.cells) > 1)} where the table has {len(self.names)} columns"
+                cells = f"{len(row.cells)} cells" if len(row.cells) > 1 else "one cell"
+                fault = f"has {cells} where the table has {len(self.names)} columns"
             else:
                 continue
             raise InputError(

@@ -134,7 +134,7 @@ def _is_title(row: Row, width: int) -> bool:
 
 def _header_row(rows: list[Row], grid: Grid, numeric: Array, words: Array, values: Array) -> int | None:
     """The row with the most distinct names, among those above the data that put words over numbers."""
-    best, most, data = None, 0, 0
+    best, most, data = None, 0.0, 0
     used = int((~grid.blank).any(axis=0).sum())
     for at, row in enumerate(rows[:_TOP]):
         names = len(set(row.filled)) - row.cells[0].startswith("#") / 2
