@@ -12,7 +12,6 @@ from gradfit.tables.names import Names, listing
 from gradfit.tables.source import Parsed, Source
 
 P = TypeVar("P")
-P = TypeVar("P")
 T = TypeVar("T")
 
 
