@@ -96,7 +96,7 @@ class Plan:
                 own, settings = scaled, _with_plain_rate(scaled.rows, settings)
                 rates.append(f"{settings.learning_rate:g} ({label})")
             if settings.textbook and "max_iter" not in given:
-                settings = replace(settings, max_iter=_affordable_epochs(own.rows, settings))
+                settings = replace(settings, max_iter=_affordable_epochs(own.rows, settings, own is scaled))
             run = timed_run(label, own, settings)
             excess = float(optimum.excess(optimum.loss_of(run.model))) if run.model else math.inf
             # Advice on a rate that the user never chose would only confuse.
@@ -148,13 +148,12 @@ def _with_plain_rate(rows: Rows, settings: Settings) -> Settings:
     return replace(settings, learning_rate=plain_rate(rows, settings))
 
 
-def _affordable_epochs(rows: Rows, settings: Settings) -> int:
-    """The usual 1,000 on a small table; fewer where that would take long, or where an epoch has many steps."""
+def _affordable_epochs(rows: Rows, settings: Settings, plain: bool) -> int:
+    """The usual 1,000 on a small table; fewer where that would take long, or only prolong a `plain` run's wobble."""
     n = rows.size.rows
-    steps = n / min(settings.batch_rows(settings.method_for(n), n, rows.on_gpu), n)
-    epoch_time = 2 * rows.size.pass_time + 20 * n * (steps > 1)
-    most = 1000 if steps < 10 or callable(settings.learning_rate) else 100
-    return int(float(f"{min(max(_RUN_TIME / epoch_time, 10 if steps > 1 else 50), most):.1g}"))
+    noisy = settings.batch_rows(settings.method_for(n), n, rows.on_gpu) < n
+    affordable = _RUN_TIME / (2 * rows.size.pass_time + 20 * n * noisy)
+    return int(float(f"{min(max(affordable, 10 if noisy else 50), 200 if noisy and plain else 1000):.1g}"))
 
 
 def _marked(runs: list[Run], best: Run | None) -> list[Run]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
 
@@ -98,18 +98,30 @@ class Comparison:
             f"{_excess(best.excess)} after {work}."
         )
 
-    def footnotes(self) -> list[str]:
-        return [*self.notes, *(f"{run.label}: {run.note}" for run in self if run.note)]
+    def shortfalls(self) -> list[str]:
+        """Why runs fell short, and what to do."""
+        return [f"{self.varied} {run.label}: {run.note}" for run in self if run.note]
+
+    def thinned(self, most: int) -> "Comparison":
+        """The best run, and others evenly spaced: as many as a picture can hold."""
+        stride = 1 if len(self) <= most else math.ceil(len(self) / (most - 1))
+        return replace(self, runs=[run for at, run in enumerate(self) if run.best or at % stride == 0])
 
     def plot(self, *, ax: Any = None) -> Any:
         """`gradfit.plot.comparison` of these runs."""
         return import_module("gradfit.plot").comparison(self, ax=ax)
 
-    def __repr__(self) -> str:
-        parts = [[self.heading()], [self.verdict()], self.footnotes()]
+    def text(self) -> str:
+        """The table and the verdict, without the shortfalls."""
+        parts = [[self.heading()], [self.verdict()], self.notes]
         heading, verdict, notes = ("\n".join(map(harmless, lines)) for lines in parts)
         return "\n\n".join(filter(None, [heading, text_table(self.table(), left=2), verdict, notes]))
 
+    def __repr__(self) -> str:
+        return "\n".join([self.text(), *map(harmless, self.shortfalls())])
+
     def _repr_html_(self) -> str:
-        after = "".join(f"<p>{html_text(each)}</p>" for each in [self.verdict(), *self.footnotes()])
+        after = "".join(
+            f"<p>{html_text(each)}</p>" for each in [self.verdict(), *self.notes, *self.shortfalls()]
+        )
         return f"<div><p><b>{html_text(self.heading())}</b></p>{html_table(self.table())}{after}</div>"

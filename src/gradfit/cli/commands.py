@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from gradfit import __version__
+from gradfit.cli.compare import compare
 from gradfit.cli.evaluate import evaluate
 from gradfit.cli.fit import fit
 from gradfit.cli.predict import predict
@@ -23,7 +24,7 @@ _CONTEXT: dict[str, Any] = {
 }
 
 
-@click.group(cls=_Commands, commands=[fit, predict, evaluate, show], context_settings=_CONTEXT)
+@click.group(cls=_Commands, commands=[fit, predict, evaluate, show, compare], context_settings=_CONTEXT)
 @click.version_option(__version__, message="gradfit %(version)s")
 def gradfit() -> None:
     """Linear and polynomial regression by gradient descent.

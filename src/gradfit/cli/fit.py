@@ -18,12 +18,15 @@ _LONG_FIT = 1 << 30  # bytes of numbers, from which a fit shows its progress; fa
 @options.files
 @options.columns
 @option("Output", "-o --output", "MODEL.json", "Save the model, for predict, evaluate and show.")
+@options.report
 @options.as_json
 @option("Output", "--robust", None, "Give standard errors that allow for uneven noise (HC1).")
 @option("Output", "--level", "P", "Of the confidence intervals. [0.95]", type=float, default=0.95)
 @options.settings()
 @options.reading
-def fit(output: str | None, as_json: bool, robust: bool, level: float, **given: Any) -> None:
+def fit(
+    output: str | None, report: str | None, as_json: bool, robust: bool, level: float, **given: Any
+) -> None:
     """Fit a model to a table, and say how far to trust it.
 
     FILE is CSV or other delimited text, a workbook, Parquet or LIBSVM, of any size; - is standard input.
@@ -42,6 +45,7 @@ def fit(output: str | None, as_json: bool, robust: bool, level: float, **given: 
 
     settings, level = inputs.checked_settings(given), checked_level(level)
     inputs.check_output(output, given["files"])
+    inputs.check_output(report, [*given["files"], output])
     dataset = inputs.read_dataset(given)
     direct = settings.method_for(dataset.n_rows) == "auto"
     long = dataset.n_rows * dataset.row_bytes > (_LONG_FIT if direct else _LONG_FIT >> 7)
@@ -67,10 +71,15 @@ def fit(output: str | None, as_json: bool, robust: bool, level: float, **given: 
     console.warn(warnings)
     console.note(notes)
     console.remark([f"Saved the model as {output}."] * bool(output))
+    if report:
+        from gradfit.report.fit import fit_report
+
+        inputs.write_report(report, fit_report(findings, inputs.account(dataset), console.adding))
 
 
 def descent_text(model: "Model") -> str:
     from gradfit.analysis.display import counted
 
     method = {"batch": "Batch", "minibatch": "Mini-batch", "sgd": "Stochastic"}[model.method]
-    return f"{method} descent {'converged in' if model.converged else 'stopped after'} {counted(model.n_iter, 'epoch')}."
+    ending = "converged in" if model.converged else "stopped after"
+    return f"{method} descent {ending} {counted(model.n_iter, 'epoch')}."

@@ -7,6 +7,7 @@ from typing import Any
 from gradfit.analysis.display import counted, listed
 from gradfit.cli import console, options
 from gradfit.errors import InputError
+from gradfit.model.atomic import replacing
 from gradfit.model.scanned import reading_notes
 from gradfit.problem.settings import Settings
 from gradfit.tables.columns import Schema
@@ -16,15 +17,24 @@ _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "whitespace": "sp
 _KINDS = {"number": "Numbers", "category": "Categories", "date": "Dates", "boolean": "Yes or no"}
 
 
-def checked_settings(given: dict[str, Any], **fixed: Any) -> Settings:
-    """From the options of `options.settings`. Seeded by default, so that a command always prints the same."""
-    names = [name for name in options.SETTINGS if name not in fixed and given.get(name) not in (None, ())]
-    if "quantile" in names and given.get("loss") != "quantile":
+def given_settings(given: dict[str, Any]) -> dict[str, Any]:
+    """From the options of `options.settings`. An option that was given several times has a list."""
+    values = {}
+    for name in options.SETTINGS:
+        texts = given[name] if isinstance(given.get(name), list) else [given.get(name)]
+        if meant := [options.setting(name, text) for text in texts if text is not None]:
+            values[name] = meant if len(meant) > 1 else meant[0]
+    loss = values.get("loss")
+    if "quantile" in values and "quantile" not in (loss if isinstance(loss, list) else [loss]):
         raise InputError("--quantile has no effect without --loss quantile.")
-    if "l1_ratio" in names and not (given.get("alpha") or "alpha" in fixed):
+    if "l1_ratio" in values and "alpha" not in values:
         raise InputError("--l1-ratio has no effect without a penalty. Give its strength with --alpha.")
-    values = {name: options.setting(name, given[name]) for name in names}
-    return Settings.checked(**{"random_state": 0} | values | fixed)
+    return values
+
+
+def checked_settings(given: dict[str, Any]) -> Settings:
+    """Seeded by default, so that a command always prints the same."""
+    return Settings.checked(**{"random_state": 0} | given_settings(given))
 
 
 def check_output(path: str | None, inputs: Iterable[str | None]) -> None:
@@ -40,6 +50,12 @@ def check_output(path: str | None, inputs: Iterable[str | None]) -> None:
         both_exist = os.path.isfile(path) and os.path.isfile(other)
         if os.path.samefile(path, other) if both_exist else os.path.abspath(path) == os.path.abspath(other):
             raise InputError(f"Writing {path} would overwrite {other}. Choose another name.")
+
+
+def write_report(path: str, page: str) -> None:
+    with replacing(path) as file:
+        file.write(page.encode())
+    console.remark([f"Wrote the report as {path}."])
 
 
 def open_table(given: dict[str, Any]) -> Scan:
@@ -62,9 +78,7 @@ def read_dataset(given: dict[str, Any]) -> Dataset:
 def select(table: Scan, targets: Sequence[str], **choices: Any) -> Dataset:
     with console.row_counter("reading") as progress:
         dataset = table.select(list(targets), progress=progress, **choices)
-    console.remark(
-        [how_read(dataset.reading), *([] if "schema" in choices else column_kinds(dataset.schema))]
-    )
+    console.remark([how_read(dataset.reading)] if "schema" in choices else account(dataset))
     console.note(reading_notes(dataset.reading))
     return dataset
 
@@ -82,9 +96,13 @@ def _columns(table: Scan, words: Sequence[str]) -> list[str]:
     return names
 
 
+def account(dataset: Dataset) -> list[str]:
+    return [how_read(dataset.reading), *column_kinds(dataset.schema)]
+
+
 def how_read(reading: dict[str, Any]) -> str:
     files, separator = reading["files"], reading["separator"]
-    facts = [
+    facts: list[Any] = [
         reading["compression"],
         {"parquet": "Parquet", "libsvm": "LIBSVM"}.get(reading["format"]),
         reading["sheet"] and f"sheet '{reading['sheet']}'",

@@ -55,7 +55,7 @@ def value(text: str) -> Any:
 
 
 def schedule_or_optimizer(setting: str, text: str) -> Any:
-    """The value of `learning_rate` or `optimizer`: `0.1`, `adam`, `Exponential:0.1,decay=0.9` or the same in brackets."""
+    """Such as `0.1`, `adam`, `Exponential:0.1,decay=0.9` or the same in brackets."""
     from gradfit.problem.plain import build
 
     plain, found = value(text), _CONSTANTS.fullmatch(text)
@@ -72,6 +72,7 @@ def schedule_or_optimizer(setting: str, text: str) -> Any:
 files = click.argument("files", metavar="FILE...", nargs=-1, required=True)
 model_file = click.argument("model_file", metavar="MODEL.json")
 as_json = option("Output", "--json as_json", None, "Print JSON in place of text.")
+report = option("Output", "--report", "FILE.html", "Write one self-contained page, with pictures.")
 weight = option("Columns", "--weight --sample-weight", "COL", "The column that holds each row's weight.")
 
 columns = group(
@@ -107,16 +108,20 @@ _SETTINGS = [
     ("Model", "--degree", "N", "Fit a polynomial of this degree. [1]"),
     ("Model", "--interaction-only", None, "Keep products of columns, but no powers."),
     ("Model", "--fit-intercept/--no-fit-intercept", None, "Whether there is a constant term. [yes]"),
-    ("Model", "--loss", "NAME", "squared_error, huber (resists outliers), quantile, epsilon_insensitive or squared_epsilon_insensitive. [squared_error]"),
+    ("Model", "--loss", "NAME", "squared_error, huber (resists outliers), quantile, "
+        "epsilon_insensitive or squared_epsilon_insensitive. [squared_error]"),
     ("Model", "--epsilon", "X", "Those losses' threshold, in the target's units. [auto]"),
     ("Model", "--quantile", "Q", "For --loss quantile. [0.5]"),
     ("Model", "--alpha", "X", "The penalty's strength; not the learning rate. [0]"),
     ("Model", "--l1-ratio", "X", "The penalty's mix: 0 is ridge, 1 is lasso. [0]"),
     ("Model", "--positive", None, "Keep the coefficients at or above 0."),
     ("Descent", "--method", "NAME", "batch, minibatch, sgd, or auto: the fastest. [auto]"),
-    ("Descent", "--learning-rate", "RATE", "A number, for the textbook's steps on the raw columns, or a schedule such as InverseTime:0.1,decay=0.05. The others are Exponential, InversePower, Staircase, Piecewise and Plateau. [auto]"),
+    ("Descent", "--learning-rate", "RATE", "A number, for the textbook's steps on the raw columns, or a "
+        "schedule such as InverseTime:0.1,decay=0.05. The others are Exponential, InversePower, "
+        "Staircase, Piecewise and Plateau. [auto]"),
     ("Descent", "--batch-size", "N", "Rows in a mini-batch. [auto]"),
-    ("Descent", "--optimizer", "NAME", "plain, momentum, nesterov, adagrad, rmsprop or adam; with constants, adam:beta1=0.8. [auto]"),
+    ("Descent", "--optimizer", "NAME", "plain, momentum, nesterov, adagrad, rmsprop or adam; "
+        "with constants, adam:beta1=0.8. [auto]"),
     ("Descent", "--max-iter", "N", "Epochs at most. [1000]"),
     ("Descent", "--tol", "X", "The excess loss to stop at; none runs every epoch. [auto]"),
     ("Descent", "--shuffle/--no-shuffle", None, "Whether each epoch takes a new order. [yes]"),

@@ -1,5 +1,6 @@
 """A fit among its rows: the fitted curve, the residuals, and predicted against actual."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,12 +11,13 @@ from matplotlib.axes import Axes
 from gradfit.errors import InputError
 from gradfit.model.model import Model
 from gradfit.plot import cloud, style
-from gradfit.plot.lettering import lettered
 from gradfit.plot.subjects import first_model, legend_title, position, subjects, table_for
+from gradfit.plot.terms import term_spreads
+from gradfit.problem.terms import make_terms
 from gradfit.rows.block import Block
 from gradfit.rows.dense import plain_basis
+from gradfit.rows.source import Rows
 
-_NAME = 28  # cells of a user's name that fit beside other words on an axis
 _GUIDE: dict[str, Any] = {"color": style.VERMILION, "linewidth": 1.4, "linestyle": "--", "zorder": 3}
 
 
@@ -32,7 +34,7 @@ def _scored(runs: Any, X: Any, y: Any, target: int | str) -> tuple[np.ndarray, n
     model = first_model(runs)
     j = position(model.layout.targets, target, "target")
     actual, prediction = cloud.points(table_for(runs, X, y).rows, partial(_outcomes, model, j, None))
-    return actual, prediction, lettered(model.layout.targets[j], _NAME)
+    return actual, prediction, model.layout.targets[j]
 
 
 def residuals(
@@ -74,10 +76,12 @@ def _along(model: Model, target: int, feature: int, means: np.ndarray, values: n
     return np.asarray(np.polynomial.Chebyshev.interpolate(at, degree)((values - middle) / half))
 
 
-def main_feature(model: Model, spreads: np.ndarray, target: int) -> int:
-    """The number or date that moves the prediction most over its range."""
-    d = model.basis.terms.n_inputs
-    effects = abs(model.theta[target, 1 : 1 + d]) / model.basis.scale * spreads[:d]
+def _main_feature(model: Model, rows: Rows, target: int) -> int:
+    """The number or date whose own spread moves the prediction most."""
+    if (d := model.basis.terms.n_inputs) == 1:
+        return 0
+    slopes = model.theta[target, 1 : 1 + d] / model.basis.scale
+    effects = abs(slopes) * term_spreads(rows, replace(model.basis, terms=make_terms(d)))
     return int(np.argmax(np.where(np.array(model.layout.schema.groups) < 0, effects, -1.0)))
 
 
@@ -98,7 +102,7 @@ def fit(
     schema, ranges = model.layout.schema, rows.ranges()
     j, d = position(model.layout.targets, target, "target"), model.basis.terms.n_inputs
     if column is None:
-        feature = main_feature(model, ranges.high - ranges.low, j)
+        feature = _main_feature(model, rows, j)
     else:
         feature = position(schema.feature_names, column, "numeric column")
     actual, prediction, x = cloud.points(rows, partial(_outcomes, model, j, feature))
@@ -121,7 +125,7 @@ def fit(
     if schema.columns[schema.feature_columns[feature]].kind == "date":
         ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=6))  # type: ignore[no-untyped-call]
         ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
-    names = lettered(schema.feature_names[feature]), lettered(model.layout.targets[j], 36)
+    names = schema.feature_names[feature], model.layout.targets[j]
     style.label(ax, *names, "other columns held at their means" * (d > 1))
     if found[0].label:
         style.legend(ax, lines, [each.label for each in found], "" if d > 1 else legend_title(runs))

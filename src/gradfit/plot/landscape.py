@@ -15,8 +15,8 @@ from gradfit.errors import DivergenceError, InputError
 from gradfit.model.fit import fit
 from gradfit.model.inputs import Table
 from gradfit.model.model import Model
-from gradfit.plot.lettering import lettered
 from gradfit.plot.subjects import first_model, position, subjects, table_for
+from gradfit.plot.terms import term_spreads
 from gradfit.problem.settings import Settings
 from gradfit.rows.source import Rows
 
@@ -72,7 +72,7 @@ def landscape(runs: Any, X: Any, y: Any, plane: Sequence[int | str] | None, targ
             raw = np.zeros((0, *model.raw.shape))
         trails.append(Trail(each.label, basis.from_raw(raw[:, j])[:, pair], each.result is None))
     scaled = not basis.is_identity
-    titles = [f"coefficient of {lettered(names[at], 24)}" if at else "intercept" for at in pair]
+    titles = [f"coefficient of {names[at]}" if at else "intercept" for at in pair]
     note = "; ".join(["standardised columns"] * scaled + ["other terms at the optimum"] * (basis.size > 2))
     return Landscape(trails, lowest[pair], *_heights(objective, lowest, pair), titles, note)
 
@@ -88,8 +88,8 @@ def _telling_pair(rows: Rows, lowest: np.ndarray) -> list[int]:
     """The intercept and the slope of a line; otherwise the two terms that move the prediction most."""
     if len(lowest) == 2:
         return [0, 1]
-    mean, square = rows.moments(np.zeros(0))[:, 1:] / rows.size.weight
-    return sorted((1 + np.argsort(-(lowest[1:] ** 2) * (square - mean * mean))[:2]).tolist())
+    effects = abs(lowest[1:]) / rows.basis.term_scale * term_spreads(rows, rows.basis)
+    return sorted((1 + np.argsort(-effects)[:2]).tolist())
 
 
 def _raw_path(model: Model, table: Table) -> np.ndarray:

@@ -7,11 +7,24 @@ from typing import Any
 from matplotlib import font_manager, rcParams
 from matplotlib.ft2font import FT2Font
 
-from gradfit.analysis.display import clipped, harmless
+from gradfit.analysis.display import clipped, harmless, width
 
 
 def lettered(text: str, limit: int = 44) -> str:
     return clipped(harmless(text), limit)
+
+
+def wrapped(text: str, limit: int) -> str:
+    """On two lines of about `limit` cells, if one is too short."""
+    text = lettered(text, 2 * limit - 6)
+    if width(text) <= limit:
+        return text
+    middle = len(text) // 2
+    spaces = [
+        at for at, c in enumerate(text) if c == " " and max(width(text[:at]), width(text[at:])) <= limit
+    ]
+    at = min(spaces, key=lambda at: abs(at - middle), default=middle)
+    return f"{text[:at]}\n{text[at:].lstrip()}"
 
 
 def as_written(*texts: str) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
 from gradfit.analysis.display import width
-from gradfit.plot.lettering import as_written, lettered
+from gradfit.plot.lettering import as_written, lettered, wrapped
 
 # Okabe and Ito's colours, which stay apart under colour blindness. Dashes and markers repeat the difference.
 BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, BLACK = COLOURS = (
@@ -66,6 +66,7 @@ class _Compact(ScalarFormatter):
 
 
 def label(ax: Axes, x: str, y: str, title: str = "", whole_x: bool = False) -> None:
+    x, y = wrapped(x, 48), wrapped(y, 36)
     ax.set_xlabel(x, **as_written(x))
     ax.set_ylabel(y, **as_written(y))
     if title:

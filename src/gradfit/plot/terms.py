@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from gradfit.analysis.comparison import Comparison
+from gradfit.analysis.display import width
 from gradfit.analysis.statistics import plain_terms, summaries
 from gradfit.analysis.summary import Summary, Term
 from gradfit.analysis.survey import Survey
@@ -13,19 +14,24 @@ from gradfit.errors import InputError
 from gradfit.model.intervals import checked_level
 from gradfit.model.model import Model
 from gradfit.plot import style
-from gradfit.plot.lettering import as_written, lettered
+from gradfit.plot.lettering import as_written, lettered, wrapped
 from gradfit.plot.subjects import first_model, position, table_for
+from gradfit.problem.basis import Basis
 from gradfit.rows.source import Rows
 
 
-def term_spreads(model: Model, rows: Rows) -> np.ndarray:
-    """The standard deviation of each raw term; 1 for an indicator, whose natural step is from 0 to 1."""
-    linear = model.basis.terms.linear
-    basis = model.basis if linear else model.layout.raw
+def term_spreads(rows: Rows, basis: Basis) -> np.ndarray:
+    """The standard deviation of each raw term. Where `basis` only shifts and scales them, it keeps the digits."""
+    basis = Basis.identity(basis.terms) if basis.mixes_terms else basis
     mean, square = rows.with_basis(basis).moments(np.zeros(0))[:, 1:] / rows.size.weight
-    spreads = np.sqrt(np.maximum(square - mean * mean, 0)) * basis.term_scale
-    spreads[: basis.terms.n_inputs][np.array(model.layout.schema.groups) >= 0] = 1.0
-    return np.asarray(spreads)
+    return np.asarray(np.sqrt(np.maximum(square - mean * mean, 0)) * basis.term_scale)
+
+
+def term_steps(model: Model, spreads: np.ndarray) -> np.ndarray:
+    """A typical change in each term: its standard deviation, but for an indicator from 0 to 1."""
+    steps = spreads.copy()
+    steps[np.flatnonzero(np.array(model.layout.schema.groups) >= 0)] = 1.0
+    return steps
 
 
 def coefficients(
@@ -55,23 +61,31 @@ def coefficients(
         else:
             rows = table_for(model, X, y, sample_weight).rows.with_basis(fitted.layout.raw)
             terms = summaries(Survey.of(fitted, rows), level=checked_level(level))[j].terms
-            spreads = term_spreads(fitted, rows) if standardize else None
+            spreads = term_steps(fitted, term_spreads(rows, fitted.basis)) if standardize else None
     if standardize and spreads is None:
         raise InputError("standardize needs the data: pass the model, X and y.")
-    return draw_terms(style.axes(ax), terms, level, spreads, top)
+    return draw_terms(ax, terms, level, spreads, top)
 
 
-def draw_terms(ax: Axes, terms: dict[str, Term], level: float, spreads: np.ndarray | None, top: int) -> Axes:
+def draw_terms(
+    ax: Axes | None, terms: dict[str, Term], level: float, spreads: np.ndarray | None, top: int
+) -> Axes:
     names = [name for name in terms if name != "intercept"]
     values = np.array([[(t := terms[name]).coef, t.ci_low, t.ci_high] for name in names], dtype=float)
     values *= 1.0 if spreads is None else spreads[:, None]
     order = np.argsort(-abs(values[:, 0]), kind="stable")[:top]
     (coef, low, high), places = values[order].T, np.arange(len(order))
+    ax = style.axes(ax)
     ax.axvline(0, color=style.GREY, linewidth=1)
     ax.hlines(places, low, high, color=style.BLUE, linewidth=1.8)
     ax.plot(coef, places, "o", color=style.BLUE, markersize=5)
-    shown = [lettered(names[at], 24) for at in order]
-    ax.set_yticks(places, shown, fontsize="small" if len(shown) > 12 else None, **as_written(*shown))
+    shown = [(wrapped if len(order) <= 9 else lettered)(names[at], 28) for at in order]
+    ax.set_yticks(
+        places,
+        shown,
+        fontsize="small" if len(shown) > 12 or max(map(width, shown)) > 20 else None,
+        **as_written(*shown),
+    )
     ax.set_ylim(len(order) - 0.4, -0.6)
     notes = [f"{level * 100:g}% intervals"] * bool(np.isfinite(low).any())
     notes += [f"largest {len(order)} of {len(names):,}"] * (len(order) < len(names))

@@ -1,0 +1,1 @@
+"""A fit or a comparison as one HTML page that needs nothing else."""

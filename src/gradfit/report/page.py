@@ -1,0 +1,73 @@
+"""The pieces of a page. Each takes plain text and gives HTML, so that users' text stays text."""
+
+import io
+import re
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from importlib.resources import files
+
+from matplotlib import style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from gradfit import __version__
+from gradfit.analysis.display import html_table, html_text
+
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+# Text stays text in the SVG, and so shows in the reader's fonts, whichever ones this machine lacks.
+_DRAWING = {"svg.fonttype": "none", "svg.hashsalt": "gradfit", "font.size": 10.5}
+_NO_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+
+
+def page(title: str, *parts: str) -> str:
+    css = files("gradfit.report").joinpath("page.css").read_text("utf-8")
+    return f"""<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
+<link rel="icon" href="data:,">
+<title>{html_text(title)}</title>
+<style>{css}</style>
+</head>
+<body>
+<h1>{html_text(title)}</h1>
+{"".join(parts)}
+<footer>Made with gradfit {__version__}.</footer>
+</body>
+</html>
+"""
+
+
+def section(heading: str, *parts: str) -> str:
+    """Nothing, if it would be empty."""
+    return f"<section><h2>{html_text(heading)}</h2>\n{''.join(parts)}</section>\n" if any(parts) else ""
+
+
+def paragraphs(sentences: Iterable[str], kind: str = "") -> str:
+    opening = f'<p class="{kind}">' if kind else "<p>"
+    return "".join(f"{opening}{html_text(each.strip())}</p>\n" for each in sentences if each)
+
+
+def table(rows: Sequence[Sequence[str]], kind: str) -> str:
+    return f'<div class="table {kind}">{html_table(rows)}</div>\n'
+
+
+def gallery(pictures: Iterable[str]) -> str:
+    return f'<div class="pictures">\n{joined}</div>\n' if (joined := "".join(pictures)) else ""
+
+
+def picture(draw: Callable[..., Axes], caption: str, height: float = 3.6) -> str:
+    """`draw(ax=...)` as inline SVG, narrow enough to be read on a phone."""
+    svg = io.StringIO()
+    with style.context(["default", _DRAWING]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+        figure = Figure((4.8, height), layout="constrained")
+        draw(ax=figure.add_subplot())
+        figure.savefig(svg, format="svg", dpi=150, metadata=_NO_METADATA)
+    # Inline, it needs no prologue or namespaces, and its groups' numbered ids would clash with the next one's.
+    head, _, body = svg.getvalue().partition("<svg")[2].partition(">")
+    box, body = re.search(r'viewBox="[^"]*"', head), re.sub(r'<g id="[^"]*"', "<g", body)
+    opening = f'<svg {box[0] if box else ""} role="img" aria-label="{html_text(caption)}">'
+    return f"<figure>{opening}{body}<figcaption>{html_text(caption)}</figcaption></figure>\n"
