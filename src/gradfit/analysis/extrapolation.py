@@ -48,7 +48,7 @@ class Extrapolation:
         for name, count in zip(layout.targets, self._negative.tolist(), strict=True):
             if count:
                 notes.append(
-                    f"The prediction is negative in {counted(count, 'row')}, though {listed([name])} never was "
-                    "in training. Nothing was clipped."
+                    f"The prediction is negative in {counted(count, 'row')}, though {listed([name])} never "
+                    "was in training. Nothing was clipped."
                 )
         return notes

@@ -24,6 +24,7 @@ from gradfit.tables.scan import Dataset
 SAMPLE_ROWS = 50_000
 _ROWS_A_TERM = 200  # a fit to this many has an error within about 0.3% of a fit to all
 _RUNS = 1024
+_GAPPY = 0.2  # the share of missing cells at which a column may cost more than it gives
 
 Advice = Callable[[str, Sequence[str]], str]  # from an option and some columns to what the user should type
 
@@ -46,8 +47,17 @@ class Findings:
     def warnings(self, advice: Advice) -> list[str]:
         """What may make the fit mislead."""
         found = [self.model.warning] if self.model.warning else []
+        read, missing = self.reading["rows_read"], self.reading["missing"]
+        inputs = self.reading["columns"]
+        gappy = [name for name, count in missing.items() if count > _GAPPY * read and name in inputs]
+        if gappy and len(gappy) < len(inputs):
+            found.append(
+                f"Only {self.summary.rows_used:,} of {read:,} rows were complete. To keep more of them, "
+                f"{advice('drop', gappy)}"
+            )
         found += self.summary.warnings(lambda columns: advice("drop", columns))
-        if (held := self.held_out) and held.rmse > held.baseline_rmse > 0:
+        aims_at_mean = self.model.settings.loss != "quantile" or self.model.settings.quantile == 0.5
+        if aims_at_mean and (held := self.held_out) and held.rmse > 1.01 * held.baseline_rmse > 0:
             found.append("On the held-out rows, this model does worse than predicting the mean.")
         return found
 

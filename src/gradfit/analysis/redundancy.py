@@ -50,15 +50,18 @@ def collinearity(survey: Survey) -> Collinearity:
     lone = {t for t, row in zip(pivots, relations, strict=True) if np.count_nonzero(row[1:]) == 1}
     flat = lone | set(np.flatnonzero(lengths == 0).tolist())
 
-    def wholly(terms: set[int]) -> list[int]:
-        found = Counter(min(owners[t]) for t in terms if 0 < t <= basis.terms.n_inputs)
-        return sorted(column for column, count in found.items() if count == widths[column])
+    def wholly(terms: set[int], last: int) -> list[int]:
+        """The columns that have all their terms, up to the `last`, among `terms`."""
+        sides = ([owners[t] for t in range(1, last + 1) if (t in terms) == side] for side in (True, False))
+        inside, outside = (set[int]().union(*side) for side in sides)
+        return sorted(inside - outside)
 
-    moves, constant = relations / np.where(lengths > 0, lengths, 1), wholly(flat)
+    moves, constant = relations / np.where(lengths > 0, lengths, 1), wholly(flat, basis.terms.n_inputs)
     bound = Basis(basis.terms, -abs(basis.centre), basis.scale).to_raw(abs(moves))
     undetermined = (abs(basis.to_raw(moves)) > _NEGLIGIBLE * bound).any(0) | (lengths == 0)
     groups = [group for group in _joined([each - set(constant) for each in involved]) if group]
-    named = [[schema.names[j] for j in each] for each in (constant, wholly(flat | set(pivots)), *groups)]
+    spare = wholly(flat | set(pivots), basis.size - 1)
+    named = [[schema.names[j] for j in each] for each in (constant, spare, *groups)]
     return Collinearity(undetermined, named[2:], named[0], named[1])
 
 

@@ -35,7 +35,7 @@ class Term:
 
     def cells(self) -> list[str]:
         p = "-" if self.p_value is None else "<0.001" if self.p_value < 0.001 else f"{self.p_value:.3f}"
-        t = "-" if self.t is None else f"{self.t:.2f}" if abs(self.t) < 1e4 else f"{self.t:.2g}"
+        t = "-" if self.t is None else f"{self.t:z.2f}" if abs(self.t) < 1e4 else f"{self.t:.2g}"
         return [number(self.coef, 6), number(self.std_error), t, p, number(self.ci_low), number(self.ci_high)]
 
 
@@ -89,8 +89,8 @@ class Summary:
 
     def scores(self) -> str:
         name = "R2" if self.r2_about == "mean" else "R2 about zero"
-        adjusted = "" if self.adjusted_r2 is None else f" (adjusted {self.adjusted_r2:.4f})"
-        return f"{name} {self.r2:.4f}{adjusted}   RMSE {number(self.rmse)}   MAE {number(self.mae)}"
+        adjusted = "" if self.adjusted_r2 is None else f" (adjusted {self.adjusted_r2:z.4f})"
+        return f"{name} {self.r2:z.4f}{adjusted}   RMSE {number(self.rmse)}   MAE {number(self.mae)}"
 
     def footnotes(self, limit: int | None = SHOWN_TERMS) -> list[str]:
         """How to read `table`."""

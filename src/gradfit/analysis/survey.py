@@ -1,5 +1,6 @@
 """What one pass over the rows says about a model: its residuals, and the Gram matrix around them."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -117,7 +118,7 @@ class Survey:
     def factor(self) -> Factor:
         """The inverse of `curvature`, to nearly all the digits that the rows hold."""
         assert self.curvature
-        with serial_blas():
+        with serial_blas() if self.rows.basis.size > 32 else nullcontext():
             factor = self.curvature.factor()
             if factor.error <= _ACCURATE:
                 return factor
@@ -128,7 +129,7 @@ class Survey:
 
     @property
     def rank(self) -> int:
-        return self.factor.whitening.shape[1]
+        return int(self.factor.whitening.shape[1])
 
     @cached_property
     def avoidable(self) -> np.ndarray:

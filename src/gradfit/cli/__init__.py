@@ -1,4 +1,4 @@
-"""The `gradfit` command. Its modules import NumPy and the rest only inside the commands, so that help is instant."""
+"""The `gradfit` command. NumPy and the rest are imported inside the commands, so that help is instant."""
 
 from gradfit.cli.process import main
 

@@ -19,6 +19,17 @@ def result_as_json(data: Any) -> None:
     print(json.dumps(data, indent=2), flush=True)  # ASCII, and so right in any console's encoding
 
 
+def result_as_bytes(data: Any) -> None:
+    """Whole lines of UTF-8. Only a terminal gets them in its own encoding, and made harmless."""
+    if sys.stdout.isatty():
+        result(str(data, "utf-8").removesuffix("\n"))
+        return
+    rest = memoryview(data)
+    while rest:  # an unbuffered stream may take only a part
+        rest = rest[sys.stdout.buffer.write(rest) :]
+    sys.stdout.buffer.flush()
+
+
 def remark(sentences: Iterable[str], label: str = "") -> None:
     """One line each."""
     for sentence in sentences:

@@ -53,6 +53,6 @@ def evaluate(
     for name, found in scores.items():
         console.result(
             f"{harmless(name)}, on {counted(found.rows_used, 'row')}\n"
-            f"R2 {found.r2:.4f}   RMSE {number(found.rmse)}   MAE {number(found.mae)}\n"
+            f"R2 {found.r2:z.4f}   RMSE {number(found.rmse)}   MAE {number(found.mae)}\n"
             f"Predicting these rows' mean would give RMSE {number(found.std)}."
         )

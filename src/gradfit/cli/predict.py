@@ -1,13 +1,15 @@
 """`gradfit predict`"""
 
-import sys
 from contextlib import nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from gradfit.cli import console, options
 from gradfit.cli.options import option
+
+if TYPE_CHECKING:
+    from gradfit.tables.scan import Rows
 
 
 @click.command(cls=options.Command)
@@ -25,7 +27,7 @@ from gradfit.cli.options import option
 def predict(model_file: str, output: str | None, interval: float | None, **given: Any) -> None:
     """Add a saved model's predictions to a table, as CSV.
 
-    Columns are matched by name. Every row is kept, in order; one that lacks an input gets an empty prediction.
+    Columns are matched by name. Every row is kept, in order; one that lacks an input gets no prediction.
 
     \b
       gradfit predict model.json new.csv -o priced.csv --interval 0.95
@@ -39,6 +41,7 @@ def predict(model_file: str, output: str | None, interval: float | None, **given
     from gradfit.model.loading import load
     from gradfit.model.scanned import Scoring
     from gradfit.tables import writing
+    from gradfit.tables.table import in_order
 
     output = None if output == "-" else output
     inputs.check_output(output, [model_file, *given["files"]])
@@ -48,28 +51,25 @@ def predict(model_file: str, output: str | None, interval: float | None, **given
     stems = [f"prediction_{name}" for name in model.layout.targets]
     ends = ("", "_low", "_high") if intervals else ("",)
     wanted = [stem + end for stem in (stems if len(stems) > 1 else ["prediction"]) for end in ends]
-    header: list[str] = []
-    on_screen = not output and sys.stdout.isatty()
+
+    def answer(batch: "Rows") -> tuple["Rows", np.ndarray, Any]:
+        predictions = model.predict(batch.X)
+        results = predictions[:, None]
+        if intervals:
+            results = np.concatenate([results, intervals.around(predictions, batch.X).swapaxes(1, 2)], axis=1)
+        return batch, predictions, writing.lines(batch.cells, results.reshape(len(wanted), -1), batch.missing)
 
     with (
-        replacing(output) if output else nullcontext(sys.stdout.buffer) as file,
+        replacing(output) if output else nullcontext() as file,
         console.row_counter("predicting") as progress,
     ):
-        write = (lambda data: console.result(str(data, "utf-8")[:-1])) if on_screen else file.write
-        for batch in scoring:
-            if not header:
-                header = _header(batch.cells.column_names, wanted)
-                write(writing.header_line(header))
-            predictions = model.predict(batch.X)
+        write: Any = file.write if file else console.result_as_bytes
+        for at, (batch, predictions, lines) in enumerate(in_order(answer, iter(scoring))):
+            if not at:
+                write(writing.header_line(_header(batch.cells.column_names, wanted)))
+            write(lines)
             doubts.add(batch.X, predictions, ~batch.missing)
-            results = predictions[:, None]
-            if intervals:
-                results = np.concatenate(
-                    [results, intervals.around(predictions, batch.X).swapaxes(1, 2)], axis=1
-                )
-            write(writing.lines(batch.cells, results.reshape(len(wanted), -1), batch.missing))
             progress(scoring.rows)
-        file.flush()
 
     console.note(scoring.scan.notes)
     console.warn(scoring.warnings())

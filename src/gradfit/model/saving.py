@@ -31,7 +31,7 @@ VECTORS = {
 COUNTERS = {"updates": update.UPDATES, "rows": update.SEEN, "averaged": update.AVERAGED}
 BIASES = [update.FIRST_BIAS, update.SECOND_BIAS]
 
-_encode = msgspec.json.Encoder(enc_hook=lambda array: array.tolist()).encode
+_encode = msgspec.json.Encoder().encode
 
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:
@@ -87,9 +87,8 @@ def _described(model: Model) -> format.File:
         ranges=None if model.ranges is None else format.Ranges(*model.ranges),
     )
     if model.walks:
-        file.steps = format.Steps(
-            int(model.seen[0]), *map(float, model.seen[1:]), [*map(_descent, model.walks)]
-        )  # type: ignore[call-arg, arg-type]
+        rows, weight, squares = model.seen
+        file.steps = format.Steps(int(rows), float(weight), float(squares), [*map(_descent, model.walks)])
     if memory and (basis.size <= MATRIX_TERMS or not memory.quadratics[0].full):
         basis = memory.basis
         file.memory = format.Memory(basis.centre, basis.scale, [*map(_loss, memory.quadratics)])
@@ -104,9 +103,10 @@ def _loss(rows: Quadratic) -> format.Loss:
 
 def _descent(walk: Walk) -> format.Descent:
     cuts, waited, lowest = walk.clock.plateau
+    state: dict[str, Any] = {name: walk.get(row) for name, row in VECTORS.items()}
+    state |= {name: int(walk.counters[at]) for name, at in COUNTERS.items()}
     return format.Descent(
-        **{name: walk.get(row).tolist() for name, row in VECTORS.items()},
-        **{name: int(walk.counters[at]) for name, at in COUNTERS.items()},
+        **state,
         moment_weights=walk.counters[BIASES].tolist(),
         epochs=walk.clock.epoch,
         shuffle_state=f"{int(walk.seed[0]):016x}" if walk.shuffles else None,

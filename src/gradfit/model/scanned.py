@@ -89,7 +89,7 @@ class Scoring:
 
 
 def for_every_row(scan: Scan | Dataset, layout: Layout, compute: Callable[[Any], np.ndarray]) -> np.ndarray:
-    """`compute(features)`, whose second axis runs over the rows, for a whole file. NaN where an input is missing."""
+    """`compute(features)`, as (targets, rows, …), for a whole file. NaN where an input is missing."""
     if not isinstance(scan, Scan):
         raise InputError("To predict, pass the scan itself: the model picks its own columns.")
     scoring, parts = Scoring(scan, layout), []

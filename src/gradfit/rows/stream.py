@@ -63,7 +63,7 @@ class StreamRows(Rows):
         return ranges if ranges.weight else super().probe()
 
     def epoch(self, walk: Walk) -> None:
-        """Shuffled, each block is a mix of short runs from all over the file, so a sorted file does no harm."""
+        """Shuffled, each block mixes short runs from all over the file, so a sorted file does no harm."""
         if not walk.shuffles:
             groups: Iterable[list[tuple[int, int]]] = ([run] for run in self._runs(self._height))
         else:

@@ -1,0 +1,82 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import gradfit
+from gradfit.analysis import findings
+from gradfit.model import scanned
+from gradfit.problem.settings import Settings
+from gradfit.rows import stream
+from tests.reference import least_squares
+
+
+@pytest.fixture(params=["in memory", "streamed"])
+def investigate(request, tmp_path, monkeypatch):
+    if request.param == "streamed":
+        monkeypatch.setattr(scanned, "IN_MEMORY_BYTES", 0)
+        monkeypatch.setattr(stream, "BLOCK_CELLS", 2000)
+
+    def run(table, **settings):
+        table.to_csv(tmp_path / "t.csv", index=False)
+        dataset = gradfit.scan(tmp_path / "t.csv").select("y")
+        return findings.investigate(dataset, Settings.checked(random_state=0, **settings))
+
+    return run
+
+
+def series(n):
+    rng = np.random.default_rng(0)
+    day, x = rng.permutation(n), rng.normal(size=n)
+    y = x + 5 * (day / n) ** 4 + 0.1 * rng.normal(size=n)
+    return pd.DataFrame({"day": pd.Timestamp("2020-01-01") + pd.to_timedelta(day, "D"), "x": x, "y": y}), day
+
+
+def test_with_a_date_the_latest_fifth_is_held_out(investigate):
+    table, day = series(500)
+    found, A, y, late = investigate(table), np.c_[np.ones(500), day, table.x], table.y.to_numpy(), day >= 400
+    errors = A[late] @ np.linalg.lstsq(A[~late], y[~late])[0] - y[late]
+    held = found.held_out
+    assert (held.latest_by, held.rows) == ("day", 100)
+    expected = (
+        np.mean(errors**2) ** 0.5,
+        np.mean(abs(errors)),
+        np.mean((y[late] - y[~late].mean()) ** 2) ** 0.5,
+    )
+    np.testing.assert_allclose([held.rmse, held.mae, held.baseline_rmse], expected, rtol=1e-8)
+    np.testing.assert_allclose(found.model.raw[0, 1:], np.linalg.lstsq(A, y)[0][1:], rtol=1e-8)
+
+
+def test_overfitting_shows_on_the_held_out_rows(investigate):
+    found = investigate(
+        pd.DataFrame(np.random.default_rng(0).normal(size=(100, 61)))
+        .add_prefix("x")
+        .rename(columns={"x0": "y"})
+    )
+    assert found.held_out.latest_by is None
+    assert found.held_out.rmse > found.held_out.baseline_rmse > found.summary.rmse
+    assert "worse than predicting the mean" in found.warnings(lambda *_: "")[0]
+
+
+def test_a_large_sorted_table_is_judged_from_a_sample_of_all_of_it(investigate, monkeypatch):
+    monkeypatch.setattr(findings, "SAMPLE_ROWS", 4000)
+    rng = np.random.default_rng(0)
+    x = np.sort(rng.normal(size=20_000))
+    found = investigate(pd.DataFrame({"x": x, "y": 3 * x + rng.normal(size=20_000)}))
+    assert (found.summary.rows_used, found.held_out.of_rows) == (20_000, 4096)
+    assert (found.held_out.rmse, found.held_out.baseline_rmse) == pytest.approx((1, 10**0.5), rel=0.1)
+
+
+@pytest.mark.parametrize("investigate", ["in memory"], indirect=True)
+def test_a_shuffled_time_series_is_still_autocorrelated(investigate):
+    assert investigate(series(500)[0]).summary.autocorrelation > 0.9
+
+
+@pytest.mark.parametrize("investigate", ["in memory"], indirect=True)
+def test_a_code_is_suggested_as_a_category_and_a_count_is_not(investigate):
+    rng = np.random.default_rng(0)
+    hour, rooms = rng.integers(0, 24, 1000), rng.integers(1, 7, 1000)
+    y = 2 * np.sin(hour) + rooms + rng.normal(size=1000)
+    found = investigate(pd.DataFrame({"hour": hour, "rooms": rooms, "y": y}))
+    r2 = 1 - np.var(y - least_squares(np.c_[np.eye(24)[hour][:, 1:], rooms], y)) / np.var(y)
+    assert [(each.column, each.values) for each in found.suggestions] == [("hour", 24)]
+    assert found.summary.r2 + found.suggestions[0].r2_gain == pytest.approx(r2, rel=1e-9)

@@ -1,0 +1,115 @@
+import csv
+import io
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import gradfit
+
+
+@pytest.fixture
+def houses(command):
+    assert command("fit houses.csv -t price -o m.json").status == 0
+    return pd.read_csv("houses.csv")
+
+
+def test_predict_adds_the_librarys_numbers_to_the_rows_at_full_precision(command, houses):
+    new = houses.iloc[::-1, ::-1].reset_index(drop=True)
+    new.to_csv("new.csv", index=False, sep=";")
+    found, model = command("predict m.json new.csv --interval 0.9").table, gradfit.load("m.json")
+    pd.testing.assert_frame_equal(found.iloc[:, :5], new)
+    printed = [line.split(",")[-1] for line in command("predict m.json new.csv").out.split()[1:]]
+    assert list(map(float, printed)) == model.predict(new).tolist()
+    np.testing.assert_allclose(
+        found[["prediction_low", "prediction_high"]], model.predict_interval(new, 0.9), 1e-14
+    )
+
+
+def test_gaps_new_levels_and_extrapolation_are_counted_and_nothing_is_clipped(command, houses):
+    Path("new.csv").write_text(
+        "area,bedrooms,age,district\n80,,3,hills\n80,2,3,moon\n80,2,900, HILLS\n80,2,3,hills\n"
+    )
+    result, model = command("predict m.json new.csv"), gradfit.load("m.json")
+    found = result.table.prediction
+    assert np.isnan(found[0])
+    assert found[1] == pytest.approx(model.predict(houses.assign(area=80, bedrooms=2, age=3)).mean())
+    assert found[2] == pytest.approx(found[3] + 897 * model.coef_[2])
+    for said in (
+        "No prediction for 1 of 4",
+        "'moon'",
+        "training range in 1 row ('age')",
+        "negative in 1 row",
+    ):
+        assert said in result.err
+
+
+def test_text_stays_text_and_numbers_stay_numbers(command, houses):
+    formulas = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", " =cmd|' /C calc'!A0", "-1-1", "＝1"]
+    plain = [
+        "-5",
+        "-1.5e-3",
+        "+3",
+        "-1,200.50",
+        "-$4",
+        "-",
+        'say "a,b"',
+        "two\nlines",
+        "a;=1",
+        "007",
+        "2020-01-02",
+        "NA",
+    ]
+    new = houses[:20].assign(**{"=note": formulas + plain, "sum": ["-1-1", "-2"] * 10})
+    new.to_csv("new.csv", index=False)
+    rows = list(csv.reader(io.StringIO(command("predict m.json new.csv").out)))
+    assert [row[5].replace("\t", "").replace("' =", "'=") for row in rows] == [
+        "'=note",
+        *("'" + text.strip() for text in formulas),
+        *plain,
+    ]
+    assert [row[6] for row in rows[1:3]] == ["'-1-1", "-2"]
+
+
+def test_an_earlier_prediction_is_kept_under_another_name(command, houses):
+    command("predict m.json houses.csv -o once.csv")
+    assert list(command("predict m.json once.csv").table)[-2:] == ["prediction_old", "prediction"]
+
+
+def test_a_failed_prediction_leaves_the_old_output(command, houses):
+    houses.astype({"area": str}).replace({"area": {"100": "1OO"}}).to_csv("new.csv", index=False)
+    Path("out.csv").write_text("old")
+    status, _, err = command("predict m.json new.csv -o out.csv")
+    assert (status, Path("out.csv").read_text(), list(Path().glob(".*"))) == (1, "old", [])
+    assert "line 2" in err
+
+
+def test_evaluate_scores_other_rows(command, houses):
+    new = houses[:50].rename(columns={"price": "paid"})
+    new.to_csv("new.csv", index=False)
+    assert "--target" in command("evaluate m.json new.csv").err
+    found, errors = (
+        command("evaluate m.json new.csv -t paid --json").json,
+        gradfit.load("m.json").predict(new) - new.paid,
+    )
+    expected = 50, 1 - np.mean(errors**2) / np.var(new.paid), np.mean(errors**2) ** 0.5, np.mean(abs(errors))
+    assert [found[key] for key in ("rows_used", "r2", "rmse", "mae")] == pytest.approx(expected)
+
+
+def test_show_repeats_the_fit_without_the_table(command, houses):
+    printed, data = command("fit houses.csv -t price").out, command("fit houses.csv -t price --json").json
+    Path("houses.csv").unlink()
+    assert command("show m.json").out.startswith(printed.partition("Held out")[0])
+    assert command("show m.json --json").json["terms"] == data["terms"]
+
+
+def test_the_librarys_models_work_with_the_command(command, houses):
+    X, Y = houses[["area", "district"]], houses[["price", "age"]]
+    model = gradfit.GDRegressor().fit(X, Y)
+    model.save("two.json")
+    found = command("predict two.json houses.csv --interval 0.95").table
+    np.testing.assert_allclose(found[["prediction_price", "prediction_age"]], model.predict(X), rtol=1e-14)
+    np.testing.assert_allclose(found.prediction_age_high, model.predict_interval(X)[:, 1, 1], rtol=1e-14)
+    assert command("show two.json --json").json["age"]["terms"]["area"]["coef"] == model.coef_[1, 0]
+    assert command("evaluate two.json houses.csv --json").json["age"]["rows_used"] == 300
