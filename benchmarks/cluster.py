@@ -91,7 +91,7 @@ def memory():
 
 
 def peer():
-    """dask-ml with its default solver, and with L-BFGS, its fastest here. Neither has a penalty."""
+    """dask-ml with its default solver, ADMM, and with L-BFGS. So large a C leaves no penalty."""
     from dask_ml.linear_model import LinearRegression
 
     excess = in_memory()[2]
@@ -99,7 +99,7 @@ def peer():
         warnings.simplefilter("ignore")
         X, y = persisted(120)
         ours, fitted = best_time(lambda: GDRegressor().fit(X, y), 2.0)
-        for solver in ("lbfgs", "admm"):
+        for solver in ("admm", "lbfgs"):
             started = time.perf_counter()
             theirs = LinearRegression(solver=solver, C=1e12).fit(X, y)
             seconds = time.perf_counter() - started

@@ -3,6 +3,8 @@
 import gc
 import os
 import signal
+import subprocess
+import sys
 import time
 import uuid
 from pathlib import Path
@@ -259,7 +261,7 @@ class TestOnThreadsAndProcesses:
             frame = pd.DataFrame(X).add_prefix("x").assign(y=y)
             table = dd.from_pandas(frame, 4).map_partitions(costly, meta=frame[:0])
             data = table.drop(columns="y"), table.y
-        GDRegressor(learning_rate=0.1, max_iter=3, tol=None).fit(*data)
+        GDRegressor(learning_rate=0.1, max_iter=3, tol=None).fit(*data, da.ones(200))
         assert len(list(tmp_path.iterdir())) == 4
 
     @pytest.mark.parametrize("where", ["X", "y", "weights"])
@@ -309,6 +311,18 @@ def test_other_types_and_codes_for_categories(dtype):
     for settings in ({}, {"categorical": [1]}):
         here, there = (GDRegressor(**settings).fit(x, y, 2.0) for x in (X, chunked(X, 25)))
         np.testing.assert_allclose(parameters(there), parameters(here), atol=1e-12)
+
+
+def test_a_series_is_not_a_table():
+    frame = dd.from_pandas(shops(), 2)
+    with pytest.raises(ValueError, match=r"pass X\.to_frame"):
+        GDRegressor().fit(frame.area, frame.rent)
+
+
+def test_dask_is_not_imported_for_other_input():
+    fit_and_predict = "gradfit.GDRegressor().fit([[1], [2]], [1, 2]).predict([[3]])"
+    script = f"import sys, gradfit; {fit_and_predict}; print('dask' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
 
 
 def test_predictions_are_lazy_and_keep_the_chunks():

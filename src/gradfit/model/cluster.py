@@ -19,7 +19,7 @@ from gradfit.problem.settings import Settings
 from gradfit.rows.block import Block
 from gradfit.rows.cluster import ClusterRows
 from gradfit.rows.source import make_block
-from gradfit.rows.workers import Function, Workers, workers_for
+from gradfit.rows.workers import Function, Workers, is_array, workers_for
 from gradfit.tables import frames
 from gradfit.tables.columns import Schema
 
@@ -38,13 +38,9 @@ def _from_row(first: int, function: Function, *arguments: Any) -> Any:
         raise _renumbered(error, first) from None
 
 
-def _is_array(collection: Any) -> bool:
-    return hasattr(type(collection), "chunks")
-
-
 def _by_rows(collection: Any) -> Any:
     """With all of a row in one partition."""
-    if not _is_array(collection) or collection.ndim != 2:
+    if not is_array(collection) or collection.ndim != 2:
         return collection
     if math.isnan(collection.shape[1]):
         collection = collection.copy().compute_chunk_sizes()
@@ -52,7 +48,7 @@ def _by_rows(collection: Any) -> Any:
 
 
 def _width(X: Any) -> int:
-    return int(X.shape[1]) if _is_array(X) else len(X.columns)
+    return int(X.shape[1]) if is_array(X) else len(X.columns)
 
 
 def _stand_in(shape: Sequence[float]) -> np.ndarray:
@@ -63,9 +59,11 @@ def _stand_in(shape: Sequence[float]) -> np.ndarray:
 def _checked(X: Any, layout: Layout | None) -> Any:
     """X in partitions of whole rows, after every check that needs none of them computed."""
     if X.ndim != 2:
-        arrays.matrix(_stand_in(X.shape if _is_array(X) else [math.nan]))
+        if not is_array(X):
+            raise InputError("X must be 2-D, but it is a series. For one column, pass X.to_frame().")
+        arrays.matrix(_stand_in(X.shape))
     X = _by_rows(X)
-    if not _is_array(X):
+    if not is_array(X):
         if layout:
             layout.features(X._meta)
     elif not (width := _width(X)) or (layout and width != layout.n_columns):
@@ -140,7 +138,7 @@ def _partitions(
     handles = workers.persist(collections)
     asks = [at == 0 and surveyed for at in range(len(collections))]
     known = [
-        _is_array(c) and not (ask or math.isnan(c.shape[0])) for c, ask in zip(collections, asks, strict=True)
+        is_array(c) and not (ask or math.isnan(c.shape[0])) for c, ask in zip(collections, asks, strict=True)
     ]
     calls = [[h, asks[at]] for at, each in enumerate(handles) if not known[at] for h in each]
     notes = iter(workers.run(partial(_describe, categorical=categorical), calls) if calls else ())
@@ -166,7 +164,7 @@ def _beside(workers: Workers, x: _Partitions, values: Any, name: str) -> list[An
     if not isinstance(values, _Partitions):
         calls = [[values[start:stop], 0, stop - start] for start, stop in spans]
     elif (
-        _is_array(column := values.collection)
+        is_array(column := values.collection)
         and (column.ndim, column.dtype) == (1, np.float64)
         and np.array_equal(values.edges, x.edges)
     ):
@@ -206,7 +204,7 @@ def _weights(workers: Workers, x: _Partitions, w: Any) -> list[Any]:
 def cluster_table(X: Any, y: Any, sample_weight: Any, settings: Settings, layout: Layout | None) -> Table:
     """`as_table` for a Dask collection. y and the weights may be Dask collections too, or in memory."""
     X, given = _checked(X, layout), [y, sample_weight]
-    is_frame, lazy = not _is_array(X), [is_dask(each) and each.ndim > 0 for each in given]
+    is_frame, lazy = not is_array(X), [is_dask(each) and each.ndim > 0 for each in given]
     numbers = (
         all(isinstance(t, np.dtype) and t.kind in "fiu" for t in X.dtypes)
         if is_frame
@@ -281,7 +279,7 @@ def lazy_predictions(model: Model, X: Any, intervals: Intervals | None = None, w
     bare = Model(layout, settings, model.basis, model.theta, model.method, False, 0, {})
     compute = partial(_predictions, bare, intervals and replace(intervals, n_jobs=settings.n_jobs), weight)
     tail = (len(layout.targets),) * (not layout.flat) + (2,) * bool(intervals)
-    if not _is_array(X):
+    if not is_array(X):
         columns = list(layout.targets)
         if intervals:
             columns = [f"{name}_" * (not layout.flat) + end for name in columns for end in ("low", "high")]

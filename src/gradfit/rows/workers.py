@@ -4,11 +4,11 @@ A *handle* stands for a value that the workers hold. A *call* is a list of argum
 handle; it runs where its first argument is.
 """
 
+import math
 import os
 import pickle
 import tempfile
 import uuid
-import warnings
 import weakref
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -27,9 +27,15 @@ from gradfit.kernels.threads import parallel_map, thread_count
 
 Call = list[Any]
 Function = Callable[..., Any]
-_TASK_BYTES = 1 << 28  # partitions on one worker share a task up to this size: a task holds all its inputs
+_TASK_SHARE = 8  # a task holds all its partitions at once, in 1/8 of its thread's memory at most
+_USUAL_MEMORY = 1 << 31  # for each thread of a worker that has no limit
 _INLINE_BYTES = 1 << 16  # anything larger that every call needs goes to each worker once
 _ROUND_TRIP, _PER_TASK = 1e7, 6e5  # nanoseconds that the scheduler takes
+
+
+def is_array(collection: Any) -> bool:
+    """Whether a Dask collection is an array, and not a frame or a series."""
+    return hasattr(type(collection), "chunks")
 
 
 class Packed(ABC):
@@ -108,7 +114,9 @@ class Workers(ABC):
         """A handle for a value that many calls take."""
         return value
 
-    def run(self, function: Function, calls: Sequence[Call], n_bytes: float = _TASK_BYTES) -> list[Any]:
+    def run(
+        self, function: Function, calls: Sequence[Call], n_bytes: float = _USUAL_MEMORY / _TASK_SHARE
+    ) -> list[Any]:
         """The result of each call, brought here. `n_bytes` is about what one call reads."""
         results = self._results(function, calls, n_bytes)
         for result in results:
@@ -123,10 +131,13 @@ def workers_for(n_jobs: int | None, n_partitions: int) -> Workers:
     return Cluster(client, n_jobs) if hasattr(client, "who_has") else Threads(n_jobs, n_partitions)
 
 
-def _together(compute: Function, collections: Sequence[Any], **options: Any) -> Any:
-    with warnings.catch_warnings():  # frames beside arrays are fine here
-        warnings.filterwarnings("ignore", "Computing mixed collections")
-        return compute(*collections, **options)
+def _together(compute: Function, collections: Sequence[Any], **options: Any) -> list[Any]:
+    """The arrays in one graph, and the frames in another: beside an array, Dask plans each frame on its own."""
+    results: dict[int, Any] = {}
+    for kind in (True, False):
+        places = [at for at, each in enumerate(collections) if is_array(each) == kind]
+        results.update(zip(places, compute(*(collections[at] for at in places), **options), strict=True))
+    return [results[at] for at in range(len(collections))]
 
 
 class Traffic(NamedTuple):
@@ -142,7 +153,10 @@ class Cluster(Workers):
 
     def __init__(self, client: Any, n_jobs: int | None) -> None:
         self._client, self.n_jobs = client, n_jobs or 1
-        self._threads = client.nthreads()
+        known = client.scheduler_info(-1).get("workers", {})
+        self._threads = {address: worker["nthreads"] for address, worker in known.items()}
+        memory = (each["memory_limit"] / each["nthreads"] for each in known.values() if each["memory_limit"])
+        self._task_bytes = min(memory, default=_USUAL_MEMORY) / _TASK_SHARE
         self.threads = max(sum(self._threads.values()), 1)
         self.traffic: list[Traffic] = []
 
@@ -152,12 +166,12 @@ class Cluster(Workers):
         def futures(collection: Any) -> list[Any]:
             known = {future.key: future for future in futures_of(collection)}
             keys = list(flatten(collection.__dask_keys__()))
-            if not hasattr(collection, "chunks"):  # a frame's keys are other names for those of its futures
+            if not is_array(collection):  # a frame's keys are other names for those of its futures
                 graph = collection.__dask_graph__()
                 keys = [key if key in known else getattr(graph[key], "target", graph[key]) for key in keys]
             return [known.get(key) for key in keys]
 
-        found = [futures(each) if hasattr(each, "chunks") else [None] for each in collections]
+        found = [futures(each) if is_array(each) else [None] for each in collections]
         lazy = [at for at, handles in enumerate(found) if None in handles]
         for at, persisted in zip(
             lazy, _together(dask.persist, [collections[at] for at in lazy]), strict=True
@@ -183,6 +197,10 @@ class Cluster(Workers):
             homes[min(found, key=lambda worker: len(homes.get(worker, ())), default=None)].append(at)
         return homes
 
+    def _tasks(self, n_calls: int, n_bytes: float, threads: int) -> int:
+        """As few as keep the threads equally busy: the scheduler charges by the task."""
+        return min(threads * max(math.ceil(n_calls * n_bytes / (threads * self._task_bytes)), 1), n_calls)
+
     def _submit(self, perform: Function, items: list[Any], parcel: _Parcel, home: str | None) -> Any:
         place = {"workers": [home], "allow_other_workers": True} if home else {}
         name = f"gradfit{perform.__name__}-{uuid.uuid4().hex}"
@@ -199,10 +217,7 @@ class Cluster(Workers):
     def _results(self, function: Function, calls: Sequence[Call], n_bytes: float) -> list[Any]:
         parcel, order, futures = _Parcel(cloudpickle.dumps(function)), [], []
         for home, places in self._by_worker(calls).items():
-            threads = self._threads.get(home, len(places))
-            tasks = min(
-                threads * -int(-len(places) * max(n_bytes, 1) // (threads * _TASK_BYTES)), len(places)
-            )
+            tasks = self._tasks(len(places), n_bytes, self._threads.get(home, len(places)))
             groups = [group.tolist() for group in np.array_split(places, tasks)]
             futures += self._submit(
                 _perform_all, [[calls[at] for at in group] for group in groups], parcel, home
@@ -215,7 +230,7 @@ class Cluster(Workers):
         return [results[at] for at in range(len(calls))]
 
     def overhead(self, n_calls: int, n_bytes: float) -> float:
-        tasks = min(n_calls, max(self.threads, n_calls * n_bytes / _TASK_BYTES))
+        tasks = self._tasks(n_calls, n_bytes, self.threads)
         return (_ROUND_TRIP + _PER_TASK * tasks) * min(self.threads, n_calls)
 
 
@@ -245,7 +260,7 @@ class _Shelf:
         return wrap(ticket)
 
     def tickets(self, collection: Any) -> Any:
-        if not hasattr(collection, "chunks"):
+        if not is_array(collection):
             from pandas import Series
 
             return collection.map_partitions(self, Series, meta=Series([0])[:0], enforce_metadata=False)
