@@ -108,7 +108,9 @@ def normal_equations(X, y):
 def default_fit(n, d, floor):
     X, y = table(n, d, torch.float64, awkward=True)
     peers = {"PyTorch's normal equations": finished(lambda: normal_equations(X, y))}
-    return Race(f"Default fit, {n:,} × {d}, float64", lambda: fitted(X, y), peers, excess_of(X, y), floor).run()
+    return Race(
+        f"Default fit, {n:,} × {d}, float64", lambda: fitted(X, y), peers, excess_of(X, y), floor
+    ).run()
 
 
 def pytorch_epoch(X, y):

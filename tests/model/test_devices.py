@@ -40,7 +40,8 @@ def test_cpu_tensors_are_read_in_place_and_give_tensors(torch):
     rows = as_table(*given, Settings()).rows
     assert (rows.on_gpu, rows.block.x.ctypes.data) == (False, given[0].data_ptr())
     model = GDRegressor().fit(*given)
-    assert torch.is_tensor(predictions := model.predict(given[0]))
+    predictions = model.predict(given[0])
+    assert torch.is_tensor(predictions)
     np.testing.assert_allclose(predictions, least_squares(X, y, w))
     assert type(model.predict(X)) is np.ndarray
     assert model.score(X, *given[1:]) == model.score(X, y, w)

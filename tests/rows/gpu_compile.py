@@ -1,7 +1,7 @@
 """Compile the GPU's kernels for a real target, which needs no GPU: `python -m tests.rows.gpu_compile`.
 
-Triton's interpreter accepts much that its compiler rejects. Here each launch compiles, with the arguments that
-gradfit really passes, and runs nothing. It prints what each kernel needs, as a line of JSON.
+Triton's interpreter accepts much that its compiler rejects. Here each launch compiles, with the arguments
+that gradfit really passes, and runs nothing. It prints what each kernel needs, as a line of JSON.
 """
 
 import json
@@ -39,10 +39,11 @@ def gradient(block, loss=SQUARED):
     block.evaluate(np.zeros((1, block.basis.size)), loss)
 
 
-def epoch(block, batch, everything=False):
+def epoch(block, batch, everything=False, even=False):
     settings = Settings(optimizer=Adam(), average=True, fit_intercept=False) if everything else Settings()
     zeros, clock = np.zeros(block.basis.size), Clock(InverseTime(0.1, per="step") if everything else 0.1)
-    walk = Walk(zeros, HUBER if everything else SQUARED, step_rule(settings, batch, 1.0), clock, None)
+    rule = step_rule(settings, batch, 1.0)._replace(even=even)
+    walk = Walk(zeros, HUBER if everything else SQUARED, rule, clock, None)
     if everything:
         walk.penalise(zeros, zeros, zeros, zeros)
         walk.path = []
@@ -51,17 +52,21 @@ def epoch(block, batch, everything=False):
 
 def usual_jobs(d):
     yield "gradient", lambda: gradient(block_of(d))
-    yield "float64 weighted Huber gradient", lambda: gradient(block_of(d, torch.float64, weighted=True), HUBER)
+    yield (
+        "float64 weighted Huber gradient",
+        lambda: gradient(block_of(d, torch.float64, weighted=True), HUBER),
+    )
     yield "Gram matrix", lambda: block_of(d).gram(np.zeros(1))
     yield "mini-batch", lambda: epoch(block_of(d, n=512), 256)
 
 
 def other_jobs():
-    """With these, every branch of every kernel is compiled. Triton also turns any count of 1 into a constant."""
+    """The kernels' other branches, and counts of 1, which Triton turns into constants."""
     yield "prediction of one cell", lambda: block_of(1, n=1).predict(np.zeros((2, 2)))
     yield "polynomial by column", lambda: gradient(block_of(3, degree=3, by_column=True))
     yield "weighted sample", lambda: block_of(3, degree=2, weighted=True).gram(np.zeros(0), 4)
     yield "SGD on one row", lambda: epoch(block_of(20, n=1), 1)
+    yield "an even short batch", lambda: epoch(block_of(3, n=9), 8, everything=True, even=True)
     yield "every option", lambda: epoch(block_of(20, weighted=True), 256, everything=True)
 
 

@@ -8,6 +8,7 @@ from scipy.linalg import lapack
 
 EPS = float(np.finfo(float).eps)
 Products = Callable[[np.ndarray], np.ndarray]  # rows v → rows M·v
+Whiten = Callable[[np.ndarray, float], np.ndarray | None]  # see `Rows.whitening`
 
 # A Gram matrix resolves a direction only if this share of its squared length is its own.
 _RESOLVED = 1e-10
@@ -51,7 +52,10 @@ class Diagonal:
 
 
 def factorise(
-    matrix: np.ndarray, products: Products | None, units: Callable[[], tuple[np.ndarray, ...]]
+    matrix: np.ndarray,
+    products: Products | None,
+    units: Callable[[], tuple[np.ndarray, ...]],
+    whiten: Whiten | None = None,
 ) -> Factor:
     """Invert M, whatever its scale, condition and rank.
 
@@ -65,9 +69,11 @@ def factorise(
     live = None if lengths.all() else np.flatnonzero(lengths)
     if live is not None:
         matrix, own = matrix[np.ix_(live, live)], lengths[live]
-    found, rest = _split(
-        matrix, lengths if live is None else own, _RESOLVED if products else _RESOLVED / 1000
-    )
+    tol = _RESOLVED if products else _RESOLVED / 1000
+    if whiten and (found := whiten(matrix, tol)) is not None:
+        rest = found[:, :0]
+    else:
+        found, rest = _split(matrix, lengths if live is None else own, tol)
     if live is not None:
         found, rest = (_placed(part, live, len(lengths)) for part in (found, rest))
     error = min(

@@ -9,7 +9,7 @@ import numpy as np
 
 from gradfit.errors import InputError
 
-_DLPACK_GPUS = (2, 10, 13)  # CUDA, ROCm, and CUDA's managed memory
+_DLPACK_GPUS = (2, 13)  # CUDA, and CUDA's managed memory
 
 
 def is_tensor(values: object) -> bool:
@@ -41,7 +41,7 @@ def _interpreting() -> bool:
 
 
 def gpu_for(X: Any, device: object) -> Any:
-    """`gradfit.model.gpu` if its kernels take X where it is, else None. Triton's interpreter takes CPU tensors."""
+    """`gradfit.model.gpu` if X is on a GPU, else None. For Triton's interpreter, a CPU tensor is."""
     if not is_device_array(X):
         return None
     if _on_gpu(X) or (wants_gpu(device) and _interpreting() and not sys.modules["torch"].cuda.is_available()):
@@ -66,11 +66,11 @@ def gpu_module(device: object) -> Any:
     if not (count or _interpreting()):
         cause = (
             "Check the driver and CUDA_VISIBLE_DEVICES"
-            if torch.version.cuda or torch.version.hip
+            if torch.version.cuda
             else "This PyTorch is built for the CPU alone: install a CUDA build, as the gpu extra does"
         )
         raise InputError(f"There is no CUDA device for device={str(device)!r}. {cause}, or use device='cpu'.")
-    if index and index not in map(str, range(max(count, 1))):
+    if str(device) != "cuda" and index not in map(str, range(max(count, 1))):
         raise InputError(f"There is no device {str(device)!r}: the GPUs go up to 'cuda:{max(count, 1) - 1}'.")
     _imported("triton", "Triton")
     return importlib.import_module("gradfit.model.gpu")
@@ -79,9 +79,13 @@ def gpu_module(device: object) -> Any:
 def plain(tensor: Any, name: str) -> Any:
     """A dense tensor of real numbers, cut loose from autograd, in the same memory."""
     if tensor.device.type not in ("cpu", "cuda"):
-        raise InputError(f"{name} is on the device '{tensor.device}', and only the CPU and CUDA are supported.")
+        raise InputError(
+            f"{name} is on the device '{tensor.device}', and only the CPU and CUDA are supported."
+        )
     if str(tensor.layout) != "torch.strided" or tensor.is_nested or tensor.is_quantized:
-        raise InputError(f"{name} is a sparse, nested or quantized tensor. Pass a dense one, or a SciPy matrix.")
+        raise InputError(
+            f"{name} is a sparse, nested or quantized tensor. Pass a dense one, or a SciPy matrix."
+        )
     if tensor.is_complex():
         raise InputError(f"Complex data not supported: {name} holds complex numbers.")
     return tensor.detach().resolve_neg()
@@ -104,6 +108,6 @@ def like(X: Any, result: Any) -> Any:
         return sys.modules["torch"].from_numpy(result) if is_tensor(X) else result
     if is_tensor(X):
         return result
-    library = sys.modules.get(type(X).__module__.partition(".")[0])
+    library: Any = sys.modules.get(type(X).__module__.partition(".")[0])
     library = X.__array_namespace__() if hasattr(X, "__array_namespace__") else library
     return library.from_dlpack(result) if hasattr(library, "from_dlpack") else result

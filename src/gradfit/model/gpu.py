@@ -18,11 +18,16 @@ from gradfit.rows.source import MemoryRows
 from gradfit.rows.stream import StreamRows
 
 _SENT_CELLS = 1 << 24  # at a time, so that changing the type or the layout needs no second table on the host
-_CATEGORIES = "Categories cannot be read from data on the GPU. Pass the table from the host, or its indicators."
+_CATEGORIES = (
+    "Categories cannot be read from data on the GPU. Pass the table from the host, or its indicators."
+)
 
 
 def _tensor(values: Any, name: str) -> Tensor:
-    return devices.plain(values if devices.is_tensor(values) else torch.from_dlpack(values), name)
+    if not devices.is_tensor(values):
+        backwards = min(getattr(values, "strides", None) or [0]) < 0  # which a tensor cannot be
+        values = torch.from_dlpack(values.copy() if backwards else values)
+    return devices.plain(values, name)
 
 
 def _stand_in(tensor: Tensor) -> np.ndarray:
@@ -43,7 +48,9 @@ def _inputs(X: Any, layout: Layout | None) -> Tensor:
 def _beside(x: Tensor, values: Any, name: str) -> Tensor:
     tensor = _tensor(values, name)
     if tensor.is_cuda and tensor.device != x.device:
-        raise InputError(f"{name} is on '{tensor.device}' and X on '{x.device}'. Put them on the same device.")
+        raise InputError(
+            f"{name} is on '{tensor.device}' and X on '{x.device}'. Put them on the same device."
+        )
     return tensor.to(x.device, torch.float64)
 
 
@@ -111,7 +118,10 @@ def sent_table(table: Table, asked: object) -> Table:
         for start in range(0, block.n_rows, height := max(_SENT_CELLS // d, 1)):
             cells = _host_cells(block, some := slice(start, start + height))
             into, done = slice(done, done + len(cells)), done + len(cells)
-            whole.x[into], whole.y[:, into] = torch.tensor(cells, device=device), sent(block.y[:, some], device)
+            whole.x[into], whole.y[:, into] = (
+                torch.tensor(cells, device=device),
+                sent(block.y[:, some], device),
+            )
             if len(block.w):
                 whole.w[into] = sent(block.w[some], device)
     return table if whole is None else Table(GpuRows(whole, layout.names), layout)

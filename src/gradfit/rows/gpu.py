@@ -28,6 +28,7 @@ _CACHED_CELLS = 1 << 21  # rows gathered for steps are read back from the GPU's 
 _LAUNCH_STEPS = 4096  # at most, since Ctrl-C waits for the launches that are queued
 _BATCH_CELLS = 1 << 21  # a larger batch is worth the whole GPU, and a launch of its own
 _HOST_ORDER = 1 << 16  # up to this many rows are shuffled sooner by the host
+_HOST_FACTOR = 256  # and a Gram matrix of up to this many columns is factored sooner there
 
 
 @contextmanager
@@ -119,7 +120,13 @@ class GpuBlock(Block):
 
     def gram(self, origin: np.ndarray, step: int = 1) -> np.ndarray:
         size, picks = self.basis.size + len(origin), self._picks(step)
-        given = self.x, self._recipe, self.y, self._weights, sent(origin, self.device) if len(origin) else None
+        given = (
+            self.x,
+            self._recipe,
+            self.y,
+            self._weights,
+            sent(origin, self.device) if len(origin) else None,
+        )
         if size <= FUSED_COLUMNS:
             return self.fetched(fused_gram(*given, picks, size))
         gram = self.y.new_zeros((size + -size % 8,) * 2)  # cuBLAS is fastest on aligned rows
@@ -157,13 +164,15 @@ class GpuBlock(Block):
         return ranges
 
     def residual_weights(self, theta: np.ndarray, unit: float) -> np.ndarray:
-        """From a running total in sorted order: a weighted histogram's atomic sums would not repeat."""
+        """From a running total in whole units. In floating point, a GPU's would not repeat."""
         sizes: Tensor = self.residuals(theta)[0]
         sizes, order = (sizes.abs() / unit).sort(stable=True)
         below = torch.searchsorted(sizes, sent(np.r_[RESIDUAL_BINS[:-1], np.inf], sizes.device))
-        if len(self.w):
-            below = torch.cat([self.w.new_zeros(1), self.w[order].cumsum(0)])[below]
-        return np.diff(self.fetched(below)).astype(float)
+        if not len(self.w):
+            return np.diff(self.fetched(below)).astype(float)
+        share = float(self.w.sum()) / 2**62
+        totals = torch.cat([below.new_zeros(1), (self.w[order] / share).long().cumsum(0)])
+        return np.diff(self.fetched(totals[below])) * share
 
     def times_matrix(self, matrix: Tensor, rows: Tensor) -> Tensor:
         return self.terms_of(rows, len(matrix)) @ matrix
@@ -211,7 +220,7 @@ def _first_bad(table: Tensor, first_column: int) -> BadCell | None:
 
 
 class GpuSteps(GpuBlock):
-    """Rows for a walk, which exist only a tile at a time. It serves `walk` and `longest_row`, and nothing else.
+    """Rows for a walk, which exist only a tile at a time. It serves only `walk` and `longest_row`.
 
     The whole GPU gathers a tile, in the epoch's order, for the one program that takes the steps."""
 
@@ -244,7 +253,7 @@ class GpuSteps(GpuBlock):
         if not walk.shuffles:
             return self._all_rows()
         if self.n_rows <= _HOST_ORDER:
-            return torch.tensor(walk.order(self.n_rows), dtype=torch.int64, device=device)
+            return torch.tensor(walk.order(self.n_rows).astype(np.int64), device=device)
         walk.order(2)  # moves the seed on
         generator = torch.Generator(device).manual_seed(int(walk.seed[0]))
         return torch.randperm(self.n_rows, generator=generator, device=device)
@@ -297,6 +306,16 @@ class GpuRows(MemoryRows):
     def epoch(self, walk: Walk) -> None:
         with within_memory():
             super().epoch(walk)
+
+    def whitening(self, matrix: np.ndarray, tol: float) -> np.ndarray | None:
+        if len(matrix) <= _HOST_FACTOR:
+            return None
+        with within_memory():
+            there = sent(matrix, self.block.device)
+            upper, failed = torch.linalg.cholesky_ex(there, upper=True)
+            inverse = torch.linalg.solve_triangular(upper, there.new_ones(len(there)).diag(), upper=True)
+            trace = there.diagonal() @ inverse.square().sum(1)  # at least 1 / the least scaled eigenvalue
+            return self.block.fetched(inverse) if not failed and trace * tol < 1 else None
 
     def gathered(self) -> None:
         return None

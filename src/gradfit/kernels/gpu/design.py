@@ -21,9 +21,7 @@ def design_kernel(
     n_rows: tl.tensor,
     row_step: tl.tensor,
     column_step: tl.tensor,
-    inputs: tl.tensor,
-    slopes: tl.tensor,
-    offsets: tl.tensor,
+    recipe: tl.tuple,
     ALIGN: tl.constexpr,
     DEGREE: tl.constexpr,
     TERMS: tl.constexpr,
@@ -42,7 +40,7 @@ def design_kernel(
         live = places < count
         rows = places if picks is None else tl.load(picks + places, live, 0)
         starts = x + rows * row_step * ALIGN
-        tile = load_terms(starts, live, columns - 1, column_step, inputs, slopes, offsets, DEGREE, TERMS)
+        tile = load_terms(starts, live, columns - 1, column_step, recipe, DEGREE, TERMS)
         tile = tl.where(columns == 0, 1.0, tile)
         if TARGETS:
             targets = (columns - (1 + TERMS)).to(tl.int64)

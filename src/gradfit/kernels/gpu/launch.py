@@ -16,10 +16,10 @@ def jit(function: F) -> F:
     return cast(F, triton.jit(function))
 
 
-def launch(kernel: Any, grid: tuple[int, ...], on: Tensor, *arguments: Any, **options: Any) -> None:
+def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **options: Any) -> None:
     """Run a kernel on the device of its first argument, which need not be the current one."""
-    with torch.cuda.device_of(on):
-        kernel[grid](on, *arguments, **options, enable_fp_fusion=True)
+    with torch.cuda.device_of(arguments[0]):
+        kernel[grid](*arguments, **options, enable_fp_fusion=True)
 
 
 def sent(values: Any, device: Any) -> Tensor:

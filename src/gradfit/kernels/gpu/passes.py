@@ -21,9 +21,7 @@ def pass_kernel(
     n_rows: tl.tensor,
     row_step: tl.tensor,
     column_step: tl.tensor,
-    inputs: tl.tensor,
-    slopes: tl.tensor,
-    offsets: tl.tensor,
+    recipe: tl.tuple,
     ALIGN: tl.constexpr,
     DEGREE: tl.constexpr,
     TERMS: tl.constexpr,
@@ -44,7 +42,7 @@ def pass_kernel(
     for first in range(part * HEIGHT, n_rows, tl.num_programs(1) * HEIGHT):
         rows = first + tl.arange(0, HEIGHT)[:, None].to(tl.int64)
         live, starts = rows < n_rows, x + rows * row_step * ALIGN
-        tile = load_terms(starts, live, terms, column_step, inputs, slopes, offsets, DEGREE, TERMS)
+        tile = load_terms(starts, live, terms, column_step, recipe, DEGREE, TERMS)
         dots = tl.sum(tile * coefs, 1, keep_dims=True)
         if PREDICTS:
             tl.store(out + target * n_rows + rows, intercept + dots, live)

@@ -47,6 +47,7 @@ def steps_kernel(
     ADAPTIVE: tl.constexpr,
     DEBIAS: tl.constexpr,
     AVERAGES: tl.constexpr,
+    SHORT: tl.constexpr,
     EVEN: tl.constexpr,
     PER_STEP: tl.constexpr,
 ) -> None:
@@ -66,8 +67,9 @@ def steps_kernel(
 
     steps, places = (n_rows + batch - 1) // batch, tl.arange(0, HEIGHT)[:, None]
     cells, per_row = a + columns, 1 / (batch * mean_weight)
-    per_last_row = per_row if EVEN else 1 / ((n_rows - (steps - 1) * batch) * mean_weight)
     last, nothing = steps - 1, tl.full((HEIGHT, WIDTH), 0, tl.float64)
+    last_share = (tl.full((), 0, tl.float64) + (n_rows - last * batch)) / batch  # of a full batch
+    per_last_row = per_row / last_share
     total, in_batch = nothing, places < batch
     for turn in tl.range(steps * TILES, num_stages=STAGES):
         step = turn // TILES
@@ -88,12 +90,13 @@ def steps_kernel(
 
         if TILES == 1 or turn % TILES == TILES - 1:
             gradient = total if HEIGHT == 1 else tl.sum(total, 0, keep_dims=True)
-            gradient *= per_row if EVEN else tl.where(step == last, per_last_row, per_row)
+            gradient *= tl.where(step == last, per_last_row, per_row) if SHORT and not EVEN else per_row
             total = nothing
             if not INTERCEPT:
                 gradient = tl.where(columns == 0, 0.0, gradient)
             if PENALISED:
-                gradient = gradient + tilt + l2 * theta
+                share = tl.where(step == last, last_share, 1.0) if SHORT and EVEN else 1.0
+                gradient += (tilt + l2 * theta) * share
             direction, alpha = gradient, tl.load(rates + step) if PER_STEP else rate
             if DEBIAS:
                 first_bias, second_bias = momentum * first_bias + m_gain, memory * second_bias + v_gain
@@ -107,13 +110,15 @@ def steps_kernel(
             theta -= alpha * direction
 
             if PENALISED:
-                reach = alpha * (g_share + m_share * m_gain / (1 - momentum)) * l1
+                reach = alpha * (share * (g_share + m_share * m_gain / (1 - momentum))) * l1
                 theta -= clip(theta, -reach, reach)
                 theta = tl.where(theta < lower, lower, theta)
             if AVERAGES:
                 averaging = seen + tl.minimum((step + 1) * batch, n_rows) >= average_from
                 averaged += averaging.to(tl.float64)
-                average = tl.where(averaging, average + (theta - average) * (1 / averaged), average)
+                average = tl.where(
+                    averaging, average + (theta - average) * (1 / tl.maximum(averaged, 1)), average
+                )
             if path is not None:
                 tl.store(path + step * SIZE + columns, theta, known)
 
@@ -148,8 +153,8 @@ def take_steps(
 ) -> None:
     """Step on each batch of `rows` in turn, and on a short one at their end.
 
-    `rows` are contiguous A, y and w (or None), `numbers` come from `step_numbers`, `rates` has one rate or one
-    for each step, and `path` is None or has a row for each step."""
+    `rows` are contiguous A, y and w (or None), `numbers` come from `step_numbers`, `rates` has one rate or
+    one for each step, and `path` is None or has a row for each step."""
     a, size, c = rows[0], state.shape[1], rule.optimizer
     shape = tile_shape(size, 4096, min(power_of_two(rule.batch), 256))
     launch(
@@ -157,6 +162,7 @@ def take_steps(
         (1,),
         *(*rows, numbers, state, counters, rates, path, len(a), rule.batch),
         **shape,
+        maxnreg=min(2048 // shape["num_warps"], 255),  # it shares its processor with no other program
         SIZE=size,
         PITCH=a.shape[1],
         TILES=-(-rule.batch // shape["HEIGHT"]),
@@ -168,6 +174,7 @@ def take_steps(
         ADAPTIVE=c.v_gain != 0,
         DEBIAS=c.debias != 0,
         AVERAGES=rule.average_from > 0,
-        EVEN=rule.even or len(a) % rule.batch == 0,
+        SHORT=len(a) % rule.batch > 0,
+        EVEN=rule.even,
         PER_STEP=len(rates) > 1,
     )

@@ -35,7 +35,7 @@ class Recipe(NamedTuple):
         # Triton loads 16 bytes at a time only if it can see that every row is aligned.
         align = math.gcd(x.stride(0), 16 // x.element_size())
         strides = {"row_step": x.stride(0) // align, "column_step": x.stride(1), "ALIGN": align}
-        return {**self._asdict(), **strides, "DEGREE": len(self.inputs), "TERMS": self.inputs.shape[1]}
+        return {"recipe": tuple(self), **strides, "DEGREE": len(self.inputs), "TERMS": self.inputs.shape[1]}
 
 
 @jit
@@ -44,14 +44,13 @@ def load_terms(
     live: tl.tensor,
     terms: tl.tensor,
     column_step: tl.tensor,
-    inputs: tl.tensor,
-    slopes: tl.tensor,
-    offsets: tl.tensor,
+    recipe: tl.tuple,
     DEGREE: tl.constexpr,
     TERMS: tl.constexpr,
 ) -> tl.tensor:
     """A tile of some `terms` of the rows at `starts`: 0 where there is no such term, and finite in rows that
     are not `live`."""
+    inputs, slopes, offsets = recipe
     known = (terms >= 0) & (terms < TERMS)
     if DEGREE == 1:
         cells = tl.load(starts + terms.to(tl.int64) * column_step, live & known, 0.0).to(tl.float64)
