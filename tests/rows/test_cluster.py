@@ -24,7 +24,7 @@ from gradfit import GDRegressor, summarize  # noqa: E402
 from gradfit.model.fit import fit  # noqa: E402
 from gradfit.model.inputs import as_table  # noqa: E402
 from gradfit.problem.settings import Settings  # noqa: E402
-from gradfit.rows import cluster, deal, dense, workers  # noqa: E402
+from gradfit.rows import cluster, deal, dense, local  # noqa: E402
 from gradfit.schedules import InverseTime  # noqa: E402
 from tests.reference import awkward, excess, objective, tame, textbook  # noqa: E402
 from tests.rows.suite import LOSSES, SourceSuite, parameters, weights_for  # noqa: E402
@@ -107,7 +107,7 @@ class TestUnevenArrays(SourceSuite):
 class TestUnknownChunksWithoutRoom(SourceSuite):
     @pytest.fixture(autouse=True)
     def no_room(self, monkeypatch):
-        monkeypatch.setattr(workers, "_memory_is_short", lambda: True)
+        monkeypatch.setattr(local, "_memory_is_short", lambda: True)
         monkeypatch.setattr(cluster, "GATHERED_BYTES", 0)
         monkeypatch.setattr(cluster, "_FAN_IN", 2)
         monkeypatch.setattr(dense, "_COPY_CELLS", 0)
@@ -367,7 +367,7 @@ def test_dealing_gives_every_block_its_share_of_every_partition(monkeypatch, par
         dense.DenseBlock(part[:, None], part[None], part, dense.plain_basis(1))
         for part in np.split(rows, partitions)
     ]
-    dealt = deal.deal(workers.Threads(1, 1), deal.as_it_is, [[[block]] for block in blocks], 0)
+    dealt = deal.deal(local.Threads(1, 1), deal.as_it_is, [[[block]] for block in blocks], 0)
     assert partitions <= len(dealt) <= 3 * partitions
     assert np.array_equal(np.sort(np.concatenate([block.w for block in dealt])), rows)
     for block in dealt:

@@ -1,32 +1,32 @@
-"""Dask arrays and frames as a table to fit, and their lazy predictions."""
+"""Dask arrays and frames as a table to fit."""
 
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import dask
 import numpy as np
 
 from gradfit.errors import InputError
 from gradfit.model import arrays
 from gradfit.model.inputs import Layout, Table, dense_only, is_dask
-from gradfit.model.intervals import Intervals
-from gradfit.model.model import Model
 from gradfit.problem.basis import Basis
 from gradfit.problem.settings import Settings
 from gradfit.rows.block import Block
 from gradfit.rows.cluster import ClusterRows
+from gradfit.rows.local import Threads
+from gradfit.rows.remote import Cluster
 from gradfit.rows.source import make_block
-from gradfit.rows.workers import Function, Workers, is_array, workers_for
+from gradfit.rows.workers import Function, Workers, is_array
 from gradfit.tables import frames
 from gradfit.tables.columns import Schema
 
 _ROW = re.compile(r"(?<=row )\d+(?= \(count|\))")
 
 
-def _renumbered(error: InputError, first: int) -> InputError:
+def renumbered(error: InputError, first: int) -> InputError:
     """The same error, with its rows counted within the table in place of the partition."""
     return InputError(_ROW.sub(lambda row: str(first + int(row[0])), str(error)))
 
@@ -35,7 +35,7 @@ def _from_row(first: int, function: Function, *arguments: Any) -> Any:
     try:
         return function(*arguments)
     except InputError as error:
-        raise _renumbered(error, first) from None
+        raise renumbered(error, first) from None
 
 
 def _by_rows(collection: Any) -> Any:
@@ -56,7 +56,7 @@ def _stand_in(shape: Sequence[float]) -> np.ndarray:
     return np.broadcast_to(0.0, [1 if math.isnan(each) else int(each) for each in shape])
 
 
-def _checked(X: Any, layout: Layout | None) -> Any:
+def checked(X: Any, layout: Layout | None) -> Any:
     """X in partitions of whole rows, after every check that needs none of them computed."""
     if X.ndim != 2:
         if not is_array(X):
@@ -74,8 +74,8 @@ def _checked(X: Any, layout: Layout | None) -> Any:
 # What runs on the workers.
 
 
-def _plain(partition: Any) -> Any:
-    """A block of the `sparse` package as SciPy's."""
+def scipy_block(partition: Any) -> Any:
+    """A block of the `sparse` package as SciPy's, and any other as it is."""
     return partition.asformat("coo").tocsr() if hasattr(partition, "to_scipy_sparse") else partition
 
 
@@ -90,11 +90,11 @@ def _describe(partition: Any, surveyed: bool, categorical: Any) -> tuple[int, An
 
 
 def _typeable(partition: Any) -> Any:
-    return partition if frames.is_frame(partition) else dense_only(arrays.matrix(_plain(partition)))
+    return partition if frames.is_frame(partition) else dense_only(arrays.matrix(scipy_block(partition)))
 
 
 def _features(partition: Any, first: int, layout: Layout) -> Any:
-    return _from_row(first, layout.features, _plain(partition))
+    return _from_row(first, layout.features, scipy_block(partition))
 
 
 def _rows_of(*pieces: Any, name: str) -> np.ndarray:
@@ -105,7 +105,7 @@ def _rows_of(*pieces: Any, name: str) -> np.ndarray:
 
 
 def _block(basis: Basis, n_jobs: int, x: Any, y: Any, w: Any, first: int) -> Block:
-    x = x if isinstance(x, tuple) else arrays.matrix(_plain(x))
+    x = x if isinstance(x, tuple) else arrays.matrix(scipy_block(x))
     n_rows = len(x[0]) if isinstance(x, tuple) else x.shape[0]
     w = _from_row(first, arrays.weights, w, n_rows)
     return make_block(x, arrays.targets(y, n_rows)[0], w, basis, n_jobs, first)
@@ -154,7 +154,7 @@ def _schema(x: _Partitions) -> Schema:
     surveys = [pair for pair in zip(x.surveys, x.edges.tolist(), strict=False) if pair[0]]
     for survey, first in surveys:
         if isinstance(survey, InputError):
-            raise _renumbered(survey, first)
+            raise renumbered(survey, first)
     return frames.merge_surveys(frames.renumber(*pair) for pair in surveys)
 
 
@@ -201,9 +201,15 @@ def _weights(workers: Workers, x: _Partitions, w: Any) -> list[Any]:
     return _beside(workers, x, w, "sample_weight")
 
 
+def _workers(n_jobs: int | None, n_partitions: int) -> Workers:
+    """Those that Dask itself would compute on."""
+    client = getattr(dask.base.get_scheduler(), "__self__", None)
+    return Cluster(client, n_jobs) if hasattr(client, "who_has") else Threads(n_jobs, n_partitions)
+
+
 def cluster_table(X: Any, y: Any, sample_weight: Any, settings: Settings, layout: Layout | None) -> Table:
     """`as_table` for a Dask collection. y and the weights may be Dask collections too, or in memory."""
-    X, given = _checked(X, layout), [y, sample_weight]
+    X, given = checked(X, layout), [y, sample_weight]
     is_frame, lazy = not is_array(X), [is_dask(each) and each.ndim > 0 for each in given]
     numbers = (
         all(isinstance(t, np.dtype) and t.kind in "fiu" for t in X.dtypes)
@@ -211,7 +217,7 @@ def cluster_table(X: Any, y: Any, sample_weight: Any, settings: Settings, layout
         else X.dtype.kind in "fiubc"
     )
     surveyed = not layout and (settings.categorical is not None or not numbers)
-    workers = workers_for(settings.n_jobs, X.npartitions)
+    workers = _workers(settings.n_jobs, X.npartitions)
     collections = [X, *(_by_rows(each) for each, is_lazy in zip(given, lazy, strict=True) if is_lazy)]
     x, *others = _partitions(workers, collections, surveyed, settings.categorical)
     if not x.edges[-1]:
@@ -235,57 +241,3 @@ def cluster_table(X: Any, y: Any, sample_weight: Any, settings: Settings, layout
     held = list(map(list, zip(xs, ys, _weights(workers, x, weight), starts, strict=True)))
     make, lengths = partial(_block, layout.raw, workers.n_jobs), np.subtract(stops, starts).tolist()
     return Table(ClusterRows(workers, make, held, lengths, layout.raw, n_targets, layout.names), layout)
-
-
-def _predictions(model: Model, intervals: Intervals | None, weight: Any, features: Any) -> np.ndarray:
-    predictions = model.predict(features)
-    if not intervals:
-        return predictions
-    return intervals.around(predictions, features, arrays.weights(weight, predictions.shape[1]))
-
-
-@dataclass(frozen=True)
-class _Predictor:
-    layout: Layout
-    compute: Function  # from features to (targets, rows, …)
-    tail: tuple[int, ...]  # the shape of one row's result
-    firsts: list[float]  # the first row of each partition, or NaN where that is unknown
-
-    def of_block(self, block: Any, block_id: tuple[int, ...] = (0,)) -> np.ndarray:
-        if not (n_rows := block.shape[0]):
-            return np.empty((0, *self.tail))
-        try:
-            values: np.ndarray = self.compute(self.layout.features(_plain(block)))
-        except InputError as error:
-            if math.isnan(first := self.firsts[block_id[0]]):
-                raise InputError(f"In partition {block_id[0]}: {error}") from None
-            raise _renumbered(error, int(first)) from None
-        return values.swapaxes(0, 1).reshape(n_rows, *self.tail)
-
-    def of_frame(self, frame: Any, columns: list[str], partition_info: dict[str, Any] | None = None) -> Any:
-        import pandas as pd
-
-        values = self.of_block(frame, ((partition_info or {}).get("number", 0),))
-        if not self.tail:
-            return pd.Series(values, frame.index, name="prediction")
-        return pd.DataFrame(values.reshape(len(frame), len(columns)), frame.index, columns)
-
-
-def lazy_predictions(model: Model, X: Any, intervals: Intervals | None = None, weight: Any = None) -> Any:
-    """An array with X's chunks, or a series or frame with X's index; of bounds, given `intervals`."""
-    X, layout = _checked(X, model.layout), model.layout
-    # Workers need no history, no curvature and no callback.
-    settings = Settings(n_jobs=model.settings.n_jobs or 1)
-    bare = Model(layout, settings, model.basis, model.theta, model.method, False, 0, {})
-    compute = partial(_predictions, bare, intervals and replace(intervals, n_jobs=settings.n_jobs), weight)
-    tail = (len(layout.targets),) * (not layout.flat) + (2,) * bool(intervals)
-    if not is_array(X):
-        columns = list(layout.targets)
-        if intervals:
-            columns = [f"{name}_" * (not layout.flat) + end for name in columns for end in ("low", "high")]
-        predictor = _Predictor(layout, compute, tail, [0, *[math.nan] * X.npartitions])
-        return X.map_partitions(predictor.of_frame, columns, meta=predictor.of_frame(X._meta, columns))
-    predictor = _Predictor(layout, compute, tail, np.cumsum([0, *X.chunks[0]]).tolist())
-    axes = {0: {"drop_axis": 1}, 1: {}, 2: {"new_axis": 2}}[len(tail)]
-    meta = np.empty((0,) * (1 + len(tail)))
-    return X.map_blocks(predictor.of_block, chunks=(X.chunks[0], *tail), meta=meta, **axes)

@@ -15,7 +15,7 @@ from gradfit.model.model import Model
 def predict(model: Model, X: Any) -> Any:
     """(rows,), or (rows, targets) if y had columns."""
     if type(X) is not np.ndarray and is_dask(X):
-        from gradfit.model.cluster import lazy_predictions
+        from gradfit.model.lazy import lazy_predictions
 
         return lazy_predictions(model, X)
     if type(X) is not np.ndarray and devices.is_device_array(X):
@@ -30,11 +30,11 @@ def predict_interval(model: Model, X: Any, level: float, sample_weight: Any = No
     """(rows, 2), or (rows, targets, 2) if y had columns."""
     intervals = Intervals.of(model, level)
     if is_dask(X):
-        from gradfit.model.cluster import lazy_predictions
+        from gradfit.model.lazy import lazy_predictions
 
         if not (sample_weight is None or np.isscalar(sample_weight)):
             raise InputError("The rows of a Dask collection share one sample_weight here: pass a number.")
-        return lazy_predictions(model, X, intervals, sample_weight)  # type: ignore[no-any-return]
+        return lazy_predictions(model, X, intervals, sample_weight)
     if gpu := devices.gpu_for(X, model.settings.device):
         return devices.like(X, gpu.predict_interval(model, intervals, X, sample_weight))
     sample_weight = devices.on_host(sample_weight, "sample_weight")

@@ -19,8 +19,9 @@ from gradfit.rows.walk import Walk
 from gradfit.rows.workers import Call, Function, Workers
 from gradfit.schedules import Clock
 
-GATHERED_BYTES = 1 << 25  # sums that together would be larger are added up on the workers,
-_FAN_IN = 8  # this many at a time
+# Sums are added up on the workers, `_FAN_IN` at a time, if together they would crowd the driver, or if
+# each takes longer to send to it than a task takes to schedule.
+GATHERED_BYTES, _HEAVY_BYTES, _FAN_IN = 1 << 30, 1 << 18, 8
 DEALT_BYTES = 1 << 25  # partitions that are dealt out anew are at least this large
 
 
@@ -84,6 +85,13 @@ class ClusterRows(Rows):
     """Sums are taken partition by partition and added in the table's order, so they depend neither on the
     workers nor on what happens to them."""
 
+    _make: Function
+    _held: list[Call]
+    _shared: Any  # the workers' handle for `_make`
+    _dealt: "ClusterRows | None"  # these rows, dealt out anew
+    _steps: "ClusterRows | None"  # what `epoch` walks through, once it has been made
+    _before: "tuple[ClusterRows, Change]"  # of a source for steps: the rows that it comes from, and how
+
     def __init__(
         self,
         workers: Workers,
@@ -97,11 +105,8 @@ class ClusterRows(Rows):
         """`make(*held[i])` is the block of partition i, which has `lengths[i]` rows. It is called on every
         pass, so it must cost next to nothing."""
         super().__init__(basis, n_targets, False, names)
-        self.workers, self._lengths, self._bytes_each = (
-            workers,
-            np.array(lengths),
-            8.0 * max(lengths) * basis.size,
-        )
+        self.workers, self._lengths = workers, np.array(lengths)
+        self._bytes_each = 8.0 * max(lengths) * basis.terms.n_inputs  # until the first look has measured it
         self.__dict__.update(self._made_by(make, held))
         look = self._total(partial(_first_look, sum(lengths)), _merge_looks, 3 * basis.terms.n_inputs)
         self._size, probe, n_bytes, self.sparse = look
@@ -113,24 +118,21 @@ class ClusterRows(Rows):
         return {"_make": make, "_held": held, "_shared": None, "_probe": None, "_dealt": None, "_steps": None}
 
     def _calls(self) -> list[Call]:
-        self._shared: Any = self._shared or self.workers.share(self._make)
+        self._shared = self._shared or self.workers.share(self._make)
         return [[*held, self._shared] for held in self._held]
-
-    _make: Function
-    _held: list[Call]
-    _dealt: "ClusterRows | None"
-    _steps: "ClusterRows | None"  # what `epoch` walks through, once it has been made
-    _before: "tuple[ClusterRows, Change]"  # of a source for steps: the rows that it comes from, and how
 
     def map(self, operation: Callable[[Block], T]) -> Iterable[T]:
         return self.workers.run(partial(_visit, operation), self._calls(), self._bytes_each)
 
     def total(self, operation: Callable[[Block], T], merge: Callable[[T, T], T] = add) -> T:
-        return self._total(operation, merge, self.basis.size * max(self.n_targets, 1))
+        """A block's own methods return a few numbers for each term. Any other may hold a Gram matrix."""
+        size, plain = self.basis.size, isinstance(operation, methodcaller)
+        return self._total(operation, merge, size * (max(self.n_targets, 1) if plain else size))
 
     def _total(self, operation: Callable[[Block], T], merge: Callable[[T, T], T], numbers: int) -> T:
         """`numbers` is about how many a block returns."""
-        if 8 * numbers * len(self._held) <= GATHERED_BYTES:
+        each, count = 8 * numbers, len(self._held)
+        if each * count <= GATHERED_BYTES and (each <= _HEAVY_BYTES or count <= _FAN_IN):
             return reduce(merge, self.map(operation))
         sums, merged = self.workers.keep(partial(_visit, operation), self._calls()), partial(_merged, merge)
         while len(sums) > _FAN_IN:
