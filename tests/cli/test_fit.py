@@ -174,6 +174,11 @@ def test_a_bad_table_leaves_the_old_model(command, text):
     assert (status, err.count("\n"), Path("m.json").read_text()) == (1, 1, "old")
 
 
+def test_a_level_typed_in_full_width_letters_is_the_same_level(command):
+    Path("t.csv").write_text(Path("houses.csv").read_text().replace("hills", "Ｈｉｌｌｓ", 3), "utf-8")
+    assert command("fit t.csv -t price --json").json["terms"] == command(f"{FIT} --json").json["terms"]
+
+
 def test_no_name_or_level_can_steer_the_terminal(command):
     table = pd.read_csv("houses.csv").rename(columns={"price": "p\x1b[2J", "age": "a\x9b\u202e"})
     table.assign(district="\x1b]0;" + table.district, **{"twin\x07": table.area}).to_csv("t.csv", index=False)

@@ -97,8 +97,10 @@ def test_evaluate_scores_other_rows(command, houses):
     assert [found[key] for key in ("rows_used", "r2", "rmse", "mae")] == pytest.approx(expected)
 
 
-def test_show_repeats_the_fit_without_the_table(command, houses):
-    printed, data = command("fit houses.csv -t price").out, command("fit houses.csv -t price --json").json
+@pytest.mark.parametrize("options", ["", "--alpha 1"])
+def test_show_repeats_the_fit_without_the_table(command, options):
+    fit = f"fit houses.csv -t price -o m.json {options}"
+    printed, data = command(fit).out, command(f"{fit} --json").json
     Path("houses.csv").unlink()
     assert command("show m.json").out.startswith(printed.partition("Held out")[0])
     assert command("show m.json --json").json["terms"] == data["terms"]

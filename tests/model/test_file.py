@@ -198,7 +198,7 @@ def damaged(data, rng):
 @pytest.mark.parametrize(
     "settings", [None, *SETTINGS[1::3]], ids=lambda settings: ",".join(settings or ["command"])
 )
-def test_damage_gives_only_our_own_errors(path, settings, capsys):
+def test_damage_gives_only_our_own_errors(path, settings):
     table = pd.read_csv(HOUSES)[:40]
     X, y = (table.iloc[:, :4], table.price) if settings is None else tame(40, 3)
     (gradfit.load(VERSION_1) if settings is None else GDRegressor(**settings).fit(X, y)).save(path)

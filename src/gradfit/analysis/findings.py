@@ -93,7 +93,8 @@ class Findings:
 
     def recorded(self) -> Model:
         """The model with what `show` and `predict` report from. It takes another pass over the rows."""
-        return replace(self.model, ranges=np.array(self.rows.ranges()[:2]), summary=self.summary.to_dict())
+        summary = self.summary if self.summary.covariance else replace(self.summary, terms={})  # no repeats
+        return replace(self.model, ranges=np.array(self.rows.ranges()[:2]), summary=summary.to_dict())
 
 
 def investigate(

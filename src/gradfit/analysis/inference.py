@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from gradfit.analysis.survey import Survey, projected_gram, residuals
+from gradfit.analysis.survey import Survey, residuals
 from gradfit.descent.geometry import MATRIX_TERMS
 from gradfit.descent.objective import BASELINE_SHARE
 from gradfit.errors import InputError
@@ -56,7 +56,8 @@ def standard_errors(survey: Survey, target: int, kind: str) -> np.ndarray:
         leverage = factor.whitening / np.sqrt(weight), {"HC2": 1, "HC3": 2}.get(kind, 0)
         change = partial(_scored, model.basis, model.theta[target : target + 1], sigma * weight, *leverage)
         scored = rows.with_targets(slice(target, target + 1)).derive(change, True, _size=None)
-        values, vectors = np.linalg.eigh(projected_gram(scored, spread, factor.error))
+        meat = spread.T @ scored.gram(np.zeros(0)) @ spread
+        values, vectors = np.linalg.eigh(survey.remeasured(meat, scored, spread))
         inflation = count / (count - survey.rank) if kind == "HC1" else 1.0
         spread = spread @ (vectors * np.sqrt(np.maximum(values, 0) * inflation))
     raw = rows.basis.to_raw(np.ascontiguousarray(spread.T))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
+from itertools import islice
 from typing import Any
 
 from gradfit.analysis.display import (
@@ -84,7 +85,7 @@ class Summary:
         """The header and a row for each of the first `limit` terms, as text."""
         level, count = f"{self.level * 100:g}%", 7 if self.covariance else 2
         header = ["term", "coefficient", "std error", "t", "p", f"{level} low", f"{level} high"]
-        shown = list(self.terms.items())[:limit]
+        shown = islice(self.terms.items(), limit)
         return [row[:count] for row in [header, *([clipped(name), *term.cells()] for name, term in shown)]]
 
     def scores(self) -> str:

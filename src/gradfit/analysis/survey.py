@@ -19,7 +19,7 @@ from gradfit.problem.loss import SQUARED
 from gradfit.rows.block import Block, frozen
 from gradfit.rows.source import Rows
 
-_ACCURATE = 1e-9  # a factor with a larger error is corrected against the rows
+_CANCELLATION = 1e5  # the factor by which rounding in the Gram matrix may be magnified
 
 
 class Sums(NamedTuple):
@@ -120,12 +120,25 @@ class Survey:
         assert self.curvature
         with serial_blas() if self.rows.basis.size > 32 else nullcontext():
             factor = self.curvature.factor()
-            if factor.error <= _ACCURATE:
+            if not self._frail(whitening := factor.whitening).any():
                 return factor
-            lower = np.linalg.cholesky(
-                projected_gram(self.rows, factor.whitening, factor.error) / self.rows.size.weight
-            )
-            return replace(factor, whitening=np.linalg.solve(lower, factor.whitening.T).T)
+            weight = self.rows.size.weight
+            gram = self.remeasured(np.eye(whitening.shape[1]) * weight, self.rows, whitening) / weight
+            return replace(factor, whitening=np.linalg.solve(np.linalg.cholesky(gram), whitening.T).T)
+
+    def _frail(self, directions: np.ndarray) -> np.ndarray:
+        """Which directions of unit curvature are a small difference of large columns."""
+        assert self.curvature
+        return np.asarray(self.curvature.summary.diagonal() @ np.square(directions) > _CANCELLATION)
+
+    def remeasured(self, gram: np.ndarray, rows: Rows, directions: np.ndarray) -> np.ndarray:
+        """`gram`, which is (A·D)ᵀW(A·D) of `rows`, with the frail directions D measured again on the rows
+        themselves. A Gram matrix holds only half of their digits."""
+        if (frail := self._frail(directions)).any():
+            products = rows.with_targets(slice(0)).evaluate(directions.T[frail].copy(), SQUARED)
+            gram[frail] = products[:, GRADIENT:] @ directions
+            gram[:, frail] = gram[frail].T
+        return gram
 
     @property
     def rank(self) -> int:
@@ -149,12 +162,3 @@ class Survey:
         _, weight, count, *_ = self.rows.size
         sums = self.sums.moments[0] / 2, self.gradient * weight, self.curvature.summary * weight
         return Memory(self.rows.basis, (Quadratic(self.theta, *sums, True, weight, count),))
-
-
-def projected_gram(rows: Rows, directions: np.ndarray, error: float) -> np.ndarray:
-    """(A·D)ᵀW(A·D). If the Gram matrix would leave too large an `error`, it is never formed."""
-    if error <= _ACCURATE:
-        return np.asarray(directions.T @ rows.gram(np.zeros(0)) @ directions)
-    products = rows.with_targets(slice(0)).evaluate(np.ascontiguousarray(directions.T), SQUARED)
-    gram = products[:, GRADIENT:] @ directions
-    return np.asarray((gram + gram.T) / 2)

@@ -14,6 +14,8 @@ def show(model_file: str, as_json: bool) -> None:
     \b
       gradfit show model.json
     """
+    from dataclasses import replace
+
     import msgspec
 
     from gradfit.analysis.display import clipped, harmless, number, text_table
@@ -29,6 +31,8 @@ def show(model_file: str, as_json: bool) -> None:
         summary = None if model.summary is None else msgspec.convert(model.summary, Summary)
     settings, schema = settings_to_data(model.settings), model.layout.schema
     terms = {name: plain_terms(model, j) for j, name in enumerate(model.layout.targets)}
+    if summary and not summary.terms:
+        summary = replace(summary, terms=plain_terms(model, 0))
     if as_json:
         about = {
             "converged": model.converged,

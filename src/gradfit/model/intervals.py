@@ -65,6 +65,7 @@ class Intervals:
     n_jobs: int | None
 
     @classmethod
+    @np.errstate(all="ignore")
     def of(cls, model: Model, level: float) -> "Intervals":
         level, memory = checked_level(level), model.memory
         if reason := not_least_squares(model.settings):
@@ -80,6 +81,8 @@ class Intervals:
         # Memory in a basis of its own was taken at the fitted parameters.
         value = rows.at(model.theta)[0] if memory.basis is model.basis else rows.value
         reach = t_quantile(level, freedom) * np.sqrt(2 * np.maximum(value, 0) / freedom)
+        if not np.isfinite(reach).all():
+            raise _refusal("its record of the noise overflows")
         return cls(memory.basis, factor.whitening / np.sqrt(rows.weight), reach, model.settings.n_jobs)
 
     def around(self, predictions: np.ndarray, features: Any, weights: np.ndarray | None = None) -> np.ndarray:
@@ -90,7 +93,7 @@ class Intervals:
     def around_block(self, predictions: Any, block: Block, weights: Any) -> Any:
         """The same for a block in `basis`, on its device."""
         lengths, xp = squared_lengths(block, self.whitening), block.xp
-        with np.errstate(divide="ignore"):
+        with np.errstate(all="ignore"):
             spread = xp.sqrt(lengths + (1.0 if weights is None else 1 / weights))
         half = xp.asarray(self.reach[:, None], device=block.device) * spread
         return xp.stack([predictions - half, predictions + half], -1)

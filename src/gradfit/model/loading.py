@@ -96,6 +96,7 @@ def _model(file: format.File) -> Model:
     _require(k == 1 or not file.flat_target, "a flat target has several names")
     basis, fit = _basis(file.scaled, layout), file.fit
     _require(len(fit.epsilon) in (0, k), "epsilon has the wrong length")
+    _require(settings.loss != "huber" or min(fit.epsilon, default=1) > 1e-300, "Huber's epsilon is 0")
     lengths = {len(values) for values in fit.history.values()}
     _require(fit.history.keys() >= _HISTORY and len(lengths) == 1, "the history is incomplete")
     steps, ranges = file.steps, file.ranges
@@ -158,8 +159,10 @@ def _quadratic(saved: format.Loss, size: int) -> Quadratic:
     # No product of two terms can exceed that of their lengths.
     lengths = np.sqrt(rows.moments[1])
     bound = np.outer(lengths, lengths) if saved.complete else np.array([lengths * lengths[0], lengths**2])
-    possible = hessian[0, 0] > 0 and np.isfinite(lengths / math.sqrt(saved.weight)).all()
+    possible = hessian[0, 0] > 0
     _require(possible and (abs(hessian) <= 1.001 * bound + 1e-150).all(), "no rows have that curvature")
+    sizes = abs(anchor).max(), abs(gradient).max() / saved.weight, (lengths / math.sqrt(saved.weight)).max()
+    _require(max(sizes) < 1e200 and np.isfinite(rows.value / saved.weight).all(), "memory overflows")
     return rows
 
 

@@ -30,6 +30,9 @@ MAX_LEVELS = 1_000_000
 MAX_UNSEEN_ENTRIES = 100_000_000
 
 _CODE = re.compile(r"([+-]?[0-9]{1,40})(\.0*)?")
+_FULL_WIDTH = {
+    code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)
+}  # ASCII, as East Asian keyboards type it
 _FRACTION = re.compile(r"[+-]?[0-9]{0,15}\.[0-9]{1,17}")
 
 
@@ -49,7 +52,8 @@ def spell(value: object) -> str:
 
 def fold(value: object) -> str:
     """What all the spellings of one level, or of one column's name, have in common."""
-    return spell(value).casefold()
+    text = str(value)
+    return spell(text if text.isascii() else text.translate(_FULL_WIDTH)).casefold()
 
 
 def _level_order(key: str) -> tuple[float, str]:
@@ -94,8 +98,8 @@ class Column:
         names: dict[str, str] = {}
         totals: Counter[str] = Counter()
         for name, rows in sorted(spellings.items(), key=lambda item: (-item[1], item[0])):
-            names.setdefault(name.casefold(), name)
-            totals[name.casefold()] += rows
+            names.setdefault(key := fold(name), name)
+            totals[key] += rows
         if len(names) > MAX_LEVELS:
             raise too_many_levels(self.name)
         keys, total = sorted(names, key=_level_order), totals.total()
