@@ -2,9 +2,11 @@
 
 import importlib
 import sys
+import warnings
 
 from benchmarks.harness import HEADER
 
+warnings.filterwarnings("ignore", module="sklearn|statsmodels|scipy|glum|skglm")
 print(HEADER)
 for name in sys.argv[1:]:
     module, _, section = name.partition(":")

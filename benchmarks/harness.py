@@ -68,6 +68,7 @@ class Race:
     floor: float = 1.0
     label: str = "excess"
     slow: set[str] = field(default_factory=set)  # peers that take many seconds, and are timed once
+    relative: bool = False  # whether to show each figure's excess over the lowest of all
 
     def run(self) -> Row:
         seconds, result = best_time(self.ours)
@@ -80,7 +81,13 @@ class Race:
             else:
                 timed[name] = best_time(call)
         peer = min(timed, key=lambda name: timed[name][0])
-        figures = "; ".join(f"{self.judge(answer):.2g}" for answer in (result, timed[peer][1]))
+        marks = [self.judge(answer) for answer in (result, timed[peer][1])]
+        if self.relative:
+            lowest = min(
+                *marks, *(self.judge(answer) for name, (_, answer) in timed.items() if name != peer), np.inf
+            )
+            marks = [mark / lowest - 1 for mark in marks]
+        figures = "; ".join(f"{mark:.2g}" for mark in marks)
         return Row(self.job, seconds, peer, timed[peer][0], f"{self.label} {figures}", self.floor)
 
 

@@ -31,19 +31,20 @@ def objective(prediction, coef, y, w=None, alpha=0.0, l1_ratio=0.0, **loss):
     return np.average(loss_of(prediction - y, **loss), weights=w) + penalty
 
 
-def standardised(X, w=None):
+def standardised(X, w=None, dtype=float):
     """[1, the columns that vary, centred and scaled]"""
-    X = np.asarray(X, dtype=float)
+    X = np.asarray(X, dtype=dtype)
     X = X[:, np.ptp(X if w is None else X[w > 0], axis=0) > 0]
     X = X - np.average(X, axis=0, weights=w)
     return np.c_[np.ones(len(X)), X / abs(X).max(axis=0)]
 
 
 def least_squares(X, y, w=None):
-    """The optimum's predictions."""
-    A, root = standardised(X, w), np.ones(len(y)) if w is None else np.sqrt(w)
+    """The optimum's predictions, summed in extended precision: nearly collinear terms cancel."""
+    A, root = standardised(X, w, np.longdouble), np.ones(len(y)) if w is None else np.sqrt(w)
     mean = np.average(y, weights=w)
-    return mean + A @ np.linalg.lstsq(A * root[:, None], (y - mean) * root, rcond=1e-12)[0]
+    theta = np.linalg.lstsq(A.astype(float) * root[:, None], (y - mean) * root, rcond=1e-12)[0]
+    return (mean + A @ theta).astype(float)
 
 
 def excess(prediction, X, y, w=None, optimum=None):

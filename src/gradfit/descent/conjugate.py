@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gradfit.descent.geometry import SMALL_CELLS, Geometry
+from gradfit.descent.geometry import SMALL_CELLS, Geometry, holds_matrix
 from gradfit.descent.inverse import EPS, Diagonal, Factor
 from gradfit.descent.loop import Epochs, History, Stepper
 from gradfit.descent.objective import BASELINE_SHARE, Objective, Point
@@ -21,6 +21,11 @@ class Bounded(Stepper):
         """`targets` says which of the geometry's targets the objective has."""
         self.objective, self.geometry, self.targets = objective, geometry.best(), targets
         self._path: list[np.ndarray] | None = [] if keep_path else None
+
+    def _first_point(self, theta: np.ndarray) -> Point:
+        """The squared loss at the sample's own solution. If the sample was the table, that takes no pass."""
+        sums = self.geometry.sums_at(theta, self.targets)
+        return self.objective.checked_at(theta) if sums is None else self.objective.from_sums(theta, sums)
 
     def _arrive(self, rate: float) -> Epochs:
         self.theta = self.point.theta
@@ -119,8 +124,12 @@ class Conjugate(Bounded):
 
     def _refine(self) -> None:
         theta = self.theta if self._direction is None else self.theta + self._direction
-        point, inverse = self.objective.checked_at(theta, None, self._precise), self.geometry.inverse
+        inverse = self.geometry.inverse
         assert isinstance(inverse, Factor)
+        if self._direction is None and not (self.updates or self._precise) and inverse.error < 1e-8:
+            point = self._first_point(theta)
+        else:
+            point = self.objective.checked_at(theta, None, self._precise)
         step = inverse.solve(point.gradient)
         fall = np.vecdot(step, point.gradient) / 2
         gap = fall * (10 * inverse.error) ** 2
@@ -159,6 +168,9 @@ class Conjugate(Bounded):
         if self.geometry.step > 1 and self._too_slow(turn, tol):
             self.geometry = self.geometry.exact()
             self._restart()
+        elif self.geometry.step == 1 and self._matrix_pays() and not self.within(tol or 1e-10):
+            self.geometry = self.geometry.in_full()
+            self._restart()
         elif self.geometry.step == 1:
             self.stalled = bool(((curve <= 0) | (self.gap <= self.resolution())).all())
         return float(rate[0])
@@ -172,6 +184,14 @@ class Conjugate(Bounded):
         passes = np.log(np.min(allowed[short] / self.gap[short])) / np.log(rate)
         one_pass = size.pass_time + self.objective.rows.visit_time
         return not (rate < 0.25 and passes * one_pass < size.gram_time + 3 * one_pass)
+
+    def _matrix_pays(self) -> bool:
+        """Whether steps without the Gram matrix have by now cost as much as forming and factoring it."""
+        rows = self.objective.rows
+        passes = (rows.size.gram_time + 0.03 * rows.basis.size**3) / (
+            rows.size.pass_time + rows.visit_time + 2e5
+        )
+        return holds_matrix(rows) and self.updates >= min(passes, 500)
 
     def _bound(self) -> np.ndarray:
         """J − J* = gᵀH⁻¹g/2, with H replaced by something smaller."""

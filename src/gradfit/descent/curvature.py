@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradfit.descent.inverse import EPS, Diagonal, Factor, Products, factorise
+from gradfit.descent.inverse import EPS, Diagonal, Factor, Products, Whiten, factorise
 from gradfit.descent.quadratic import Quadratic
 from gradfit.kernels.loss import GRADIENT
 from gradfit.problem.loss import SQUARED
@@ -29,6 +29,25 @@ class Curvature:
     full: bool
     parts: Sequence[tuple[float, Rows]] = ()
     prior: tuple[float, Quadratic] | None = None
+    root: np.ndarray | None = (
+        None  # for a wide table: R with R·Rᵀ = M without the ridge, in place of all of M
+    )
+
+    @property
+    def explicit(self) -> bool:
+        """Whether `among` can give any part of the matrix."""
+        return self.full or self.root is not None
+
+    def among(self, chosen: np.ndarray) -> np.ndarray:
+        """The rows and columns of M that belong to some parameters."""
+        if self.root is None:
+            return np.asarray(self.matrix[chosen[:, None], chosen])
+        some = self.root[chosen]
+        return np.asarray(some @ some.T + np.diag(self.penalty.l2_weights[chosen]))
+
+    @cached_property
+    def moments(self) -> np.ndarray:
+        return np.array([self.summary[0], self.summary.diagonal()]) if self.full else self.summary
 
     @cached_property
     def matrix(self) -> np.ndarray:
@@ -36,8 +55,7 @@ class Curvature:
 
     @cached_property
     def diagonal(self) -> Diagonal:
-        moments = np.array([self.summary[0], self.summary.diagonal()]) if self.full else self.summary
-        return Diagonal.of(moments, self.penalty.l2_weights, self.penalty.fit_intercept)
+        return Diagonal.of(self.moments, self.penalty.l2_weights, self.penalty.fit_intercept)
 
     def scaled(self, factor: float) -> "Curvature":
         penalty = replace(self.penalty, l2=self.penalty.l2 * factor)
@@ -45,8 +63,16 @@ class Curvature:
             penalty, self.summary * factor, self.full, [(factor * f, rows) for f, rows in self.parts]
         )
 
-    def times(self, vectors: np.ndarray) -> np.ndarray:
-        return vectors @ self.matrix if self.full else self.through_rows(vectors)
+    def times(self, vector: np.ndarray) -> np.ndarray:
+        """M times one vector."""
+        if not self.explicit:
+            return self.through_rows(vector)
+        used: Any = slice(None)
+        if len(vector) > 512 and np.count_nonzero(vector) < len(vector) / 4:
+            used = np.flatnonzero(vector)
+        if self.root is None:
+            return np.asarray(vector[used] @ self.matrix[used])
+        return np.asarray(self.root @ (vector[used] @ self.root[used]) + self.penalty.ridge_gradient(vector))
 
     def through_rows(self, vectors: np.ndarray) -> np.ndarray:
         """M·v, computed as Aᵀ(A·v): twice the digits that the matrix holds."""
@@ -58,26 +84,27 @@ class Curvature:
             product = product + self.prior[0] * self.prior[1].times(many)
         return np.asarray(product).reshape(vectors.shape)
 
-    def factor(self, face: np.ndarray | None = None) -> Factor:
+    def factor(self, face: np.ndarray | None = None, whiten: Whiten | None = None) -> Factor:
         """The inverse of the full matrix, for moves that change only the parameters in `face`."""
         penalty, products = self.penalty, self.through_rows if self.parts and not self.prior else None
+        if face is not None and self.parts and face.sum() > self.parts[-1][1].size.weighted_rows:
+            products = None  # surely collinear, and only a stage on the way to fewer terms
         if face is None and penalty.fit_intercept:
-            return factorise(self.matrix, products, self._units)
+            return factorise(self.matrix, products, self._units, whiten)
         if face is not None or not penalty.basis.mixes_terms:
-            kept = np.arange(1, len(self.matrix)) if face is None else np.flatnonzero(face)
-            return self._within(_Selection(kept, len(self.matrix)), products)
+            kept = np.arange(1, penalty.basis.size) if face is None else np.flatnonzero(face)
+            return self._within(_Selection(kept, penalty.basis.size), self.among(kept), products)
         # No raw intercept is one linear condition on a centred polynomial. Solve it for its largest term.
         lengths = np.sqrt(self.matrix.diagonal())
         condition = penalty.basis.matrix[[0]].toarray()[0]
         pivot = int(np.argmax(abs(condition) / np.where(lengths > 0, lengths, EPS)))
         kept = np.delete(np.arange(len(lengths)), pivot)
-        return self._within(
-            _Selection(kept, len(lengths), pivot, -condition[kept] / condition[pivot]), products
-        )
+        moves = _Selection(kept, len(lengths), pivot, -condition[kept] / condition[pivot])
+        return self._within(moves, moves.gather(moves.gather(self.matrix).T), products)
 
-    def _within(self, moves: "_Selection", products: Products | None) -> Factor:
+    def _within(self, moves: "_Selection", matrix: np.ndarray, products: Products | None) -> Factor:
         inner = factorise(
-            moves.gather(moves.gather(self.matrix).T),
+            matrix,
             None if products is None else lambda v: moves.gather(products(moves.spread(v))),
             lambda: tuple(each[moves.kept] for each in self._units()),
         )
@@ -86,11 +113,11 @@ class Curvature:
 
     def _units(self) -> tuple[np.ndarray, ...]:
         """For each column, the noise that rounding the raw data left in it, and its standard deviation."""
-        basis, squares = self.penalty.basis, self.summary.diagonal()
+        basis, (first, squares) = self.penalty.basis, self.moments
         rounding = np.zeros(basis.size)
         if basis.terms.linear:
             rounding[1:] = 2 * EPS * abs(basis.centre) / basis.scale * np.sqrt(squares[0])
-        means = self.summary[0] ** 2 / squares[0] * self.penalty.fit_intercept
+        means = first**2 / squares[0] * self.penalty.fit_intercept
         return rounding, np.sqrt(np.maximum(squares - means, 0) * (np.arange(basis.size) > 0))
 
     def conjugate_solve(self, gradient: np.ndarray, face: np.ndarray | None = None) -> np.ndarray:

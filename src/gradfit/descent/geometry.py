@@ -16,6 +16,8 @@ from gradfit.rows.source import Rows
 SMALL_CELLS = 1_000_000  # up to here the sample is the table, and the fit goes on to full precision
 MATRIX_TERMS = 4096  # up to here the curvature is held as a matrix; dense tables taller than wide go further
 _MATRIX_TERMS_TALL = 16384
+_SPARSE_MATRIX_TERMS = 1024  # past this, sparse least squares starts without the matrix
+_ROOT_CELLS = 1 << 28  # a table wider than tall is factored whole, up to this size
 REMEMBERED_TERMS = 2048  # up to here that matrix is formed just so that `partial_fit` can carry on
 
 
@@ -53,7 +55,13 @@ def conditioned(rows: Rows, settings: Settings) -> "Geometry":
         centre, scale = np.zeros(d), _power_of_two(np.maximum(abs(low), abs(high))[:d])
     basis = Basis(terms, centre, scale)
     penalty = Penalty(basis, settings.l1, settings.l2, settings.positive, settings.fit_intercept)
-    return Geometry(rows.with_basis(basis), penalty, origin)
+    full = holds_matrix(rows)
+    if settings.loss == "squared_error" and not basis.mixes_terms:  # there are quicker ways to try first
+        if rows.sparse and penalty.smooth:
+            full = basis.size <= _SPARSE_MATRIX_TERMS
+        elif not (rows.sparse or penalty.smooth):
+            full = full and basis.size <= max(2 * rows.size.rows, 512)
+    return Geometry(rows.with_basis(basis), penalty, origin, full=full)
 
 
 def _power_of_two(values: np.ndarray) -> np.ndarray:
@@ -80,11 +88,11 @@ def sample_step(rows: Rows) -> int:
     if rows.size.rows * (size - 1) <= SMALL_CELLS or rows.sparse:
         return 1
     one_pass = pass_time * (2 + rows.n_targets) / 3 + rows.visit_time
-    best, least = 1, gram_time + one_pass
+    best, least = 1, gram_time + rows.visit_time
     for step in (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128):
         if (rate := size * step / n) < 0.1:
             passes = math.ceil(math.log(0.3e-10 / step) / math.log(rate * (1 - 1 / step)))
-            time = (gram_time + 2 * pass_time) / step + passes * one_pass
+            time = (gram_time + 2 * pass_time) / step + rows.visit_time + passes * one_pass
             best, least = (step, time) if time < 0.9 * least else (best, least)
     return best
 
@@ -115,6 +123,10 @@ class Geometry:
             return self
         self._exact = self._exact or Geometry(self.rows, self.penalty, self.origin, 1, self.full)
         return self._exact
+
+    def in_full(self) -> "Geometry":
+        """The same, with the Gram matrix of every row."""
+        return Geometry(self.rows, self.penalty, self.origin, 1, True)
 
     def best(self) -> "Geometry":
         """This, or the exact one if there is one already or the sample's columns look collinear."""
@@ -159,14 +171,20 @@ class Geometry:
         size = self.rows.basis.size
         summary = np.ascontiguousarray(self._gram[0][:size, :size]) if self.full else self.moments[:, :size]
         parts = [(1 / self.rows.size.weight, self.rows)] if self.step == 1 else []
-        return Curvature(self.penalty, summary, self.full, parts)
+        root = None if self.full or self.penalty.smooth or size < self.rows.size.rows else self._root()
+        return Curvature(self.penalty, summary, self.full, parts, root=root)
+
+    def _root(self) -> np.ndarray | None:
+        terms = (
+            self.rows.weighted_terms() if self.rows.size.rows * self.rows.basis.size < _ROOT_CELLS else None
+        )
+        return None if terms is None else self.rows.require_finite(terms) / math.sqrt(self.rows.size.weight)
 
     @cached_property
     def inverse(self) -> Factor | Diagonal:
-        if self._wide and (terms := self.rows.weighted_terms()) is not None:
-            terms = self.rows.require_finite(terms) / math.sqrt(self.rows.size.weight)
+        if self._wide and (terms := self._root()) is not None:
             return factorise_wide(terms, self.penalty.l2_weights, self.penalty.fit_intercept)
-        return self.curvature.factor() if self.full else self.curvature.diagonal
+        return self.curvature.factor(whiten=self.rows.whitening) if self.full else self.curvature.diagonal
 
     def summary(self) -> tuple[np.ndarray, bool]:
         """The mean AᵀWA, and whether that is all of it, or only its first row and diagonal."""
@@ -179,6 +197,20 @@ class Geometry:
         theta = np.zeros((len(self.origin), self.rows.basis.size))
         theta[:, 0] = self.means * self.penalty.fit_intercept
         return theta
+
+    def sums_at(self, theta: np.ndarray, targets: slice) -> np.ndarray | None:
+        """What a pass would sum for the squared loss, if the Gram matrix of every row gives it to 11 digits."""
+        size, (n_rows, weight, weighted_rows, _, _) = self.rows.basis.size, self.rows.size
+        if self.step > 1 or not self.full or self._wide or weighted_rows < n_rows:
+            return None
+        gram, theta = self._gram[0], theta.copy()
+        theta[:, 0] -= self.origin[targets]
+        cross, squares = gram[size:, :size][targets], gram.diagonal()[size:][targets]
+        gradient = theta @ gram[:size, :size] - cross
+        twice = squares + np.vecdot(theta, gradient - cross)
+        if not (twice > 4e-4 * (squares + theta * theta @ gram.diagonal()[:size])).all():
+            return None
+        return np.column_stack([twice / 2, twice / 2, 0 * twice, gradient]) * weight
 
     def slope_at_level(self) -> np.ndarray | None:
         """The sample's squared-loss gradient at `level`, if the Gram matrix is there to give it."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import lapack, lstsq
 
 EPS = float(np.finfo(float).eps)
 Products = Callable[[np.ndarray], np.ndarray]  # rows v → rows M·v
@@ -105,7 +105,9 @@ def factorise(
     flat = np.hstack(null)
     if not flat.shape[1]:
         return Factor(found, None, error)
-    found -= flat @ np.linalg.lstsq(flat * spread[:, None], found * spread[:, None], rcond=None)[0]
+    found -= (
+        flat @ lstsq(flat * spread[:, None], found * spread[:, None], cond=1e-14, lapack_driver="gelsy")[0]
+    )
     return Factor(found, flat, error)
 
 

@@ -47,12 +47,16 @@ class Newton(Bounded):
         self.loss = objective.loss
         self._goal: np.ndarray | None = None
         self._reach, self._sampling = np.inf, self.geometry.step > 1
+        if self.loss != SQUARED and self.geometry.full and objective.rows.size.gram_time > 1e6:
+            self._sampling = getattr(self.geometry.inverse, "null", True) is None
         self._tol, self._floor = 0.0, _FLOOR
         self.gap = np.full(1, np.inf)
         if self.loss == SQUARED and not objective.prior:
             self.baseline = self.geometry.baseline[self.targets]
-            self.theta = least_squares_start(self.geometry, target) if start is None else start
-            self.point = objective.checked_at(np.maximum(self.theta, objective.penalty.lower_bounds))
+            if start is None:
+                self.point = self._first_point(least_squares_start(self.geometry, target))
+            else:
+                self.point = objective.checked_at(np.maximum(start, objective.penalty.lower_bounds))
         else:
             level = objective.checked_at(self.geometry.level()[self.targets])
             self.baseline = level.value
@@ -80,7 +84,7 @@ class Newton(Bounded):
 
     def advance(self, most: int, tol: float | None) -> Epochs:
         self._tol = tol or 1e-12
-        if self.stalled or (self.updates and self.within(self._tol / 100)):
+        if self.stalled or (tol is None and self.updates and self.within(1e-14)):
             return self._arrive(0.0)
         if self._goal is None and not self._starts_free:
             self._plan()
@@ -118,7 +122,7 @@ class Newton(Bounded):
         rows, size, doubt = (
             objective.rows,
             objective.rows.basis.size,
-            1 / geometry.share if whole.full else 100.0,
+            1 / geometry.share if whole.explicit else 100.0,
         )
         share = rows.size.weight / objective.weight
         if self.loss == SQUARED:
@@ -133,7 +137,7 @@ class Newton(Bounded):
             factor, floor = self.loss.k / objective.weight, self._floor / rows.size.weighted_rows
             summary *= factor * weight / (summary[0, 0] or 1.0)
             summary += self.loss.k * share * floor * whole.summary
-            parts = [] if self._sampling else [(factor, band), (factor * floor, rows)]
+            parts = [] if step > 1 or geometry.step > 1 else [(factor, band), (factor * floor, rows)]
             # A few rows can leave the band at once, and their curvature with them.
             doubt = max(doubt, 10.0 * step) if count >= 10 * size or not self.loss.bounded else 1e5
         prior = objective.prior
@@ -148,8 +152,11 @@ class Newton(Bounded):
         before, penalty = self.point, self.objective.penalty
 
         def probe(length: float, point: Point) -> _Probe:
-            signs = np.sign(point.theta + (point.theta == 0) * (-step if length else step))
-            return _Probe(length, point, float(np.vdot(point.gradient + penalty.l1_weights * signs, step)))
+            gradient = point.gradient
+            if penalty.l1:
+                signs = np.sign(point.theta + (point.theta == 0) * (-step if length else step))
+                gradient = gradient + penalty.l1_weights * signs
+            return _Probe(length, point, float(gradient[0] @ step[0]), float(point.rounded[0]))
 
         start = low = best = probe(0.0, before)
         if self._fall <= 0 or start.slope >= 0:
@@ -185,7 +192,10 @@ class Newton(Bounded):
         """How far a step moves a typical prediction."""
         whole = self.geometry.curvature
         apart = float(step * step @ self.geometry.moments[1, : len(step)])
-        return math.sqrt(max(float(step @ whole.summary @ step), 1e-14 * apart) if whole.full else apart) or 1e-300
+        return (
+            math.sqrt(max(float(step @ whole.summary @ step), 1e-14 * apart) if whole.full else apart)
+            or 1e-300
+        )
 
     def _give_up(self) -> float:
         """No step lowers the loss. Unless a sample is to blame, that is as far as doubles go."""
@@ -202,10 +212,7 @@ class _Probe(NamedTuple):
     length: float
     point: Point
     slope: float
-
-    @property
-    def value(self) -> float:
-        return float(self.point.rounded[0])
+    value: float
 
 
 def _between(low: _Probe, high: _Probe) -> float:
@@ -213,5 +220,7 @@ def _between(low: _Probe, high: _Probe) -> float:
     width = high.length - low.length
     share = (high.slope - (high.value - low.value) / width) / (high.slope - low.slope)
     if not 0 < share < 1 or abs(share - 0.5) < 0.1:
-        share = min(max(low.slope / (low.slope - high.slope), 0.05), 0.7) if math.isfinite(high.slope) else 0.01
+        share = (
+            min(max(low.slope / (low.slope - high.slope), 0.05), 0.7) if math.isfinite(high.slope) else 0.01
+        )
     return low.length + width * min(max(share, 1e-3), 0.99)

@@ -42,7 +42,9 @@ class Objective:
 
     def at(self, theta: np.ndarray, loss: Loss | None = None, precise: bool = False) -> Point:
         """One pass. `loss` is this loss with a lower k."""
-        sums = self.rows.evaluate(theta, loss or self.loss, precise)
+        return self.from_sums(theta, self.rows.evaluate(theta, loss or self.loss, precise))
+
+    def from_sums(self, theta: np.ndarray, sums: np.ndarray) -> Point:
         if self.prior:
             value, gradient = self.prior.at(theta)
             sums[:, VALUE : ROUNDED + 1] += value[:, None]
@@ -52,6 +54,10 @@ class Objective:
             sums[:, VALUE : ROUNDED + 1] += self.penalty.value(theta)[:, None]
             sums[:, GRADIENT:] += self.penalty.ridge_gradient(theta)
         return Point(theta, sums[:, VALUE], sums[:, ROUNDED], sums[:, SLACK], sums[:, GRADIENT:])
+
+    def value(self, theta: np.ndarray) -> float:
+        """J alone, over the rows at hand and summed over the targets."""
+        return float((self.rows.value(theta, self.loss) / self.weight + self.penalty.value(theta)).sum())
 
     def checked_at(self, theta: np.ndarray, loss: Loss | None = None, precise: bool = False) -> Point:
         """`at`, where only bad data can make the sums other than finite."""

@@ -5,6 +5,7 @@ import numpy as np
 from gradfit.descent.curvature import Curvature
 from gradfit.kernels.coordinate import sweep
 
+_FEW_TERMS = 128
 _ROUNDS = 200
 _ROUNDS_THROUGH_ROWS = 3  # where every product with the curvature is a pass
 
@@ -17,90 +18,118 @@ def model_minimum(curvature: Curvature, theta: np.ndarray, gradient: np.ndarray)
         return theta - step, float(gradient @ step) / 2
 
     model = _Model(curvature, theta, gradient)
-    if penalty.l1 and not theta[1:].any():
-        # From zero, come down to the penalty by stages, so that few coefficients are ever non-zero.
-        pull = (gradient - curvature.diagonal.means * gradient[0])[1:]
-        excess = float(np.max(abs(pull) / penalty.l1_weights[1:]))
-        wide = len(theta) > 200
-        for stage in range(1, min(int(np.log(max(excess, 1)) / np.log(3)), 12) * wide + 1):
-            model.improve(penalty.l1_weights * (excess / 3**stage))
-    for _ in range(_ROUNDS if curvature.full else _ROUNDS_THROUGH_ROWS):
-        if model.improve(penalty.l1_weights):
+    for _ in range(_ROUNDS if curvature.explicit else _ROUNDS_THROUGH_ROWS):
+        if model.improve():
             break
-    move = model.x - theta
-    return model.x, -float(
-        (gradient + model.slope) @ move / 2 + penalty.l1_weights @ (abs(model.x) - abs(theta))
-    )
+    move, l1 = model.x - theta, penalty.l1_weights
+    return model.x, -float((gradient + model.slope) @ move / 2 + l1 @ (abs(model.x) - abs(theta)))
 
 
 class _Model:
     """An active-set method: cheap steps choose which coefficients are non-zero, and Newton's sets them."""
 
     def __init__(self, curvature: Curvature, theta: np.ndarray, gradient: np.ndarray) -> None:
-        self.curvature, self.penalty = curvature, curvature.penalty
+        self.curvature, self.penalty, self.l1 = curvature, curvature.penalty, curvature.penalty.l1_weights
         self.x, self.slope = theta.copy(), gradient.copy()
-        self._signs: np.ndarray | None = None
+        self._signs = np.zeros(0)
 
-    def improve(self, l1: np.ndarray) -> bool:
+    def improve(self) -> bool:
         """One round. True if it ended at the minimum."""
-        if self.curvature.full:
-            first = 0 if self.penalty.fit_intercept else 1
-            sweep(self.curvature.matrix, self.x, self.slope, l1, self.penalty.lower_bounds, first)
-        else:
-            self._gradient_step(l1)
-        for _ in range(len(self.x) if self.curvature.full else 2):
-            if self._newton_step(l1):
+        if not self.curvature.explicit:
+            self._gradient_step()
+            if not self._newton_step():
+                self._newton_step()
+            return False
+        chosen, x = self._candidates(), self.x.copy()
+        limits = self.l1[chosen], self.penalty.lower_bounds[chosen]
+        x[chosen] = sweep(self.curvature.among(chosen), x[chosen], self.slope[chosen], *limits)
+        self._try(x, True)
+        for _ in range(len(self.x)):
+            if self._newton_step():
                 break
-        pull = -self.slope if self.penalty.positive else abs(self.slope)
-        signs, before = np.sign(self.x), self._signs
-        self._signs = signs if l1 is self.penalty.l1_weights else None
-        nothing_enters = not ((self.x == 0) & (pull > l1 * (1 + 1e-9)))[1:].any()
-        return self.curvature.full and (nothing_enters or np.array_equal(signs, before))  # type: ignore[arg-type]
+        before, self._signs = self._signs, np.sign(self.x)
+        return not (self._urge() > 0).any() or np.array_equal(before, self._signs)
 
-    def _try(self, x: np.ndarray, l1: np.ndarray, regardless: bool = False) -> bool:
+    def _urge(self) -> np.ndarray:
+        """By how much the loss pulls on each zero coefficient harder than the penalty holds it."""
+        pull = self.slope
+        if len(pull) > _FEW_TERMS:  # as it will be once the intercept has moved
+            pull = pull - self.curvature.diagonal.means * pull[0]
+        urge = ((-pull if self.penalty.positive else abs(pull)) - self.l1 * (1 + 1e-9)) * (self.x == 0)
+        urge[0] = 0.0
+        return np.asarray(urge)
+
+    def _candidates(self) -> np.ndarray:
+        """The non-zero coefficients, and some more. Letting all in at once would swamp a wide table."""
+        if len(self.x) <= _FEW_TERMS:
+            return np.arange(1 - self.penalty.fit_intercept, len(self.x), dtype=np.intp)
+        chosen = self.x != 0
+        room = max(int(chosen.sum()) // 3, 20)
+        chosen[np.argsort(self._urge() * -np.sqrt(self.curvature.diagonal.inverse))[:room]] = True
+        chosen[0] = self.penalty.fit_intercept
+        return np.flatnonzero(chosen)
+
+    def _try(self, x: np.ndarray, regardless: bool = False) -> bool:
         """Move to `x` if the model is lower there."""
         move = x - self.x
         change = self.curvature.times(move)
-        lower = regardless or (self.slope + change / 2) @ move + l1 @ (abs(x) - abs(self.x)) < 0
+        lower = regardless or (self.slope + change / 2) @ move + self.l1 @ (abs(x) - abs(self.x)) < 0
         if lower:
             self.x, self.slope = x, self.slope + change
         return bool(lower)
 
-    def _gradient_step(self, l1: np.ndarray) -> None:
+    def _gradient_step(self) -> None:
         rough = self.curvature.diagonal
         pull = self.slope - rough.means * self.slope[0]
         for rate in 0.25 ** np.arange(20):
-            x, reach = self.x - rate * rough.inverse * pull, rate * rough.inverse * l1
+            x, reach = self.x - rate * rough.inverse * pull, rate * rough.inverse * self.l1
             x = np.maximum(x - np.clip(x, -reach, reach), self.penalty.lower_bounds)
             x[0] -= (x - self.x) @ rough.means
-            if self._try(x, l1):
+            if np.array_equal(x, self.x) or self._try(x):
                 return
 
-    def _newton_step(self, l1: np.ndarray) -> bool:
+    def _newton_step(self) -> bool:
         """Toward the minimum with the signs as they are. True if no coefficient reached zero on the way."""
-        face, signs = self.x != 0, np.sign(self.x)
-        face[0], signs[0] = self.penalty.fit_intercept, 0
-        slope, limit = self.slope + l1 * signs, 1.0
-        if not self.curvature.full:
+        face = self.x != 0
+        face[0] = self.penalty.fit_intercept
+        slope = self.slope + self.l1 * np.sign(self.x)
+        if not self.curvature.explicit:
             direction = -self.curvature.conjugate_solve(slope, face)
         else:
             factor = self.curvature.factor(face)
-            direction = -factor.solve(slope)
-            if factor.null is not None and self.penalty.l1:
-                # Collinear columns: a move that changes no prediction may still lower the penalty.
-                null = np.linalg.qr(factor.null * l1[:, None])[0]
-                along = null.T @ signs
-                if np.linalg.norm(along) > 1e-6:
-                    weights = np.linalg.lstsq(factor.null * l1[:, None], null @ along, rcond=None)[0]
-                    direction, limit = -factor.null @ weights, np.inf
-        closing = direction * signs < 0
-        arrivals = np.full(len(face), np.inf)
-        arrivals[closing] = -self.x[closing] / direction[closing]
-        first = arrivals.min()
-        if first >= limit:
-            return limit == np.inf or self._try(self.x + direction, l1, self.curvature.full) or True
-        for length in (1.0, 0.25, 0.06) if limit == 1 else ():  # let several reach zero at once, if that pays
-            if length > first and self._try(np.where(arrivals <= length, 0, self.x + length * direction), l1):
+            if factor.null is not None and self.penalty.l1 and self._slide(factor.null):
                 return False
-        self._try(np.where(arrivals <= first, 0, self.x + first * direction), l1, True)
+            direction = -factor.solve(slope)
+        arrivals = _arrivals(self.x, direction)
+        if (first := arrivals.min()) >= 1:
+            self._try(self.x + direction, self.curvature.explicit)
+            return True
+        for length in (1.0, 0.25, 0.06, first):  # let several reach zero at once, if that pays
+            x = np.where(arrivals <= length, 0, self.x + length * direction)
+            if length >= first and self._try(x, length == first):
+                break
         return False
+
+    def _slide(self, null: np.ndarray) -> bool:
+        """Collinear columns: take the moves that change no prediction and lower the penalty, if there are any."""
+        x = self.x
+        while null.shape[1]:
+            sizes = self.l1 @ abs(null) + 1e-300
+            slopes = (self.l1 * np.sign(x)) @ null / sizes
+            if abs(slopes).max() < 1e-6:
+                break
+            direction = null @ (-slopes / sizes)
+            arrivals = _arrivals(x, direction)
+            j = int(arrivals.argmin())
+            x = np.where(arrivals <= arrivals[j], 0, x + arrivals[j] * direction)
+            pivot = int(np.argmax(abs(null[j]) / sizes))  # keep only the moves that leave x[j] at 0
+            null = np.delete(null - np.outer(null[:, pivot], null[j] / null[j, pivot]), pivot, axis=1)
+            null[j] = 0.0
+        return x is not self.x and self._try(x, True)
+
+
+def _arrivals(x: np.ndarray, direction: np.ndarray) -> np.ndarray:
+    """How far along `direction` each coefficient reaches zero."""
+    closing = np.sign(x) * direction < 0
+    closing[0] = False
+    return np.asarray(np.divide(-x, direction, out=np.full(len(x), np.inf), where=closing))

@@ -70,10 +70,12 @@ class Textbook(Walker):
         self._point: Point | None = None
         self._streak = 0
         if not usual_loss:
-            self._point = objective.checked_at(self.theta)
-            self.value = usual_loss = float(self._point.value[0])
-            if self.theta.any():
-                usual_loss = max(usual_loss, float(objective.at(0 * self.theta).value[0]))
+            usual_loss = walk.loss.about(rows.target_squares() / rows.size.weight)
+            rows.require_finite(np.array(usual_loss))
+            if self.whole_batch or self.theta.any():
+                self._point = objective.checked_at(self.theta)
+                self.value = float(self._point.value[0])
+                usual_loss = max(usual_loss, self.value)
         self.start_loss, self.usual_loss, self.ceiling = self.value, usual_loss, _BLOWN_UP * usual_loss
 
     @property
@@ -90,6 +92,8 @@ class Textbook(Walker):
         epochs = self._steps.burst(walk, 1 if walk.clock.watches_loss else most, low, self.ceiling)
         losses, rates = epochs or self._epoch()
         self.value = float(losses[-1])
+        if not math.isfinite(self.value):
+            self.objective.rows.check_cells()
         self._streak = 0 if self.value > low else 1 + self._streak * (len(losses) == 1)
         walk.clock.tick(len(losses), self.value)
         return losses, rates
@@ -101,10 +105,10 @@ class Textbook(Walker):
             point = objective.at(walk.get(THETA)[None]) if walk.averaging or not self._point else self._point
             gradient = point.gradient - objective.penalty.ridge_gradient(point.theta)
             walk.step(gradient[0] * objective.weight, objective.rows.size.rows)
-        else:
-            self._steps.epoch(walk)
-        self._point = objective.at(self.theta)
-        return self._point.value, rate
+            self._point = objective.at(self.theta)
+            return self._point.value, rate
+        self._steps.epoch(walk)
+        return [objective.value(self.theta)], rate
 
     def settled(self, tol: float) -> bool:
         return (self.whole_batch or self._streak >= _STEADY_EPOCHS) and self.within(tol)
@@ -141,7 +145,7 @@ class Textbook(Walker):
             return 0.1 * residual / math.sqrt(self._stiffest * self.walk.size)
         bend = 1 / self.usual_loss if loss.kinked else loss.true_k
         gain = c.g_share + c.m_share * c.m_gain / (1 + c.momentum if self.whole_batch else 1 - c.momentum)
-        return float(2 / (gain * (bend * self._stiffest + self.objective.penalty.l2)))
+        return float(2 / (gain * (bend * self._stiffest + self.objective.penalty.l2_weights.max())))
 
     def stable_rate(self) -> float:
         return self._limit() / 2

@@ -86,9 +86,11 @@ def dense_pass(
     height = min(height, whole_vectors(stop - start + 1))
     pitch = height + LANES
 
-    coefs, gradients, tallies = buffer(k * width), buffer(k * width), buffer(k * N_TALLIES)
-    dots, ones, zeros, intercepts = buffer(height), buffer(height), buffer(max(height, width)), buffer(k)
-    tile = buffer(tile_columns(cells, expansion) * pitch if tiled else 0)
+    tile_size, column = tile_columns(cells, expansion) * pitch * tiled, whole_vectors(height)
+    rest = buffer(k * (2 * width + N_TALLIES + 1) + 3 * column + width + tile_size)  # one allocation for all
+    coefs, gradients, rest = rest[: k * width], rest[k * width : 2 * k * width], rest[2 * k * width :]
+    dots, ones, zeros, rest = rest[:column], rest[column:], rest[2 * column :], rest[3 * column + width :]
+    tallies, tile, intercepts = rest, rest[k * N_TALLIES :], rest[k * N_TALLIES + tile_size :]
     addresses, ahead = np.empty(p + 3 if tiled else height, np.int64), np.empty(height, np.int64)
     pace = _plan_prefetch(cells, ahead)
     for i in range(height):

@@ -91,6 +91,33 @@ def _single_rows(
     state[THETA, at] = intercept
 
 
+@inner
+def _single_short_rows(
+    cells: Cells, y: Any, w: Any, order: Any, loss: Loss, rule: Rule, state: np.ndarray, rates: np.ndarray
+) -> None:
+    """The same for one or two columns and no penalty. Each step waits for the last, so that with θ in
+    scalar registers an epoch takes a third of the time."""
+    at, last, two, per_weight = (
+        state.shape[1] - LANES,
+        len(order) - 1,
+        n_inputs(cells) > 1,
+        1 / rule.mean_weight,
+    )
+    theta0, theta1, theta2 = state[THETA, at], state[THETA, 0], state[THETA, 1]
+    for position in range(len(order)):
+        if last > 1000:
+            _fetch(cells, y, w, np.int64(order[np.uint64(min(position + 48, last))]), 0)
+        i = order[position]
+        x = pointer(cells.columns[0] + np.int64(i) * cells.stride, cells.like)
+        x1, x2 = np.float64(x[0]), np.float64(x[1]) if two else 0.0
+        rate = rate_at(rates, position) * (w[i] * per_weight if len(w) else per_weight)
+        slope = slope_at(loss, theta0 - y[i] + theta1 * x1 + theta2 * x2)
+        theta0 -= rate * rule.fit_intercept * slope
+        theta1 -= rate * x1 * slope
+        theta2 -= rate * x2 * slope
+    state[THETA, at], state[THETA, 0], state[THETA, 1] = theta0, theta1, theta2 if two else 0.0
+
+
 @kernel
 def dense_steps(
     cells: Cells,
@@ -106,7 +133,10 @@ def dense_steps(
 ) -> None:
     """Take the rows of `order`, with an update after each full batch. A batch may go on in the next call."""
     if rule.batch == 1 and is_plain(rule, path):
-        _single_rows(cells, y, w, order, loss, rule, state, rates)
+        if n_inputs(cells) <= 2 and not rule.penalised:
+            _single_short_rows(cells, y, w, order, loss, rule, state, rates)
+        else:
+            _single_rows(cells, y, w, order, loss, rule, state, rates)
         counters[UPDATES] += len(order)
         counters[SEEN] += len(order)
         return

@@ -53,7 +53,7 @@ def dense_gram(
     """AᵀWA for A = [1, terms, y − origin], over positions `start` to `stop` of `rows`."""
     size = 1 + n_inputs(cells) + len(expansion.parents) + len(origin)
     side = (size + 3) & -4
-    height = min(tile_rows(side, 1 << 12 if side <= 16 else 1 << 15), 256, whole_vectors(stop - start + 1))
+    height = min(tile_rows(side, 3072 if side <= 128 else 1 << 16), 256, whole_vectors(stop - start + 1))
     pitch = height + LANES
     tile, upper = buffer((tile_columns(cells, expansion) + len(origin)) * pitch), buffer(side * side)
     own = address_of(tile, 0)

@@ -41,43 +41,57 @@ def _entries(csr: Csr, row: int) -> range:
 
 
 @inner
-def _dot(csr: Csr, row: int, coef: np.ndarray) -> float:
-    dot = 0.0
+def _dot(csr: Csr, row: int, coef: np.ndarray, pitch: int) -> float:
+    """With column j's coefficient at `coef[j·pitch]`."""
+    even = odd = 0.0
     for at in _entries(csr, row):
-        dot += csr.values[at] * coef[csr.columns[at]]
-    return dot
+        even, odd = odd, even + csr.values[at] * coef[csr.columns[at] * np.uint64(pitch)]
+    return even + odd
 
 
 @inner
-def _spread(csr: Csr, row: int, factor: float, out: np.ndarray) -> None:
+def _spread(csr: Csr, row: int, factor: float, out: np.ndarray, pitch: int) -> None:
     for at in _entries(csr, row):
-        out[csr.columns[at]] += factor * csr.values[at]
+        out[csr.columns[at] * np.uint64(pitch)] += factor * csr.values[at]
+
+
+@inner
+def _fetch_entries(csr: Csr, start: Any, stop: Any) -> None:
+    for line in range(address_of(csr.values, start) & -64, address_of(csr.values, stop), 64):
+        prefetch(line)
+    for line in range(address_of(csr.columns, start) & -64, address_of(csr.columns, stop), 64):
+        prefetch(line)
 
 
 @kernel
 def sparse_pass(
-    csr: Csr, y: Any, w: Any, theta: np.ndarray, loss: Loss, start: int, stop: int, predictions: np.ndarray
+    csr: Csr, y: Any, w: Any, theta: Any, loss: Loss, gradient: bool, start: int, stop: int, predictions: Any
 ) -> np.ndarray:
-    """As `dense_pass`."""
-    k = len(theta)
-    sums = np.zeros((k, GRADIENT + (1 if predictions.size else 1 + csr.n_columns)))
+    """As `dense_pass`, and faster if the `gradient` is not wanted."""
+    k, p = len(theta), csr.n_columns if gradient else 0
+    sums, pairs = np.zeros((k, GRADIENT + 1 + p)), buffer(2 * p + 1)
     tallies, dots, ones, zeros = buffer(k * N_TALLIES), buffer(_HEIGHT), buffer(_HEIGHT), buffer(_HEIGHT)
     for i in range(_HEIGHT):
         ones[i] = 1.0
     for target in range(k):
-        coef, gradient = theta[target, 1:], sums[target, GRADIENT + 1 :]
+        for j in range(p):  # side by side, so that reading a coefficient fetches its gradient too
+            pairs[2 * j], pairs[2 * j + 1] = theta[target, 1 + j], 0.0
+        coef, slopes = theta[target, 1:], pairs[1:]
         for first in range(start, stop, _HEIGHT):
             count = min(_HEIGHT, stop - first)
-            for i in range(count):
-                dots[i] = _dot(csr, first + i, coef)
+            for i in range(first, first + count):
+                _fetch_entries(csr, csr.starts[i] + 512, csr.starts[i + 1] + 512)
+                dots[i - first] = _dot(csr, i, pairs, 2) if gradient else _dot(csr, i, coef, 1)
             if predictions.size:
                 for i in range(count):
                     predictions[target, first + i] = theta[target, 0] + dots[i]
                 continue
             targets, weights = window(y, target * y.shape[1] + first, zeros), window(w, first, ones)
             to_slopes(loss, dots, count, theta[target, 0], targets, weights, tallies, target * N_TALLIES)
-            for i in range(count):
-                _spread(csr, first + i, dots[i], gradient)
+            for i in range(count if gradient else 0):
+                _spread(csr, first + i, dots[i], slopes, 2)
+        for j in range(p):
+            sums[target, GRADIENT + 1 + j] = pairs[2 * j + 1]
     close_tallies(tallies, sums)
     return sums
 
@@ -129,11 +143,7 @@ def _fetch(csr: Csr, y: np.ndarray, w: np.ndarray, order: np.ndarray, position: 
     last = len(order) - 1
     prefetch(address_of(csr.starts, order[min(position + 16, last)]))
     row = np.int64(order[min(position + 6, last)])
-    start, stop = csr.starts[row], csr.starts[row + 1]
-    for line in range(address_of(csr.values, start) & -64, address_of(csr.values, stop), 64):
-        prefetch(line)
-    for line in range(address_of(csr.columns, start) & -64, address_of(csr.columns, stop), 64):
-        prefetch(line)
+    _fetch_entries(csr, csr.starts[row], csr.starts[row + 1])
     prefetch(address_of(y, row))
     if len(w):
         prefetch(address_of(w, row))
@@ -169,14 +179,14 @@ def _single_rows(
         if lazy:
             for entry in _entries(csr, i):
                 _catch_up(state, csr.columns[entry], clock, ridge)
-        slope = slope_at(loss, shrink * _dot(csr, i, theta) + (theta[at] - y[i]))
+        slope = slope_at(loss, shrink * _dot(csr, i, theta, 1) + (theta[at] - y[i]))
         step = slope * -(rate * (w[i] if len(w) else 1.0) / rule.mean_weight)
         if shrink * (1 - rate * ridge) > 1e-6:
             shrink *= 1 - rate * ridge
         else:
             _settle(state, p, lazy, clock, ridge, shrink * (1 - rate * ridge))
             shrink, clock = 1.0, 0.0
-        _spread(csr, i, step / shrink, theta)
+        _spread(csr, i, step / shrink, theta, 1)
         clock += rate / shrink
         if rule.fit_intercept:
             theta[at] += step
@@ -214,8 +224,8 @@ def sparse_steps(
     for position in range(len(order)):
         _fetch(csr, y, w, order, position)
         i = np.int64(order[position])
-        slope = slope_at(loss, _dot(csr, i, theta) + (theta[at] - y[i])) * (w[i] if len(w) else 1.0)
-        _spread(csr, i, slope, gradient)
+        slope = slope_at(loss, _dot(csr, i, theta, 1) + (theta[at] - y[i])) * (w[i] if len(w) else 1.0)
+        _spread(csr, i, slope, gradient, 1)
         gradient[at] += slope
         counters[FILLED] += 1
         if counters[FILLED] == rule.batch:

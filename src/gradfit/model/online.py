@@ -132,9 +132,7 @@ class Stepping(Learner):
         for j, walk in enumerate(walks):
             if (walk.rule.batch, walk.rule.mean_weight) != (batch, weight / n):
                 walk.rule = walk.rule._replace(batch=batch, mean_weight=weight / n)
-            usual = squares / weight
-            if walk.loss.bounded:
-                usual = math.sqrt(usual) * max(walk.loss.high, -walk.loss.low)
+            usual = walk.loss.about(squares / weight)
             objective = Objective(rows, walk.loss, self._penalty).of_target(j)
             if not self._walks:  # a start far from the targets is not divergence
                 self._start_loss = max(

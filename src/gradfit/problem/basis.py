@@ -32,10 +32,10 @@ class Basis:
     def identity(cls, terms: Terms) -> "Basis":
         return cls(terms, np.zeros(terms.n_inputs), np.ones(terms.n_inputs))
 
-    @property
+    @cached_property
     def size(self) -> int:
         """The number of parameters, with the intercept."""
-        return len(self.terms) + 1
+        return self.terms.ends[-1] + 1
 
     @cached_property
     def expansion(self) -> Expansion:

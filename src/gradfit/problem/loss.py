@@ -31,10 +31,15 @@ class Loss(NamedTuple):
 
     def curved_at(self, residual: Any) -> Any:
         """Whether the second derivative is k there, and not 0."""
-        size = abs(residual) - self.dead_zone
-        return (size >= 0) & (
-            (residual >= 0) & (size < self.high / self.k) | (residual <= 0) & (size < -self.low / self.k)
+        inside = (residual > self.low / self.k - self.dead_zone) & (
+            residual < self.high / self.k + self.dead_zone
         )
+        return inside & (abs(residual) >= self.dead_zone) if self.dead_zone else inside
+
+    def about(self, mean_square: float) -> float:
+        """Roughly the mean loss of residuals with that mean square, and no less."""
+        smooth = self.true_k * mean_square / 2
+        return min(smooth, math.sqrt(mean_square) * max(self.high, -self.low)) if self.bounded else smooth
 
 
 SQUARED = Loss()

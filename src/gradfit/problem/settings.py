@@ -56,7 +56,9 @@ class Settings:
     def checked(cls, **given: Any) -> "Settings":
         changed = {}
         for name, value in given.items():
-            if value is not getattr(cls, name):
+            if value is not (default := _DEFAULT_VALUES[name]) and (
+                type(value) is not type(default) or value != default
+            ):
                 holds, wanted = _RULES[name]
                 value = value.item() if isinstance(value, np.generic) else value
                 if not holds(value):
@@ -124,6 +126,7 @@ class Settings:
 
 
 _DEFAULTS = Settings()
+_DEFAULT_VALUES = vars(_DEFAULTS)
 _Rule = tuple[Callable[[Any], bool], str]
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from gradfit.kernels.loss import VALUE
 from gradfit.kernels.threads import parallel_map, split
 from gradfit.kernels.tiles import spread_rows
 from gradfit.optimizers import Constants
@@ -146,6 +147,10 @@ class Block(ABC):
             return Size(self.n_rows, float(self.n_rows), self.n_rows, *self.times())
         return Size(self.n_rows, float(self.w.sum()), int(np.count_nonzero(self.w)), *self.times())
 
+    def value(self, theta: np.ndarray, loss: Loss) -> np.ndarray:
+        """The summed loss alone, for each target."""
+        return self.evaluate(theta, loss)[:, VALUE]
+
     def moments(self, origin: np.ndarray) -> np.ndarray:
         """The first row and the diagonal of `gram`."""
         return np.hstack([self.term_moments(), self.target_moments(origin)])
@@ -202,7 +207,7 @@ class Block(ABC):
         return self.take(np.flatnonzero(self._held_out(fraction, first) == held_out))
 
     def _held_out(self, fraction: float, first: int) -> Any:
-        """Steps of the golden ratio from row `first` spread them evenly, without a period, and need no list."""
+        """Steps of the golden ratio from row `first` spread them evenly, without a period or a list."""
         return (self.row_ids() - first) * 0.6180339887498949 % 1 < fraction
 
     def walk(self, walk: Walk) -> None:

@@ -61,10 +61,9 @@ class DenseBlock(Block):
         return DenseBlock, (self.x, self.y, self.w, self.basis, self.n_jobs, self.ids)
 
     def times(self) -> tuple[float, float]:
-        size, linear = self.basis.size, self.basis.terms.linear
-        return self.n_rows * (1.0 + size * (0.2 if linear else 0.25)), self.n_rows * (
-            size + 25
-        ) * size * 0.0105
+        size = self.basis.size
+        cell = 0.22 if self.cells.by_row else 0.33
+        return self.n_rows * (1 + size * cell), self.n_rows * (size + 36) * size * 0.0097
 
     def _pass(self, theta: np.ndarray, loss: Loss, predictions: np.ndarray) -> Any:
         given = self.cells, self.basis.expansion, self.y, self.w, theta, loss
@@ -250,6 +249,9 @@ class RemadeBlock(DenseBlock):
 
     def __init__(self, block: Block, width: int, make: Any, y: np.ndarray) -> None:
         Block.__init__(self, make, block.n_rows, y, block.w, plain_basis(width), block.n_jobs, block.ids)
+
+    def times(self) -> tuple[float, float]:
+        return self.n_rows * self.basis.size * 2.0, 0.0
 
     def tile(self, rows: np.ndarray) -> DenseBlock:
         w = self.w[rows] if len(self.w) else None

@@ -81,6 +81,9 @@ class Rows(ABC):
     def evaluate(self, theta: np.ndarray, loss: Loss, precise: bool = False) -> np.ndarray:
         return np.asarray(self.total(methodcaller("evaluate", theta, loss, precise)))
 
+    def value(self, theta: np.ndarray, loss: Loss) -> np.ndarray:
+        return np.asarray(self.total(methodcaller("value", theta, loss)))
+
     def gram(self, origin: np.ndarray, step: int = 1) -> np.ndarray:
         return np.asarray(self.total(methodcaller("gram", origin, step)))
 
@@ -101,6 +104,11 @@ class Rows(ABC):
 
     def weighted_terms(self) -> np.ndarray | None:
         """All of (√W·A)ᵀ, if the rows are dense and at hand."""
+        return None
+
+    def whitening(self, matrix: np.ndarray, tol: float) -> np.ndarray | None:
+        """W with W·Wᵀ = matrix⁻¹, if the rows' device finds it sooner than the host would, and the matrix,
+        scaled to a unit diagonal, has no eigenvalue below `tol`."""
         return None
 
     def gathered(self) -> tuple[Any, np.ndarray, np.ndarray] | None:

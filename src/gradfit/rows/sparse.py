@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gradfit.kernels.loss import GRADIENT
+from gradfit.kernels.loss import GRADIENT, VALUE
 from gradfit.kernels.sparse import Csr, sparse_gram, sparse_moments, sparse_pass, sparse_steps
 from gradfit.problem.basis import Basis
 from gradfit.problem.loss import SQUARED, Loss
@@ -64,18 +64,21 @@ class SparseBlock(Block):
         """Each part has sums of its own, which must stay small beside the data."""
         return max(2 if cells < 1 << 22 else 1, self.x.nnz // (16 * cells))
 
-    def _pass(self, theta: np.ndarray, loss: Loss, predictions: np.ndarray) -> Any:
+    def _pass(self, theta: np.ndarray, loss: Loss, predictions: np.ndarray, gradient: bool = False) -> Any:
         _, csr, factors = self._terms()
-        given = csr, self.y, self.w, theta * factors, loss
+        given = csr, self.y, self.w, theta * factors, loss, gradient
         time, most = self.times()[0] * len(theta), self._most_parts(theta.size)
         return self._in_parts(
             lambda start, stop: sparse_pass(*given, start, stop, predictions), self.n_rows, time, most
         )
 
     def evaluate(self, theta: np.ndarray, loss: Loss, precise: bool = False) -> np.ndarray:
-        sums = self._pass(theta, loss, NO_PREDICTIONS)
+        sums = self._pass(theta, loss, NO_PREDICTIONS, gradient=True)
         sums[:, GRADIENT:] *= self._terms()[2]
         return np.asarray(sums)
+
+    def value(self, theta: np.ndarray, loss: Loss) -> np.ndarray:
+        return np.asarray(self._pass(theta, loss, NO_PREDICTIONS)[:, VALUE])
 
     def predict(self, theta: np.ndarray) -> np.ndarray:
         predictions = np.empty((len(theta), self.n_rows))

@@ -1,0 +1,181 @@
+"""Each loss, penalty and option on a large table, beside the solver that specialises in it."""
+
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+from sklearn.linear_model import ElasticNet, HuberRegressor, Lasso, LinearRegression, Ridge, SGDRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures, StandardScaler
+from sklearn.svm import LinearSVR
+
+from benchmarks.core import extra_memory
+from benchmarks.harness import Race, awkward
+from gradfit import GDRegressor
+from tests.reference import objective
+
+
+class Linear:
+    """A peer's answer, in the shape of an estimator."""
+
+    def __init__(self, intercept, coef):
+        self.intercept_, self.coef_ = intercept, coef
+
+    def predict(self, X):
+        return X @ self.coef_ + self.intercept_
+
+
+def race(job, X, y, settings, peers, floor=1.0, slow=(), w=None):
+    """Judged by how far each objective lies above the lowest that any contender reached."""
+    meaning = {
+        key: settings[key] for key in ("alpha", "l1_ratio", "loss", "epsilon", "quantile") if key in settings
+    }
+
+    def value(model):
+        predictions = model.predict(X).reshape(len(y), -1).T
+        coef = getattr(model, "coef_", None) if meaning.get("alpha") else 0
+        return sum(
+            objective(p, coef, t, w, **meaning)
+            for p, t in zip(predictions, y.reshape(len(y), -1).T, strict=True)
+        )
+
+    ours = partial(GDRegressor(random_state=0, **settings).fit, X, y, w)
+    return Race(job, ours, peers, value, floor, "above the best", set(slow), relative=True).run()
+
+
+def word_counts(n, d, per_row, seed=0):
+    """Columns as skewed as words are (Zipf's law)."""
+    rng = np.random.default_rng(seed)
+    shares = np.cumsum(1 / np.arange(10, d + 10))
+    columns = rng.permutation(d)[np.searchsorted(shares, rng.random(n * per_row) * shares[-1])].astype(
+        np.int32
+    )
+    X = sparse.csr_array(
+        (np.ones(n * per_row), columns, np.arange(0, n * per_row + 1, per_row, dtype=np.int32)), (n, d)
+    )
+    X.sum_duplicates()
+    return X, 3 + X @ rng.standard_normal(d) + rng.standard_normal(n)
+
+
+def sparse_data():
+    n, d = 500_000, 100_000
+    X, y = word_counts(n, d, 40)
+    peers = {f"Ridge ({s})": partial(Ridge(1.0, solver=s, tol=1e-7).fit, X, y) for s in ("sparse_cg", "lsqr")}
+    yield race(f"Sparse ridge, {n:,} × {d:,}", X, y, {"alpha": 1 / n}, peers, 3, peers)
+    peer = SGDRegressor(
+        alpha=1e-6, learning_rate="constant", eta0=0.003, max_iter=1, tol=None, random_state=0
+    )
+    steps = {"method": "sgd", "learning_rate": 0.003, "alpha": 1e-6, "max_iter": 1, "tol": None}
+    yield race(
+        f"One sparse SGD epoch, {n:,} × {d:,}", X, y, steps, {"SGDRegressor": partial(peer.fit, X, y)}, 3
+    )
+    X, y = word_counts(100_000, 20_000, 30, seed=1)
+    by_column = X.tocsc()
+    peers = {"Lasso": partial(Lasso(0.002, tol=1e-8).fit, by_column, y)}
+    yield race("Sparse lasso, 100,000 × 20,000", X, y, {"alpha": 0.002, "l1_ratio": 1}, peers)
+
+
+def polynomials():
+    X, y = awkward(300_000, 10)
+    X = (X - X.mean(0)) / X.std(0)
+    y = y + X[:, 0] * X[:, 1] * X[:, 2]
+    peer = make_pipeline(PolynomialFeatures(3, include_bias=False), Ridge(0, solver="cholesky", copy_X=False))
+    row = race(
+        "Degree 3, 300,000 × 10",
+        X,
+        y,
+        {"degree": 3},
+        {"PolynomialFeatures + Ridge": partial(peer.fit, X, y)},
+        3,
+    )
+    calls = partial(GDRegressor(degree=3).fit, X, y), partial(peer.fit, X, y)
+    row.check += ", memory " + "; ".join(f"{extra_memory(call) / 1e6:.0f} MB" for call in calls)
+    yield row
+
+
+def losses():
+    from statsmodels.regression.quantile_regression import QuantReg
+
+    X, y = awkward(200_000, 50)
+    y += np.random.default_rng(1).standard_t(2, len(y))
+    huber = make_pipeline(StandardScaler(), HuberRegressor(alpha=0, max_iter=1000)).fit(X, y)
+    settings = {"loss": "huber", "epsilon": huber[-1].epsilon * huber[-1].scale_}
+    peers = {"scaler + HuberRegressor": partial(huber.fit, X, y)}
+    yield race("Huber, 200,000 × 50", X, y, settings, peers, 5)
+    row = Race(
+        "Huber, `epsilon` from the data",
+        partial(GDRegressor(loss="huber").fit, X, y),
+        peers,
+        lambda m: m.score(X, y),
+        5,
+        "R²",
+    )
+    yield row.run()
+
+    def quantreg():
+        theta = QuantReg(y, np.c_[np.ones(len(y)), X]).fit(q=0.7).params
+        return Linear(theta[0], theta[1:])
+
+    peers = {"statsmodels QuantReg": quantreg}
+    yield race("Quantile, 200,000 × 50", X, y, {"loss": "quantile", "quantile": 0.7}, peers, 30, peers)
+    X, y = X[:50_000], y[:50_000]
+    for loss, dual in (("squared_epsilon_insensitive", False), ("epsilon_insensitive", True)):
+        svr = make_pipeline(StandardScaler(), LinearSVR(epsilon=0.5, loss=loss, dual=dual, random_state=0))
+        peers = {"scaler + LinearSVR": partial(svr.fit, X, y)}
+        yield race(f"`{loss}`, 50,000 × 50", X, y, {"loss": loss, "epsilon": 0.5}, peers, slow=peers)
+
+
+def penalties():
+    import skglm
+
+    X, y = awkward(500_000, 100)
+    X = (X - X.mean(0)) / X.std(0)
+    by_column = np.asfortranarray(X)
+    skglm.Lasso(0.05).fit(by_column[:100].copy("F"), y[:100])  # compiles it
+    peers = {
+        "Lasso(precompute=True)": partial(
+            Lasso(0.05, precompute=True, tol=1e-6, max_iter=10**5).fit, by_column, y
+        ),
+        "skglm": partial(skglm.Lasso(0.05, tol=1e-6).fit, by_column, y),
+    }
+    yield race("Lasso, 500,000 × 100", X, y, {"alpha": 0.05, "l1_ratio": 1}, peers, 2, ["skglm"])
+    net = ElasticNet(0.05, precompute=True, tol=1e-6, max_iter=10**5)
+    peers = {"ElasticNet(precompute=True)": partial(net.fit, by_column, y)}
+    yield race("Elastic net, 500,000 × 100", X, y, {"alpha": 0.05, "l1_ratio": 0.5}, peers)
+    peers = {"Ridge (Cholesky)": partial(Ridge(0.05 * len(y), solver="cholesky").fit, X, y)}
+    yield race("Ridge, 500,000 × 100", X, y, {"alpha": 0.05}, peers)
+    X, y = X[:100_000], y[:100_000]
+    peers = {"LinearRegression (NNLS)": partial(LinearRegression(positive=True).fit, X, y)}
+    yield race("`positive`, 100,000 × 100", X, y, {"positive": True}, peers)
+    X, y = awkward(300, 3000, seed=2)
+    X = np.asfortranarray((X - X.mean(0)) / X.std(0))
+    peers = {
+        "Lasso": partial(Lasso(0.5, tol=1e-7, max_iter=10**5).fit, X, y),
+        "skglm": partial(skglm.Lasso(0.5, tol=1e-6).fit, X, y),
+    }
+    yield race("Lasso, 300 × 3,000", X, y, {"alpha": 0.5, "l1_ratio": 1}, peers)
+
+
+def options():
+    X, y = awkward(400_000, 40, seed=3)
+    rng, ridge = np.random.default_rng(0), Ridge(0, solver="cholesky")
+    w = rng.exponential(size=len(y))
+    yield race("Weights, 400,000 × 40", X, y, {}, {"Ridge (Cholesky)": partial(ridge.fit, X, y, w)}, w=w)
+    Y = y[:, None] * rng.standard_normal(12) + rng.standard_normal((len(y), 12))
+    yield race("12 targets, 400,000 × 40", X, Y, {}, {"Ridge (Cholesky)": partial(ridge.fit, X, Y)})
+    twice = np.c_[X, X[:, :3]]
+    peers = {"LinearRegression": partial(LinearRegression().fit, twice, y)}
+    yield race("Duplicate columns, 400,000 × 43", twice, y, {}, peers)
+    peers = {
+        "scaler + SGDRegressor": partial(
+            make_pipeline(StandardScaler(), SGDRegressor(random_state=0)).fit, X, y
+        )
+    }
+    for settings in ({"method": "sgd"}, {"method": "minibatch"}, {"optimizer": "adam"}, {"method": "batch"}):
+        name = next(iter(settings.values()))
+        yield race(f"Untuned {name}, 400,000 × 40", X, y, settings, peers, slow=peers)
+
+
+def rows():
+    for section in (sparse_data, polynomials, losses, penalties, options):
+        yield from section()

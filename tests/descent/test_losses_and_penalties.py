@@ -1,0 +1,199 @@
+"""The other losses, the penalties and the bound, against solvers that specialise in each."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import optimize, sparse
+from sklearn.linear_model import ElasticNet, QuantileRegressor
+from sklearn.preprocessing import PolynomialFeatures
+
+from gradfit import GDRegressor
+from tests.real_tables import real_tables
+from tests.reference import awkward, linear_program, objective, standardised, tame
+from tests.rows.suite import LOSSES
+
+pytestmark = pytest.mark.filterwarnings("ignore:Objective did not converge")
+MEANING = ("alpha", "l1_ratio", "loss", "epsilon", "quantile")
+
+
+def small_tables(step):
+    return [table for table in real_tables() if len(table[2]) <= 600][::step]
+
+
+def reached(model, X, y, given, w=None):
+    return objective(
+        model.predict(X), model.coef_, y, w, **{key: given[key] for key in MEANING if key in given}
+    )
+
+
+def assert_no_worse(X, y, given, best, margin, name=""):
+    model = GDRegressor(random_state=0, **given).fit(X, y)
+    level = objective(y.mean(), np.zeros(1), y, **{key: given[key] for key in MEANING if key in given})
+    assert reached(model, X, y, given) - best <= margin * max(best, 1e-6 * level), name
+    return model
+
+
+@pytest.mark.parametrize(
+    "given", [{"alpha": 0.01, "l1_ratio": 1}, {"alpha": 0.3, "l1_ratio": 0.5, "positive": True}]
+)
+def test_elastic_net_on_real_tables(given):
+    for name, X, y in small_tables(3):
+        peer = ElasticNet(tol=1e-13, max_iter=5000, precompute=True, **given).fit(X, y)
+        assert_no_worse(X, y, given, reached(peer, X, y, given), 1e-8, name)
+
+
+def test_positive_on_real_tables():
+    for name, X, y in small_tables(2):
+        norm = optimize.nnls(standardised(X)[:, 1:], y - y.mean(), maxiter=10**4)[1]
+        assert assert_no_worse(X, y, {"positive": True}, norm**2 / 2 / len(y), 1e-8, name).coef_.min() >= 0
+
+
+@pytest.mark.parametrize("quantile", [0.02, 0.5, 0.9])
+def test_quantile_on_real_tables(quantile):
+    for name, X, y in small_tables(4):
+        best = linear_program(X, y, quantile=quantile)
+        assert_no_worse(X, y, {"loss": "quantile", "quantile": quantile}, best, 1e-5, name)
+
+
+def test_epsilon_insensitive_on_real_tables():
+    for name, X, y in small_tables(5):
+        given = {"loss": "epsilon_insensitive", "epsilon": 0.1 * y.std()}
+        assert_no_worse(X, y, given, linear_program(X, y, epsilon=given["epsilon"]), 1e-5, name)
+
+
+@pytest.mark.parametrize("share", [0.5, 0.01])
+def test_huber_on_real_tables(share):
+    for name, X, y in small_tables(6):
+        A, given = standardised(X), {"loss": "huber", "epsilon": share * y.std()}
+        peer = optimize.least_squares(
+            lambda theta, A=A, y=y: A @ theta - y,
+            np.linalg.lstsq(A, y)[0],
+            lambda _, A=A: A,
+            loss="huber",
+            f_scale=given["epsilon"],
+            ftol=1e-14,
+            xtol=1e-14,
+            gtol=1e-14,
+            max_nfev=300,
+        )
+        assert_no_worse(X, y, given, peer.cost / len(y), 1e-8, name)
+
+
+def test_quantile_with_an_l1_penalty():
+    X, y = tame(150, 8)
+    given = {"loss": "quantile", "quantile": 0.3, "alpha": 0.03, "l1_ratio": 1}
+    peer = QuantileRegressor(quantile=0.3, alpha=0.03).fit(X, y)
+    model = assert_no_worse(X, y, given, reached(peer, X, y, given), 1e-5)
+    assert list(model.coef_ == 0) == list(abs(peer.coef_) < 1e-12)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize(
+    ("n", "d", "store"),
+    [
+        (200, 12, np.asarray),
+        (40, 200, np.asarray),
+        (60, 900, np.asarray),
+        (300, 5000, sparse.csc_array),
+        (80_000, 80, np.asarray),
+    ],
+)
+def test_the_lasso_has_exact_zeros_on_any_shape(n, d, store, fit_intercept):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((n, d)) * (rng.random((n, d)) < (1 if store is np.asarray else 0.05))
+    X, y = store(X), 2 + X[:, :5] @ [3, -2, 1, 4, 2] + rng.standard_normal(n)
+    given = {"alpha": 0.05, "l1_ratio": 1, "fit_intercept": fit_intercept}
+    peer = ElasticNet(tol=1e-12, max_iter=10**5, **given).fit(X, y)
+    model = assert_no_worse(X, y, given, reached(peer, X, y, given), 1e-8)
+    assert list(model.coef_ == 0) == list(peer.coef_ == 0)
+
+
+@pytest.mark.parametrize(
+    "given", [{"alpha": 0.02, "l1_ratio": 0.7}, {"alpha": 1e-9, "l1_ratio": 1, "positive": True}]
+)
+def test_penalties_and_bounds_mean_the_raw_terms(given):
+    X, y = tame(120, 2)
+    terms = PolynomialFeatures(3, include_bias=False).fit_transform(X + 1)
+    peer = ElasticNet(tol=1e-14, max_iter=10**6, **given).fit(terms, y)
+    np.testing.assert_allclose(GDRegressor(degree=3, **given).fit(X + 1, y).coef_, peer.coef_, atol=1e-6)
+
+
+@pytest.mark.parametrize("loss", LOSSES[1:], ids=lambda loss: loss["loss"])
+def test_large_tables_with_a_rare_indicator(loss):
+    X, y = awkward(60_000, 30)
+    X[:, 0], y[123] = np.arange(60_000) == 123, y[123] + 400
+    model = GDRegressor(**loss).fit(X, y)
+    tight = GDRegressor(tol=1e-8 if "insens" in loss["loss"] or "quantile" in loss else 1e-13, **loss)
+    tight.fit(X, y, None, model.coef_, model.intercept_)
+    assert abs(model.predict(X[[123]])[0] - y[123]) < 1
+    assert reached(model, X, y, loss) <= reached(tight, X, y, loss) * (1 + 1e-5)
+
+
+@pytest.mark.parametrize("loss", [{"loss": "huber", "epsilon": 0.5}, {"loss": "quantile", "quantile": 0.6}])
+def test_other_losses_without_a_gram_matrix(loss, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((2000, 60), density=0.1, rng=rng, format="csr")
+    y, given = X @ rng.standard_normal(60) + rng.standard_t(3, 2000), {"alpha": 1e-3, "l1_ratio": 0.3, **loss}
+    best = reached(GDRegressor(**given).fit(X, y), X, y, given)
+    monkeypatch.setattr("gradfit.descent.geometry.MATRIX_TERMS", 10)
+    assert_no_worse(X, y, given, best, 1e-5 if "quantile" in loss else 1e-8)
+
+
+def test_hubers_own_epsilon_ignores_gross_outliers():
+    X, y = tame(400, 2)
+    clean = GDRegressor().fit(X, y)
+    y[::10] += 1e6
+    model = GDRegressor(loss="huber").fit(X, y)
+    assert 0.3 < model.epsilon_ < 0.7
+    np.testing.assert_allclose(model.coef_, clean.coef_, atol=0.15)
+
+
+@pytest.mark.filterwarnings("ignore::gradfit.ConvergenceWarning")
+@pytest.mark.parametrize(
+    "steps",
+    [{"method": "sgd"}, {"method": "minibatch"}, {"optimizer": "adam"}, {"method": "sgd", "average": True}],
+)
+@pytest.mark.parametrize(
+    "given", [*LOSSES[1:], {"alpha": 0.5}, {"alpha": 0.5, "l1_ratio": 1}, {"positive": True}]
+)
+def test_every_feature_works_with_every_untuned_method(given, steps):
+    X, y = awkward(700, 6)
+    best = GDRegressor(**given).fit(X, y)
+    model = assert_no_worse(X, y, {**given, **steps}, reached(best, X, y, given), 1e-2)
+    assert (model.coef_ == 0).any() == (best.coef_ == 0).any()
+
+
+@settings(max_examples=150, deadline=None, derandomize=True)
+@given(
+    seed=st.integers(0, 1000),
+    n=st.integers(30, 90),
+    d=st.integers(1, 4),
+    loss=st.sampled_from(LOSSES),
+    penalty=st.sampled_from([{}, {"alpha": 0.1}, {"alpha": 0.02, "l1_ratio": 0.6}, {"positive": True}]),
+    degree=st.integers(1, 2),
+    fit_intercept=st.booleans(),
+    twin=st.booleans(),
+)
+def test_the_optimum_depends_on_the_rows_alone(seed, n, d, loss, penalty, degree, fit_intercept, twin):
+    """Not on their order or storage, nor on whether weights stand for repeats and 0 for absence."""
+    (X, y), rng = tame(n, d, seed), np.random.default_rng(seed)
+    X = np.c_[X, X[:, :1]] if twin else X
+    w, order = rng.integers(0, 4, n), rng.permutation(n)
+    given = {**loss, **penalty, "degree": degree, "fit_intercept": fit_intercept}
+    first, *others = (
+        GDRegressor(**given).fit(*table)
+        for table in (
+            (X, y, w),
+            (X.repeat(w, 0), y.repeat(w)),
+            (np.asfortranarray(X[order]), y[order], w[order] / 7),
+            (sparse.coo_array(X), y, w),
+        )
+    )
+    kinked = loss["loss"] in ("quantile", "epsilon_insensitive")
+    for other in others:
+        assert reached(other, X, y, given, w) == pytest.approx(
+            reached(first, X, y, given, w), rel=1e-5 if kinked else 1e-10
+        )
+        if loss["loss"] == "squared_error" and not penalty.get("positive"):
+            np.testing.assert_allclose(other.coef_, first.coef_, atol=1e-8)

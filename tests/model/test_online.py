@@ -1,0 +1,171 @@
+"""`partial_fit`."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+from gradfit import DivergenceError, GDRegressor, InputError
+from gradfit.schedules import InverseTime, Plateau
+from tests.real_tables import real_tables
+from tests.reference import awkward, excess, objective, tame
+from tests.rows.suite import parameters
+
+
+def stream(model, X, y, size, w=None):
+    for start in range(0, len(y), size):
+        rows = slice(start, start + size)
+        model.partial_fit(X[rows], y[rows], None if w is None else w[rows])
+    return model
+
+
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("size", [1, 13, 60])
+@pytest.mark.parametrize(
+    "given",
+    [
+        {},
+        {"optimizer": "adam"},
+        {"learning_rate": InverseTime(0.1, 0.1, per="step")},
+        {"average": True},
+        {"alpha": 0.1, "l1_ratio": 0.5, "degree": 2},
+    ],
+)
+def test_chunks_equal_one_unshuffled_epoch(given, size, store):
+    (X, y), given = tame(), {"learning_rate": 0.05, "shuffle": False, **given}
+    whole = GDRegressor(method="sgd", max_iter=1, tol=None, **given).fit(X, y)
+    chunked = stream(GDRegressor(**given), store(X), y, size)
+    np.testing.assert_allclose(parameters(chunked), parameters(whole), atol=1e-12)
+
+
+@pytest.mark.parametrize("rate", [InverseTime(0.1, 0.5), Plateau(0.3, 0.5, 1)])
+@pytest.mark.parametrize(
+    "steps", [{"method": "sgd"}, {"batch_size": 8}, {"method": "batch", "optimizer": "momentum"}]
+)
+def test_a_call_is_an_epoch_and_carries_on_from_fit(steps, rate):
+    (X, y), given = tame(), {"learning_rate": rate, "tol": None, "random_state": 0, **steps}
+    whole, resumed = GDRegressor(max_iter=9, **given).fit(X, y), GDRegressor(max_iter=3, **given).fit(X, y)
+    for _ in range(6):
+        resumed = pickle.loads(pickle.dumps(resumed)).partial_fit(X, y)
+    np.testing.assert_allclose(parameters(resumed), parameters(whole), atol=1e-12)
+    np.testing.assert_allclose(resumed.history_["learning_rate"], whole.history_["learning_rate"])
+    assert resumed.n_iter_ == 9
+
+
+def test_one_default_pass_over_sorted_real_tables():
+    for name, X, y in real_tables()[::3]:
+        X, y = X[np.argsort(y)], np.sort(y)
+        model = stream(GDRegressor(), X, y, max(len(y) // 20, 1))
+        assert excess(model.predict(X), X, y) <= 0.01 or np.linalg.cond(np.corrcoef(X.T)) > 1e12, name
+
+
+@pytest.mark.parametrize("size", [1, 50, 700])
+@pytest.mark.parametrize(
+    "given", [{}, {"degree": 2}, {"alpha": 0.1}, {"alpha": 0.1, "l1_ratio": 1}, {"fit_intercept": False}]
+)
+def test_the_default_is_the_optimum_so_far_though_ranges_drift(given, size):
+    X, y = awkward(2000, 4)
+    X[:, 0] = 1e4 + np.arange(2000) ** 2
+    X[:1500, 1] = 3.0  # constant for long, and then not
+    w = np.random.default_rng(0).integers(1, 4, 2000)
+    model = stream(GDRegressor(**given), X[:700], y[:700], size, w[:700])
+    np.testing.assert_allclose(
+        model.predict(X[:700]),
+        GDRegressor(**given).fit(X[:700], y[:700], w[:700]).predict(X[:700]),
+        atol=1e-5,
+    )
+    stream(model, X[700:], y[700:], size, w[700:])
+    np.testing.assert_allclose(model.predict(X), GDRegressor(**given).fit(X, y, w).predict(X), atol=1e-5)
+
+
+@pytest.mark.parametrize(("n", "d", "method"), [(500, 3, "auto"), (500, 3, "sgd"), (150_000, 90, "auto")])
+def test_the_default_carries_on_after_fit(n, d, method):
+    X, y = awkward(n, d)
+    Y = np.c_[y, -y + X[:, 0]]
+    model = GDRegressor(method=method, random_state=0).fit(X[: n * 4 // 5], Y[: n * 4 // 5])
+    stream(model, X[n * 4 // 5 :], Y[n * 4 // 5 :], n // 20)
+    assert excess(model.predict(X)[:, 0], X, y) <= 1e-6
+
+
+@pytest.mark.parametrize("sort", [False, True])
+@pytest.mark.parametrize("loss", [{"loss": "huber", "epsilon": 1.0}, {"loss": "quantile", "quantile": 0.8}])
+def test_other_losses_come_close_in_one_pass(loss, sort):
+    X, y = awkward(20_000, 5)
+    order = np.argsort(X[:, 0]) if sort else slice(None)
+    model, best = stream(GDRegressor(**loss), X[order], y[order], 100), GDRegressor(**loss).fit(X, y)
+    assert objective(model.predict(X), 0, y, **loss) <= 1.01 * objective(best.predict(X), 0, y, **loss)
+
+
+def test_very_many_sparse_columns_are_learned_from_their_moments():
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((60_000, 3000), density=0.003, rng=rng, format="csr")
+    y = 2 + X @ rng.standard_normal(3000) + 0.5 * rng.standard_normal(60_000)
+    model = stream(GDRegressor(alpha=1e-5), X, y, 1000)
+    assert model.score(X, y) > GDRegressor(alpha=1e-5).fit(X, y).score(X, y) - 0.005
+
+
+@pytest.mark.parametrize("given", [{}, {"learning_rate": 0.01}, {"loss": "huber"}])
+def test_memory_stays_bounded(given):
+    (X, y), model = tame(12_000), GDRegressor(**given)
+    stream(model, X[:2200], y[:2200], 1)
+    stream(model, X[2200:], y[2200:], 1)
+    assert len(pickle.dumps(model)) < 400_000
+    assert len(model.history_["loss"]) <= 1000
+
+
+@pytest.mark.parametrize(
+    "given", [{}, {"learning_rate": 0.05, "optimizer": "momentum"}, {"loss": "quantile"}]
+)
+@pytest.mark.parametrize("size", [5, 3000])
+@pytest.mark.parametrize("fault", ["NaN", "inf", "huge", "narrow", "two targets", "weight"])
+def test_a_bad_chunk_leaves_the_model_as_it_was(given, size, fault):
+    X, y = tame(3100)
+    spoiled, intact = (GDRegressor(random_state=0, **given).partial_fit(X[:50], y[:50]) for _ in range(2))
+    bad_x, bad_y, w = X[:size].copy(), y[:size].copy(), np.ones(size)
+    bad_x[-1, 0] = {"NaN": np.nan, "huge": 1e300}.get(fault, 0)
+    bad_y[-1], w[-1] = np.inf if fault == "inf" else 0, -1 if fault == "weight" else 1
+    with pytest.raises((InputError, DivergenceError)):
+        spoiled.partial_fit(
+            bad_x[:, : 2 if fault == "narrow" else 3],
+            np.c_[bad_y, bad_y] if fault == "two targets" else bad_y,
+            w,
+        )
+    for model in (spoiled, intact):
+        model.partial_fit(X[-50:], y[-50:])
+    assert np.array_equal(parameters(spoiled), parameters(intact))
+
+
+def test_a_rate_that_diverges_across_calls_is_caught():
+    X, y = tame(500)
+    with pytest.raises(DivergenceError, match="is stable"):
+        stream(GDRegressor(learning_rate=3.0), X, y, 1)
+
+
+def test_a_chunk_may_be_overwritten_after_the_call():
+    (X, y), model = tame(40), GDRegressor()
+    x, target = np.empty((1, 3)), np.empty(1)
+    for i in range(40):
+        x[0], target[0] = X[i], y[i]
+        model.partial_fit(x, target)
+    assert abs(excess(model.predict(X), X, y)) < 1e-10
+
+
+def test_frames_are_matched_by_name():
+    X, y = tame()
+    frame = pd.DataFrame(X, columns=list("abc")).assign(kind=list("uv") * 30)
+    model = GDRegressor().partial_fit(frame[:30], y[:30]).partial_fit(frame[30:].iloc[:, ::-1], y[30:])
+    np.testing.assert_allclose(model.coef_, GDRegressor().fit(frame, y).coef_, atol=1e-10)
+
+
+def test_what_the_past_rows_cannot_follow_may_not_change():
+    X, y = tame()
+    with pytest.raises(InputError, match="degree has changed"):
+        GDRegressor().partial_fit(X, y).set_params(degree=2).partial_fit(X, y)
+    with pytest.raises(InputError, match="early_stopping"):
+        GDRegressor(early_stopping=True).partial_fit(X, y)
+    relaxed = (
+        GDRegressor(alpha=5.0).partial_fit(X[:30], y[:30]).set_params(alpha=0.1).partial_fit(X[30:], y[30:])
+    )
+    np.testing.assert_allclose(relaxed.coef_, GDRegressor(alpha=0.1).fit(X, y).coef_, atol=1e-10)
