@@ -70,6 +70,15 @@ def error_of(call, *arguments, **options):
     return type(raised.value), str(raised.value)
 
 
+def kill_the_fullest(client):
+    """End, without warning, the worker process that holds the most."""
+    client.wait_for_workers(2)
+    held = client.has_what()
+    address = max(held, key=lambda worker: len(held[worker]))
+    os.kill(client.run(os.getpid, workers=[address])[address], getattr(signal, "SIGKILL", signal.SIGTERM))
+    return address
+
+
 @pytest.fixture
 def small_deals(monkeypatch):
     """Small partitions are dealt out and walked as large ones are."""
@@ -390,20 +399,23 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(client, method):
     }
     killed = []
 
-    def kill_the_fullest(state):
+    def kill_after_an_epoch(state):
         if state.epoch == 0:
-            held = client.has_what()
-            address = max(held, key=lambda worker: len(held[worker]))
-            os.kill(
-                client.run(os.getpid, workers=[address])[address], getattr(signal, "SIGKILL", signal.SIGTERM)
-            )
-            killed.append(address)
+            killed.append(kill_the_fullest(client))
 
-    client.wait_for_workers(2)
     calm, shaken = (
         GDRegressor(**settings, callback=callback).fit(chunked(X, 1_000), chunked(y, 900))
-        for callback in (None, kill_the_fullest)
+        for callback in (None, kill_after_an_epoch)
     )
     assert killed[0] not in client.nthreads()
     assert np.array_equal(parameters(shaken), parameters(calm))
     assert np.array_equal(shaken.history_["loss"], calm.history_["loss"])
+
+
+def test_a_worker_killed_after_a_frame_was_typed_changes_nothing(client):
+    frame = dd.from_pandas(shops(), 4)
+    table = as_table(frame.drop(columns="rent"), frame.rent, None, Settings())
+    calm = fit(table, Settings())
+    killed = kill_the_fullest(client)
+    assert np.array_equal(fit(table, Settings()).raw, calm.raw)
+    assert killed not in client.nthreads()
