@@ -77,7 +77,6 @@ def scaling(left, right):
     ):
         model = GDRegressor(learning_rate=rate, max_iter=100, tol=None).fit(columns, y)
         plot.contours({f"100 steps on {name}": model}, columns, y, ax=ax)
-    right.set(xlim=(-0.7, 9.3), ylim=(-2.4, 5.4))  # both axes to about the same scale
 
 
 def rosenbrock(left, right):

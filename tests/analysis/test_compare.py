@@ -55,7 +55,9 @@ def test_a_slow_a_good_and_a_diverging_rate_are_each_a_row():
     assert [run.status for run in result] == ["too slow", "converged", "diverged"]
     assert result.best is result[1]
     same = GDRegressor(learning_rate=0.5).fit(Z, y)
-    np.testing.assert_array_equal(result["0.5"].model.raw[0, 1:], same.coef_)
+    np.testing.assert_array_equal(
+        [result["0.5"].intercept, *result["0.5"].coef], [same.intercept_, *same.coef_]
+    )
     assert "too small" in str(result)
     assert "is stable here" in result[2].note
     assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["runs"][2]["excess"] is None
@@ -99,6 +101,10 @@ def test_plain_steps_near_the_optimum_of_any_objective(settings):
     result = compare(Z * [1, 3, 0.5], y - y.mean(), **settings)
     assert result["batch"].excess < 1e-3
     assert max(run.excess for run in result) < 0.2
+
+
+def test_a_ridge_on_a_narrow_column_does_not_make_plain_steps_diverge():
+    assert compare(X * [1, 1, 1e-3], y, alpha=0.1)["batch"].status == "converged"
 
 
 def test_sparse_rows_and_several_targets_are_compared():

@@ -67,6 +67,7 @@ def test_the_result_comes_first_in_plain_words(tmp_path):
     opening = page[: page.index("<h2>")]
     assert f"explains {1 - squares[0] / y.var(ddof=0) / len(y):.1%} of the variation in price" in opening
     assert f"{coef[0]:,.0f} higher for each rise of 1 in &#x27;area&#x27;" in opening
+    assert f"{-coef[5]:,.0f} lower where &#x27;district&#x27; is &#x27;suburb&#x27;" in opening
     assert re.findall("<h2>(.*?)<", page) == ["How the file was read", "Coefficients", "Pictures"]
     assert "://" not in page
 

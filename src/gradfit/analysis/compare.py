@@ -32,6 +32,7 @@ _PLURALS = {
     "losses": "loss",
 }
 _METHODS = ["batch", "minibatch", "sgd"]
+_PATH_CELLS = 1 << 22
 _RUN_TIME = 4e8  # rough nanoseconds that a run may take, unless max_iter is given
 
 
@@ -97,6 +98,8 @@ class Plan:
                 rates.append(f"{settings.learning_rate:g} ({label})")
             if settings.textbook and "max_iter" not in given:
                 settings = replace(settings, max_iter=_affordable_epochs(own.rows, settings, own is scaled))
+            if settings.textbook and _path_is_free(own.rows, settings):
+                settings = replace(settings, keep_path=True)
             run = timed_run(label, own, settings)
             excess = float(optimum.excess(optimum.loss_of(run.model))) if run.model else math.inf
             # Advice on a rate that the user never chose would only confuse.
@@ -149,11 +152,19 @@ def _with_plain_rate(rows: Rows, settings: Settings) -> Settings:
 
 
 def _affordable_epochs(rows: Rows, settings: Settings, plain: bool) -> int:
-    """The usual 1,000 on a small table; fewer where that would take long, or only prolong a `plain` run's wobble."""
+    """The usual 1,000; fewer where that would take long, or only prolong a `plain` run's wobble."""
     n = rows.size.rows
     noisy = settings.batch_rows(settings.method_for(n), n, rows.on_gpu) < n
     affordable = _RUN_TIME / (2 * rows.size.pass_time + 20 * n * noisy)
     return int(float(f"{min(max(affordable, 10 if noisy else 50), 200 if noisy and plain else 1000):.1g}"))
+
+
+def _path_is_free(rows: Rows, settings: Settings) -> bool:
+    """Whether recording it takes little room and next to no time. A picture then need not run it again."""
+    n = rows.size.rows
+    batch = settings.batch_rows(settings.method_for(n), n, rows.on_gpu)
+    cells = settings.max_iter * math.ceil(n / batch) * rows.basis.size * rows.n_targets
+    return batch >= 512 and cells <= _PATH_CELLS
 
 
 def _marked(runs: list[Run], best: Run | None) -> list[Run]:

@@ -87,15 +87,15 @@ class Comparison:
             return "Every run diverged. Try smaller rates."
         if not self.optimum:
             return (
-                f"The best {self.varied} is {best.label}: on rows that it was not fitted to, its {self.error} is "
-                f"{number(best.held_out_error)}."
+                f"The best {self.varied} is {best.label}: on rows that it was not fitted to, its "
+                f"{self.error} is {number(best.held_out_error)}."
             )
         work = f"{duration(best.time)} ({counted(best.epochs, 'epoch')})"
         if best.status == "converged":
             return f"The quickest to reach the optimum was {best.label}, in {work}."
         return (
-            f"No run is known to have reached the optimum. The closest was {best.label}, with an excess loss of "
-            f"{_excess(best.excess)} after {work}."
+            f"No run is known to have reached the optimum. The closest was {best.label}, with an excess "
+            f"loss of {_excess(best.excess)} after {work}."
         )
 
     def shortfalls(self) -> list[str]:

@@ -15,6 +15,7 @@ from gradfit.errors import DivergenceError
 from gradfit.model.fit import fit, raw_penalty
 from gradfit.model.inputs import Table
 from gradfit.model.model import Model
+from gradfit.model.watchers import shaped
 from gradfit.problem.basis import Basis
 from gradfit.problem.loss import Loss, named_loss
 from gradfit.problem.penalty import Penalty
@@ -54,6 +55,15 @@ class Run:
     settings: Settings = field(default=Settings(), repr=False)
     history: History = field(default_factory=dict, repr=False)
     model: Model | None = field(default=None, repr=False)
+
+    @property
+    def coef(self) -> Any:
+        """As `GDRegressor`'s `coef_`, in the columns' own units."""
+        return shaped(self.model.raw, self.model.layout.flat)[0] if self.model else None
+
+    @property
+    def intercept(self) -> Any:
+        return shaped(self.model.raw, self.model.layout.flat)[1] if self.model else None
 
 
 def shape_only(settings: Settings) -> Settings:
@@ -109,7 +119,8 @@ def standardised(table: Table, settings: Settings) -> Table:
     if rows.sparse or constrained or not settings.fit_intercept:
         centre = np.zeros(d)
     inputs = rows.with_basis(replace(plain_basis(d), centre=centre))
-    spread = np.sqrt(rows.require_finite(inputs.moments(np.zeros(0)))[1, 1:] / ranges.weight)
+    # A ridge counts as variance, or it would make a narrow column the stiffest by far.
+    spread = np.sqrt(rows.require_finite(inputs.moments(np.zeros(0)))[1, 1:] / ranges.weight + settings.l2)
     return Table(rows.with_basis(Basis(terms, centre, np.where(spread > 0, spread, 1.0))), table.layout)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from gradfit.descent.function import Function
 from gradfit.descent.inverse import EPS
 from gradfit.descent.loop import Ending, Epochs, History, Stepper, descend
-from gradfit.kernels.secant import secant_direction
+from gradfit.kernels.secant import relative_distance, remember, secant_direction
 from gradfit.kernels.update import THETA, Rule
 from gradfit.optimizers import Optimizer, Plain
 from gradfit.problem.loss import SQUARED
@@ -62,7 +62,7 @@ class Downhill(Stepper):
         return np.array(self._path + [self.theta] * bool(self.updates % self._stride))
 
     def _move_to(self, spot: Spot) -> None:
-        if spot.value < self.first.value and (spot.value == -math.inf or abs(spot.x).max() > _FAR):
+        if spot.value == -math.inf or (spot.value < self.first.value and spot.x.dot(spot.x) > _FAR**2):
             self.unbounded = self.stalled = True
         else:
             self.here, self.theta = spot, spot.x
@@ -71,12 +71,8 @@ class Downhill(Stepper):
         value = self.function.value(x)
         return Spot(x, value, self.function.gradient(x, value) if math.isfinite(value) else x * math.nan)
 
-    def _relative(self, move: np.ndarray) -> float:
-        """The size of a move. A variable near 0 is measured against the largest that it has been, up to 1."""
-        size = abs(self.theta)
-        np.maximum(self._largest, size, out=self._largest)
-        size += np.minimum(self._largest, 1.0)
-        return float((abs(move) / (size + 1e-300)).max())
+    def _distance(self, other: np.ndarray) -> float:
+        return relative_distance(self.theta, other, self._largest)
 
     def _confirmed(self, tol: float) -> bool:
         """Small steps may only mean slow ones. The fastest route from here shows how far there is to go."""
@@ -87,7 +83,7 @@ class Downhill(Stepper):
         if not self._guided:
             return False
         level = self.here.value <= self._guide.here.value + 4 * EPS * abs(self.here.value)
-        return self._relative(self._guide.theta - self.theta) <= tol or (level and self._guide.stalled)
+        return self._distance(self._guide.theta) <= tol or (level and self._guide.stalled)
 
     def shortfall(self, history: History) -> str:
         if self.unbounded:
@@ -112,7 +108,7 @@ class Searching(Downhill):
         n = self.theta.size
         self._walk = optimizer and _walk(0 * self.theta, optimizer, 1.0)
         kept = 0 if optimizer else min(max(3000 // n, 8), 30)
-        self._moves, self._changes, self._bends = np.empty((kept, n)), np.empty((kept, n)), np.empty(kept)
+        self._pairs, self._bends = np.empty((2, kept, n)), np.empty(kept)
         self._count = self._idle = 0
         self._length = 0.0
         self._recent = [math.inf] * 3  # the sizes of the last moves
@@ -125,9 +121,7 @@ class Searching(Downhill):
             walk.step(gradient, 1)
             return walk.get(THETA)
         if self._count:
-            return np.asarray(
-                secant_direction(self._moves, self._changes, self._bends, self._count, gradient)
-            )
+            return np.asarray(secant_direction(self._pairs, self._bends, self._count, gradient))
         return -gradient
 
     def _step(self) -> float:
@@ -144,24 +138,23 @@ class Searching(Downhill):
             return 0.0
         length, spot = found
         self._move_to(spot)
-        move, change = spot.x - before.x, spot.gradient - before.gradient
-        size = self._relative(move)
+        size = self._distance(before.x)
         fell = spot.value < before.value or size < min(self._recent)
         self._idle, self._recent = 0 if fell else self._idle + 1, [*self._recent[1:], size]
         if self._walk:
             self._length = 1.5 * length
-        elif (bend := move @ change) > 0 and 0 < change @ change < math.inf:
-            i = self._count % len(self._bends)
-            self._moves[i], self._changes[i], self._bends[i] = move, change, bend
-            self._count += 1
+        else:
+            ends = before.x, spot.x, before.gradient, spot.gradient
+            self._count = remember(self._pairs, self._bends, self._count, *ends)
         return length
 
     def _search(self, direction: np.ndarray, length: float) -> tuple[float, Spot] | None:
-        """A λ at which f is lower and its slope along `direction` flatter (Wolfe, 1969), trying `length` first.
+        """A λ at which f is lower and its slope along `direction` flatter (Wolfe). It tries `length` first.
 
-        f may be neither convex nor defined all along the line, so values bound the search, and not slopes alone."""
+        f may be neither convex nor defined all along the line, so values bound the search, as well as slopes.
+        """
         x, value, gradient = self.here
-        start = float(gradient @ direction)
+        start = float(gradient.dot(direction))
         if not -math.inf < start < 0:
             return None
         flat = -start * (0.9 if self._count else 0.3)
@@ -171,14 +164,14 @@ class Searching(Downhill):
         high, high_value = math.inf, math.nan
         best = None
         for _ in range(200):
-            trial = x + length * direction
+            trial = x + (direction if length == 1 else length * direction)
             reached = self.function.value(trial)
             slope = math.nan
             if reached == -math.inf or (reached < low_value and length > 1e9 and abs(trial).max() > _FAR):
                 return length, Spot(trial, -math.inf, gradient)
             if reached <= min(low_value, value + 1e-4 * length * start) + rounding:
                 spot = Spot(trial, reached, self.function.gradient(trial, reached))
-                slope = float(spot.gradient @ direction)
+                slope = float(spot.gradient.dot(direction))
                 if abs(slope) <= flat:
                     return length, spot
                 if reached < (best[1].value if best else value - rounding) and math.isfinite(slope):
@@ -238,7 +231,7 @@ class Scheduled(Downhill):
         walk.step(self.here.gradient, 1)
         self._move_to(self._at(walk.get(THETA)))
         walk.clock.tick(1, self.here.value)
-        self._moved, self._rates = self._relative(self.theta - before), [max(self._rates[0], rate), rate]
+        self._moved, self._rates = self._distance(before), [max(self._rates[0], rate), rate]
         return rate
 
     def within(self, tol: float) -> bool:

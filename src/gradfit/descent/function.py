@@ -14,7 +14,7 @@ _NARROWEST = 1e-9
 
 
 class Function:
-    """Takes and gives flat arrays, whatever the shape of the user's x. Outside f's domain its value is NaN."""
+    """Takes and gives flat arrays, whatever the shape of the user's x. Outside its domain, f is NaN."""
 
     def __init__(self, f: Callable[..., Any], grad: Any, x0: Any, args: tuple[Any, ...]) -> None:
         if not callable(f) or not (grad is None or callable(grad)):
@@ -83,7 +83,7 @@ class Function:
             wanted = math.sqrt(1e-7 * abs(value) / bend) if bend and value else widest
             return min(max(wanted, _NARROWEST * abs(at), 1e-150), widest)
 
-        width, slope = suited(self._bends[j]), math.nan
+        width, slope = suited(float(self._bends[j])), math.nan
         for _ in range(6):
             moved[j] = high = at + width
             above = self.value(moved)
@@ -95,8 +95,8 @@ class Function:
             rounding = EPS * abs(value)
             slope = (above - below) / (high - low) if abs(above - below) > rounding else 0.0
             second = abs(above + below - 2 * value)
-            self._bends[j] = second / width / width if second > 8 * rounding else 0.0
-            before, width = width, suited(self._bends[j])
+            self._bends[j] = bend = second / width / width if second > 8 * rounding else 0.0
+            before, width = width, suited(bend)
             if before / 30 < width < before * 30:
                 break
         return slope

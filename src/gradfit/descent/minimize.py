@@ -99,7 +99,9 @@ def minimize(
         def position() -> np.ndarray:
             return stepper.theta.reshape(function.shape).copy()
 
-        watchers: list[Watcher] = [lambda *step: callback(Step(*step, position()))] if callback else []
+        watchers: list[Watcher] = (
+            [lambda epoch, loss, rate: callback(Step(epoch, loss, rate, position()))] if callback else []
+        )
         history, ending, warning = descend(stepper, settings.max_iter, wanted, watchers)
         if ending is Ending.FINISHED and stepper.within(_TOL):
             ending = Ending.CONVERGED

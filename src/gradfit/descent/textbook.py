@@ -23,7 +23,7 @@ from gradfit.schedules import Clock
 
 _BLOWN_UP = 1e20  # times the starting loss: past any rise that a decaying rate comes back from
 _RUINED = 100  # times the starting loss, when the run ends
-_STEADY_EPOCHS = 5  # noisy steps can land within tol by luck; they have converged if they stay there
+_STEADY_EPOCHS = 10  # noisy steps can land within tol by luck; they have converged if they stay there
 
 
 def step_rule(settings: Settings, batch: int, mean_weight: float) -> Rule:
@@ -68,7 +68,7 @@ class Textbook(Walker):
         rows = objective.rows
         self._steps = rows if self.whole_batch and rows.size.pass_time > 1e5 else rows.for_steps()
         self._point: Point | None = None
-        self._streak = 0
+        self._recent: list[float] = []
         if not usual_loss:
             usual_loss = walk.loss.about(rows.target_squares() / rows.size.weight)
             rows.require_finite(np.array(usual_loss))
@@ -94,7 +94,8 @@ class Textbook(Walker):
         self.value = float(losses[-1])
         if not math.isfinite(self.value):
             self.objective.rows.check_cells()
-        self._streak = 0 if self.value > low else 1 + self._streak * (len(losses) == 1)
+        if tol is not None:
+            self._recent = [*self._recent, *losses[-_STEADY_EPOCHS:]][-_STEADY_EPOCHS:]
         walk.clock.tick(len(losses), self.value)
         return losses, rates
 
@@ -111,7 +112,13 @@ class Textbook(Walker):
         return [objective.value(self.theta)], rate
 
     def settled(self, tol: float) -> bool:
-        return (self.whole_batch or self._streak >= _STEADY_EPOCHS) and self.within(tol)
+        if self.whole_batch:
+            return super().within(tol)
+        return len(self._recent) == _STEADY_EPOCHS and self.yardstick.within(max(self._recent), tol)
+
+    def within(self, tol: float) -> bool:
+        falling = self._recent == sorted(self._recent, reverse=True)
+        return super().within(tol) if falling else self.settled(tol)
 
     def path(self) -> np.ndarray | None:
         return None if self.walk.path is None else np.concatenate(self.walk.path)[:, None]

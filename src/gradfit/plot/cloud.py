@@ -36,7 +36,7 @@ def points(rows: Rows, measure: Measure) -> np.ndarray:
 
 
 def _cells(values: np.ndarray, count: int) -> tuple[np.ndarray, float, float]:
-    """Each value's bin, and the bins' two ends. Whole numbers get bins of whole widths, or they would stripe."""
+    """Each value's bin, and the bins' two ends. Whole numbers get whole widths, or they would stripe."""
     low, high = float(values.min()), float(values.max())
     width = (high - low) / (count - 1) or max(abs(low), 1.0) / count
     if width > 1 / 3 and (values[:1000] % 1 == 0).all():
@@ -61,6 +61,7 @@ def draw(ax: Axes, x: np.ndarray, y: np.ndarray, colour: str = style.BLUE) -> An
         aspect="auto",
         interpolation="nearest",
         origin="lower",
+        zorder=1,
         extent=(left, right, bottom, top),
     )
     ax.use_sticky_edges = False

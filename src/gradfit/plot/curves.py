@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogLocator, NullFormatter
 
 from gradfit.analysis.compare import setting_label
 from gradfit.analysis.comparison import EXACT, Comparison
@@ -61,10 +60,11 @@ def loss(runs: Any, X: Any = None, y: Any = None, *, x: str = "epoch", ax: Axes 
         shown.append(curve[np.isfinite(curve)])
     drawn = np.concatenate(shown)
     if len(drawn) and drawn.min() > 0 and drawn.max() > 20 * drawn.min():
-        ax.set_yscale("log")
+        style.logarithmic(ax, "y")
+    ends = [np.max(line.get_xdata()) for line in lines]
     lengths = [len(each.history["loss"]) for each in found]
-    if len(found) > 1 and (x != "epoch" or max(lengths) > max(20 * min(lengths), 50)):
-        ax.set_xscale("log")
+    if len(found) > 1 and max(ends) > 20 * min(ends) and max(lengths) > 50:
+        style.logarithmic(ax, "x")
     general = isinstance(found[0].result, Minimum)
     name = "excess loss (J − J*) / J*" if excess else "f(x)" if general else "loss J"
     style.label(ax, "step" if general and x == "epoch" else _ALONG[x], name, whole_x=x != "time")
@@ -98,7 +98,11 @@ def schedule(runs: Any, *, epochs: int = 100, ax: Axes | None = None) -> Axes:
     for at, curve in enumerate(rates):
         mark = style.marker(at) if len(curve) < _MARKED_BELOW else ""
         lines += ax.plot(curve, drawstyle="steps-post", marker=mark, markersize=4.5, **style.pen(at))
-    ax.set_ylim(0, 1.05 * max(curve.max() for curve in rates) or 1.0)
+    peaks = [curve.max() for curve in rates]
+    if max(peaks) > 20 * min(peaks) > 0:
+        style.logarithmic(ax, "y")
+    else:
+        ax.set_ylim(0, 1.05 * max(peaks) or 1.0)
     style.label(ax, f"{'update' if per_step else 'epoch'}, from 0", "learning rate", whole_x=True)
     if any(labels):
         style.legend(ax, lines, labels, legend_title(runs))
@@ -119,11 +123,7 @@ def comparison(runs: Any, *, ax: Axes | None = None) -> Axes:
         lines += ax.plot(runs.runs.index(best), best.held_out_error, **ring)  # type: ignore[arg-type]
         finite = errors[np.isfinite(errors)]
         if finite.max() > 5 * finite.min() > 0:
-            ax.set_yscale("log")
-            if finite.max() < 100 * finite.min():
-                ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-                ax.yaxis.set_major_formatter("{x:,g}")
-                ax.yaxis.set_minor_formatter(NullFormatter())
+            style.logarithmic(ax, "y")
     names = [lettered(run.label, 24) for run in runs]
     slant: dict[str, Any] = (
         {"rotation": 35, "ha": "right"} if sum(len(name) + 2 for name in names) > 45 else {}

@@ -93,7 +93,7 @@ def _telling_pair(rows: Rows, lowest: np.ndarray) -> list[int]:
 
 
 def _raw_path(model: Model, table: Table) -> np.ndarray:
-    """The start and every update, as (1 + updates, targets, parameters). A fit that kept none is run again."""
+    """The start and each update, as (1 + updates, targets, parameters). If none was kept, it is run again."""
     if model.path is not None:
         return model.path if model.start is None else np.concatenate([model.start[None], model.path])
     if model.start is None:
@@ -102,12 +102,13 @@ def _raw_path(model: Model, table: Table) -> np.ndarray:
         table = Table(table.rows.with_basis(model.basis), table.layout)
     cells = model.theta.size * int(model.history["updates"][-1]) / model.n_iter
     again = replace(model.settings, max_iter=model.n_iter, tol=None)
-    if cells * model.n_iter > _REPLAY_CELLS and (cells > _REPLAY_CELLS or not model.settings.textbook):
+    if cells > _REPLAY_CELLS:
         return _by_epoch(table, again, model.start)
     epochs = min(model.n_iter, math.floor(_REPLAY_CELLS / cells))
     path = _refit(table, replace(again, max_iter=epochs, keep_path=True, callback=None), model.start).path
     assert path is not None
-    return np.concatenate([model.start[None], path, model.raw[None]])
+    elsewhere = not np.allclose(path[-1], model.raw, atol=0)  # cut short, averaged, or shuffled another way
+    return np.concatenate([model.start[None], path, *[model.raw[None]] * elsewhere])
 
 
 def _refit(table: Table, settings: Settings, start: np.ndarray | None) -> Model:

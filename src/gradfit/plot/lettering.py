@@ -19,7 +19,7 @@ def wrapped(text: str, limit: int) -> str:
     text = lettered(text, 2 * limit - 6)
     if width(text) <= limit:
         return text
-    middle = len(text) // 2
+    middle = text.find("...") + 3 if "..." in text else len(text) // 2
     spaces = [
         at for at, c in enumerate(text) if c == " " and max(width(text[:at]), width(text[at:])) <= limit
     ]

@@ -15,6 +15,7 @@ from gradfit.plot.subjects import legend_title
 
 _MOST_STEPS = 4000  # drawn for one run
 _DOTTED_BELOW = 150
+_SHAPE = np.array([1.4, 1.0])  # of the usual axes
 _LEVELS = 14
 
 
@@ -35,9 +36,12 @@ def _window(land: Landscape) -> tuple[np.ndarray, np.ndarray]:
     places = np.vstack([places, wild[(abs(wild - land.lowest) <= 2.5 * np.ptp(places, axis=0)).all(1)]])
     low, high = places.min(0), places.max(0)
     span = np.where(high > low, high - low, np.where(low != 0, abs(low), 1.0))
-    return np.minimum(low - span / 10, land.lowest - span / 4), np.maximum(
-        high + span / 10, land.lowest + span / 4
-    )
+    low = np.minimum(low - span / 10, land.lowest - span / 4)
+    high = np.maximum(high + span / 10, land.lowest + span / 4)
+    even = (high - low) / _SHAPE
+    # Parameters of like size get the same scale, so that steps are seen to cross the contours squarely.
+    extra = (even.max() - even) * _SHAPE / 2 * (even.max() < 4 * even.min() and not land.curve)
+    return low - extra, high + extra
 
 
 @np.errstate(all="ignore")
@@ -54,7 +58,7 @@ def _ground(ax: Axes, land: Landscape) -> None:
         if (np.diff(levels) > 0).all():
             ax.contour(across, up, heights, levels, colors="#b4b4b4", linewidths=0.7, linestyles="solid")
         ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
-    style.label(ax, *land.names, land.note)  # type: ignore[call-arg, arg-type]
+    style.label(ax, land.names[0], land.names[1], land.note)
 
 
 def _draw(ax: Axes, land: Landscape, title: str) -> list[tuple[Line2D, Line2D, np.ndarray]]:
@@ -62,16 +66,18 @@ def _draw(ax: Axes, land: Landscape, title: str) -> list[tuple[Line2D, Line2D, n
     _ground(ax, land)
     drawn, handles = [], []
     for at, trail in enumerate(land.trails):
-        kept, pen = _thinned(trail.steps), style.pen(at) | {"linestyle": "-"}
+        kept, pen = _thinned(trail.steps), style.pen(at)
         steps, many = trail.steps[kept], len(trail.steps) > 1000
-        pen |= {"linewidth": 0.7 if many else 1.4, "zorder": 3 - len(trail.steps) ** 0.01 / 2}
+        layer = 2.1 if trail.diverged else 3 - len(trail.steps) ** 0.01 / 2  # the longer, the further back
+        pen.update(linestyle="-", linewidth=0.7 if many else 1.4, zorder=layer)
         every = slice(_DOTTED_BELOW if not many else 0)
         (line,) = ax.plot(*steps.T, marker=style.marker(at), markersize=3, markevery=every, **pen)
-        tip = pen | {"marker": style.marker(at), "markersize": 7, "markeredgecolor": "white", "zorder": 4}
+        tip = dict(pen)
+        tip.update(marker=style.marker(at), markersize=7, markeredgecolor="white", linewidth=1.4, zorder=4)
         (end,) = ax.plot(*steps[-1:].T, **tip)
         ax.plot(*steps[: int(len(steps) > 1)].T, "o", color=style.BLACK, markerfacecolor="white", zorder=3.5)
         drawn.append((line, end, kept))
-        handles.append(Line2D([], [], **tip | {"linewidth": 1.4}))
+        handles.append(Line2D([], [], **tip))
     labels = [each.label or "descent" for each in land.trails]
     if any(len(each.steps) > 1 for each in land.trails):
         handles.append(Line2D([], [], color=style.BLACK, marker="o", markerfacecolor="white", linestyle=""))
@@ -113,7 +119,7 @@ def animate(
     target: int | str = 0,
     ax: Axes | None = None,
 ) -> Axes:
-    """`contours`, with the paths growing update by update, and faster as they go. It writes a GIF to `path`.
+    """`contours`, with the paths growing update by update, ever faster. It writes a GIF to `path`.
 
     The axes' `animation` is matplotlib's own, which plays in a window, or in a notebook with `to_jshtml()`."""
     from matplotlib.animation import FuncAnimation, PillowWriter

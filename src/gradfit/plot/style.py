@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, ScalarFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, ScalarFormatter
 
 from gradfit.analysis.display import width
 from gradfit.plot.lettering import as_written, lettered, wrapped
@@ -23,6 +23,7 @@ BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, BLACK = COLOURS = (
 )
 GREY = "#666666"
 _DASHES = ("-", (0, (5, 1.5)), (0, (4, 1, 1, 1)), (0, (1, 1)))
+_RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _MARKERS = "os^DvPX"
 
 
@@ -63,6 +64,23 @@ class _Compact(ScalarFormatter):
 
     def get_offset(self) -> str:
         return "" if self._unit() else super().get_offset()
+
+
+def _power(value: float, _: float) -> str:
+    if 1e-3 <= value < 1e5:
+        return f"{value:,g}"
+    digit, exponent = f"{value:.0e}".split("e")
+    return f"{digit}×" * (digit != "1") + "10" + str(int(exponent)).translate(_RAISED)
+
+
+def logarithmic(ax: Axes, which: str) -> None:
+    """With ticks in plain text, which is far quicker to set than formulas."""
+    ax.set(**{f"{which}scale": "log"})
+    axis = ax.xaxis if which == "x" else ax.yaxis
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,), numticks=7))
+    axis.set_major_formatter(_power)
+    axis.set_minor_locator(NullLocator())
 
 
 def label(ax: Axes, x: str, y: str, title: str = "", whole_x: bool = False) -> None:

@@ -34,7 +34,8 @@ def _subject(run: Any) -> Subject:
         run = run.model_
     if not isinstance(run, Model | Minimum):
         raise InputError(
-            f"This picture needs a fitted GDRegressor or a result of compare or minimize, not {type(run).__name__}."
+            f"This picture needs a fitted GDRegressor or a result of compare or minimize, "
+            f"not {type(run).__name__}."
         )
     return Subject("", run.history, run)
 

@@ -76,13 +76,14 @@ def _effects(findings: Findings, spreads: np.ndarray) -> str:
         term, column = terms[j], schema.columns[schema.feature_columns[j]]
         if column.name in tangled or not term.coef * spreads[j] or (term.p_value or 0.0) > 1 - summary.level:
             continue
-        name, step = listed([column.name]), 10.0 ** min(math.floor(math.log10(spreads[j])), 0)
+        name, step = listed([column.name]), 1.0
         if column.kind == "category":
             level = column.levels[1 + j - schema.feature_columns.index(schema.feature_columns[j])]
             cause = f"where {name} is {listed([level])} and not {listed(column.levels[:1])}"
         elif column.kind == "boolean":
             cause = f"where {name} is true"
         else:
+            step = 10.0 ** min(math.floor(math.log10(spreads[j])), 0)  # a rise that the column can make
             cause = f"for each rise of {step:g}{' day' * (column.kind == 'date')} in {name}"
         phrases.append(f"{number(abs(term.coef) * step, 3)} {'higher' if term.coef > 0 else 'lower'} {cause}")
     if not phrases:

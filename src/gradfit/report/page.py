@@ -66,7 +66,7 @@ def picture(draw: Callable[..., Axes], caption: str, height: float = 3.6) -> str
         figure = Figure((4.8, height), layout="constrained")
         draw(ax=figure.add_subplot())
         figure.savefig(svg, format="svg", dpi=150, metadata=_NO_METADATA)
-    # Inline, it needs no prologue or namespaces, and its groups' numbered ids would clash with the next one's.
+    # Inline, it needs no prologue or namespaces, and its groups' ids would clash with the next one's.
     head, _, body = svg.getvalue().partition("<svg")[2].partition(">")
     box, body = re.search(r'viewBox="[^"]*"', head), re.sub(r'<g id="[^"]*"', "<g", body)
     opening = f'<svg {box[0] if box else ""} role="img" aria-label="{html_text(caption)}">'
