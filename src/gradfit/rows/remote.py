@@ -19,7 +19,7 @@ from gradfit.rows.workers import Call, Function, Packed, Workers, is_array, perf
 _TASK_SHARE = 8  # a task holds all its partitions at once, in 1/8 of its thread's memory at most
 _USUAL_MEMORY = 1 << 31  # for each thread of a worker that has no limit
 _INLINE_BYTES = 1 << 16  # anything larger that every call needs goes to each worker once
-_ROUND_TRIP, _PER_TASK, _PER_CALL = 1e7, 6e5, 1e5  # nanoseconds that the scheduler takes
+_ROUND_TRIP, _PER_TASK, _PER_CALL = 5e6, 6e5, 1e5  # nanoseconds that the scheduler takes
 
 
 class _Parcel(Packed):
@@ -62,6 +62,7 @@ class Cluster(Workers):
         self._task_bytes = min(memory, default=_USUAL_MEMORY) / _TASK_SHARE
         self.threads = max(sum(self._threads.values()), 1)
         self.traffic: list[Traffic] = []
+        self._latest: list[Any] = []
 
     def persist(self, collections: Sequence[Any]) -> list[list[Any]]:
         def futures(collection: Any) -> list[Any]:
@@ -98,28 +99,28 @@ class Cluster(Workers):
         """As few as keep the threads equally busy: the scheduler charges by the task."""
         return min(threads * max(math.ceil(n_calls * n_bytes / (threads * self._task_bytes)), 1), n_calls)
 
-    def _submit(self, task: Function, items: list[Any], parcel: _Parcel, home: str | None) -> Any:
-        place = {"workers": [home], "allow_other_workers": True} if home else {}
+    def _submit(self, task: Function, placed: list[tuple[str | None, Any]], parcel: _Parcel) -> list[Any]:
+        """One graph for all the workers: the client holds a second message back for up to 10 ms."""
         name = f"gradfit-{task.__name__.strip('_')}-{uuid.uuid4().hex}"
-        keys = [(name, at) for at in range(len(items))]
-        return self._client.map(task, items, key=keys, function=parcel, **place)
+        homes = defaultdict(list, {(name, at): [home] if home else [] for at, (home, _) in enumerate(placed)})
+        with dask.annotate(workers=homes.__getitem__, allow_other_workers=True):
+            return list(
+                self._client.map(task, [item for _, item in placed], key=list(homes), function=parcel)
+            )
 
     def keep(self, function: Function, calls: Sequence[Call]) -> list[Any]:
-        parcel, kept = _Parcel(cloudpickle.dumps(function)), dict[int, Any]()
-        for home, places in self._by_worker(calls).items():
-            futures = self._submit(perform, [calls[at] for at in places], parcel, home)
-            kept.update(zip(places, futures, strict=True))
-        return [kept[at] for at in range(len(calls))]
+        homes = {at: home for home, places in self._by_worker(calls).items() for at in places}
+        placed = [(homes[at], call) for at, call in enumerate(calls)]
+        return self._submit(perform, placed, _Parcel(cloudpickle.dumps(function)))
 
     def _results(self, function: Function, calls: Sequence[Call], n_bytes: float) -> list[Any]:
-        parcel, order, futures = _Parcel(cloudpickle.dumps(function)), [], []
+        parcel, order, placed = _Parcel(cloudpickle.dumps(function)), [], []
         for home, places in self._by_worker(calls).items():
             tasks = self._tasks(len(places), n_bytes, self._threads.get(home, len(places)))
-            groups = [group.tolist() for group in np.array_split(places, tasks)]
-            futures += self._submit(
-                _perform_all, [[calls[at] for at in group] for group in groups], parcel, home
-            )
+            placed += [(home, [calls[at] for at in group]) for group in np.array_split(places, tasks)]
             order += places
+        # The last round's futures are let go only now, so that their message does not hold this one back.
+        futures = self._latest = self._submit(_perform_all, placed, parcel)
         answers = self._client.gather(futures)
         sent = sum(len(each.content) for each in (parcel, *calls[0]) if isinstance(each, _Parcel))
         self.traffic.append(Traffic(len(futures), sent * len(futures), sum(map(len, answers))))
