@@ -121,7 +121,7 @@ def animate(
 ) -> Axes:
     """`contours`, with the paths growing update by update, ever faster. It writes a GIF to `path`.
 
-    The axes' `animation` is matplotlib's own, which plays in a window, or in a notebook with `to_jshtml()`."""
+    The axes' `animation` is matplotlib's own: it plays in a window, or in a notebook by `to_jshtml()`."""
     from matplotlib.animation import FuncAnimation, PillowWriter
 
     if isinstance(X, str | os.PathLike) and y is None:  # a result of compare or minimize needs no data
