@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import fields
 from operator import attrgetter, is_
 from os import PathLike
 from typing import Any, Self
@@ -39,8 +39,8 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     Parameters
     ----------
     method : {"auto", "batch", "minibatch", "sgd"}
-        Rows to a step: all, `batch_size`, or one. "auto" is the fastest route to the optimum; with an explicit
-        rate or optimizer, it is batch below 2,000 rows and mini-batch from there on.
+        Rows to a step: all, `batch_size`, or one. "auto" is the fastest route to the optimum; with an
+        explicit rate or optimizer, it is batch below 2,000 rows and mini-batch from there on.
     learning_rate : "auto", float or schedule
         "auto" scales the problem and chooses the steps. A number, a schedule from `gradfit.schedules` or a
         function of the epoch gives the textbook's update on the raw columns.
@@ -182,7 +182,8 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def predict(self, X: Any) -> Any:
-        """One value for each row, or a row of them if y had columns. A frame's columns are matched by name."""
+        """One value for each row, or a row of them if y had columns. A frame's columns are matched by
+        name."""
         return predict(self._model, X)
 
     def predict_interval(self, X: Any, level: float = 0.95, sample_weight: Any = None) -> Any:
@@ -193,7 +194,8 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return predict_interval(self._model, X, level, sample_weight)
 
     def save(self, path: "str | PathLike[str]") -> None:
-        """Write the model as JSON, for `gradfit.load` and the command. The file is replaced whole or not at all."""
+        """Write the model as JSON, for `gradfit.load` and the command. The file is replaced whole or not at
+        all."""
         from gradfit.model.saving import save
 
         save(self.model_, path)
@@ -253,7 +255,8 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     @property
     def path_(self) -> np.ndarray:
-        """[intercept, coefficients…] after every update; with a middle axis for the targets if y had columns."""
+        """[intercept, coefficients…] after every update; with a middle axis for the targets if y had
+        columns."""
         if (path := self._model.path) is None:
             raise AttributeError("path_ is recorded only by fit, with keep_path=True.")
         return path[:, 0] if self._model.layout.flat else path

@@ -38,7 +38,7 @@ class Optimizer:
     def __post_init__(self) -> None:
         for name in (field.name for field in fields(self)):
             value = getattr(self, name)
-            if not isinstance(value, Real) or not 0 <= float(value) < 1 or (name, value) == ("epsilon", 0):
+            if not isinstance(value, Real) or not 0 <= float(value) < 1 or (name == "epsilon" and not value):
                 raise InputError(f"{type(self).__name__}'s {name} must lie between 0 and 1, not {value!r}.")
             object.__setattr__(self, name, float(value))
 

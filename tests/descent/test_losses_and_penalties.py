@@ -140,6 +140,14 @@ def test_other_losses_without_a_gram_matrix(loss, monkeypatch):
     assert_no_worse(X, y, given, best, 1e-5 if "quantile" in loss else 1e-8)
 
 
+def test_how_far_an_outlier_lies_does_not_move_the_median():
+    X, y = tame(400, 2)
+    near, far = (
+        GDRegressor(loss="quantile").fit(X, y + size * (np.arange(400) % 10 == 0)) for size in (100, 1e6)
+    )
+    np.testing.assert_allclose(far.coef_, near.coef_, atol=2e-3)
+
+
 def test_hubers_own_epsilon_ignores_gross_outliers():
     X, y = tame(400, 2)
     clean = GDRegressor().fit(X, y)

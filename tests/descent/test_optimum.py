@@ -14,7 +14,7 @@ from gradfit import ConvergenceWarning, GDRegressor, InputError
 from tests.real_tables import real_tables
 from tests.reference import awkward, excess, objective
 
-N = 120_000  # with 60 columns, enough for the fit to work from a sample
+N = 40_000
 
 
 def assert_optimal(X, y, w=None, **given):
@@ -54,9 +54,11 @@ def test_a_named_method_takes_its_own_steps(method):
     np.testing.assert_allclose(model.path_[-1, 1:], model.coef_)
 
 
-@pytest.fixture(scope="module")
-def large():
-    return awkward(N, 90)
+@pytest.fixture
+def large(monkeypatch):
+    """A table that is fitted from a sample, as far larger ones are."""
+    monkeypatch.setattr("gradfit.descent.geometry.sample_step", lambda rows: 8)
+    return awkward(N, 30)
 
 
 def spoil(X, y, kind):
@@ -117,14 +119,19 @@ def test_the_answer_is_the_same_bits_on_any_number_of_threads(large):
 
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
-def test_a_large_table_is_not_copied(large, order, dtype):
-    X, y = np.asarray(large[0], dtype, order), large[1]
+def test_a_large_table_is_not_copied(order, dtype):
+    X, y = awkward(100_000, 30)
+    X = np.asarray(X, dtype, order)
     assert_optimal(X, y)
     tracemalloc.start()
     GDRegressor().fit(X, y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 0.1 * X.nbytes
+
+
+def test_a_large_table_is_sampled_unasked():
+    assert 1 < assert_optimal(*awkward(40_000, 400)).n_iter_ < 12
 
 
 def test_float32_with_millions_of_rows():

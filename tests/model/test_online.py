@@ -124,8 +124,8 @@ def test_a_bad_chunk_leaves_the_model_as_it_was(given, size, fault):
     X, y = tame(3100)
     spoiled, intact = (GDRegressor(random_state=0, **given).partial_fit(X[:50], y[:50]) for _ in range(2))
     bad_x, bad_y, w = X[:size].copy(), y[:size].copy(), np.ones(size)
-    bad_x[-1, 0] = {"NaN": np.nan, "huge": 1e300}.get(fault, 0)
-    bad_y[-1], w[-1] = np.inf if fault == "inf" else 0, -1 if fault == "weight" else 1
+    bad_x[-1, 0] = np.nan if fault == "NaN" else 0
+    bad_y[-1], w[-1] = {"inf": np.inf, "huge": 1e300}.get(fault, 0), -1 if fault == "weight" else 1
     with pytest.raises((InputError, DivergenceError)):
         spoiled.partial_fit(
             bad_x[:, : 2 if fault == "narrow" else 3],

@@ -51,7 +51,7 @@ class Bounded(Stepper):
         excess = float(np.max(self.gap / np.maximum(self.point.value, 1e-300)))
         size = f"The excess loss may be as large as {excess:.1e}. " if excess < 1 else ""
         if self.stalled:
-            return f"{size}Rounding keeps the fit from getting closer: raise tol, or drop nearly collinear columns."
+            return f"{size}Rounding keeps the fit from getting closer: raise tol, or drop collinear columns."
         return f"{size}It is still falling: raise max_iter, or add a small ridge penalty with alpha."
 
     def path(self) -> np.ndarray | None:
@@ -218,7 +218,7 @@ class Conjugate(Bounded):
             diagonal, beside = 1 / rates, np.sqrt(abs(turns[:-1])) / rates[:-1]
             diagonal[1:] += turns[:-1] / rates[:-1]
             smallest.append(eigvalsh_tridiagonal(diagonal, beside, select="i", select_range=(0, 0))[0])
-        return np.clip(smallest, EPS, 1.0)
+        return np.asarray(np.clip(smallest, EPS, 1.0))
 
     def settled(self, tol: float) -> bool:
         return (self._polished or not (self._precise and self._is_exact)) and self.within(tol)

@@ -74,7 +74,8 @@ def _refuse_lost_powers(rows: Rows, offsets: np.ndarray) -> None:
     worst, degree = int(np.argmax(offsets)), len(rows.basis.terms.ends)
     if offsets[worst] > 1e12 ** (1 / degree) and (rows.basis.terms.factors == worst).sum() >= degree - 1:
         raise InputError(
-            f"Column {rows.names()[worst]!r} lies so far from 0 that its raw powers up to {degree} cannot be told "
+            f"Column {rows.names()[worst]!r} lies so far from 0 that its raw powers up to "
+            f"{degree} cannot be told "
             "apart in double precision, and a penalty or a constraint needs them. Subtract a round number "
             "from the column, or lower the degree."
         )
@@ -154,7 +155,7 @@ class Geometry:
         """The mean and mean square of each column of [A, y − origin]."""
         if self.full and not self._wide:
             return np.array([self._gram[0][0], self._gram[0].diagonal()])
-        return self.rows.require_finite(self.rows.moments(self.origin)) / self.rows.size.weight
+        return np.asarray(self.rows.require_finite(self.rows.moments(self.origin)) / self.rows.size.weight)
 
     @property
     def means(self) -> np.ndarray:
@@ -199,7 +200,8 @@ class Geometry:
         return theta
 
     def sums_at(self, theta: np.ndarray, targets: slice) -> np.ndarray | None:
-        """What a pass would sum for the squared loss, if the Gram matrix of every row gives it to 11 digits."""
+        """What a pass would sum for the squared loss, if the Gram matrix of every row gives it to 11
+        digits."""
         size, (n_rows, weight, weighted_rows, _, _) = self.rows.basis.size, self.rows.size
         if self.step > 1 or not self.full or self._wide or weighted_rows < n_rows:
             return None
@@ -210,7 +212,7 @@ class Geometry:
         twice = squares + np.vecdot(theta, gradient - cross)
         if not (twice > 4e-4 * (squares + theta * theta @ gram.diagonal()[:size])).all():
             return None
-        return np.column_stack([twice / 2, twice / 2, 0 * twice, gradient]) * weight
+        return np.asarray(np.column_stack([twice / 2, twice / 2, 0 * twice, gradient]) * weight)
 
     def slope_at_level(self) -> np.ndarray | None:
         """The sample's squared-loss gradient at `level`, if the Gram matrix is there to give it."""

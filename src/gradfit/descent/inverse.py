@@ -116,7 +116,9 @@ def _split(matrix: np.ndarray, lengths: np.ndarray, tol: float) -> tuple[np.ndar
     size = len(lengths)
     if not size:
         return matrix, matrix
-    upper, pivots, rank, _ = lapack.dpstrf((matrix / lengths / lengths[:, None]).T, tol=tol, overwrite_a=True)
+    scaled = matrix / lengths / lengths[:, None]
+    scaled.flat[:: size + 1] = 1.0  # exactly, or rounding would choose the first pivot
+    upper, pivots, rank, _ = lapack.dpstrf(scaled.T, tol=tol, overwrite_a=True)
     directions = np.zeros((size, size))
     if rank:
         inverse = lapack.dtrtri(upper[:rank, :rank])[0]

@@ -1,6 +1,7 @@
 """Preconditioned descent for the other losses, the L1 penalty and bounds: Newton steps with a line search.
 
-A kink is first rounded off over a wide band of residuals, which then narrows until the rounding hides nothing.
+A kink is first rounded off over a wide band of residuals, which then narrows until the rounding hides
+nothing.
 """
 
 import math
@@ -42,9 +43,11 @@ class Newton(Bounded):
         target: int,
         start: np.ndarray | None = None,
         keep_path: bool = False,
+        polish: bool = False,
     ) -> None:
+        """`polish` goes on where outliers make up so much of a kinked loss that `tol` would be lax."""
         super().__init__(objective, geometry, slice(target, target + 1), keep_path)
-        self.loss = objective.loss
+        self.loss, self._polish, self._focus = objective.loss, polish and objective.loss.kinked, 1.0
         self._goal: np.ndarray | None = None
         self._reach, self._sampling = np.inf, self.geometry.step > 1
         if self.loss != SQUARED and self.geometry.full and objective.rows.size.gram_time > 1e6:
@@ -80,10 +83,10 @@ class Newton(Bounded):
     def resolution(self) -> np.ndarray:
         squared = super().resolution() * min(self.loss.true_k, 2.0)
         slope = max(self.loss.high, -self.loss.low)
-        return np.sqrt(squared) * slope if self.loss.kinked else squared
+        return np.asarray(np.sqrt(squared) * slope if self.loss.kinked else squared)
 
     def advance(self, most: int, tol: float | None) -> Epochs:
-        self._tol = tol or 1e-12
+        self._tol = (tol or 1e-12) * self._focus
         if self.stalled or (tol is None and self.updates and self.within(1e-14)):
             return self._arrive(0.0)
         if self._goal is None and not self._starts_free:
@@ -92,6 +95,13 @@ class Newton(Bounded):
         self.theta = self.point.theta
         self._plan()
         return self._arrive(length)
+
+    def settled(self, tol: float) -> bool:
+        if self._polish and self.within(tol * self._focus) and (value := float(self.point.value[0])) > 0:
+            slope = max(self.loss.high, -self.loss.low)
+            usual = slope * self.objective.rows.residual_size(self.theta, 0.7, value / slope)
+            self._focus = min(self._focus, max(10 * usual / value, 1e-6) if usual > 1e-9 * value else 1.0)
+        return self.within(tol * self._focus)
 
     def _plan(self) -> None:
         """Choose the next step, and bound the gap by what that step promises and the rounding hides."""
@@ -144,7 +154,7 @@ class Newton(Bounded):
         if prior:
             summary = summary + (prior.hessian if whole.full else prior.moments) / objective.weight
         return Curvature(
-            objective.penalty, summary, whole.full, parts, prior and (1 / objective.weight, prior)
+            objective.penalty, summary, whole.full, parts, (1 / objective.weight, prior) if prior else None
         ), doubt
 
     def _search(self, step: np.ndarray) -> float:

@@ -111,7 +111,8 @@ class _Model:
         return False
 
     def _slide(self, null: np.ndarray) -> bool:
-        """Collinear columns: take the moves that change no prediction and lower the penalty, if there are any."""
+        """Collinear columns: take the moves that change no prediction and lower the penalty, if there are
+        any."""
         x = self.x
         while null.shape[1]:
             sizes = self.l1 @ abs(null) + 1e-300

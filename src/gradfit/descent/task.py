@@ -13,7 +13,6 @@ from gradfit.descent.objective import BASELINE_SHARE, Objective, Point
 from gradfit.descent.quadratic import Quadratic
 from gradfit.problem.loss import SQUARED, Loss, named_loss
 from gradfit.problem.settings import Settings
-from gradfit.rows.block import RESIDUAL_BINS
 from gradfit.rows.source import Rows
 
 _HUBER_SIGMAS = 1.345  # 95% as efficient as least squares under normal noise
@@ -63,9 +62,8 @@ class Task:
         objective = self.objective(target)
         if self.quadratic:
             return Conjugate(objective, self.geometry, slice(target, target + 1), start, keep_path)
-        return Newton(
-            objective, self.geometry, target, self._starts.get(target) if start is None else start, keep_path
-        )
+        start = self._starts.get(target) if start is None else start
+        return Newton(objective, self.geometry, target, start, keep_path, self.settings.tol == "auto")
 
     def _epsilon(self, target: int) -> float:
         """A multiple of the noise's standard deviation, judged by the median residual. Outliers inflate that
@@ -77,10 +75,10 @@ class Task:
         sigma = _noise(squared.rows, solver.theta, unit)
         if self.settings.loss != "huber":
             return _TUBE_SIGMAS * sigma
-        for _ in range(12):
-            loss = named_loss("huber", _HUBER_SIGMAS * sigma, 0.0)
+        for hurry in (1, 1, 10, 100, 100, 100, 100):  # too small an epsilon still gives a sound median
+            loss = named_loss("huber", _HUBER_SIGMAS * sigma / hurry, 0.0)
             solver = Newton(replace(squared, loss=loss), self.geometry, target, solver.theta)
-            descend(solver, 20, 1e-4)
+            descend(solver, 20, 1e-4 * min(sigma / unit, 1))  # outliers may make up nearly all of the loss
             before, sigma = sigma, _noise(squared.rows, solver.theta, unit)
             if sigma > 0.8 * before:
                 break
@@ -89,10 +87,7 @@ class Task:
 
 
 def _noise(rows: Rows, theta: np.ndarray, unit: float) -> float:
-    below = np.concatenate([[0.0], np.cumsum(rows.residual_weights(theta, unit))])
-    # The middle of the central tenth, which unlike the very middle moves smoothly with the rows' weights.
-    middle = np.interp(np.linspace(0.4501, 0.5501, 11) * below[-1], below, RESIDUAL_BINS).mean()
-    return max(float(middle) / _MEDIAN_IN_SIGMAS, 1e-8) * unit
+    return max(rows.residual_size(theta, 0.5, unit) / _MEDIAN_IN_SIGMAS, 1e-8 * unit)
 
 
 def remembered(objective: Objective, geometry: Geometry, point: Point) -> Quadratic:
@@ -149,7 +144,7 @@ class Yardstick:
         """A loss above this is not within `tol`."""
         rounding = float(self.solver.resolution()[0])
         if not self.solver.objective.loss.kinked:  # rounded predictions also blur the loss as it is summed
-            rounding += (rounding * self.best / self.task.rows.size.rows) ** 0.5
+            rounding += rounding**0.5 * (self.best / self.task.rows.size.rows) ** 0.5
         return self.best + tol * max(self.best, self._floor) + rounding
 
     def _sharpen(self, tol: float) -> bool:

@@ -17,7 +17,6 @@ from gradfit.kernels.update import THETA, Rule
 from gradfit.problem.loss import Loss
 from gradfit.problem.penalty import Penalty
 from gradfit.problem.settings import Settings
-from gradfit.rows.source import Rows
 from gradfit.rows.walk import Walk
 from gradfit.schedules import Clock
 
@@ -201,8 +200,10 @@ class Textbook(Walker):
                 f"{now} and falling slowly: the learning rate is too small. Use {larger}, or raise max_iter."
             )
         return (
-            f"{now} and falling slowly: the rate is too small for the flattest direction, and a much larger one "
-            "would be unstable in the steepest. Raise max_iter, scale the columns, or leave learning_rate='auto'."
+            f"{now} and falling slowly: the rate is too small for the flattest direction, and a "
+            "much larger one "
+            "would be unstable in the steepest. Raise max_iter, scale the columns, or leave "
+            "learning_rate='auto'."
         )
 
     def _pull(self) -> Any:

@@ -1,4 +1,4 @@
-"""Stochastic steps, or an optimizer's, with nothing to tune: whitened columns, and a rate that finds itself."""
+"""Stochastic or optimizer steps with nothing to tune: whitened columns, and a rate that finds itself."""
 
 import math
 
@@ -21,7 +21,8 @@ _EPOCH_PULL = 6.0  # an epoch at the first rate shrinks the error about e⁶ tim
 
 class Tuned(Walker):
     """The walk's own parameters u stand for θ = origin + W·u, where the curvature is the same in every
-    direction. The rate is halved whenever an epoch fails to lower the loss, and grows back while they succeed.
+    direction. The rate is halved whenever an epoch fails to lower the loss, and grows back while they
+    succeed.
 
     The L1 penalty and bounds do not separate in u. They enter an epoch as a constant slope, and after it a
     proximal step puts θ's zeros in place and corrects that slope (the method of multipliers).

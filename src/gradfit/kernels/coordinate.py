@@ -9,7 +9,8 @@ from gradfit.kernels.compiler import kernel
 def sweep(
     hessian: np.ndarray, x: np.ndarray, slope: np.ndarray, l1: np.ndarray, lower: np.ndarray
 ) -> np.ndarray:
-    """Minimise along each coordinate in turn, five times over. `slope` is the gradient at `x`; both change."""
+    """Minimise along each coordinate in turn, five times over. `slope` is the gradient at `x`; both
+    change."""
     for _ in range(5):
         for j in range(len(x)):
             best = 0.0

@@ -64,7 +64,7 @@ def dense_pass(
     w: np.ndarray,
     theta: np.ndarray,
     loss: Loss,
-    start: int,
+    start: Any,
     stop: int,
     predictions: np.ndarray,
 ) -> np.ndarray:
@@ -159,7 +159,7 @@ def dense_ranges(cells: Cells, y: Any, w: Any, rows: np.ndarray, start: int, sto
         weight = w[i] if len(w) else 1.0
         for j in range(ranges.shape[1]):
             if j < d:
-                value = np.float64(pointer(cells.columns[j] + i * cells.stride, cells.like)[0])
+                value: Any = np.float64(pointer(cells.columns[j] + i * cells.stride, cells.like)[0])
             else:
                 value = y[j - d, i] if j - d < len(y) else 1.0
             ranges[0, j] = value if value < ranges[0, j] else ranges[0, j]

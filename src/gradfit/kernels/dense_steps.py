@@ -47,7 +47,7 @@ from gradfit.problem.loss import Loss
 
 
 @inner
-def _fetch(cells: Cells, y: np.ndarray, w: np.ndarray, row: int, start: int) -> None:
+def _fetch(cells: Cells, y: np.ndarray, w: np.ndarray, row: Any, start: int) -> None:
     """Shuffled rows are not where the processor expects them: ask for a row from byte `start` on."""
     address = cells.columns[0] + row * cells.stride
     for line in range(address + start & -64, address + n_inputs(cells) * cells.like.itemsize, 64):

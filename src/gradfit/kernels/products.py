@@ -25,12 +25,13 @@ from gradfit.kernels.simd import (
 
 
 class RowList(NamedTuple):
-    """Row i is at `base + offsets[i]`. Meanwhile the lines at `base + ahead[i] + pace·(bytes done)` are fetched."""
+    """Row i is at `base + offsets[i]`. Meanwhile the lines at `base + ahead[i] + pace·(bytes done)` are
+    fetched."""
 
     base: int
     offsets: np.ndarray
     ahead: np.ndarray
-    pace: int
+    pace: Any
 
 
 @inner

@@ -36,12 +36,12 @@ class Csr(NamedTuple):
 
 
 @inner
-def _entries(csr: Csr, row: int) -> range:
+def _entries(csr: Csr, row: Any) -> range:
     return range(np.uint64(csr.starts[row]), np.uint64(csr.starts[row + 1]))
 
 
 @inner
-def _dot(csr: Csr, row: int, coef: np.ndarray, pitch: int) -> float:
+def _dot(csr: Csr, row: Any, coef: np.ndarray, pitch: int) -> float:
     """With column j's coefficient at `coef[j·pitch]`."""
     even = odd = 0.0
     for at in _entries(csr, row):
@@ -50,7 +50,7 @@ def _dot(csr: Csr, row: int, coef: np.ndarray, pitch: int) -> float:
 
 
 @inner
-def _spread(csr: Csr, row: int, factor: float, out: np.ndarray, pitch: int) -> None:
+def _spread(csr: Csr, row: Any, factor: float, out: np.ndarray, pitch: int) -> None:
     for at in _entries(csr, row):
         out[csr.columns[at] * np.uint64(pitch)] += factor * csr.values[at]
 
@@ -101,7 +101,7 @@ def sparse_gram(csr: Csr, y: Any, w: Any, origin: Any, rows: np.ndarray, start: 
     """As `dense_gram`. A row may hold a column twice, and in any order."""
     size = 1 + csr.n_columns + len(origin)
     gram = np.zeros((size, size))
-    longest = 0
+    longest: Any = 0
     for position in range(start, stop):
         i = row_at(rows, position)
         longest = max(longest, np.int64(csr.starts[i + 1]) - np.int64(csr.starts[i]))

@@ -95,7 +95,8 @@ def _controller() -> Any:
 
 @contextmanager
 def serial_blas() -> Iterator[None]:
-    """Keep BLAS to the calling thread. Its own threads spin after each call, on the cores that kernels need."""
+    """Keep BLAS to the calling thread. Its own threads spin after each call, on the cores that kernels
+    need."""
     with _blas.lock:
         if not _blas.holders:
             _blas.limit = _controller().limit(limits=1)

@@ -20,7 +20,8 @@ from gradfit.problem.basis import Expansion
 
 
 class Cells(NamedTuple):
-    """A table by address, so that one compiled kernel reads every layout in place. Its owner keeps it alive."""
+    """A table by address, so that one compiled kernel reads every layout in place. Its owner keeps it
+    alive."""
 
     columns: np.ndarray  # the address of each column's first cell, padded with three repeats of the last
     stride: int  # bytes from one row to the next

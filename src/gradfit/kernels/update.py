@@ -118,7 +118,8 @@ def finish_batch(rule: Rule, state: np.ndarray, counters: np.ndarray, rate: floa
 
 @kernel
 def permute(order: np.ndarray, seed: np.ndarray) -> None:
-    """Fill `order` with a random permutation (Fisher and Yates, inside out), advancing `seed` (SplitMix64)."""
+    """Fill `order` with a random permutation (Fisher and Yates, inside out), advancing `seed`
+    (SplitMix64)."""
     position, half = seed[0], np.uint64(32)
     for i in range(len(order)):
         position += np.uint64(0x9E3779B97F4A7C15)

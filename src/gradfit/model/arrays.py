@@ -1,4 +1,4 @@
-"""Arrays as users pass them, checked and put in the forms that kernels read, without copying where possible."""
+"""Arrays as users pass them, checked and put in the forms that kernels read, with few copies."""
 
 import sys
 from typing import Any
@@ -18,7 +18,7 @@ def is_sparse(X: object) -> bool:
 
 def _as_array(values: Any, name: str) -> np.ndarray:
     if isinstance(values, np.ma.MaskedArray):
-        values = values.astype(object).filled(np.nan) if np.ma.is_masked(values) else values.data
+        values = np.ma.filled(values.astype(object), np.nan) if np.ma.is_masked(values) else values.data
     try:
         array = values if isinstance(values, np.memmap) else np.asarray(values)
     except ValueError as error:
@@ -29,7 +29,8 @@ def _as_array(values: Any, name: str) -> np.ndarray:
 
 
 def matrix(X: Any) -> Any:
-    """A 2-D numeric array or CSR array; or, if X holds text or dates, an array for `gradfit.tables` to type."""
+    """A 2-D numeric array or CSR array; or, if X holds text or dates, an array for `gradfit.tables` to
+    type."""
     if type(X) is np.ndarray and X.dtype is _FLOAT and X.ndim == 2 and X.size:
         return X
     x = X if is_sparse(X) else _as_array(X, "X")

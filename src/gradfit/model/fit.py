@@ -17,7 +17,7 @@ from gradfit.kernels.threads import serial_blas
 from gradfit.model import arrays
 from gradfit.model.inputs import Table, placed
 from gradfit.model.model import Memory, Model
-from gradfit.model.watchers import EarlyStopping, State, progress_bar, shaped
+from gradfit.model.watchers import EarlyStopping, State, progress_bar
 from gradfit.optimizers import Plain
 from gradfit.problem.basis import Basis
 from gradfit.problem.loss import SQUARED
@@ -58,7 +58,9 @@ def fit(
         watchers: list[Watcher] = []
         if callback := settings.callback:
             watchers.append(
-                lambda *epoch: callback(State(*epoch, *shaped(basis.to_raw(stepper.theta), layout.flat)))
+                lambda epoch, loss, rate: callback(
+                    State.of(epoch, loss, rate, basis.to_raw(stepper.theta), layout.flat)
+                )
             )
         early = None
         if held_out:
@@ -108,8 +110,8 @@ def _split(rows: Rows, settings: Settings) -> tuple[Rows, Rows]:
     training, held_out = (rows.part(settings.validation_fraction, first, held) for held in (False, True))
     if not (training.size.weighted_rows and held_out.size.weighted_rows):
         raise InputError(
-            f"Holding out {settings.validation_fraction:g} of {rows.size.weighted_rows} sample(s) leaves one side "
-            "empty. Change validation_fraction, or turn early_stopping off."
+            f"Holding out {settings.validation_fraction:g} of {rows.size.weighted_rows} "
+            "sample(s) leaves one side empty. Change validation_fraction, or turn early_stopping off."
         )
     if not np.isfinite(rows.evaluate(np.zeros((rows.n_targets, rows.basis.size)), SQUARED)).all():
         rows.check_cells()  # while the rows still have the user's numbers
@@ -129,7 +131,8 @@ def starting_point(
     if warm:
         if warm.raw.shape != shape:
             raise InputError(
-                f"warm_start needs the last fit's {warm.raw.shape[1] - 1} term(s) and {len(warm.raw)} target(s), "
+                f"warm_start needs the last fit's {warm.raw.shape[1] - 1} term(s) and "
+                f"{len(warm.raw)} target(s), "
                 f"and this one has {shape[1] - 1} and {shape[0]}. Turn it off to start afresh."
             )
         raw = warm.raw

@@ -40,7 +40,9 @@ class Errors(NamedTuple):
     def r2(self) -> np.ndarray:
         """As in scikit-learn, a constant target scores 1 if it is met exactly, and 0 otherwise."""
         varies = self.variance > 0
-        return np.where(varies, 1 - self.squared / np.where(varies, self.variance, 1), self.squared == 0)
+        return np.asarray(
+            np.where(varies, 1 - self.squared / np.where(varies, self.variance, 1), self.squared == 0)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +73,7 @@ class Model:
         raw = self.basis.to_raw(self.theta)
         if not self.settings.fit_intercept:
             raw[:, 0] = 0.0
-        return raw + 0.0  # no −0.0
+        return np.asarray(raw + 0.0)  # no −0.0
 
     def predict(self, features: Any) -> np.ndarray:
         """(targets, rows), from `gradfit.tables.columns.Features`."""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gradfit.descent.curvature import Curvature
-from gradfit.descent.geometry import REMEMBERED_TERMS, Geometry, conditioned
+from gradfit.descent.geometry import REMEMBERED_TERMS, Geometry
 from gradfit.descent.loop import History, descend, divergence
 from gradfit.descent.newton import Newton
 from gradfit.descent.objective import Objective
@@ -23,8 +23,8 @@ from gradfit.kernels.update import L2, THETA
 from gradfit.model.fit import raw_penalty, require_weight, shuffle_seed, starting_point
 from gradfit.model.inputs import Layout
 from gradfit.model.model import Memory, Model
-from gradfit.model.watchers import State, shaped
-from gradfit.problem.loss import SQUARED, named_loss
+from gradfit.model.watchers import State
+from gradfit.problem.loss import SQUARED
 from gradfit.problem.settings import Settings
 from gradfit.rows.source import MemoryRows, Rows, make_block
 from gradfit.rows.walk import Walk
@@ -67,6 +67,13 @@ class Learner(ABC):
     def whole_model(self) -> Model:
         """`model` with its history, which takes longer to gather than a prediction."""
         return replace(self.model, history=_as_history(self._history))
+
+    def _added(self) -> None:
+        self._model = None
+        self._calls += 1
+        if self.settings.callback:
+            raw, (loss, rate, _, _) = self.model.raw, self._history[-1]
+            self.settings.callback(State.of(self._calls - 1, loss, rate, raw, self.layout.flat))
 
     def _record(self, loss: float, rate: float, seconds: float, updates: int) -> None:
         self._history.append(
@@ -145,13 +152,9 @@ class Stepping(Learner):
                 failed = deque([*self._history, (losses[0], rates[0], math.nan, walk.updates)])
                 raise divergence(stepper, _as_history(failed))
             total += losses[0]
-        self._walks, self._seen, self._model, self._before = walks, (n, weight, squares), None, None
+        self._walks, self._seen, self._before = walks, (n, weight, squares), None
         self._record(total, rates[0], perf_counter() - started, walks[0].updates)
-        self._calls += 1
-        if settings.callback:
-            settings.callback(
-                State(self._calls - 1, total, rates[0], *shaped(self.model.raw, self.layout.flat))
-            )
+        self._added()
 
     def _build(self) -> Model:
         if self._before:
@@ -171,8 +174,8 @@ class Accumulating(Learner):
         super().__init__(layout, settings, before)
         if before and not before.memory:
             raise InputError(
-                "This model kept no summary of its rows, so partial_fit cannot carry on with learning_rate='auto'. "
-                "Give an explicit rate, or call fit."
+                "This model kept no summary of its rows, so partial_fit cannot carry on with "
+                "learning_rate='auto'. Give an explicit rate, or call fit."
             )
         self._memory = before.memory if before else None
         if self._memory and self._memory.basis.mixes_terms and (settings.l1 or settings.positive):
@@ -207,13 +210,7 @@ class Accumulating(Learner):
                 memory = self._absorb(self._joined(self._waiting), memory, epsilons)
             self._memory = self._absorb(rows, memory, epsilons)
             self._waiting, self._waiting_rows, self._epsilons = [], 0, epsilons
-        self._model = None
-        self._calls += 1
-        if self.settings.callback:
-            raw = self.model.raw
-            self.settings.callback(
-                State(self._calls - 1, *self._history[-1][:2], *shaped(raw, self.layout.flat))
-            )
+        self._added()
 
     def _joined(self, chunks: list[tuple[Any, np.ndarray, np.ndarray]]) -> Rows:
         xs, ys, ws = zip(*chunks, strict=True)
@@ -262,7 +259,7 @@ class Accumulating(Learner):
                         prior, hessian=prior.hessian * min(2 * max(then, 1e-150) / max(now, 1e-150), 1)
                     ),
                 )
-            solver = Newton(objective, geometry, j, prior and prior.anchor)
+            solver = Newton(objective, geometry, j, prior.anchor if prior else None)
             descend(solver, 200, settings.tolerance(stochastic=not self._full))
             quadratics.append(remembered(objective, geometry, solver.point))
         return Memory(basis, tuple(quadratics))

@@ -22,6 +22,11 @@ class State:
     coef: np.ndarray
     intercept: Any
 
+    @classmethod
+    def of(cls, epoch: int, loss: float, rate: float, raw: np.ndarray, flat: bool) -> "State":
+        coef, intercept = shaped(raw.copy(), flat)
+        return cls(epoch, float(loss), float(rate), coef, intercept)
+
 
 def shaped(raw: np.ndarray, flat: bool) -> tuple[np.ndarray, Any]:
     """The coefficients and the intercept, in the shapes that `LinearRegression` gives."""
@@ -29,7 +34,8 @@ def shaped(raw: np.ndarray, flat: bool) -> tuple[np.ndarray, Any]:
 
 
 class EarlyStopping:
-    """Stops when the loss on held-out rows has not improved for `patience` epochs, and keeps the best epoch."""
+    """Stops when the loss on held-out rows has not improved for `patience` epochs, and keeps the best
+    epoch."""
 
     def __init__(self, stepper: Stepper, held_out: list[Objective], patience: int, margin: float) -> None:
         self._stepper, self._held_out, self._patience, self._margin = stepper, held_out, patience, margin

@@ -30,12 +30,12 @@ class Penalty:
 
     @cached_property
     def l1_weights(self) -> np.ndarray:
-        return self.l1 * self._to_raw
+        return np.asarray(self.l1 * self._to_raw)
 
     @cached_property
     def l2_weights(self) -> np.ndarray:
         """The diagonal of the ridge's Hessian, which is all of it unless the basis mixes terms."""
-        return self.l2 * self._to_raw * self._to_raw
+        return np.asarray(self.l2 * self._to_raw * self._to_raw)
 
     @cached_property
     def lower_bounds(self) -> np.ndarray:

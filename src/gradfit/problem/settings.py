@@ -96,7 +96,8 @@ class Settings:
         return float(self.alpha * (1 - self.l1_ratio))
 
     def method_for(self, n_rows: int) -> str:
-        """The method that runs. It stays "auto", the direct route to the optimum, unless steps were asked for."""
+        """The method that runs. It stays "auto", the direct route to the optimum, unless steps were asked
+        for."""
         if self.method != "auto":
             return self.method
         if self.batch_size != "auto":

@@ -58,7 +58,8 @@ class BadCell(NamedTuple):
 
 
 class Block(ABC):
-    """Every sum that a block returns adds up over blocks. "Terms" are those of `basis`, and A = [1, terms]."""
+    """Every sum that a block returns adds up over blocks. "Terms" are those of `basis`, and A = [1,
+    terms]."""
 
     sparse = False
     run = 1  # how many neighbouring rows cost no more to fetch than one
@@ -131,7 +132,7 @@ class Block(ABC):
         """A small array of `xp`'s, in NumPy."""
         return np.asarray(sums)
 
-    def _changed(self, names: set[str]) -> None:
+    def _changed(self, names: set[str]) -> None:  # noqa: B027
         """Drop whatever was worked out from the attributes that `but` has replaced."""
 
     # What follows from that.

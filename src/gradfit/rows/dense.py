@@ -123,7 +123,8 @@ class DenseBlock(Block):
     def _tiles(
         self, rows: np.ndarray, start: int, stop: int, spare: int = 0, height: int = 0
     ) -> Iterator[tuple[Any, np.ndarray]]:
-        """Aᵀ for positions `start` to `stop` of `rows`, a piece at a time in one buffer, with the rows it holds."""
+        """Aᵀ for positions `start` to `stop` of `rows`, a piece at a time in one buffer, with the rows it
+        holds."""
         size = self.basis.size
         height = padded(min(height or max(_TILE_CELLS // 32 // size, 64), stop - start))
         tile = np.empty((size + spare + LANES, height + LANES))

@@ -14,13 +14,14 @@ import numpy as np
 from gradfit.errors import InputError
 from gradfit.problem.basis import Basis
 from gradfit.problem.loss import Loss
-from gradfit.rows.block import Block, Ranges, Size
+from gradfit.rows.block import RESIDUAL_BINS, Block, Ranges, Size
 from gradfit.rows.dense import DenseBlock, whitened
 from gradfit.rows.walk import Walk
 
 T = TypeVar("T")
 Change = Callable[[Block], Block]
 PROBE_ROWS = 256
+_TENTH = np.linspace(-0.0499, 0.0501, 11)
 
 
 def make_block(x: Any, y: Any, w: Any, basis: Basis, n_jobs: int | None = None, ids: Any = 0) -> Block:
@@ -96,8 +97,11 @@ class Rows(ABC):
     def target_squares(self) -> float:
         return float(self.total(methodcaller("target_squares")))
 
-    def residual_weights(self, theta: np.ndarray, unit: float) -> np.ndarray:
-        return np.asarray(self.total(methodcaller("residual_weights", theta, unit)))
+    def residual_size(self, theta: np.ndarray, quantile: float, unit: float) -> float:
+        """About that weighted quantile of |residual|, which is expected between 1e-12 and 1e6 units. It is
+        the mean over a tenth of the rows, which unlike any one place moves smoothly with the weights."""
+        below = np.concatenate([[0.0], np.cumsum(self.total(methodcaller("residual_weights", theta, unit)))])
+        return float(np.interp((quantile + _TENTH) * below[-1], below, RESIDUAL_BINS).mean()) * unit
 
     def longest_row(self) -> float:
         return float(self.total(methodcaller("longest_row"), max))
@@ -147,8 +151,8 @@ class Rows(ABC):
             if bad:
                 what = "NaN" if np.isnan(bad.value) else "infinity"
                 raise InputError(
-                    f"Column {self.names()[bad.column]!r} has {what} in row {before + bad.row} (counting from 0). "
-                    "Drop that row or fill in the cell."
+                    f"Column {self.names()[bad.column]!r} has {what} in row {before + bad.row} "
+                    "(counting from 0). Drop that row or fill in the cell."
                 )
             before += n_rows
 

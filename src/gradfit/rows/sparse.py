@@ -102,7 +102,7 @@ class SparseBlock(Block):
         sums = self._in_parts(
             lambda a, b: sparse_moments(csr, self.w, a, b), self.n_rows, self.times()[0], most
         )
-        return np.vstack([[self.size().weight] * 2, sums]).T * [factors, factors**2]
+        return np.asarray(np.vstack([[self.size().weight] * 2, sums]).T * [factors, factors**2])
 
     def ranges(self, step: int = 1) -> Ranges:
         rows, count = self._sample(step)

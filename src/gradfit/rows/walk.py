@@ -59,14 +59,18 @@ class Walk:
         self.counters[update.FIRST_BIAS :] = 0
 
     def coast(self, rate: float) -> None:
-        """Go at once as far as momentum would carry on its own, so that the last rows count like the others."""
+        """Go at once as far as momentum would carry on its own, so that the last rows count like the
+        others."""
         c, state = self.rule.optimizer, self.state
         move = rate * c.m_share * c.momentum / (1 - c.momentum) * state[update.FIRST_MOMENT]
         if c.v_gain:
             move /= np.sqrt(state[update.SECOND_MOMENT] / self.counters[update.SECOND_BIAS]) + c.epsilon
             self.counters[update.FIRST_BIAS] = 1.0
         if not state[update.L1].any():  # whose exact zeros that would spoil
-            state[THETA], state[update.FIRST_MOMENT] = np.maximum(state[THETA] - move, state[update.LOWER]), 0.0
+            state[THETA], state[update.FIRST_MOMENT] = (
+                np.maximum(state[THETA] - move, state[update.LOWER]),
+                0.0,
+            )
 
     @property
     def shuffles(self) -> bool:
