@@ -80,7 +80,9 @@ def test_the_default_is_the_optimum_so_far_though_ranges_drift(given, size):
     np.testing.assert_allclose(model.predict(X), GDRegressor(**given).fit(X, y, w).predict(X), atol=1e-5)
 
 
-@pytest.mark.parametrize(("n", "d", "method"), [(500, 3, "auto"), (500, 3, "sgd"), (150_000, 90, "auto")])
+@pytest.mark.parametrize(
+    ("n", "d", "method"), [(500, 3, "auto"), (100, 150, "auto"), (500, 3, "sgd"), (150_000, 90, "auto")]
+)
 def test_the_default_carries_on_after_fit(n, d, method):
     X, y = awkward(n, d)
     Y = np.c_[y, -y + X[:, 0]]

@@ -61,7 +61,7 @@ class Bounded(Stepper):
 def admissible(geometry: Geometry, theta: np.ndarray) -> np.ndarray:
     """`theta` less any part that the preconditioner's steps could never undo."""
     inverse = geometry.inverse
-    if not isinstance(inverse, Factor) or inverse.whitening.shape[1] == theta.shape[1] or not theta.any():
+    if not isinstance(inverse, Factor) or inverse.complete or not theta.any():
         return theta
     exact = geometry.exact()
     return exact.inverse.solve(exact.curvature.through_rows(theta))

@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from gradfit.descent.curvature import Curvature
-from gradfit.descent.inverse import Diagonal, Factor, factorise_wide
+from gradfit.descent.inverse import Diagonal, Factor
+from gradfit.descent.wide import WideFactor
 from gradfit.errors import InputError
 from gradfit.problem.basis import Basis
 from gradfit.problem.penalty import Penalty
@@ -115,7 +116,12 @@ class Geometry:
         self.full = holds_matrix(rows) if full is None else full
         self.step = (sample_step(rows) if self.full else 1) if step is None else step
         mixed = rows.basis.mixes_terms and (penalty.l2 or not penalty.fit_intercept)
-        self._wide = size > max(1.5 * rows.size.rows, 64) and not (rows.sparse or mixed) and penalty.smooth
+        self._wide = (
+            step is None
+            and size > max(1.5 * rows.size.rows, 64)
+            and not (rows.sparse or mixed)
+            and penalty.smooth
+        )
         self._exact: Geometry | None = None
 
     def exact(self) -> "Geometry":
@@ -155,7 +161,11 @@ class Geometry:
         """The mean and mean square of each column of [A, y − origin]."""
         if self.full and not self._wide:
             return np.array([self._gram[0][0], self._gram[0].diagonal()])
-        return np.asarray(self.rows.require_finite(self.rows.moments(self.origin)) / self.rows.size.weight)
+        rows = self.rows
+        if (root := self.root) is None:
+            return np.asarray(rows.require_finite(rows.moments(self.origin)) / rows.size.weight)
+        terms = root @ root[0], np.einsum("ji,ji->j", root, root)
+        return rows.require_finite(np.hstack([terms, rows.target_moments(self.origin) / rows.size.weight]))
 
     @property
     def means(self) -> np.ndarray:
@@ -172,24 +182,28 @@ class Geometry:
         size = self.rows.basis.size
         summary = np.ascontiguousarray(self._gram[0][:size, :size]) if self.full else self.moments[:, :size]
         parts = [(1 / self.rows.size.weight, self.rows)] if self.step == 1 else []
-        root = None if self.full or self.penalty.smooth or size < self.rows.size.rows else self._root()
+        root = None if self.full or self.penalty.smooth else self.root
         return Curvature(self.penalty, summary, self.full, parts, root=root)
 
-    def _root(self) -> np.ndarray | None:
-        terms = (
-            self.rows.weighted_terms() if self.rows.size.rows * self.rows.basis.size < _ROOT_CELLS else None
-        )
-        return None if terms is None else self.rows.require_finite(terms) / math.sqrt(self.rows.size.weight)
+    @cached_property
+    def root(self) -> np.ndarray | None:
+        """R with R·Rᵀ = the mean AᵀWA, if that is the smaller of the two and the rows are at hand."""
+        n, size = self.rows.size.rows, self.rows.basis.size
+        terms = self.rows.weighted_terms() if n < size and n * size < _ROOT_CELLS else None
+        return None if terms is None else np.divide(terms, math.sqrt(self.rows.size.weight), out=terms)
 
     @cached_property
     def inverse(self) -> Factor | Diagonal:
-        if self._wide and (terms := self._root()) is not None:
-            return factorise_wide(terms, self.penalty.l2_weights, self.penalty.fit_intercept)
+        if self._wide and self.root is not None:
+            moments = self.moments[:, : len(self.root)]
+            return WideFactor(self.root, moments, self.penalty.l2_weights, self.penalty.fit_intercept)
         return self.curvature.factor(whiten=self.rows.whitening) if self.full else self.curvature.diagonal
 
     def summary(self) -> tuple[np.ndarray, bool]:
         """The mean AᵀWA, and whether that is all of it, or only its first row and diagonal."""
-        if self.full and not (self._wide and self.rows.basis.size > REMEMBERED_TERMS):
+        if self.full and not (
+            self._wide and (self.root is not None or self.rows.basis.size > REMEMBERED_TERMS)
+        ):
             return self.curvature.summary, True
         return self.moments[:, : self.rows.basis.size], False
 

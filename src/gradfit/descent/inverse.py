@@ -13,16 +13,21 @@ Whiten = Callable[[np.ndarray, float], np.ndarray | None]  # see `Rows.whitening
 # A Gram matrix resolves a direction only if this share of its squared length is its own.
 _RESOLVED = 1e-10
 # Columns that agree to this many digits, after centring and scaling, are collinear.
-_COLLINEAR = 2e-13
+COLLINEAR = 2e-13
 
 
-@dataclass(frozen=True)
 class Factor:
     """M⁺ = W·Wᵀ. The columns of W are directions of unit curvature that do not disturb each other."""
 
-    whitening: np.ndarray
-    null: np.ndarray | None = None  # directions of no curvature, as columns, if some columns are collinear
-    error: float = 0.0  # about ‖I − M⁺M‖: what a Newton step leaves of the distance to the optimum
+    def __init__(self, whitening: np.ndarray, null: np.ndarray | None, error: float) -> None:
+        self.whitening = whitening
+        self.null = null  # directions of no curvature, as columns, if some columns are collinear
+        self.error = error  # about ‖I − M⁺M‖: what a Newton step leaves of the distance to the optimum
+
+    @property
+    def complete(self) -> bool:
+        """Whether its steps can go in every direction."""
+        return self.whitening.shape[0] == self.whitening.shape[1]
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         return np.asarray(gradient @ self.whitening @ self.whitening.T)
@@ -68,22 +73,24 @@ def factorise(
     lengths = np.sqrt(matrix.diagonal())
     live = None if lengths.all() else np.flatnonzero(lengths)
     if live is not None:
-        matrix, own = matrix[np.ix_(live, live)], lengths[live]
+        matrix = matrix[np.ix_(live, live)]
     tol = _RESOLVED if products else _RESOLVED / 1000
-    if whiten and (found := whiten(matrix, tol)) is not None:
+    own = lengths if live is None else lengths[live]
+    found = whiten(matrix, tol) if whiten else None
+    found = _whitening(matrix) if found is None else found
+    if found is not None and (trace := _trace(found, own)) * tol < 1:
         rest = found[:, :0]
     else:
-        found, rest = _split(matrix, lengths if live is None else own, tol)
+        found, rest = _split(matrix, own, tol)
+        trace = _trace(found, own)
     if live is not None:
         found, rest = (_placed(part, live, len(lengths)) for part in (found, rest))
-    error = min(
-        4 * EPS * len(lengths) ** 0.5 * float(np.einsum("ij,ij,i", found, found, lengths * lengths)), 1e-2
-    )
+    error = min(4 * EPS * len(lengths) ** 0.5 * trace, 1e-2)
     if not rest.shape[1]:
         return Factor(found, None, error)
 
     rounding, spread = units()
-    noise = np.clip(rounding, _COLLINEAR * lengths, 1e-9 * lengths)
+    noise = np.clip(rounding, COLLINEAR * lengths, 1e-9 * lengths)
 
     def blur(directions: np.ndarray) -> np.ndarray:
         return np.asarray(np.linalg.norm(directions * noise[:, None], axis=0))
@@ -109,6 +116,19 @@ def factorise(
         flat @ lstsq(flat * spread[:, None], found * spread[:, None], cond=1e-14, lapack_driver="gelsy")[0]
     )
     return Factor(found, flat, error)
+
+
+def _whitening(matrix: np.ndarray) -> np.ndarray | None:
+    """The inverse of the Cholesky factor, if there is one."""
+    if not len(matrix):
+        return None
+    upper, failed = lapack.dpotrf(matrix.T)
+    return None if failed else lapack.dtrtri(upper, overwrite_c=True)[0]
+
+
+def _trace(whitening: np.ndarray, lengths: np.ndarray) -> float:
+    """Of the inverse of M scaled to a unit diagonal: at least 1 / its least eigenvalue."""
+    return float(np.einsum("ij,ij->i", whitening, whitening) @ (lengths * lengths))
 
 
 def _split(matrix: np.ndarray, lengths: np.ndarray, tol: float) -> tuple[np.ndarray, np.ndarray]:
@@ -140,34 +160,3 @@ def _placed(part: np.ndarray, rows: np.ndarray, size: int) -> np.ndarray:
     whole = np.zeros((size, part.shape[1]))
     whole[rows] = part
     return whole
-
-
-def factorise_wide(terms: np.ndarray, ridge: np.ndarray, intercept: bool) -> Factor:
-    """Invert M = terms·termsᵀ + diag(ridge) within the span of the rows, where the optimum lies.
-
-    With fewer rows than terms this needs only a matrix as large as the rows are many. `terms` is Aᵀ, with
-    its columns times the square roots of weights that sum to 1."""
-    means = terms[1:] @ terms[0] * intercept
-    centred = terms[1:] - np.outer(means, terms[0])
-    units = np.sqrt(ridge[1:] if ridge.any() else np.einsum("ji,ji->j", centred, centred))
-    units[units == 0] = np.inf
-    centred /= units[:, None]
-    largest = max(centred.max(), -centred.min()) or 1.0
-    centred /= largest
-    values, vectors = np.linalg.eigh(centred.T @ centred)
-    keep = values > 1e-9 * values[-1]
-    if (~keep).sum() <= intercept + np.count_nonzero(terms[0] == 0):  # all that centring and weights explain
-        singular = np.sqrt(values[keep])
-        axes = centred @ (vectors[:, keep] / singular)
-        error = 4 * EPS * values[-1] / values[keep].min(initial=1.0)
-    else:
-        axes, singular, _ = np.linalg.svd(centred, full_matrices=False)
-        keep = singular > _COLLINEAR * singular[0]
-        axes, singular, error = axes[:, keep], singular[keep], 1e-2
-    axes /= np.hypot(singular * largest, ridge.any())
-    whitening = np.zeros((len(terms), len(singular) + intercept))
-    whitening[1:, : len(singular)] = axes / units[:, None]
-    whitening[0] = -means @ whitening[1:]
-    if intercept:
-        whitening[0, -1] = 1.0
-    return Factor(whitening, None, error)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gradfit.descent.conjugate import Bounded, Conjugate
+from gradfit.descent.geometry import REMEMBERED_TERMS
 from gradfit.descent.loop import Ending, Stepper, Together, Watcher, descend
 from gradfit.descent.objective import Objective
 from gradfit.descent.task import Task, Yardstick, remembered
@@ -199,4 +200,5 @@ def _memory(task: Task, stepper: Stepper, basis: Basis, theta: np.ndarray) -> Me
     for objective, at in objectives:
         point = next((p for p in known if p and np.array_equal(p.theta, at)), None) or objective.at(at)
         quadratics.append(remembered(objective, geometry, point))
-    return Memory(own, tuple(quadratics))
+    put_off = not quadratics[0].full and own.size <= REMEMBERED_TERMS
+    return Memory(own, tuple(quadratics), geometry.root if put_off else None)

@@ -1,7 +1,7 @@
 """A fitted model."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, NoReturn
 
@@ -21,13 +21,25 @@ from gradfit.rows.source import MemoryRows, Rows, make_block
 from gradfit.rows.walk import Walk
 
 
-class Memory(NamedTuple):
+@dataclass(frozen=True)
+class Memory:
     """What the rows seen so far amount to, in `basis`. `partial_fit` carries on from it.
 
     The squared loss has one quadratic for all the targets; the other losses have one for each."""
 
     basis: Basis
-    quadratics: tuple[Quadratic, ...]
+    summaries: tuple[Quadratic, ...]
+    root: np.ndarray | None = None  # of a wide table, whose whole Hessian would take longer than the fit
+
+    @cached_property
+    def quadratics(self) -> tuple[Quadratic, ...]:
+        if self.root is None:
+            return self.summaries
+        mean = self.root @ self.root.T
+        return tuple(replace(each, hessian=mean * each.hessian[0, 0], full=True) for each in self.summaries)
+
+    def __reduce__(self) -> tuple[Any, ...]:  # the root is the user's rows, and stays in this process
+        return Memory, (self.basis, self.quadratics)
 
 
 class Errors(NamedTuple):

@@ -26,7 +26,7 @@ from gradfit.model.model import Memory, Model
 from gradfit.model.watchers import State
 from gradfit.problem.loss import SQUARED
 from gradfit.problem.settings import Settings
-from gradfit.rows.source import MemoryRows, Rows, make_block
+from gradfit.rows.source import MemoryRows, Rows, stacked
 from gradfit.rows.walk import Walk
 
 HISTORY_LENGTH = 1000
@@ -213,20 +213,7 @@ class Accumulating(Learner):
         self._added()
 
     def _joined(self, chunks: list[tuple[Any, np.ndarray, np.ndarray]]) -> Rows:
-        xs, ys, ws = zip(*chunks, strict=True)
-        if all(isinstance(x, np.ndarray) for x in xs):
-            x = np.concatenate(xs)
-        else:
-            from scipy import sparse
-
-            x = sparse.vstack([sparse.csr_array(x) for x in xs], format="csr")
-        w = (
-            np.concatenate([w if len(w) else np.ones(y.shape[1]) for w, y in zip(ws, ys, strict=True)])
-            if any(map(len, ws))
-            else None
-        )
-        block = make_block(x, np.concatenate(ys, axis=1), w, self.layout.raw, self.settings.n_jobs)
-        return MemoryRows(block, self.layout.names)
+        return MemoryRows(stacked(chunks, self.layout.raw, self.settings.n_jobs), self.layout.names)
 
     def _absorb(self, rows: Rows, memory: Memory | None, epsilons: dict[int, float]) -> Memory:
         """The memory with these rows in it."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gradfit.rows.block import Block
-from gradfit.rows.source import make_block
+from gradfit.rows.source import stacked
 from gradfit.rows.workers import Call, Function, Workers
 
 _MOST_HANDS = 16  # dealing p partitions to p takes p² tasks, so more than this are dealt in stages
@@ -18,19 +18,7 @@ def as_it_is(value: Any) -> Any:
 
 
 def joined(*blocks: Block) -> Block:
-    """One block with the rows of all, row by row in memory."""
-    first, inputs = blocks[0], [np.column_stack(b.x) if isinstance(b.x, tuple) else b.x for b in blocks]
-    if any(block.sparse for block in blocks):
-        from scipy import sparse
-
-        x = sparse.vstack([sparse.csr_array(each) for each in inputs], format="csr")
-    else:
-        x = np.ascontiguousarray(np.concatenate(inputs))
-    y = np.concatenate(
-        [block.y.reshape(len(first.y), -1) for block in blocks if block.n_rows] or [first.y], 1
-    )
-    w = np.concatenate([block.w for block in blocks])
-    return make_block(x, np.ascontiguousarray(y), w, first.basis, first.n_jobs)
+    return stacked([(block.x, block.y, block.w) for block in blocks], blocks[0].basis, blocks[0].n_jobs)
 
 
 def _hand(make: Function, hands: int, seed: int, *call: Any) -> Block:

@@ -108,14 +108,14 @@ class DenseBlock(Block):
             )
 
         def part(start: int, stop: int) -> np.ndarray:
-            gram = np.zeros((size, size))
+            gram = None
             for some, tile in self._tiles(rows, start, stop, len(origin), max(_TILE_CELLS // size, 1024)):
                 if len(origin):
                     tile[self.basis.size :] = self.y[:, some] - origin[:, None]
                 if len(self.w):
                     tile *= np.sqrt(self.w[some])
-                gram += tile @ tile.T
-            return gram
+                gram = tile @ tile.T if gram is None else np.add(gram, tile @ tile.T, out=gram)
+            return np.zeros((size, size)) if gram is None else gram
 
         with serial_blas():
             return np.asarray(self._in_parts(_quietly(part), count, time, most))

@@ -33,6 +33,24 @@ def make_block(x: Any, y: Any, w: Any, basis: Basis, n_jobs: int | None = None, 
     return SparseBlock(x, y, w, basis, n_jobs, ids)
 
 
+def stacked(chunks: Sequence[tuple[Any, np.ndarray, np.ndarray]], basis: Basis, n_jobs: int | None) -> Block:
+    """One block, row by row in memory, from the `x`, `y` and `w` of several."""
+    inputs = [np.column_stack(x) if isinstance(x, tuple) else x for x, _, _ in chunks]
+    if all(isinstance(x, np.ndarray) for x in inputs):
+        x = np.ascontiguousarray(np.concatenate(inputs))
+    else:
+        from scipy import sparse
+
+        x = sparse.vstack([sparse.csr_array(x) for x in inputs], format="csr")
+    y = np.concatenate([y for _, y, _ in chunks if y.size] or [chunks[0][1]], axis=1)
+    w = None
+    if any(len(w) for _, _, w in chunks):
+        w = np.concatenate(
+            [w if len(w) else np.ones(x.shape[0]) for x, (_, _, w) in zip(inputs, chunks, strict=True)]
+        )
+    return make_block(x, np.ascontiguousarray(y), w, basis, n_jobs)
+
+
 class Rows(ABC):
     on_gpu = False
     most_lanes = 1  # for `Walk.lanes`
