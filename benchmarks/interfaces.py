@@ -183,7 +183,7 @@ def scaling():
         peer = {
             "1,000,000 rows, ten times": lambda small=small, tenth=tenth: [
                 GDRegressor().fit(small, tenth) for _ in range(10)
-            ][0]
+            ][-1]
         }
         job, ours = f"Default fit, 10,000,000 × 12, {name}", partial(GDRegressor().fit, large, y)
         yield Race(job, ours, peer, lambda model: model.history_["loss"][-1], 0.7, "loss").run()

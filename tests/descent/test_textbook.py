@@ -66,7 +66,8 @@ def test_iterates_equal_a_numpy_loop(n, d, batch, store, dtype, loss, penalty, r
 
 
 @pytest.mark.parametrize(
-    ("n", "d", "batch"), [(30_011, 21, 1), (30_011, 21, 500), (30_011, 21, 30_011), (700, 611, 700)]
+    ("n", "d", "batch"),
+    [(30_011, 21, 1), (30_011, 21, 500), (30_011, 21, 30_011), (700, 611, 700), (90, 611, 7), (90, 611, 1)],
 )
 @pytest.mark.parametrize("order", "CF")
 def test_large_tables_take_the_same_steps(n, d, batch, order):

@@ -7,6 +7,7 @@ import numpy as np
 from gradfit.kernels.compiler import inner, kernel
 from gradfit.kernels.loss import GRADIENT, N_TALLIES, close_tallies, to_slopes
 from gradfit.kernels.products import (
+    LONG_ROW,
     RowList,
     column_dots,
     column_spread,
@@ -76,7 +77,9 @@ def dense_pass(
     width = whole_vectors(p)
     by_row = p == d and cells.by_row and d > 2
     tiled = not by_row and (p > d or cells.stride != like.itemsize)
-    long_rows = by_row and d > 450 and _nearly_centred(expansion)  # then the centre is applied to the sums
+    long_rows = (
+        by_row and d > LONG_ROW and _nearly_centred(expansion)
+    )  # then the centre is applied to the sums
     if by_row:
         height = 1 if long_rows else min(max(2048 // width & -4, 4), 256)
     else:

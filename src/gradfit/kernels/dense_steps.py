@@ -7,7 +7,7 @@ import numpy as np
 from gradfit.kernels.compiler import inner, kernel
 from gradfit.kernels.dense import dense_pass
 from gradfit.kernels.loss import N_TALLIES, VALUE, slope_at, to_slopes
-from gradfit.kernels.products import RowList, row_dots, row_spread
+from gradfit.kernels.products import LONG_ROW, RowList, long_dot, long_spread, row_dots, row_spread
 from gradfit.kernels.simd import (
     LANES,
     address_of,
@@ -64,7 +64,7 @@ def _single_rows(
     """Plain SGD: for each row, θ ← θ − α·(h(x) − y)·x."""
     d, at, last = n_inputs(cells), state.shape[1] - LANES, len(order) - 1
     size, intercept, per_weight = cells.like.itemsize, state[THETA, at], 1 / rule.mean_weight
-    ahead = 2 + 4096 // (d * size + 128)
+    ahead = 1 + 8192 // (d * size + 128)
     for position in range(len(order)):
         later = np.int64(order[np.uint64(min(position + ahead, last))])
         _fetch(cells, y, w, later, d * size - 1)
@@ -73,18 +73,20 @@ def _single_rows(
         x = pointer(cells.columns[0] + np.int64(i) * cells.stride, cells.like)
         even = odd = splat(0.0)
         for j in range(0, d, LANES):
-            prefetch(upcoming + j * size)
+            prefetch(upcoming + j * size // 2)  # half of that row now, and half while stepping
             even, odd = odd, fma(load_some(x, j, d - j), load(state, j), even)
         rate, weight = rate_at(rates, position), w[i] * per_weight if len(w) else per_weight
         slope = slope_at(loss, total(even + odd) + (intercept - y[i]))
         step = slope * -(rate * weight)
         if rule.penalised:
             for j in range(0, d, LANES):
+                prefetch(upcoming + (d + j) * size // 2)
                 theta = load(state, j)
                 gradient = with_ridge(state, j, theta, splat(slope * weight) * load_some(x, j, d - j))
                 store(state, j, proximal(state, j, theta - splat(rate) * gradient, splat(rate)))
         else:
             for j in range(0, d, LANES):
+                prefetch(upcoming + (d + j) * size // 2)
                 store(state, j, fma(splat(step), load_some(x, j, d - j), load(state, j)))
         if rule.fit_intercept:
             intercept += step
@@ -141,7 +143,7 @@ def dense_steps(
         counters[SEEN] += len(order)
         return
     d, like, width, last = n_inputs(cells), cells.like, state.shape[1], len(order) - 1
-    height = min(max(1024 // width & -4, 4), 16)
+    height = 1 if d > LONG_ROW else min(max(2048 // width & -4, 4), 64)
     dots, targets, weights = buffer(height), buffer(height), buffer(height)
     zeros, tallies = buffer(width), buffer(N_TALLIES)
     rows = RowList(cells.columns[0], np.empty(height, np.int64), np.empty(height, np.int64), np.int64(1))
@@ -149,16 +151,23 @@ def dense_steps(
     position = step = 0
     while position <= last:
         count = min(height, rule.batch - int(counters[FILLED]), last + 1 - position)
-        for i in range((count + 3) & -4):
+        for i in range(1 if height == 1 else (count + 3) & -4):
             row = order[np.uint64(position + min(i, count - 1))]
             later = np.int64(order[np.uint64(min(position + height + i, last))])
             rows.offsets[i], rows.ahead[i] = np.int64(row) * cells.stride, later * cells.stride
             targets[i], weights[i] = y[row], w[row] if len(w) else 1.0
             _fetch(cells, y, w, later, d * like.itemsize - 1)
-        row_dots(rows, count, like, d, zeros, theta, dots)
+        first, onward = rows.base + rows.offsets[0], rows.ahead[0] - rows.offsets[0]
+        if height == 1:
+            long_dot(first, onward, like, d, theta, dots)
+        else:
+            row_dots(rows, count, like, d, zeros, theta, dots)
         store(tallies, 3 * LANES, splat(0.0))
         to_slopes(loss, dots, count, state[THETA, width - LANES], targets, weights, tallies, 0)
-        row_spread(rows, count, like, d, zeros, dots, gradient)
+        if height == 1:
+            long_spread(first, onward, like, d, dots, gradient)
+        else:
+            row_spread(rows, count, like, d, zeros, dots, gradient)
         state[SUM, width - LANES] += total(load(tallies, 3 * LANES))
         position += count
         counters[FILLED] += count

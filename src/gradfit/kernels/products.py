@@ -23,6 +23,8 @@ from gradfit.kernels.simd import (
     total,
 )
 
+LONG_ROW = 450  # columns, past which rows are best taken one at a time
+
 
 class RowList(NamedTuple):
     """Row i is at `base + offsets[i]`. Meanwhile the lines at `base + ahead[i] + pace·(bytes done)` are
@@ -73,21 +75,22 @@ def row_spread(rows: RowList, count: int, like: Any, d: int, centre: Any, slopes
 
 
 @inner
-def long_dot(row: int, stride: int, like: Any, d: int, coef: Any, dots: Any) -> None:
-    """`row_dots` for one row and no centre, where more would not stay in the first cache."""
+def long_dot(row: int, onward: int, like: Any, d: int, coef: Any, dots: Any) -> None:
+    """`row_dots` for one row and no centre, which is all that stays in the first cache. The next row is
+    `onward` bytes away."""
     x, half = pointer(row, like), like.itemsize // 2
     even = odd = splat(0.0)
     for j in range(0, d, LANES):
-        prefetch(row + stride + j * half)
+        prefetch(row + onward + j * half)
         even, odd = odd, fma(load_some(x, j, d - j), load(coef, j), even)
     store(dots, 0, splat(total(even + odd)))
 
 
 @inner
-def long_spread(row: int, stride: int, like: Any, d: int, slopes: Any, out: Any) -> None:
+def long_spread(row: int, onward: int, like: Any, d: int, slopes: Any, out: Any) -> None:
     x, half, slope = pointer(row, like), like.itemsize // 2, splat(slopes[0])
     for j in range(0, d, LANES):
-        prefetch(row + stride + (d + j) * half)
+        prefetch(row + onward + (d + j) * half)
         store(out, j, fma(load_some(x, j, d - j), slope, load(out, j)))
 
 
