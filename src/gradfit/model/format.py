@@ -48,7 +48,10 @@ class Loss(Struct):
     value: list[float]
     gradient: Parameters
     complete: bool
-    curvature: list[list[float]]  # the lower triangle; or, if not `complete`, the first row and the diagonal
+    # The lower triangle; or, if not `complete`, the first row and the diagonal. A large triangle is its rows
+    # as little-endian doubles, one after another, in base64.
+    curvature: list[list[float]] | bytes
+    root: list[list[float]] | None = None  # R with curvature = RᵀR, if the curvature has too few digits
 
 
 class Memory(Struct):

@@ -142,25 +142,40 @@ def _memory(saved: format.Memory, layout: Layout, settings: Settings, fitted: Ba
     return Memory(basis, tuple(_quadratic(each, basis.size) for each in saved.losses))
 
 
+def _symmetric(triangle: list[list[float]] | bytes, size: int) -> np.ndarray:
+    rows: Any = triangle
+    if isinstance(triangle, bytes):
+        _require(len(triangle) == 4 * size * (size + 1), "curvature has the wrong length")
+        flat = np.frombuffer(triangle, "<f8")
+        rows = [flat[at * (at + 1) // 2 :][: at + 1] for at in range(size)]
+    _require([*map(len, rows)] == [*range(1, size + 1)], "curvature has the wrong length")
+    matrix = np.empty((size, size))
+    for at, row in enumerate(rows):
+        matrix[at, : at + 1] = matrix[: at + 1, at] = row
+    return matrix
+
+
 def _quadratic(saved: format.Loss, size: int) -> Quadratic:
     if saved.complete:
-        _require([*map(len, saved.curvature)] == [*range(1, size + 1)], "curvature has the wrong length")
-        hessian = np.empty((size, size))
-        for at, row in enumerate(saved.curvature):
-            hessian[at, : at + 1] = row
-            hessian[:at, at] = hessian[at, :at]
-    else:
+        hessian = _symmetric(saved.curvature, size)
+    elif isinstance(saved.curvature, list):
         hessian = _array(saved.curvature, (2, size), "curvature")
+    else:
+        raise InputError("curvature has the wrong length")
     shape = len(saved.value), size
     anchor, gradient = _array(saved.around, shape, "around"), _array(saved.gradient, shape, "gradient")
+    root = _array(saved.root, (len(saved.root), size), "root") if saved.root and saved.complete else None
     rows = Quadratic(
-        anchor, np.array(saved.value), gradient, hessian, saved.complete, saved.weight, saved.rows
+        anchor, np.array(saved.value), gradient, hessian, saved.complete, saved.weight, saved.rows, root
     )
     # No product of two terms can exceed that of their lengths.
     lengths = np.sqrt(rows.moments[1])
     bound = np.outer(lengths, lengths) if saved.complete else np.array([lengths * lengths[0], lengths**2])
-    possible = hessian[0, 0] > 0
-    _require(possible and (abs(hessian) <= 1.001 * bound + 1e-150).all(), "no rows have that curvature")
+    bound *= 1.001
+    bound += 1e-150
+    possible = hessian[0, 0] > 0 and (hessian <= bound).all() and (hessian >= np.negative(bound, bound)).all()
+    possible = possible and (root is None or (abs(root) <= 1.1 * lengths + 1e-150).all())
+    _require(possible, "no rows have that curvature")
     sizes = abs(anchor).max(), abs(gradient).max() / saved.weight, (lengths / math.sqrt(saved.weight)).max()
     _require(max(sizes) < 1e200 and np.isfinite(rows.value / saved.weight).all(), "memory overflows")
     return rows

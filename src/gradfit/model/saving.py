@@ -21,6 +21,7 @@ from gradfit.rows.walk import Walk
 
 MAX_BYTES = 512 << 20
 HISTORY_LENGTH = 1000
+_READABLE_TERMS = 64  # nobody reads a larger matrix, and its digits would take most of the time
 # Where a walk keeps what `format.Descent` names.
 VECTORS = {
     "iterate": update.THETA,
@@ -96,9 +97,20 @@ def _described(model: Model) -> format.File:
 
 
 def _loss(rows: Quadratic) -> format.Loss:
-    curvature = [row[: at + 1] for at, row in enumerate(rows.hessian)] if rows.full else list(rows.hessian)
+    curvature: Any = list(rows.hessian)
+    if rows.full:
+        curvature = [row[: at + 1] for at, row in enumerate(curvature)]
+        if len(curvature) > _READABLE_TERMS:
+            curvature = np.concatenate(curvature, dtype="<f8").tobytes()
     sums = list(rows.anchor), rows.value.tolist(), list(rows.gradient)
-    return format.Loss(int(rows.weighted_rows), float(rows.weight), *sums, bool(rows.full), curvature)
+    return format.Loss(
+        int(rows.weighted_rows),
+        float(rows.weight),
+        *sums,
+        bool(rows.full),
+        curvature,
+        None if rows.root is None else list(rows.root),
+    )
 
 
 def _descent(walk: Walk) -> format.Descent:
