@@ -148,6 +148,24 @@ def test_how_far_an_outlier_lies_does_not_move_the_median():
     np.testing.assert_allclose(far.coef_, near.coef_, atol=2e-3)
 
 
+@pytest.mark.filterwarnings("ignore::gradfit.ConvergenceWarning")
+@pytest.mark.parametrize("optimizer", ["rmsprop", "adam", "adagrad"])
+def test_a_self_tuned_rate_recovers_from_an_overshoot(optimizer):
+    rng = np.random.default_rng(0)
+    X, given = rng.normal(size=(150, 10)), {"loss": "quantile", "alpha": 1}
+    y = X @ rng.normal(size=10) + rng.normal(size=150)
+    best = reached(GDRegressor(**given).fit(X, y), X, y, given)
+    assert_no_worse(X, y, {**given, "optimizer": optimizer}, best, 1e-2)
+
+
+def test_a_kinked_loss_that_starts_at_zero_is_done():
+    for seed in range(20):
+        X = np.random.default_rng(seed).normal(size=(1, 3))
+        assert GDRegressor(loss="quantile", fit_intercept=False).fit(X, [2.0]).predict(X) == pytest.approx(
+            2.0
+        )
+
+
 def test_hubers_own_epsilon_ignores_gross_outliers():
     X, y = tame(400, 2)
     clean = GDRegressor().fit(X, y)

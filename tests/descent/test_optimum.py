@@ -232,6 +232,12 @@ def test_a_constant_target_is_fitted_exactly(given):
     assert (model.intercept_, list(np.unique(model.coef_)), model.converged_) == (0.1, [0], True)
 
 
+@pytest.mark.parametrize("method", ["sgd", "minibatch"])
+def test_stochastic_steps_reach_a_constant_target(method):
+    X = awkward(150, 4)[0]
+    np.testing.assert_allclose(GDRegressor(method=method).fit(X, np.full(150, 5.0)).predict(X), 5, rtol=1e-11)
+
+
 def test_stopping_early_is_never_called_convergence(large):
     with pytest.warns(ConvergenceWarning, match="max_iter"):
         assert not GDRegressor(max_iter=1).fit(*large).converged_
@@ -287,6 +293,14 @@ def test_polynomials_of_calendar_years(degree, alpha, intercept, store):
     predictions, coef = exact_ridge(years, y, degree, alpha, intercept)
     np.testing.assert_allclose(model.predict(store(years[:, None])), predictions, atol=1e-7)
     np.testing.assert_allclose(model.coef_, coef, rtol=1e-4)
+
+
+@pytest.mark.parametrize("given", [{}, {"loss": "huber"}, {"loss": "quantile"}, {"method": "sgd"}])
+def test_the_square_of_a_two_valued_column_adds_nothing(given):
+    X, y = awkward(234, 2)
+    X[:, 1] = np.tile([1999, 2008], 117)
+    model, terms = GDRegressor(degree=2, random_state=0, **given).fit(X, y), np.c_[X, X[:, :1] * X]
+    np.testing.assert_allclose(model.predict(X), GDRegressor(**given).fit(terms, y).predict(terms), atol=0.1)
 
 
 def test_a_penalty_on_powers_that_doubles_cannot_tell_apart_is_refused():

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from gradfit import DivergenceError, GDRegressor, InputError
+from gradfit import ConvergenceWarning, DivergenceError, GDRegressor, InputError, load
 from gradfit.schedules import InverseTime, Plateau
 from tests.real_tables import real_tables
 from tests.reference import awkward, excess, objective, tame
@@ -58,7 +58,7 @@ def test_one_default_pass_over_sorted_real_tables():
     for name, X, y in real_tables()[::3]:
         X, y = X[np.argsort(y)], np.sort(y)
         model = stream(GDRegressor(), X, y, max(len(y) // 20, 1))
-        assert excess(model.predict(X), X, y) <= 0.01 or np.linalg.cond(np.corrcoef(X.T)) > 1e12, name
+        assert excess(model.predict(X), X, y) <= 1e-6, name
 
 
 @pytest.mark.parametrize("size", [1, 50, 700])
@@ -98,6 +98,39 @@ def test_other_losses_come_close_in_one_pass(loss, sort):
     order = np.argsort(X[:, 0]) if sort else slice(None)
     model, best = stream(GDRegressor(**loss), X[order], y[order], 100), GDRegressor(**loss).fit(X, y)
     assert objective(model.predict(X), 0, y, **loss) <= 1.01 * objective(best.predict(X), 0, y, **loss)
+
+
+@pytest.mark.parametrize("degree", [4, 8, 10])
+def test_a_polynomial_fitted_on_a_narrow_range_follows_a_wide_one(degree):
+    x = np.linspace(0, 10, 3000)[:, None]
+    y = np.sin(x[:, 0]) + np.random.default_rng(0).normal(0, 0.1, 3000)
+    model = stream(GDRegressor(degree=degree).fit(x[:100], y[:100]), x[100:], y[100:], 100)
+    np.testing.assert_allclose(
+        model.predict(x), np.polynomial.Polynomial.fit(x[:, 0], y, degree)(x[:, 0]), atol=1e-5
+    )
+
+
+def start_and_end_times(more_columns=0):
+    rng, start = np.random.default_rng(0), 1.7e9 + np.arange(3000) * 1e5
+    X = np.c_[start, start + rng.uniform(0, 60, 3000), rng.standard_normal((3000, more_columns))]
+    return X, X[:, 1] - X[:, 0] + rng.standard_normal(3000)
+
+
+@pytest.mark.parametrize("first", ["fit", "partial_fit"])
+def test_nearly_equal_columns_are_told_apart_also_after_loading(first, tmp_path):
+    X, y = start_and_end_times()
+    getattr(GDRegressor(), first)(X[:2400], y[:2400]).save(tmp_path / "model.json")
+    model = stream(load(tmp_path / "model.json"), X[2400:], y[2400:], 150)
+    assert model.converged_
+    assert excess(model.predict(X), X, y) <= 1e-8
+
+
+def test_with_too_many_terms_for_that_it_says_so():
+    X, y = start_and_end_times(300)
+    with pytest.warns(ConvergenceWarning, match="nearly collinear"):
+        assert not stream(GDRegressor(), X, y, 500).converged_
+    X[:, 1] = X[:, 0]
+    assert stream(GDRegressor(), X, y, 500).converged_
 
 
 def test_very_many_sparse_columns_are_learned_from_their_moments():

@@ -40,8 +40,11 @@ class Bounded(Stepper):
 
     def resolution(self) -> np.ndarray:
         """The loss that rounding θ and the predictions to doubles can cost."""
-        squares = self.geometry.moments[1, : self.theta.shape[1]]
-        return np.asarray((4 * EPS * self.theta) ** 2 @ squares)
+        geometry, size = self.geometry, self.theta.shape[1]
+        most = 1e-10 * geometry.moments[1, size:] + (1e-13 * geometry.origin) ** 2  # a wild θ excuses nothing
+        return np.asarray(
+            np.minimum((4 * EPS * self.theta) ** 2 @ geometry.moments[1, :size], most[self.targets])
+        )
 
     def within(self, tol: float) -> bool:
         allowed = tol * self.scale()

@@ -22,7 +22,7 @@ class Curvature:
     """M = Σ factor·AᵀWA over `parts`, plus `prior`'s share and the ridge.
 
     `summary` is M without the ridge: all of it if `full`, else its first row and diagonal. If it comes from a
-    sample, or its rows are gone, there are no parts."""
+    sample, or cannot be checked against its rows, there are no parts and no prior."""
 
     penalty: Penalty
     summary: np.ndarray
@@ -81,13 +81,19 @@ class Curvature:
         for factor, rows in self.parts:
             product = product + factor * rows.with_targets(slice(0)).evaluate(many, SQUARED)[:, GRADIENT:]
         if self.prior:
-            product = product + self.prior[0] * self.prior[1].times(many)
+            factor, gone = self.prior
+            product = product + factor * (gone.times_precisely(many) if gone.full else gone.times(many))
         return np.asarray(product).reshape(vectors.shape)
 
     def factor(self, face: np.ndarray | None = None, whiten: Whiten | None = None) -> Factor:
         """The inverse of the full matrix, for moves that change only the parameters in `face`."""
-        penalty, products = self.penalty, self.through_rows if self.parts and not self.prior else None
-        if face is not None and self.parts and face.sum() > self.parts[-1][1].size.weighted_rows:
+        penalty, products = self.penalty, self.through_rows if self.parts or self.prior else None
+        if (
+            face is not None
+            and self.parts
+            and not self.prior
+            and face.sum() > self.parts[-1][1].size.weighted_rows
+        ):
             products = None  # surely collinear, and only a stage on the way to fewer terms
         if face is None and penalty.fit_intercept:
             return factorise(self.matrix, products, self._units, whiten)
@@ -101,6 +107,12 @@ class Curvature:
         kept = np.delete(np.arange(len(lengths)), pivot)
         moves = _Selection(kept, len(lengths), pivot, -condition[kept] / condition[pivot])
         return self._within(moves, moves.gather(moves.gather(self.matrix).T), products)
+
+    def root_for(self, inverse: Factor) -> np.ndarray | None:
+        """R with M = RᵀR, from M's own factor, if the matrix would not be enough to find that again."""
+        if not inverse.beyond_the_matrix or self.penalty.l2:
+            return None
+        return self.through_rows(inverse.whitening.T)
 
     def _within(self, moves: "_Selection", matrix: np.ndarray, products: Products | None) -> Factor:
         inner = factorise(
@@ -117,8 +129,11 @@ class Curvature:
         rounding = np.zeros(basis.size)
         if basis.terms.linear:
             rounding[1:] = 2 * EPS * abs(basis.centre) / basis.scale * np.sqrt(squares[0])
-        means = first**2 / squares[0] * self.penalty.fit_intercept
-        return rounding, np.sqrt(np.maximum(squares - means, 0) * (np.arange(basis.size) > 0))
+        variances = squares - first**2 / squares[0] * self.penalty.fit_intercept
+        # A term that is constant but for rounding leaves the constant to the intercept.
+        variances = np.where(variances > 1e-12 * squares, variances, squares)
+        variances[0] = 0.0
+        return rounding, np.sqrt(variances)
 
     def conjugate_solve(self, gradient: np.ndarray, face: np.ndarray | None = None) -> np.ndarray:
         """Roughly M⁻¹·gradient within `face`, where M is too large to form."""

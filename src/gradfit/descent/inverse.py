@@ -12,6 +12,7 @@ Whiten = Callable[[np.ndarray, float], np.ndarray | None]  # see `Rows.whitening
 
 # A Gram matrix resolves a direction only if this share of its squared length is its own.
 _RESOLVED = 1e-10
+_REFINED = 1e-2  # the error of a factor with directions that it does not resolve
 # Columns that agree to this many digits, after centring and scaling, are collinear.
 COLLINEAR = 2e-13
 
@@ -28,6 +29,11 @@ class Factor:
     def complete(self) -> bool:
         """Whether its steps can go in every direction."""
         return self.whitening.shape[0] == self.whitening.shape[1]
+
+    @property
+    def beyond_the_matrix(self) -> bool:
+        """Whether it took the rows themselves to resolve some direction."""
+        return self.error >= _REFINED
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         return np.asarray(gradient @ self.whitening @ self.whitening.T)
@@ -85,7 +91,7 @@ def factorise(
         trace = _trace(found, own)
     if live is not None:
         found, rest = (_placed(part, live, len(lengths)) for part in (found, rest))
-    error = min(4 * EPS * len(lengths) ** 0.5 * trace, 1e-2)
+    error = min(4 * EPS * len(lengths) ** 0.5 * trace, _REFINED / 2)
     if not rest.shape[1]:
         return Factor(found, None, error)
 
@@ -108,7 +114,7 @@ def factorise(
             if not new.shape[1]:
                 null.append(rest)
                 break
-            found, rest, error = np.hstack([found, rest @ new]), rest @ left, 1e-2
+            found, rest, error = np.hstack([found, rest @ new]), rest @ left, _REFINED
     flat = np.hstack(null)
     if not flat.shape[1]:
         return Factor(found, None, error)

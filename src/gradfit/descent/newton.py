@@ -69,7 +69,9 @@ class Newton(Bounded):
                 self.point = level
         self.theta = self.point.theta
         self._starts_free = start is None
-        if self.loss.bounded and self.point.value[0] > 0:
+        if self.point.value[0] <= self.resolution()[0]:  # no loss is below 0
+            self.gap, self.stalled = self.point.value, True
+        elif self.loss.bounded:
             slope = (self.loss.high - self.loss.low) / 2
             self._reach = self.point.value[0] / slope
             self._narrow_to(3 * slope * (slope / self.point.value[0]))
@@ -129,11 +131,8 @@ class Newton(Bounded):
     def _measure(self) -> tuple[Curvature, float]:
         """The curvature here, and by what factor the fall that it promises may understate the gap."""
         objective, geometry, whole = self.objective, self.geometry, self.geometry.curvature
-        rows, size, doubt = (
-            objective.rows,
-            objective.rows.basis.size,
-            1 / geometry.share if whole.explicit else 100.0,
-        )
+        rows, size = objective.rows, objective.rows.basis.size
+        doubt = 1 / geometry.share if whole.explicit else 100.0
         share = rows.size.weight / objective.weight
         if self.loss == SQUARED:
             summary, parts = share * whole.summary, [(1 / objective.weight, rows)]
@@ -150,12 +149,11 @@ class Newton(Bounded):
             parts = [] if step > 1 or geometry.step > 1 else [(factor, band), (factor * floor, rows)]
             # A few rows can leave the band at once, and their curvature with them.
             doubt = max(doubt, 10.0 * step) if count >= 10 * size or not self.loss.bounded else 1e5
-        prior = objective.prior
+        prior, gone = objective.prior, None
         if prior:
             summary = summary + (prior.hessian if whole.full else prior.moments) / objective.weight
-        return Curvature(
-            objective.penalty, summary, whole.full, parts, (1 / objective.weight, prior) if prior else None
-        ), doubt
+            gone = 1 / objective.weight, prior
+        return Curvature(objective.penalty, summary, whole.full, parts, gone if parts else None), doubt
 
     def _search(self, step: np.ndarray) -> float:
         """Move to where the slope along `step` is much flatter. The objective is convex along it."""

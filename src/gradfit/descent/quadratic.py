@@ -1,8 +1,11 @@
 """What some rows amount to once they are gone: a quadratic that stands for their summed loss."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+
+from gradfit.descent.inverse import factorise
 
 
 @dataclass(frozen=True)
@@ -16,12 +19,15 @@ class Quadratic:
     full: bool
     weight: float
     weighted_rows: int
+    root: np.ndarray | None = None  # R with H = RᵀR, kept if H alone cannot resolve some direction
 
     @property
     def moments(self) -> np.ndarray:
         return np.array([self.hessian[0], self.hessian.diagonal()]) if self.full else self.hessian
 
     def times(self, vectors: np.ndarray) -> np.ndarray:
+        if self.root is not None:
+            return np.asarray(vectors @ self.root.T @ self.root)
         if self.full:
             return np.asarray(vectors @ self.hessian)
         first, squares = self.hessian  # the centred columns are taken as uncorrelated
@@ -36,21 +42,32 @@ class Quadratic:
         change = self.times(move)
         return self.value + np.vecdot(move, self.gradient + change / 2), self.gradient + change
 
+    def times_precisely(self, vectors: np.ndarray) -> np.ndarray:
+        """`times` for a full H, without the curvature that rounding gave to directions that have none."""
+        return np.asarray(vectors @ self._some_root.T @ self._some_root)
+
+    @cached_property
+    def _some_root(self) -> np.ndarray:
+        if self.root is not None:
+            return self.root
+        lengths = np.sqrt(self.hessian.diagonal())
+        return np.asarray(
+            factorise(self.hessian, None, lambda: (0 * lengths, lengths)).whitening.T @ self.hessian
+        )
+
     def by_target(self) -> list["Quadratic"]:
         parts = zip(self.anchor[:, None], self.value[:, None], self.gradient[:, None], strict=True)
         return [
             replace(self, anchor=anchor, value=value, gradient=gradient) for anchor, value, gradient in parts
         ]
 
-    def plus(self, other: "Quadratic") -> "Quadratic":
-        value, gradient = self.at(other.anchor)
-        full = self.full and other.full
-        return Quadratic(
-            other.anchor,
-            value + other.value,
-            gradient + other.gradient,
-            self.hessian + other.hessian if full else self.moments + other.moments,
-            full,
-            self.weight + other.weight,
-            self.weighted_rows + other.weighted_rows,
+    def joined(self, later: "Quadratic") -> "Quadratic":
+        """With some later rows, whose value and gradient count these rows already."""
+        full = self.full and later.full
+        return replace(
+            later,
+            hessian=self.hessian + later.hessian if full else self.moments + later.moments,
+            full=full,
+            weight=self.weight + later.weight,
+            weighted_rows=self.weighted_rows + later.weighted_rows,
         )

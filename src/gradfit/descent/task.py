@@ -9,8 +9,7 @@ from gradfit.descent.conjugate import Bounded, Conjugate
 from gradfit.descent.geometry import Geometry, conditioned
 from gradfit.descent.loop import descend
 from gradfit.descent.newton import Newton
-from gradfit.descent.objective import BASELINE_SHARE, Objective, Point
-from gradfit.descent.quadratic import Quadratic
+from gradfit.descent.objective import BASELINE_SHARE, Objective
 from gradfit.problem.loss import SQUARED, Loss, named_loss
 from gradfit.problem.settings import Settings
 from gradfit.rows.source import Rows
@@ -90,28 +89,6 @@ def _noise(rows: Rows, theta: np.ndarray, unit: float) -> float:
     return max(rows.residual_size(theta, 0.5, unit) / _MEDIAN_IN_SIGMAS, 1e-8 * unit)
 
 
-def remembered(objective: Objective, geometry: Geometry, point: Point) -> Quadratic:
-    """What the objective's rows and its prior amount to near `point`, without the penalty."""
-    rows, loss, penalty = objective.rows, objective.loss, objective.penalty
-    size, bend, data_loss = rows.size, 1.0, point.value - penalty.value(point.theta)
-    if loss != SQUARED:  # the mean second derivative, with a kink spread over the typical residual
-        wide = (
-            loss._replace(k=min(loss.true_k, 0.5 / max(float(data_loss[0]), 1e-150))) if loss.kinked else loss
-        )
-        bend = wide.k * max(
-            rows.curved_at(point.theta, wide).size.weight / size.weight, 1 / size.weighted_rows
-        )
-    hessian, full = geometry.summary()
-    gradient = (point.gradient - penalty.ridge_gradient(point.theta)) * objective.weight
-    whole = data_loss * objective.weight
-    own = Quadratic(
-        point.theta, whole, gradient, hessian * (bend * size.weight), full, size.weight, size.weighted_rows
-    )
-    if not objective.prior:
-        return own
-    return replace(objective.prior.plus(own), value=whole, gradient=gradient)
-
-
 @dataclass
 class Yardstick:
     """The optimum's loss, as a measure for steppers that cannot tell how far they have to go.
@@ -120,6 +97,7 @@ class Yardstick:
 
     task: Task
     target: int
+    constant_share: float = BASELINE_SHARE  # for a constant target, of the loss of predicting 0
     _steps: int = 0
 
     @cached_property
@@ -132,9 +110,7 @@ class Yardstick:
     def _floor(self) -> float:
         if baseline := float(self.solver.baseline[0]):
             return BASELINE_SHARE * baseline
-        return BASELINE_SHARE * float(
-            self.solver.objective.at(0 * self.solver.theta).value[0]
-        )  # a constant target
+        return self.constant_share * float(self.solver.objective.at(0 * self.solver.theta).value[0])
 
     @property
     def best(self) -> float:

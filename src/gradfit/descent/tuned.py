@@ -11,11 +11,12 @@ from gradfit.descent.objective import Point
 from gradfit.descent.proximal import model_minimum
 from gradfit.descent.task import Task, Yardstick
 from gradfit.descent.textbook import Walker
-from gradfit.kernels.update import AVERAGED, SECOND_BIAS, SECOND_MOMENT, THETA, Rule
+from gradfit.kernels.update import AVERAGE, AVERAGED, SECOND_BIAS, SECOND_MOMENT, THETA, Rule
 from gradfit.rows.walk import Walk
 from gradfit.schedules import Clock
 
 _LANE_ROWS = 200  # for each parameter: with fewer, the mean of the lanes' optima is not the table's
+_SETBACK = 10.0  # an epoch that ends at this many times the lowest loss is undone
 _EPOCH_PULL = 6.0  # an epoch at the first rate shrinks the error about e⁶ times; a larger one only adds noise
 
 
@@ -54,9 +55,10 @@ class Tuned(Walker):
             first = self.theta[0] / self._map
         walk = Walk(first, objective.loss, rule._replace(even=True), Clock(0.0), seed)
         walk.path = [] if task.settings.keep_path else None
-        super().__init__(objective, walk, Yardstick(task, target))
+        super().__init__(objective, walk, Yardstick(task, target, constant_share=1e-22))
         self.value = float(self.point.value[0])
         self._anchor()
+        self._best = self.point, walk.get(THETA), self._multipliers
 
         n, batch = objective.rows.size.rows, min(rule.batch, objective.rows.size.rows)
         walk.rule = walk.rule._replace(batch=batch)
@@ -107,7 +109,7 @@ class Tuned(Walker):
     def _units(self) -> tuple[float, float]:
         """A typical residual, and the loss's mean curvature over a move that long."""
         loss = self.walk.loss
-        value = max(self.value, 1e-300)
+        value = max(float(self._best[0].value[0]), 1e-300)
         if not loss.bounded:
             return math.sqrt(2 * value / loss.true_k), loss.true_k
         slope = (loss.high - loss.low) / 2
@@ -134,16 +136,32 @@ class Tuned(Walker):
             walk.path.clear()
 
         self.theta = self._to_theta(walk.result)[None]
-        if self._mixed and not objective.penalty.smooth:
+        if self._mixed and not objective.penalty.smooth and np.isfinite(self.theta).all():
             curvature, reached = self._geometry.curvature, self.theta[0]
             scaled = curvature.scaled(stiffness)
             self.theta = model_minimum(scaled, reached, -self._multipliers)[0][None]
             self._multipliers = self._multipliers - scaled.times(self.theta[0] - reached)
             self._anchor()
-        before, self.point = self.point, objective.checked_at(self.theta)
-        self.value = float(self.point.value[0])
-        self._adapt(before)
+        before, self.point = self.point, objective.at(self.theta)
+        self.value, lowest = float(self.point.value[0]), self._best[0].value[0]
+        if self.value <= lowest:
+            self._best = self.point, walk.get(THETA), self._multipliers
+        if self.value <= _SETBACK * lowest:
+            self._adapt(before)
+        else:
+            self._go_back()
         return [self.value], [rate]
+
+    def _go_back(self) -> None:
+        """To the best point so far, with a smaller rate."""
+        self.point, place, self._multipliers = self._best
+        self.theta, self.value = self.point.theta, float(self.point.value[0])
+        self.walk.put(THETA, place)
+        self.walk.put(AVERAGE, place)
+        self.walk.forget_moments()
+        self._share, self._successes = self._share / 2, 0
+        if self._mixed and not self.objective.penalty.smooth:
+            self._anchor()
 
     def _adapt(self, before: Point) -> None:
         walk, c = self.walk, self.walk.rule.optimizer

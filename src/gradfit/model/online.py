@@ -1,6 +1,7 @@
 """Learning from one chunk at a time. A chunk that raises leaves a learner as it was."""
 
 import math
+import warnings
 from abc import ABC, abstractmethod
 from collections import deque
 from dataclasses import replace
@@ -9,22 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from gradfit.descent.curvature import Curvature
 from gradfit.descent.geometry import REMEMBERED_TERMS, Geometry
 from gradfit.descent.loop import History, descend, divergence
 from gradfit.descent.newton import Newton
 from gradfit.descent.objective import Objective
-from gradfit.descent.proximal import model_minimum
-from gradfit.descent.quadratic import Quadratic
-from gradfit.descent.task import Task, remembered
+from gradfit.descent.remember import minimum, remembered, summed
+from gradfit.descent.task import Task
 from gradfit.descent.textbook import Textbook, new_walk, step_rule
-from gradfit.errors import InputError
+from gradfit.errors import ConvergenceWarning, InputError
 from gradfit.kernels.update import L2, THETA
 from gradfit.model.fit import raw_penalty, require_weight, shuffle_seed, starting_point
 from gradfit.model.inputs import Layout
 from gradfit.model.model import Memory, Model
 from gradfit.model.watchers import State
-from gradfit.problem.loss import SQUARED
+from gradfit.problem.penalty import Penalty
 from gradfit.problem.settings import Settings
 from gradfit.rows.source import MemoryRows, Rows, stacked
 from gradfit.rows.walk import Walk
@@ -32,6 +31,10 @@ from gradfit.rows.walk import Walk
 HISTORY_LENGTH = 1000
 _RUINED = 1e4  # times the loss of predicting 0, on the chunk just learned
 _HISTORY = ("loss", "learning_rate", "time", "updates")
+_UNRESOLVED = (
+    "Some columns are too nearly collinear for partial_fit to tell apart, so this is not the optimum. "
+    "Replace one of them by its difference from the others, add a small alpha, or call fit."
+)
 _FIXED = ("degree", "interaction_only", "fit_intercept", "loss", "quantile", "epsilon")
 
 
@@ -220,32 +223,31 @@ class Accumulating(Learner):
         settings, k = self.settings, rows.n_targets
         task = Task(rows, settings)
         task.epsilons = epsilons
-        if memory:
-            basis, anchor = memory.basis, np.concatenate([each.anchor for each in memory.quadratics])
-            origin = anchor[:, 0].copy()
+        if memory:  # a value near each target's mean: the mean prediction so far
+            basis = memory.basis
+            origin = np.concatenate(
+                [each.anchor @ each.moments[0] / each.moments[0, 0] for each in memory.quadratics]
+            )
         else:
             basis, origin = task.geometry.rows.basis, task.geometry.origin
-        geometry = Geometry(rows.with_basis(basis), raw_penalty(settings, basis), origin, 1, self._full)
-        anchor = anchor if memory else geometry.level()
-        everything = Objective(geometry.rows, SQUARED, geometry.penalty, memory and memory.quadratics[0])
-        if self._exact:
-            return Memory(basis, (remembered(everything, geometry, everything.checked_at(anchor)),))
-
-        priors = (
-            [None] * k if not memory else [part for each in memory.quadratics for part in each.by_target()]
+        penalty = (
+            Penalty(basis, fit_intercept=settings.fit_intercept)
+            if self._exact
+            else raw_penalty(settings, basis)
         )
+        geometry = Geometry(rows.with_basis(basis), penalty, origin, 1, self._full)
+        if self._exact:
+            return Memory(basis, (summed(geometry, memory.quadratics[0] if memory else None),))
+
+        priors = [part for each in memory.quadratics for part in each.by_target()] if memory else [None] * k
         quadratics = []
         for j, prior in enumerate(priors):
-            objective = replace(everything, loss=task.loss(j), prior=prior).of_target(j)
+            objective = Objective(geometry.rows, task.loss(j), penalty, prior).of_target(j)
             if prior and objective.loss.kinked:
                 # A kink's curvature is about 1 / the typical residual, which early rows can make look tiny.
                 then, now = prior.value[0] / prior.weight, objective.checked_at(prior.anchor).value[0]
-                objective = replace(
-                    objective,
-                    prior=replace(
-                        prior, hessian=prior.hessian * min(2 * max(then, 1e-150) / max(now, 1e-150), 1)
-                    ),
-                )
+                softer = min(2 * max(then, 1e-150) / max(now, 1e-150), 1)
+                objective = replace(objective, prior=replace(prior, hessian=prior.hessian * softer))
             solver = Newton(objective, geometry, j, prior.anchor if prior else None)
             descend(solver, 200, settings.tolerance(stochastic=not self._full))
             quadratics.append(remembered(objective, geometry, solver.point))
@@ -260,28 +262,14 @@ class Accumulating(Learner):
                 self._memory, self._waiting, self._waiting_rows = memory, [], 0
         assert memory
         penalty = raw_penalty(self.settings, memory.basis)
-        thetas = [_minimum(each, penalty) if self._exact else each.anchor for each in memory.quadratics]
-        pairs = zip(memory.quadratics, thetas, strict=True)
-        loss = sum(
-            float((np.maximum(each.at(theta)[0], 0) / each.weight + penalty.value(theta)).sum())
-            for each, theta in pairs
-        )
+        thetas, converged = [each.anchor for each in memory.quadratics], False
+        if self._exact:
+            thetas[0], converged = minimum(memory.quadratics[0], penalty)
+            if not converged:
+                warnings.warn(_UNRESOLVED, ConvergenceWarning, stacklevel=2)
+        loss = 0.0
+        for each, theta in zip(memory.quadratics, thetas, strict=True):
+            loss += float((np.maximum(each.at(theta)[0], 0) / each.weight + penalty.value(theta)).sum())
         self._record(loss, 1.0, perf_counter() - started, self._calls)
-        fitted = (
-            self.layout,
-            self.settings,
-            memory.basis,
-            np.concatenate(thetas),
-            "batch",
-            self._exact,
-            self._calls,
-        )
-        return Model(*fitted, {}, "", epsilons, memory=memory)
-
-
-def _minimum(rows: Quadratic, penalty: Any) -> np.ndarray:
-    curvature = Curvature(penalty, rows.hessian / rows.weight, True)
-    gradient = rows.gradient / rows.weight + penalty.ridge_gradient(rows.anchor)
-    if penalty.smooth:
-        return np.asarray(rows.anchor - curvature.factor().solve(gradient))
-    return np.array([model_minimum(curvature, *each)[0] for each in zip(rows.anchor, gradient, strict=True)])
+        fitted = self.layout, self.settings, memory.basis, np.concatenate(thetas)
+        return Model(*fitted, "batch", converged, self._calls, {}, "", epsilons, memory=memory)
