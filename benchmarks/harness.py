@@ -1,7 +1,10 @@
 """What all the benchmarks share: data, timing, and the table of ratios."""
 
 import gc
+import importlib
+import sys
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -30,7 +33,22 @@ class Row:
         return f"| {self.job} | {times} | {ratio}{flag} | {self.check} |"
 
 
-HEADER = "| Job | gradfit | Peer | Its time | Ratio | Answers (gradfit; peer) |\n|---|--:|---|--:|--:|---|"
+def table(rows: list[Row]) -> str:
+    """In Markdown, with the worst ratio first."""
+    header = (
+        "| Job | gradfit | Peer | Its time | Ratio | Answers (gradfit; peer) |\n|---|--:|---|--:|--:|---|"
+    )
+    return "\n".join([header, *(row.line() for row in sorted(rows, key=lambda row: row.ratio))])
+
+
+def measure(name: str) -> list[Row]:
+    warnings.filterwarnings("ignore", module="sklearn|statsmodels|scipy|glum|skglm")
+    module, _, section = name.partition(":")
+    rows = []
+    for row in getattr(importlib.import_module(f"benchmarks.{module}"), section or "rows")():
+        print(row.line(), file=sys.stderr, flush=True)
+        rows.append(row)
+    return rows
 
 
 def duration(seconds: float) -> str:
