@@ -114,3 +114,18 @@ def test_a_later_libsvm_file_may_mention_other_indices(save, dense):
 def test_a_broken_libsvm_line_is_named(save, line):
     with pytest.raises(InputError, match="line 4 "):
         gradfit.scan(save(f"1 1:2\n\n2 2:1\n{line}\n3 1:1\n"))
+
+
+def test_a_sheet_with_margins_joins_a_file_without(tmp_path, save):
+    table = pd.DataFrame({"x": [1, 5, 2, 9], "y": [2, 3, 7, 1]})
+    table.to_excel(tmp_path / "more.xlsx", startcol=2, index=False)
+    assert gradfit.scan([save(table.to_csv(index=False)), tmp_path / "more.xlsx"]).select("y").n_rows == 8
+
+
+def test_parquet_decodes_only_the_columns_in_use(load, tmp_path):
+    path = tmp_path / "table.parquet"
+    pd.DataFrame({"spoilt": [0.5, 0.25], "x.a": [1.0, 2.0], "y": [3.0, 4.0]}).to_parquet(path)
+    path.write_bytes(b"PAR1\x15" + b"\xff" * 12 + path.read_bytes()[17:])
+    assert load(path, drop="spoilt")[1].tolist() == [[1], [2]]
+    with pytest.raises(InputError):
+        load(path)

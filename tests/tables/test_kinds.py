@@ -57,6 +57,14 @@ JANUARY = [day(2024, 1, 31), day(2024, 1, 2)]
         (["12,34,567", "1,000"], "number", [1234567, 1000]),
         (["12.5%", "7 %", "0"], "number", [0.125, 0.07, 0]),
         (["3 kg", "4.5 KG"], "number", [3, 4.5]),
+        (['="012"', "'7.5", "1.5D+02", "6\x1a"], "number", [12, 7.5, 150, 6]),
+        ([" $ -   ", " $ 1,200.00 ", "$(3.00)"], "number", [0, 1200, -3]),
+        (["31JAN2024", "02jan2024:00:00:00"], "date", JANUARY),
+        (["Wed Jan 31 00:00:00 UTC 2024", "Tue Jan  2 00:00:00 2024"], "date", JANUARY),
+        (["20240131T000000Z", "2024-01-02 00:00:00 +0000 UTC"], "date", JANUARY),
+        (["31 de enero de 2024", "2024년 1월 2일"], "date", JANUARY),
+        (["3. März 2024", "5 juil. 2024"], "date", [day(2024, 3, 3), day(2024, 7, 5)]),
+        (["25/11/63", "25/11/70"], "date", [day(1963, 11, 25), day(1970, 11, 25)]),
         (["Yes", "NO ", "yes"], "boolean", [1, 0, 1]),
         (["t", "f"], "boolean", [1, 0]),
         (["2024-01-31", "2024-01-02"], "date", JANUARY),
@@ -87,6 +95,9 @@ def test_cells_are_read_as_people_mean_them(typed, cells, kind, values):
     [
         (["b", " B", "a", "b"], ("a", "b")),
         (["1", "2", "3+", "3+", "1.0", "2"], ("1", "2", "3+")),
+        (["50-", "55-", "50-"], ("50-", "55-")),
+        (["yes", "no", "unknown", "no"], ("no", "unknown", "yes")),
+        (["+", "-", "-"], ("+", "-")),
         (["1st", "2nd", "1st"], ("1st", "2nd")),
         (["M", "F", "F"], ("F", "M")),
         (["None", "Brick", "None"], ("Brick", "None")),
@@ -127,6 +138,18 @@ def test_a_message_names_the_option_that_settles_it(load):
         load(numbers)
     assert load(dates, options={"date_format": "%m/%d/%Y"})[1][0, 0] == day(2024, 1, 2)
     assert load(numbers, options={"decimal": ","})[1][0, 0] == 1234
+
+
+@pytest.mark.parametrize(
+    ("cells", "note"),
+    [
+        (["AA", "Aa", "bb", "AA", "bb"], "'AA', 'Aa' count as one level"),
+        (["hills", "hills.", "hills"], "'hills', 'hills.' are separate levels"),
+        (["1A", "2A", "9A"], "numbers in the unit 'a'"),
+    ],
+)
+def test_a_reading_that_may_surprise_is_noted(load, cells, note):
+    assert note in " ".join(load(as_file(cells))[0].reading["notes"])
 
 
 def test_other_columns_settle_a_doubt(load):

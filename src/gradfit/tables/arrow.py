@@ -1,6 +1,7 @@
 """Between Arrow and NumPy, through buffers: pyarrow's own conversions import pandas, which is slow."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,13 @@ def from_numpy(values: Array) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(data)])
 
 
+def whole(array: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """In one piece, without a copy if it is already."""
+    if not isinstance(array, pa.ChunkedArray):
+        return array
+    return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+
+
 def raw(array: pa.Array, dtype: Any) -> Array:
     """The values of an array of fixed width, whatever lies under its nulls."""
     if not len(array):
@@ -42,6 +50,13 @@ def floats(array: pa.Array) -> Array:
 
 def matches(words: pa.Array, pattern: str) -> Array:
     return flags(pc.match_substring_regex(words, pattern))
+
+
+def rows_matching(columns: Sequence[Any], pattern: str) -> Array:
+    """Which rows of some columns of text, with nulls or in chunks, have a cell that matches."""
+    found = (floats(whole(pc.match_substring_regex(column, pattern))) > 0 for column in columns)
+    result: Array = reduce(np.logical_or, found)
+    return result
 
 
 def extract(words: pa.Array, pattern: str) -> tuple[Array, dict[str, pa.Array]]:

@@ -12,16 +12,38 @@ from gradfit.tables import arrow
 from gradfit.tables.cells import days
 from gradfit.tables.columns import ORDERS, Array
 
-_MONTHS = "january february march april may june july august september october november december"
-_PART = r"\d{1,4}|[a-z]{3,9}"
+_MONTHS = (
+    "january february march april may june july august september october november december",
+    "januar februar märz april mai juni juli august september oktober november dezember",
+    "janvier février mars avril mai juin juillet août septembre octobre novembre décembre",
+    "enero febrero marzo abril mayo junio julio agosto septiembre octubre noviembre diciembre",
+    "janeiro fevereiro março abril maio junho julho agosto setembro outubro novembro dezembro",
+    "gennaio febbraio marzo aprile maggio giugno luglio agosto settembre ottobre novembre dicembre",
+    "januari februari maart april mei juni juli augustus september oktober november december",
+)
+_MONTH_NUMBERS = {"mrz": 3, "mrt": 3} | {
+    month[:length]: number
+    for language in _MONTHS
+    for number, month in enumerate(language.split(), 1)
+    for length in range(3, len(month) + 1)
+    if month[:length] != "jui"  # juin or juillet
+}
+_PART = r"\d{1,4}|[a-zäçéû]{3,10}"
 _DATE = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]* )?"
-    rf"(?P<a>{_PART})(?:st|nd|rd|th)?[-/., 年]{{1,2}}(?P<b>{_PART})(?:st|nd|rd|th)?"
-    r"(?:[-/., 月]{1,2}(?P<c>\d{1,4})[.日]?|月)?"
+    rf"(?P<a>{_PART})(?:st|nd|rd|th)?[-/., 年년]{{1,2}}(?P<b>{_PART})(?:st|nd|rd|th)?"
+    r"(?:[-/., 月월]{1,2}(?P<c>\d{1,4})[.日일]?|[月월])?"
     r"(?:(?:t|:|,? +)(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-6]\d)(?P<fraction>[.,]\d{1,9})?)?"
-    r" ?(?P<half>[ap])?(?:\.?m\.?)? ?(?:z|utc|gmt)? ?(?P<zone>[-+]\d\d(?::?\d\d)?)?)?$"
+    r" ?(?P<half>[ap])?(?:\.?m\.?)? ?(?:z|utc|gmt)? ?(?P<zone>[-+]\d\d(?::?\d\d)?)?(?: utc)?)?$"
 )
-_COMPACT = r"^((?:19|20)\d\d)([01]\d)([0-3]\d)($|t)"
+# Other layouts, and how they become that one.
+_RESPELLINGS = (
+    (r"^((?:19|20)\d\d[01]\d[0-3]\d)t(\d\d)(\d\d)(\d\d)", r"\1t\2:\3:\4"),
+    (r"^((?:19|20)\d\d)([01]\d)([0-3]\d)($|t)", r"\1-\2-\3\4"),
+    (r"^(\d\d?)([a-z]{3})(\d\d)", r"\1-\2-\3"),  # 31jan2024, from SAS and Stata
+    (r"^[a-z]{3} ([a-z]{3}) +(\d\d?) (\d\d:.*) (\d{4})$", r"\1 \2 \4 \3"),  # from C's ctime
+    (" de ", " "),
+)
 _NAME = 9  # the "length" of a part that is a month's name
 
 
@@ -39,7 +61,7 @@ def date_order(date_format: str) -> str:
 def _part(text: str) -> tuple[int, int]:
     if text.isdigit() or not text:
         return int(text or 0), len(text)
-    return next((n for n, month in enumerate(_MONTHS.split(), 1) if month.startswith(text)), 0), _NAME
+    return _MONTH_NUMBERS.get(text, 0), _NAME
 
 
 def _zone_minutes(zone: str) -> int:
@@ -62,7 +84,7 @@ def _time_of_day(part: dict[str, pa.Array]) -> Array:
 def _calendar(year: Array, month: Array, day: Array) -> Array:
     """Days since 1970 from three arrays of (value, length), with NaN where there is no such date."""
     (y, y_length), (m, m_length), (d, d_length) = year, month, day
-    y = np.where(y_length == 2, y + np.where(y < 69, 2000, 1900), y)
+    y = np.where(y_length == 2, y + np.where(y < 50, 2000, 1900), y)
     first = (12 * (y - 1970) + m - 1).astype("datetime64[M]")
     start, end = days(first), days(first + np.timedelta64(1, "M"))
     d = np.where(d_length == 0, 1, d)
@@ -87,7 +109,10 @@ def read_dates(words: pa.Array) -> dict[str, Array]:
     values = {order: np.full(len(words), np.nan) for order in ORDERS}
     if not arrow.matches(words, r"\d\d").any():
         return values
-    at, part = arrow.extract(pc.replace_substring_regex(words, _COMPACT, r"\1-\2-\3\4"), _DATE)
+    if arrow.matches(words, "|".join(pattern for pattern, _ in _RESPELLINGS)).any():
+        for pattern, usual in _RESPELLINGS:
+            words = pc.replace_substring_regex(words, pattern, usual)
+    at, part = arrow.extract(words, _DATE)
     if len(at):
         a, b, c = (arrow.lookup(part[name], _part).T for name in "abc")
         time = _time_of_day(part)

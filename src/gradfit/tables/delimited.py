@@ -14,6 +14,7 @@ import pyarrow.csv as arrow_csv
 from gradfit.errors import InputError
 from gradfit.tables import arrow
 from gradfit.tables.cells import Cells, Typed
+from gradfit.tables.columns import Array
 from gradfit.tables.layout import Grid, Row, find_footer, find_layout, footer_notes, sample
 from gradfit.tables.names import shorten
 from gradfit.tables.source import Options, Parsed, Source
@@ -50,7 +51,7 @@ def _records(data: bytes, delimiter: str, strict: bool = False) -> Iterator[Row]
     reader, line = csv.reader(lines, delimiter=delimiter, strict=strict), 1
     try:
         for cells in reader:
-            yield Row(line, cells)
+            yield Row(line, cells, reader.line_num + 1 - line)
             line = reader.line_num + 1
     except csv.Error:
         yield Row(-line, [])
@@ -72,7 +73,7 @@ class Delimited(Source):
         if head[:4096].count(0) > len(head[:4096]) // 3 or head.startswith((b"%PDF", b"\x89PNG")):
             raise InputError(f"{file.label} is not a table in a known format: CSV, Parquet, Excel or LIBSVM.")
         head = b"\n" * skip + _after_lines(head, skip)
-        if re.match(rb'\s*(\[\s*)?\{\s*"|\s*<(\?xml|!doctype|html)', head, re.IGNORECASE):
+        if re.match(rb'\s*(\[\s*)?\{\s*"|\s*<(\?xml|!doctype|html|table)', head, re.IGNORECASE):
             raise InputError(f"{file.label} looks like JSON, XML or HTML. Save the table as CSV or Parquet.")
         declared = re.match(rb'\s*"?sep=(.)"?\r?\n', head, re.IGNORECASE)
         known = options.separator or (declared and declared[1].decode("latin-1"))
@@ -147,7 +148,7 @@ class Delimited(Source):
         separator = "whitespace" if self.separator == SPACES else self.separator
         return {"format": "text", "encoding": self.file.encoding or "utf-8", "separator": separator}
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self, wanted: Sequence[int] | None = None) -> Iterator[Block]:
         skip, number, held = self.layout.first_line - 1, 0, b""
         for data in self.file.blocks(self._size):
             if skip > 0:
@@ -174,9 +175,10 @@ class Delimited(Source):
     def _without_gaps(self, data: bytes) -> bytes:
         """Rows with no cells, and repeats of the header, as empty lines."""
         if len(self.names) > 1:
-            data = re.sub(
-                rb'\n(?:[ \t\r%b]|"")+(?=\n)' % re.escape(self._delimiter.encode()), b"\n", b"\n" + data
-            )[1:]
+            mark = re.escape(self._delimiter.encode())
+            whole = rb"(?!(?:[^\n%b]*%b){%d}[^\n%b]*\n)" % (mark, mark, len(self.names) - 1, mark)
+            gap = rb'\n%b(?:[ \t\r%b]|"")+(?=\n)' % (whole * self.keeps_empty_rows, mark)
+            data = re.sub(gap, b"\n", b"\n" + data)[1:]
         if self._header_line and self._header_line + b"\n" in data:
             data, count = re.subn(rb"(?m)^(\xef\xbb\xbf)?%b$" % re.escape(self._header_line), b"", data)
             self.note(["Skipped repeats of the header among the rows."] * bool(count))
@@ -224,6 +226,11 @@ class Delimited(Source):
             )
         return parsed
 
+    def mentions(self, block: Block, pattern: str) -> Array | None:
+        if not arrow.matches(arrow.strings([block.data.decode(errors="replace")]), pattern)[0]:
+            return None
+        return arrow.rows_matching(self.parse(block, [0], {0}, True).text.columns, pattern)
+
     def _may_repeat_header(self, parsed: Parsed, data: bytes) -> bool:
         words = self.has_header and any(isinstance(cells, Text) for cells in parsed.cells)
         return words and self._header_line in data
@@ -248,10 +255,9 @@ class Delimited(Source):
                 self._dirty = self._dirty | {int(column[1])}
                 bare = bare - self._dirty if attempt < 3 else set()
                 continue
-            arrays = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
             cells: list[Cells] = [
                 Typed("number", arrow.floats(array)) if at in bare else Text(array)
-                for at, array in zip(wanted, arrays, strict=False)
+                for at, array in zip(wanted, map(arrow.whole, table.columns), strict=False)
             ]
             return Parsed(table.num_rows, cells)
         return None

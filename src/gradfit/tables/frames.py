@@ -15,8 +15,9 @@ import numpy as np
 from gradfit.errors import DataWarning, InputError
 from gradfit.tables.cells import Cells, Coded, Typed, days
 from gradfit.tables.columns import MAX_LEVELS, Array, Column, Features, Schema, too_many_levels
-from gradfit.tables.kinds import Context, Tally, Verdict, as_kind, convert, decide, level_codes
+from gradfit.tables.kinds import Context, Verdict, as_kind, convert, decide, level_codes
 from gradfit.tables.names import Names, listing, several
+from gradfit.tables.tally import Tally
 
 _FRAMES = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch"))
 _SMALL = 20_000  # cells, below which one copy costs less than a call for each column
@@ -163,9 +164,10 @@ def _positional(count: int) -> tuple[str, ...]:
     return tuple(f"x{j}" for j in range(count))
 
 
-def _missing(name: str, row: int) -> InputError:
+def _missing(name: str, row: int, word: str = "") -> InputError:
     return InputError(
         f"X has a missing value (NaN) in column {name!r}, row {row} (counted from 0). Drop or fill such rows."
+        + f" If {word!r} is a level, give the column a categorical type." * (word.strip() not in ("", "nan"))
     )
 
 
@@ -212,9 +214,8 @@ def _survey(table: _Table, categorical: Any, whole: bool) -> Survey:
         cells = table.cells(at, exact=at in declared)
         tally = Tally({"category"}) if at in declared else Tally.of(cells)
         levels: Counter[str] | None = Counter()
-        if at in declared or not (
-            isinstance(cells, Typed) or (whole and 0 < tally.filled == tally.fits["number"])
-        ):
+        numbers = whole and 0 < tally.filled == tally.fits["number"] and not tally.fits["band"]
+        if at in declared or not (isinstance(cells, Typed) or numbers):
             coded = cells.coded()
             levels = coded.counts() if len(coded.absent) <= 2 * MAX_LEVELS else None
         result.tallies.append(tally)
@@ -270,7 +271,8 @@ def encode(X: Any, schema: Schema) -> Features:
         else:
             value = convert(run, _accept(decide(column.name, tally, context, column)))
         if (column.kind != "number" or not isinstance(run, Typed)) and (gaps := np.isnan(value)).any():
-            raise _missing(column.name, int(gaps.argmax()))
+            row = int(gaps.argmax())
+            raise _missing(column.name, row, "" if isinstance(run, Typed) else run.labels[run.codes[row]])
         values.append(value)
     for message in unseen_notes(unseen):
         warnings.warn(message, DataWarning, stacklevel=3)

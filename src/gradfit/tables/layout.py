@@ -12,17 +12,16 @@ from gradfit.tables import arrow
 from gradfit.tables.columns import MARKS, Array, fold, tidy
 from gradfit.tables.names import shorten
 from gradfit.tables.text import Text
+from gradfit.tables.totals import TOTAL
 
-_TOTAL = re.compile(
-    r"((grand |sub)?totals?|sum|summe|summa|gesamt|totale|totaal|total général|average|mean"
-    r"|合计|合計|总计|總計) ?:?"
-)
+_TOTAL = re.compile(f"({TOTAL}|average|mean) ?:?")
 _TOP = 40  # rows among which the header is sought
 
 
 class Row(NamedTuple):
     line: int  # where it starts, from 1
     cells: Sequence[str]
+    height: int = 1  # in lines
 
     @property
     def filled(self) -> list[str]:
@@ -110,18 +109,26 @@ def find_layout(rows: list[Row], grid: Grid, header: bool | None, unit: str = "l
         start += 1
 
     titles = [""] * grid.width if at is None else _titles(rows[at], grid, later)
-    first_line = rows[start].line if start < len(rows) else 2**62
+    first_line = rows[0].line if not start else rows[start - 1].line + rows[start - 1].height
     layout = Layout(_unique(titles), None if at is None else rows[at], first_line, notes)
     layout.numeric = set(np.flatnonzero(numeric).tolist())
     body = grid.whole & (np.arange(len(rows)) >= start)
     if len(titles) == grid.width and body.any():
         _read_numbers(layout, grid, body, numeric)
-        first = int((~grid.blank[body]).any(axis=0).argmax())
-        labels = grid.numbers(".")[body, first][:-1]  # the last may be a total
-        unnamed = at is not None and titles[first] in ("", "Unnamed: 0")
-        if unnamed and (labels == labels.round()).all() and len(set(labels)) == len(labels):
-            layout.row_labels = first
+        layout.row_labels = None if at is None else _row_labels(titles, grid, body)
     return layout
+
+
+def _row_labels(titles: list[str], grid: Grid, body: Array) -> int | None:
+    """A column without a name that counts the rows. If it is the first, they may be in any order."""
+    numbers = grid.numbers(".")[body][:-1]  # the last row may be a total
+    used = np.flatnonzero(~grid.blank[body][: max(len(numbers), 1)].all(axis=0)).tolist()
+    for at in (at for at in used if titles[at] in ("", "Unnamed: 0")):
+        labels = numbers[:, at]
+        distinct = (labels == labels.round()).all() and len(set(labels)) == len(labels)
+        if distinct and (at == used[0] or (len(labels) > 3 and (np.diff(labels) == 1).all())):
+            return int(at)
+    return None
 
 
 def _quote(row: Row) -> str:
@@ -141,7 +148,7 @@ def _header_row(rows: list[Row], grid: Grid, numeric: Array, words: Array, value
         if (
             not numeric.any()
             or words[at] > values[at]
-            or (not data and _numbered(grid, at, numeric, words[at]))
+            or (not data and _numbered(row, grid, at, numeric, first=best is None))
         ):
             names -= 1.5 * max(0, len(row.filled) - grid.width - (row.cells[0] == "#"))
             apart = at > 0 and row.line > rows[at - 1].line + 1
@@ -158,14 +165,23 @@ def _header_row(rows: list[Row], grid: Grid, numeric: Array, words: Array, value
     return best
 
 
-def _numbered(grid: Grid, at: int, numeric: Array, words: int) -> bool:
-    """Whether a row's numbers are column names: years in order, or 0, 1, 2 as pandas writes them."""
+def _numbered(row: Row, grid: Grid, at: int, numeric: Array, first: bool) -> bool:
+    """Whether a row's numbers are column names: years or wavelengths in order, or pandas' 0, 1, 2.
+    `first` says that no row above it could be the header."""
     columns = numeric & grid.valued[at]
     own, below = grid.numbers(".")[at, columns], grid.numbers(".")[at + 1 :, columns]
-    if len(own) < 2 or not len(below) or not grid.whole[at] or (own != own.round()).any():
+    if not len(own) or not len(below) or not grid.whole[at]:
         return False
+    over_numbers = np.flatnonzero(numeric & ~grid.valued[at] & ~grid.blank[at]).tolist()
+    words = sum(row.cells[column].strip()[:1].isalpha() for column in over_numbers)
     steps = np.diff(own)
-    if ((own >= 1900) & (own <= 2100)).all() and ((steps > 0).all() or (steps < 0).all()):
+    in_order = (steps > 0).all() or (steps < 0).all()
+    strange = (own < np.fmin.reduce(below)) | (own > np.fmax.reduce(below))
+    if first and words and in_order and (words > 1 or strange.mean() > 0.5):
+        return True
+    if len(own) < 2 or (own != own.round()).any():
+        return False
+    if ((own >= 1900) & (own <= 2100)).all() and in_order:
         return bool(((below >= 1800) & (below <= 2200)).mean() < 0.1)
     fractional = (below != below.round()).any(axis=0).mean() > 0.5
     return bool(
@@ -235,15 +251,6 @@ def find_footer(rows: Sequence[Row], layout: Layout) -> list[Row]:
             continue  # a row with missing cells, unless a total or a gap above shows it to be a note
         count = len(rows) - at
     return list(rows[len(rows) - count :])
-
-
-def ends_with_sums(rows: Array) -> bool:
-    """Whether a table's last row is a total that has no label: the sum of those above, in every column."""
-    above, last = rows[:-1], rows[-1]
-    if not np.isfinite(4.0 * len(rows) * float(abs(rows).max())):
-        return False
-    stands_out = (abs(last) > 2.5 * abs(above).max(axis=0, initial=0)).any()
-    return bool(len(above) >= 4 and stands_out and np.allclose(above.sum(axis=0), last, 1e-4, 0))
 
 
 def footer_notes(footer: Sequence[Row]) -> list[str]:

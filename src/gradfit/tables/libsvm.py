@@ -110,7 +110,7 @@ class Libsvm(Source):
         self._step = step = max(1, int(500_000 / row_entries))
         return [(start, min(start + step, self.n_rows)) for start in range(0, self.n_rows, step)]
 
-    def blocks(self) -> Iterator[tuple[int, int]]:
+    def blocks(self, wanted: Sequence[int] | None = None) -> Iterator[tuple[int, int]]:
         return iter(self.runs(min(len(self.names), 1000 + self.n_entries / max(1, self.n_rows))))
 
     def parse(self, block: Any, wanted: Sequence[int], exact: Collection[int], text: bool = False) -> Parsed:

@@ -6,65 +6,34 @@ Only if the whole table then decides otherwise, which is rare, is it parsed agai
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradfit.errors import InputError
+from gradfit.tables.account import check_usable, describe, spelling_notes, unit_note
 from gradfit.tables.cells import Coded
-from gradfit.tables.columns import MARKS, MAX_LEVELS, Array, Column, Schema, fold, too_many_levels
+from gradfit.tables.columns import MARKS, MAX_LEVELS, Array, Column, Schema, too_many_levels
 from gradfit.tables.dataset import Chunk, Dataset, Ranges, make_chunk
 from gradfit.tables.frames import unseen_notes
-from gradfit.tables.kinds import Tally, Verdict, as_kind, convert, decide
-from gradfit.tables.layout import ends_with_sums
+from gradfit.tables.kinds import Verdict, as_kind, convert, decide
+from gradfit.tables.labels import Labels
+from gradfit.tables.numerals import is_currency
 from gradfit.tables.selection import Selection
 from gradfit.tables.source import Parsed
 from gradfit.tables.spill import Spill
 from gradfit.tables.table import Piece, Table, in_order
+from gradfit.tables.tally import Tally
+from gradfit.tables.totals import TOTAL, find_totals
 
 MAX_UNASKED_LEVELS = 100_000
-_SHEET_CELLS = 1_000_000  # a larger table is not one that someone has added up by hand
 _OUT = Verdict(None)
 
 
-@dataclass
-class _Labels:
-    """The labels met in a column of text, numbered in order of arrival."""
-
-    limit: int
-    numbers: dict[str, int] = field(default_factory=dict)
-    complete: Counter[str] = field(default_factory=Counter)  # in the rows that are kept
-    filled: int = 0
-
-    @property
-    def overflowed(self) -> bool:
-        return len(self.numbers) > self.limit
-
-    def add(self, cells: Coded) -> Array:
-        """Each cell's number."""
-        if self.overflowed:
-            return np.zeros(len(cells.codes))
-        self.filled += int((~cells.absent)[cells.codes].sum())
-        numbers = [
-            -1 if absent else self.numbers.setdefault(label, len(self.numbers))
-            for label, absent in zip(cells.labels, cells.absent.tolist(), strict=True)
-        ]
-        return np.array(numbers, dtype=np.float64)[cells.codes]
-
-    def objection(self) -> str | None:
-        """Why these labels should not become a category unless the user asks."""
-        if self.overflowed:
-            return f"it has more than {self.limit:,} different values, like an identifier"
-        count = len(self.numbers)
-        count = len(set(map(fold, self.numbers))) if 2 * count > self.filled else count
-        if count == self.filled > 3 or (count > 20 and 2 * count > self.filled):
-            return f"it has {count:,} different values in {self.filled:,} rows, like an identifier"
-        return None
-
-
 class _Block(NamedTuple):
+    piece: Piece
+    totals: Array  # the rows that add up others
     tallies: list[Tally]
     coded: dict[int, Coded]
     inputs: Array  # the complete rows, with categories still to be filled in
@@ -129,10 +98,10 @@ class Loader:
             tallies.append(Tally() if self.wanted[slot] in self.exact else Tally.of(cells, piece.origin))
         return parsed, tallies
 
-    def _new_labels(self, slot: int) -> _Labels:
-        return _Labels(MAX_LEVELS if self.wanted[slot] in self.selection.asked else MAX_UNASKED_LEVELS)
+    def _new_labels(self, slot: int) -> Labels:
+        return Labels(MAX_LEVELS if self.wanted[slot] in self.selection.asked else MAX_UNASKED_LEVELS)
 
-    def _decide(self, tallies: list[Tally], labels: dict[int, _Labels]) -> list[Verdict]:
+    def _decide(self, tallies: list[Tally], labels: dict[int, Labels]) -> list[Verdict]:
         context, verdicts = self.table.context().given(tallies), []
         self.left_out = dict(self.selection.left_out)
         for slot, (name, tally, model) in enumerate(zip(self.names, tallies, self.models, strict=True)):
@@ -160,7 +129,7 @@ class Loader:
         return self._decide(tallies, labels)
 
     def _pass(self) -> None:
-        pieces = self.table.pieces()
+        pieces = self.table.pieces(self.wanted)
         if (first := next(pieces, None)) is None:
             raise InputError(f"{self.table.label} has a header but no rows of data.")
         opening = self._parse(first)
@@ -170,6 +139,7 @@ class Loader:
         self.tallies = [Tally() for _ in self.wanted]
         self.inputs, self.outcomes, self.missing = Spill(), Spill(), np.zeros(len(self.kept), np.int64)
         self.n_read = self.n_rows = 0
+        self.totals: dict[int, Array] = {}  # by file
         self.fault: Callable[[], str] | None = None
         rest = in_order(lambda piece: self._convert(piece, *self._parse(piece)), pieces)
         for block in chain([self._convert(first, *opening)], rest):
@@ -180,20 +150,35 @@ class Loader:
     def _convert(self, piece: Piece, parsed: Parsed, tallies: list[Tally]) -> _Block:
         coded = {slot: parsed.cells[slot].coded() for slot in self.labels}
         values = self._values(parsed, coded)
-        finite, fault = np.isfinite(values), None
+        finite, fault, totals = np.isfinite(values), None, self._totals(piece, values)
         complete, missing = np.ones(parsed.rows, bool), np.zeros(len(values), np.int64)
         if self.selection.weighted and (negative := values[-1] < 0).any():
             fault = self._fault("a negative weight", -1, piece, int(negative.argmax()))
-        if not finite.all():
+        if len(totals) or not finite.all():
             if (infinite := np.isinf(values)).any():
                 column, at = np.argwhere(infinite)[0].tolist()
                 fault = self._fault("an infinite number", column, piece, at)
+            finite[:, totals] = True
             complete, missing = np.asarray(finite.all(axis=0)), parsed.rows - finite.sum(axis=1)
+            complete[totals] = False
             values = values.T[complete].T
         split = len(values) - len(self.selection.outcomes)
-        return _Block(
-            tallies, coded, values[:split].T.copy(), values[split:].T.copy(), complete, missing, fault
-        )
+        inputs, outcomes = values[:split].T.copy(), values[split:].T.copy()
+        return _Block(piece, totals, tallies, coded, inputs, outcomes, complete, missing, fault)
+
+    def _totals(self, piece: Piece, values: Array) -> Array:
+        """Sums are sought in a file's first block, which is all of any table that was added up by hand."""
+        source, rows = self.table.sources[piece.file], values.shape[1]
+        if piece.number or rows < 3:
+            return np.zeros(0, np.intp)
+
+        def labelled() -> Array:
+            found = source.mentions(piece.block, rf"(?i)(^|[^\pL])({TOTAL})($|[^\pL])")
+            return np.zeros(rows, bool) if found is None else found
+
+        columns = [self.plan[slot].column for slot in self.kept[: len(self.kept) - self.selection.weighted]]
+        summed = [at for at, column in enumerate(columns) if column and column.kind == "number"]
+        return np.flatnonzero(find_totals(values[summed], labelled) if summed else ())
 
     def _values(self, parsed: Parsed, coded: dict[int, Coded]) -> Array:
         """A row for each kept column. A category shows only where it is missing."""
@@ -228,7 +213,18 @@ class Loader:
         self.outcomes.append(block.outcomes)
         self.missing += block.missing
         self.fault = self.fault or block.fault
-        self.n_read, self.n_rows = self.n_read + len(block.complete), self.n_rows + len(block.outcomes)
+        self.n_read += len(block.complete) - len(block.totals)
+        self.n_rows += len(block.outcomes)
+        if len(block.totals):
+            self.totals[block.piece.file] = block.totals
+        elif block.piece.file in self.totals:
+            raise InputError(
+                f"There are totals among the rows, from {self._first_total(block.piece.file)} on, and the "
+                "file is too long to tell them all from data. Remove them."
+            )
+
+    def _first_total(self, file: int) -> str:
+        return self.table.locate((file, 0), int(self.totals[file][0]))
 
     def _dataset(self, verdicts: list[Verdict]) -> Dataset:
         selection, model = self.selection, self.selection.model
@@ -237,19 +233,17 @@ class Loader:
         columns = [verdict.column for verdict in verdicts if verdict.column]
         width, n_outcomes = len(columns) - len(selection.outcomes), len(selection.outcomes)
         check_usable(self.table, self.n_rows, self.n_read, missing, width, self.left_out)
-        if not self.labels.keys() & set(self.kept) and self.n_rows * len(columns) <= _SHEET_CELLS:
-            whole = [(0, self.n_rows)]
-            if ends_with_sums(
-                np.hstack([self.inputs.rows(whole, width), self.outcomes.rows(whole, n_outcomes)])
-            ):
-                self.n_read, self.n_rows = self.n_read - 1, self.n_rows - 1
-                self.table.first.note(["Skipped the last row: it holds the sums of the rows above."])
+        notes = []
+        for file, rows in self.totals.items():
+            which = "a total" if len(rows) == 1 else f"{len(rows):,} totals, the first"
+            notes.append(f"Skipped {which} at {self._first_total(file)}, since it adds up other rows.")
         levels, unseen = {}, {}
         for place, slot in enumerate(self.kept):
             if labels := self.labels.get(slot):
                 column = columns[place] = (
                     columns[place] if model else columns[place].with_levels(labels.complete)
                 )
+                notes += [] if model else spelling_notes(column, labels.complete)
                 levels[place] = codes = column.codes(labels.numbers)
                 unseen[column.name] = +Counter(
                     {w: labels.complete[w] for w, n in labels.numbers.items() if codes[n] < 0}
@@ -267,7 +261,7 @@ class Loader:
                 )
             return make_chunk(X, outcomes.rows(ranges, n_outcomes), selection.weighted)
 
-        notes = [f"Column {c.name!r} is in percent: 50% was read as 0.5." for c in columns if c.unit == "%"]
+        notes += [unit_note(column) for column in columns if column.unit and not is_currency(column.unit)]
         reading = describe(self.table, schema, self.left_out, self.n_read, self.n_rows, missing)
         reading["notes"] += notes + unseen_notes(unseen)
         targets = tuple(self.table.first.names[at] for at in selection.targets)
@@ -287,35 +281,3 @@ def _alike(guess: Verdict, final: Verdict, tally: Tally) -> bool:
         return True
     both = sorted((guess.reading, final.reading), key=lambda form: form != ".")
     return tally.fits[guess.reading] == tally.filled and not (tally.clash(both) or tally.clash(both[::-1]))
-
-
-def check_usable(
-    table: Table, rows: int, read: int, missing: dict[str, int], width: int, left_out: dict[str, str]
-) -> None:
-    if not read:
-        raise InputError(f"{table.label} has a header but no rows of data.")
-    if not rows:
-        worst = ", ".join(f"{name!r} is missing in {count:,}" for name, count in list(missing.items())[:5])
-        raise InputError(
-            f"{table.label} has no complete row: of its {read:,} rows, {worst}. "
-            "Fill in such columns, or fit without them."
-        )
-    if not width:
-        reasons = "".join(f" {name!r} was left out: {why}." for name, why in list(left_out.items())[:5])
-        raise InputError(
-            f"{table.label} has no column to predict from.{reasons} Choose some with --use, or check "
-            "--separator (in Python, use= and separator=)."
-        )
-
-
-def describe(
-    table: Table, schema: Schema, left_out: dict[str, str], read: int, rows: int, missing: dict[str, int]
-) -> dict[str, Any]:
-    """How a table was read, as plain data."""
-    kinds = (
-        dict.fromkeys(schema.names, "number")
-        if schema.all_numbers
-        else {c.name: c.kind for c in schema.columns}
-    )
-    counts = {"rows_read": read, "rows_dropped": read - rows, "missing": missing}
-    return {**table.facts(), "columns": kinds, "left_out": left_out, **counts, "notes": table.notes()}

@@ -15,11 +15,18 @@ _CURRENCY = rf"[a-z]{{0,3}}[{_SIGNS}]|usd|eur|gbp|chf|jpy|cny|rmb|inr|cad|aud|se
 _NOT_UNIT = r"""\d\s()+\-:;,|<>=~*_#?'"""
 _NUMERAL = (
     rf"^(?P<open>\()? ?(?P<sign>[-+])? ?(?P<currency>{_CURRENCY})? ?(?P<inner>[-+(])?"
-    r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?)(?P<exponent>e[-+]?\d{1,3})?(?P<after>[-)])? ?"
+    r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?)(?P<exponent>e[-+]?\d{1,3}|d[-+]\d\d)?(?P<after>[-)])? ?"
     rf"(?P<unit>[^{_NOT_UNIT}./][^{_NOT_UNIT}]{{0,11}}[23]?)?(?P<close>\))?$"
 )
 # Groups of three, Indian lakhs, or spaces and apostrophes; then the decimals.
 _DIGITS = r"^(\d*|[1-9]\d{0,2}(G\d{3})+|[1-9]\d?(G\d\d)+G\d{3}|[1-9]\d{0,2}([ ']\d{3})+)(M\d*)?$"
+# Numbers kept as text, and the accountant's dash for zero.
+_SPREADSHEET_FORMS = (
+    ('^="(.*)"$', r"\1"),
+    ("^'", ""),
+    (f"^({_CURRENCY}) *-$", r"\1 0"),
+    (f"^- *({_CURRENCY})$", r"0 \1"),
+)
 _SIGNED = {"": 1.0, "+": 1.0, "-": -1.0, "()": -1.0}
 
 
@@ -50,10 +57,13 @@ def read_numerals(words: pa.Array) -> Numerals:
     """Read trimmed, lower-case words as numbers."""
     values = {mark: np.full(len(words), np.nan) for mark in MARKS}
     unit_codes = np.zeros(len(words), np.int32)
-    if not arrow.matches(words, r"\d|inf|∞").any():
+    if not arrow.matches(words, rf"\d|inf|∞|[{_SIGNS}]").any():
         return Numerals(values, [""], unit_codes)
     for mark in MARKS:
         values[mark][arrow.matches(words, r"^[-+]?(inf|infinity|∞)$")] = np.inf
+    if arrow.matches(words, r"^[=']|-.{0,4}$").any():
+        for pattern, plain in _SPREADSHEET_FORMS:
+            words = pc.replace_substring_regex(words, pattern, plain)
     at, part = arrow.extract(words, _NUMERAL)
     if not len(at):
         return Numerals(values, [""], unit_codes)
@@ -72,7 +82,7 @@ def read_numerals(words: pa.Array) -> Numerals:
     for mark, group in (MARKS, MARKS[::-1]):
         fits = arrow.matches(part["digits"], _DIGITS.replace("G", f"[{group}]").replace("M", f"[{mark}]"))
         bare = written.filter(arrow.from_numpy(fits))
-        for old, new in ((group, ""), (" ", ""), ("'", ""), (",", ".")):
+        for old, new in ((group, ""), (" ", ""), ("'", ""), (",", "."), ("d", "e")):
             bare = pc.replace_substring(bare, old, new)
         values[mark][at[fits]] = arrow.floats(bare) * sign[fits] / divisor[fits]
     return Numerals(values, units, unit_codes)

@@ -1,5 +1,6 @@
 """Parquet files, a batch of rows at a time."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -9,6 +10,7 @@ import pyarrow.parquet as pq
 
 from gradfit.errors import InputError
 from gradfit.tables import arrow
+from gradfit.tables.names import listing
 from gradfit.tables.source import Options, Parsed, Source
 from gradfit.tables.streams import Input
 from gradfit.tables.text import from_arrow
@@ -20,6 +22,8 @@ class Parquet(Source):
         with self._open() as table:
             self.names = table.schema_arrow.names
         self.check_width(len(self.names))
+        if twice := [name for name, count in Counter(self.names).items() if count > 1]:
+            raise InputError(f"{file.label} has more than one column called {listing(twice)}. Rename one.")
         self._batch = max(256, 500_000 // max(1, len(self.names)))
         if "__index_level_0__" in self.names:
             self.row_labels = self.names.index("__index_level_0__")
@@ -35,15 +39,16 @@ class Parquet(Source):
     def facts(self) -> dict[str, Any]:
         return {"format": "parquet"}
 
-    def blocks(self) -> Iterator[pa.RecordBatch]:
+    def blocks(self, wanted: Sequence[int] | None = None) -> Iterator[pa.RecordBatch]:
         self._starts = [0]
+        columns = None if wanted is None else [self.names[at] for at in wanted]
         with self._open() as table:
-            for batch in table.iter_batches(self._batch, use_threads=False):
+            for batch in table.iter_batches(self._batch, columns=columns, use_threads=False):
                 self._starts.append(self._starts[-1] + batch.num_rows)
                 yield batch
 
     def parse(self, block: Any, wanted: Sequence[int], exact: Collection[int], text: bool = False) -> Parsed:
-        cells = [from_arrow(block.column(at), self.names[at], at in exact) for at in wanted]
+        cells = [from_arrow(block.column(self.names[at]), self.names[at], at in exact) for at in wanted]
         table = pa.Table.from_arrays([*map(_as_text, block.columns)], self.names) if text else None
         return Parsed(block.num_rows, cells, table)
 

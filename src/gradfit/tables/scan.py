@@ -3,6 +3,7 @@
 import codecs
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from gradfit.errors import InputError
@@ -80,16 +81,26 @@ class Scan:
 
     def rows(self, schema: Schema) -> Iterator[Rows]:
         """Every row in order, in batches, read as the inputs of a model with this `schema`."""
-        table = self._table_for(schema)
+        table = self._table_for(schema).with_empty_rows()
         inputs = model_columns(table, schema)
         if isinstance(table.first, Libsvm) and schema.all_numbers and is_wide(table, len(inputs)):
             return wide_rows(table.first, inputs)
         return stream_rows(table, schema, inputs)
 
     def _table_for(self, schema: Schema) -> Table:
-        if isinstance(self._table.first, Libsvm):
-            self._table.first.widen(schema.names)
+        first = self._table.first
+        if isinstance(first, Libsvm):
+            first.widen(schema.names)
             self._table = Table(self._table.sources)
+        elif isinstance(first, Delimited) and (len(schema.names), len(first.names), first.has_header) == (
+            1,
+            2,
+            False,
+        ):
+            # One name above decimal commas looks like a title above two columns.
+            lone = Table([Delimited(first.file, replace(first.options, separator=";"))])
+            if len(self._table.sources) == 1 and lone.names.find(schema.names[0]) is not None:
+                self._table = lone
         return self._table
 
 

@@ -9,9 +9,10 @@ import numpy as np
 
 from gradfit.errors import InputError
 from gradfit.tables.columns import UNSEEN, Array, Features, Schema
-from gradfit.tables.kinds import Tally, Verdict, as_kind, convert, decide, level_codes
+from gradfit.tables.kinds import Verdict, as_kind, convert, decide, level_codes
 from gradfit.tables.source import Parsed
 from gradfit.tables.table import Piece, Table, in_order
+from gradfit.tables.tally import Tally
 
 _ENTRIES = 4_000_000  # features in one batch, at most
 

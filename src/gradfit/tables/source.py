@@ -39,6 +39,7 @@ class Source(ABC):
     has_header = True
     row_labels: int | None = None
     point_is_usual = True
+    keeps_empty_rows = False  # those whose cells are all empty, as opposed to blank lines
 
     def __init__(self, file: Input, options: Options) -> None:
         self.file, self.options = file, options
@@ -50,7 +51,8 @@ class Source(ABC):
         """The format, and its encoding, separator or sheet."""
 
     @abstractmethod
-    def blocks(self) -> Iterator[Any]: ...
+    def blocks(self, wanted: Sequence[int] | None = None) -> Iterator[Any]:
+        """Runs of rows. They may lack the columns that are not `wanted`."""
 
     @abstractmethod
     def parse(self, block: Any, wanted: Sequence[int], exact: Collection[int], text: bool = False) -> Parsed:
@@ -59,6 +61,10 @@ class Source(ABC):
     @abstractmethod
     def locate(self, block: int, row: int) -> str:
         """Where a user finds a row of the block with that number, such as "line 12"."""
+
+    def mentions(self, block: Any, pattern: str) -> Array | None:
+        """Which rows have a cell that matches a pattern. None for formats that only programs write."""
+        return None
 
     def learn(self, marks: set[str]) -> bool:
         """Take in the decimal marks that the whole table shows. True if it must now be parsed again."""

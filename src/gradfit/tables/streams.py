@@ -43,7 +43,6 @@ class Input:
         self.compression = next(
             (name for magic, name in _COMPRESSIONS.items() if re.match(magic, start)), None
         )
-
         self.start = self._first_bytes() if self.compression else start
 
     def _first_bytes(self) -> bytes:

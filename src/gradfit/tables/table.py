@@ -1,12 +1,13 @@
 """Several files as one table, parsed block by block on a few threads."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from copy import copy
 from typing import Any, NamedTuple, TypeVar
 
 from gradfit.errors import InputError
+from gradfit.kernels.threads import thread_count
 from gradfit.tables.kinds import Context
 from gradfit.tables.names import Names, listing
 from gradfit.tables.source import Parsed, Source
@@ -39,16 +40,24 @@ class Table:
         ours, theirs = self.first.names, source.names
         if ours == theirs or (len(ours) == len(theirs) and not source.has_header):
             return range(len(ours))
-        if extra := [name for name in theirs if self.names.find(name) is None]:
+        named = [name for at, name in enumerate(theirs, 1) if name != f"column{at}"]
+        if extra := [name for name in named if self.names.find(name) is None]:
             raise InputError(
                 f"{source.file.label} has columns that {self.label} lacks: {listing(extra)}. "
                 "Files read together must have the same columns."
             )
         return Names(theirs, source.file.label).match(ours, f", which {self.label} has")
 
-    def pieces(self) -> Iterator[Piece]:
-        for file, source in enumerate(self.sources):
-            for number, block in enumerate(source.blocks()):
+    def with_empty_rows(self) -> "Table":
+        """The same files, for a result that must have a row for each of theirs."""
+        sources = list(map(copy, self.sources))
+        for source in sources:
+            source.keeps_empty_rows = True
+        return Table(sources)
+
+    def pieces(self, wanted: Sequence[int] | None = None) -> Iterator[Piece]:
+        for file, (source, places) in enumerate(zip(self.sources, self._places, strict=True)):
+            for number, block in enumerate(source.blocks(wanted and [places[at] for at in wanted])):
                 yield Piece(file, number, block)
 
     def parse(self, piece: Piece, wanted: Sequence[int], exact: set[int], text: bool = False) -> Parsed:
@@ -56,7 +65,7 @@ class Table:
         parsed = self.sources[piece.file].parse(
             piece.block, [places[at] for at in wanted], {places[at] for at in exact}, text
         )
-        if text and piece.file and parsed.text.num_columns == len(places):
+        if text and piece.file:
             return parsed._replace(text=parsed.text.select(list(places)).rename_columns(self.first.names))
         return parsed
 
@@ -86,8 +95,7 @@ class Table:
 
 def in_order(work: Callable[[P], T], pieces: Iterator[P]) -> Iterator[T]:
     """`work` of each piece, computed by threads that keep only a few pieces ahead."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = min(cores, 8)
+    threads = min(thread_count(None), 8)
     pool = ThreadPoolExecutor(threads, "gradfit-read")
     running: deque[Future[T]] = deque()
     try:

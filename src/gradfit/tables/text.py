@@ -79,11 +79,13 @@ class Text(Coded):
             words = pc.utf8_normalize(words, "NFKC")
             for old, new in (("[−‐-―]", "-"), ("’", "'"), ("[\u200b\u200e\u200f\ufeff]", "")):
                 words = pc.replace_substring_regex(words, old, new)
-        return pc.utf8_lower(pc.utf8_trim(words, " \t\r\n\0"))
+        return pc.utf8_lower(pc.utf8_trim(words, " \t\r\n\0\x1a"))
 
     @_once
     def absent(self) -> Array:
         absent = _among(self.clean, MISSING)
+        if absent.any() and _among(self.clean, ["+", "++"]).any():
+            absent = absent & ~_among(self.clean, ["-", "--"])  # the other sign
         if _among(self.words, ["NA"]).any() and not absent.all():
             codes = arrow.matches(self.words, "^ *[A-Z]{2,4} *$")
             if (codes | absent).all() and arrow.matches(self.words, "^ *(EU|AS|AF|SA|EMEA|APAC|ZA) *$").any():
@@ -119,6 +121,9 @@ class Text(Coded):
         no, yes = (_among(self.clean, words) for words in zip(*BOOLEANS, strict=True))
         return np.where(yes, 1.0, np.where(no, 0.0, np.nan))
 
+    def matches(self, pattern: str) -> Array:
+        return arrow.matches(self.clean, pattern)
+
     def example(self, which: Array) -> tuple[str, int]:
         """The first cell that holds one of the words in the mask `which`, and its row."""
         row = int(np.argmax(which[self.codes]))
@@ -135,8 +140,7 @@ def as_text(cells: Cells) -> Text:
 
 def from_arrow(array: pa.Array | pa.ChunkedArray, name: str, exact: bool = False) -> Cells:
     """An Arrow column's cells. With `exact`, integers keep all their digits, as codes must."""
-    if isinstance(array, pa.ChunkedArray):
-        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    array = arrow.whole(array)
     kind, types = array.type, pa.types
     if types.is_floating(kind) or types.is_decimal(kind) or (types.is_integer(kind) and not exact):
         return Typed("number", arrow.floats(array))

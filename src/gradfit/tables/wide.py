@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from gradfit.errors import InputError
+from gradfit.tables.account import check_usable, describe
 from gradfit.tables.columns import Schema
 from gradfit.tables.dataset import Chunk, Dataset, Ranges, make_chunk
 from gradfit.tables.libsvm import Libsvm, label_text
-from gradfit.tables.loading import check_usable, describe
 from gradfit.tables.scoring import Rows
 from gradfit.tables.selection import Selection
 from gradfit.tables.table import Table

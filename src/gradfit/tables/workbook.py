@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from gradfit.errors import InputError
 from gradfit.tables import arrow
 from gradfit.tables.cells import Cells, Typed
+from gradfit.tables.columns import Array
 from gradfit.tables.layout import Grid, Row, find_footer, find_layout, footer_notes, sample
 from gradfit.tables.names import listing, shorten
 from gradfit.tables.source import Options, Parsed, Source
@@ -31,12 +32,14 @@ class Workbook(Source):
             text, numbers = loaded.to_arrow(), self._load(self._sheet, dtypes="float").to_arrow()
         except fastexcel.FastExcelError as error:
             cause = shorten(str(error).splitlines()[0], 100)
-            raise InputError(f"{file.label} is not a workbook that can be read ({cause}).") from None
+            raise InputError(
+                f"{file.label} is not a workbook that can be read ({cause}). Unpack a zip archive first."
+            ) from None
         self._margin = loaded.selected_columns[0].absolute_index
         self._numbers = [pa.nulls(text.num_rows, pa.float64())] * self._margin + numbers.columns
         self._text = [pa.nulls(text.num_rows, pa.string())] * self._margin
         self._text += map(_all_digits, text.columns, numbers.columns)
-        filled = np.flatnonzero(np.any([_filled(column) for column in text.columns], axis=0))
+        filled = np.flatnonzero(arrow.rows_matching(text.columns, r"\S"))
         filled = filled[filled >= options.skip_rows]
         if not len(filled):
             raise self.empty()
@@ -93,9 +96,17 @@ class Workbook(Source):
     def facts(self) -> dict[str, Any]:
         return {"format": "workbook", "sheet": self._sheet}
 
-    def blocks(self) -> Iterator[pa.Array]:
+    @property
+    def _lines(self) -> Array:
+        """The sheet's rows that are the table's, from 0."""
+        return np.arange(self._body[0], self._body[-1] + 1) if self.keeps_empty_rows else self._body
+
+    def blocks(self, wanted: Sequence[int] | None = None) -> Iterator[pa.Array]:
         if len(self._body):
-            yield arrow.from_numpy(self._body)
+            yield arrow.from_numpy(self._lines)
+
+    def mentions(self, block: pa.Array, pattern: str) -> Array:
+        return arrow.rows_matching([column.take(block) for column in self._text], pattern)
 
     def parse(
         self, block: pa.Array, wanted: Sequence[int], exact: Collection[int], text: bool = False
@@ -122,11 +133,7 @@ class Workbook(Source):
         return Typed("number", numbers)
 
     def locate(self, block: int, row: int) -> str:
-        return f"row {self._body[row] + 1}"
-
-
-def _filled(column: pa.Array) -> Any:
-    return np.nan_to_num(arrow.floats(pc.match_substring_regex(column, r"\S"))) > 0
+        return f"row {self._lines[row] + 1}"
 
 
 def _all_digits(text: pa.Array, numbers: pa.Array) -> pa.Array:
