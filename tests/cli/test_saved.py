@@ -115,3 +115,28 @@ def test_the_librarys_models_work_with_the_command(command, houses):
     np.testing.assert_allclose(found.prediction_age_high, model.predict_interval(X)[:, 1, 1], rtol=1e-14)
     assert command("show two.json --json").json["age"]["terms"]["area"]["coef"] == model.coef_[1, 0]
     assert command("evaluate two.json houses.csv --json").json["age"]["rows_used"] == 300
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_a_row_of_empty_cells_keeps_its_place(command, suffix):
+    command("fit houses.csv -t price --use area,age -o m.json")
+    new = pd.DataFrame({"area": [90, None, 70, None, 80], "age": [3, None, 5, None, 1]})
+    (new.to_csv if suffix == "csv" else new.to_excel)(f"new.{suffix}", index=False)
+    assert (
+        command(f"predict m.json new.{suffix}").table.prediction.isna().tolist() == new.area.isna().tolist()
+    )
+
+
+def test_one_column_of_decimal_commas_is_predicted(command, tmp_path):
+    command("fit houses.csv -t price --use area -o m.json")
+    (tmp_path / "commas.csv").write_text("area\n90,5\n70,25\n")
+    (tmp_path / "points.csv").write_text("area\n90.5\n70.25\n")
+    commas, points = (command(f"predict m.json {name}.csv").table for name in ("commas", "points"))
+    assert commas.prediction.tolist() == points.prediction.tolist()
+
+
+def test_a_model_from_the_library_notes_extrapolation_too(command, tmp_path):
+    gradfit.GDRegressor().fit(gradfit.scan("houses.csv"), "price").save("m.json")
+    assert "far outside" not in command("predict m.json houses.csv").err
+    (tmp_path / "new.csv").write_text("area,bedrooms,age,district\n9000,3,10,hills\n90,3,10,hills\n")
+    assert "far outside the training range in 1 row ('area')" in command("predict m.json new.csv").err

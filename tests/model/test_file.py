@@ -1,3 +1,4 @@
+import base64
 import copy
 import errno
 import json
@@ -78,6 +79,20 @@ def test_names_kinds_levels_and_intervals_survive(path):
     np.testing.assert_array_equal(loaded.predict_interval(table.iloc[:, ::-1]), model.predict_interval(table))
     saved = json.loads(path.read_text("utf-8"))
     assert saved["coefficients"] == [[model.intercept_, *model.coef_]]
+
+
+def test_a_large_curvature_is_packed_exactly_and_checked(path):
+    X, y = tame(300, 80)
+    model = GDRegressor().fit(X, y)
+    np.testing.assert_array_equal(reloaded(model, path).predict_interval(X), model.predict_interval(X))
+    saved = json.loads(path.read_text())
+    packed = (loss := saved["memory"]["losses"][0])["curvature"]
+    assert len(base64.b64decode(packed)) == 8 * 81 * 82 // 2
+    for spoilt in (packed[:-12], "not base64", packed[:32] + "/" * 32 + packed[64:]):
+        loss["curvature"] = spoilt
+        path.write_text(json.dumps(saved))
+        with pytest.raises(InputError, match="damaged"):
+            gradfit.load(path)
 
 
 def test_a_wide_sparse_model_is_saved_without_a_matrix(path):

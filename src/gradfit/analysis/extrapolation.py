@@ -8,22 +8,37 @@ from gradfit.analysis.display import counted, listed
 from gradfit.model.model import Model
 
 FAR = 0.25  # beyond the training range, as a share of its width
+_DEVIATIONS = 4
+
+
+@np.errstate(all="ignore")
+def _likely_ranges(model: Model) -> np.ndarray:
+    """The library's fit spends no pass on ranges, but its curvature holds each number's mean and spread."""
+    width, schema = model.basis.terms.n_inputs, model.layout.schema
+    ranges = np.repeat([[-np.inf], [np.inf]], width + len(model.theta), axis=1)
+    if (memory := model.memory) and not schema.stored_sparse:
+        moments = memory.quadratics[0].moments
+        mean, square = moments[:, 1 : 1 + width] / moments[0, 0]
+        reach = _DEVIATIONS * np.sqrt(square - mean * mean)
+        ends = memory.basis.centre + memory.basis.scale * np.array([mean - reach, mean + reach])
+        known = np.flatnonzero((np.array(schema.groups) < 0) & (reach > 0))
+        ranges[:, known] = ends[:, known]
+    return ranges
 
 
 class Extrapolation:
     """Counts, batch by batch, inputs far outside the training range, and negative predictions for a target
-    that never was. A model that has no record of its ranges counts nothing."""
+    that never was."""
 
     def __init__(self, model: Model) -> None:
         self._model, self._width = model, model.basis.terms.n_inputs
+        self._ranges = _likely_ranges(model) if model.ranges is None else model.ranges
         self._far_rows, self._far = 0, np.zeros(self._width, np.int64)
         self._negative = np.zeros(len(model.theta), np.int64)
 
     @np.errstate(all="ignore")
     def add(self, features: Any, predictions: np.ndarray, complete: np.ndarray) -> None:
-        if (ranges := self._model.ranges) is None:
-            return
-        low, high = ranges[:, : self._width]
+        low, high = self._ranges[:, : self._width]
         low, high = low - FAR * (high - low), high + FAR * (high - low)
         if isinstance(features, np.ndarray | tuple):
             x = features if isinstance(features, np.ndarray) else np.array(features).T
@@ -34,7 +49,7 @@ class Extrapolation:
             rows, columns = x.row[far], x.col[far]
         self._far_rows += len(np.unique(rows[complete[rows]]))
         self._far += np.bincount(columns[complete[rows]], minlength=self._width)
-        self._negative += ((predictions < 0) & complete).sum(1) * (ranges[0, self._width :] >= 0)
+        self._negative += ((predictions < 0) & complete).sum(1) * (self._ranges[0, self._width :] >= 0)
 
     def notes(self) -> list[str]:
         layout, notes = self._model.layout, []

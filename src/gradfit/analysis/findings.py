@@ -36,7 +36,7 @@ class Findings:
     model: Model = field(repr=False)
     rows: Rows = field(repr=False)
     sample: Rows = field(repr=False)  # `rows`, or some from all over a large table
-    reading: dict[str, Any]  # see `gradfit.tables.loading.describe`
+    reading: dict[str, Any]  # see `gradfit.tables.account.describe`
     summary: Summary
     held_out: HeldOut | None
     suggestions: list[Suggestion]
@@ -105,7 +105,8 @@ def investigate(
     model = fit(placed(table, settings), settings)
     survey, sample = Survey.of(model, table.rows), _sample(dataset, table, settings)
     summary = summaries(survey, covariance, level)[0]
-    if summary.covariance:  # the fit's own memory may come from a sample of the rows
+    # The fit's own memory may come from a sample of the rows. One that has a root comes from all of them.
+    if summary.covariance and not (model.memory and model.memory.quadratics[0].root is not None):
         model = replace(model, memory=survey.memory())
     if summary.autocorrelation is not None:
         alike = max(summary.autocorrelation, _autocorrelation_by_date(model, table.rows))

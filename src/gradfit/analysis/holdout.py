@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from gradfit.rows.source import Rows
 
 HELD_SHARE = 0.2
 _FEWEST_ROWS = 20
+_MANY_TERMS = 1000  # past which further digits cost many passes, and the error is shown to only four
 
 
 @dataclass(frozen=True)
@@ -97,8 +99,9 @@ def held_out(model: Model, rows: Rows) -> HeldOut | None:
         return None
     settings = replace(model.settings, verbose=False, callback=None, keep_path=False)
     if model.converged:  # every method then ends in the same place, so take the fastest
+        tol: Any = 1e-7 if model.basis.size > _MANY_TERMS and settings.loss == "squared_error" else "auto"
         settings = replace(settings, method="auto", learning_rate="auto", optimizer="auto", batch_size="auto")
-        settings = replace(settings, max_iter=1000, tol="auto", init="zeros", average=False)
+        settings = replace(settings, max_iter=1000, tol=tol, init="zeros", average=False)
     try:
         scores = Scores.of(fit(Table(training, model.layout), settings), testing)[0]
     except (DivergenceError, InputError):  # the fit to all the rows stands without this figure

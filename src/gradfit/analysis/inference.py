@@ -62,7 +62,8 @@ def standard_errors(survey: Survey, target: int, kind: str) -> np.ndarray:
         spread = spread @ (vectors * np.sqrt(np.maximum(values, 0) * inflation))
     raw = rows.basis.to_raw(np.ascontiguousarray(spread.T))
     largest = np.maximum(abs(raw).max(0, initial=0.0), 1e-300)  # the squares themselves may overflow
-    return np.asarray(sigma * largest * np.linalg.norm(raw / largest, axis=0))
+    raw = raw / largest
+    return np.asarray(sigma * largest * np.sqrt(np.einsum("ij,ij->j", raw, raw)))
 
 
 def _scored(

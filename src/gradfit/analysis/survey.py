@@ -118,13 +118,13 @@ class Survey:
     def factor(self) -> Factor:
         """The inverse of `curvature`, to nearly all the digits that the rows hold."""
         assert self.curvature
-        with serial_blas() if self.rows.basis.size > 32 else nullcontext():
+        with serial_blas() if 32 < self.rows.basis.size < 1000 else nullcontext():
             factor = self.curvature.factor()
             if not self._frail(whitening := factor.whitening).any():
                 return factor
             weight = self.rows.size.weight
             gram = self.remeasured(np.eye(whitening.shape[1]) * weight, self.rows, whitening) / weight
-            return replace(factor, whitening=np.linalg.solve(np.linalg.cholesky(gram), whitening.T).T)
+            return Factor(np.linalg.solve(np.linalg.cholesky(gram), whitening.T).T, factor.null, factor.error)
 
     def _frail(self, directions: np.ndarray) -> np.ndarray:
         """Which directions of unit curvature are a small difference of large columns."""

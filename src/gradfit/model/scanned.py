@@ -16,7 +16,9 @@ from gradfit.tables.frames import unseen_notes
 from gradfit.tables.names import listing
 from gradfit.tables.scan import Chunk, Dataset, Rows, Scan
 
-IN_MEMORY_BYTES = 64 << 20  # a file whose numbers take no more than this is read whole
+# A file whose numbers take no more than this is read whole. Sparse rows may take twice as much, since a fit
+# makes many passes over them and they are slow to build.
+IN_MEMORY_BYTES = 64 << 20
 
 
 def scan_table(X: Scan | Dataset, y: Any, weight: Any, settings: Settings, layout: Layout | None) -> Table:
@@ -57,7 +59,7 @@ def dataset_table(
     """The selected columns of a file: in memory if they are few, else streamed."""
     names = dataset.target_names
     layout = layout or Layout.of(dataset.schema, settings, names, flat and len(names) == 1, named=True)
-    if dataset.n_rows * dataset.row_bytes > IN_MEMORY_BYTES:
+    if dataset.n_rows * dataset.row_bytes > IN_MEMORY_BYTES * (2 if dataset.schema.sparse else 1):
         return Table(StreamRows(dataset, layout.raw, settings.n_jobs, layout.names), layout)
     return chunk_table(dataset.read([(0, dataset.n_rows)]), settings, layout)
 
