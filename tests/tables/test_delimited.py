@@ -71,6 +71,10 @@ SAVED = {
     "separator ends the header": HEADER.replace("\n", ",\n") + BODY,
     "header repeated": HEADER + "".join(LINES[:40]) + HEADER + "".join(LINES[40:]),
     "total": CLEAN + "Total,1,2,3\n",
+    "statistics": CLEAN + "Min,1,1,1\nMittelwert,2,2,2\nMax,3,3,3\n",
+    "jottings": "".join(
+        f"{line},,{'see memo' * (i == 4)}{'17' * (i == 50)}\n" for i, line in enumerate(CLEAN.splitlines())
+    ),
     "notes": CLEAN + "\nSource: the land registry\nAll rights reserved,,,\n",
     "pandas index": "," + HEADER + "".join(f"{i},{line}" for i, line in enumerate(LINES)),
     "index last": HEADER[:-1] + ",\n" + "".join(f"{line[:-1]},{i}\n" for i, line in enumerate(LINES)),
@@ -136,6 +140,7 @@ def test_an_encoding_can_first_show_far_into_the_file(load):
 
 def test_a_level_called_average_is_not_a_total(load):
     assert load("grade,y\nGood,1\nAverage,2\nGood,3\nAverage,4\n")[0].n_rows == 4
+    assert load("name,y\nAnn,1\nBo,2\nAnn,7\nMax,4\n")[0].n_rows == 4
 
 
 def test_a_row_of_sums_needs_no_label(load):

@@ -129,3 +129,21 @@ def test_parquet_decodes_only_the_columns_in_use(load, tmp_path):
     assert load(path, drop="spoilt")[1].tolist() == [[1], [2]]
     with pytest.raises(InputError):
         load(path)
+
+
+def test_a_sheet_may_repeat_its_header(load, tmp_path):
+    rows = [["x", "y"], [1, 2], [5, 3], ["x", "y"], [2, 7], [9, 1]]
+    pd.DataFrame(rows).to_excel(tmp_path / "pages.xlsx", header=False, index=False)
+    assert load(tmp_path / "pages.xlsx")[2].tolist() == [2, 3, 7, 1]
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet", "libsvm"])
+def test_an_input_can_be_the_weight_too(save, form):
+    table = pd.DataFrame({"label": [2.0, 4.0, 7.0], "x1": [1.0, 5.0, 3.0]})
+    content = {
+        "csv": table.to_csv(index=False),
+        "parquet": table.to_parquet(),
+        "libsvm": "2 1:1\n4 1:5\n7 1:3\n",
+    }
+    X, _, w = gradfit.scan(save(content[form])).select("label", use="x1", weight="x1").read([(0, 3)])
+    assert X.ravel().tolist() == w.tolist() == [1, 5, 3]

@@ -15,7 +15,7 @@ from gradfit.errors import InputError
 from gradfit.tables import arrow
 from gradfit.tables.cells import Cells, Typed
 from gradfit.tables.columns import Array
-from gradfit.tables.layout import Grid, Row, find_footer, find_layout, footer_notes, sample
+from gradfit.tables.layout import REPEATED_HEADER, Grid, Row, find_footer, find_layout, footer_notes, sample
 from gradfit.tables.names import shorten
 from gradfit.tables.source import Options, Parsed, Source
 from gradfit.tables.streams import MAX_LINE_BYTES, Input
@@ -181,7 +181,7 @@ class Delimited(Source):
             data = re.sub(gap, b"\n", b"\n" + data)[1:]
         if self._header_line and self._header_line + b"\n" in data:
             data, count = re.subn(rb"(?m)^(\xef\xbb\xbf)?%b$" % re.escape(self._header_line), b"", data)
-            self.note(["Skipped repeats of the header among the rows."] * bool(count))
+            self.note([REPEATED_HEADER] * bool(count))
         return data
 
     def _split(self, data: bytes, wanted: Sequence[int], bare: Collection[int]) -> pa.Table:
@@ -255,9 +255,10 @@ class Delimited(Source):
                 self._dirty = self._dirty | {int(column[1])}
                 bare = bare - self._dirty if attempt < 3 else set()
                 continue
+            arrays = [arrow.whole(table.column(self._keys[at])) for at in wanted]
             cells: list[Cells] = [
                 Typed("number", arrow.floats(array)) if at in bare else Text(array)
-                for at, array in zip(wanted, map(arrow.whole, table.columns), strict=False)
+                for at, array in zip(wanted, arrays, strict=True)
             ]
             return Parsed(table.num_rows, cells)
         return None

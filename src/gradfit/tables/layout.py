@@ -14,7 +14,9 @@ from gradfit.tables.names import shorten
 from gradfit.tables.text import Text
 from gradfit.tables.totals import TOTAL
 
-_TOTAL = re.compile(f"({TOTAL}|average|mean) ?:?")
+_TOTAL = re.compile(f"({TOTAL}|average|mean|mittelwert|durchschnitt|moyenne|promedio|平均) ?:?")
+_STATISTIC = re.compile(r"(min|max|minimum|maximum|median|count|avg|sd|std\.? ?(dev)?) ?:?")
+REPEATED_HEADER = "Skipped repeats of the header among the rows."
 _TOP = 40  # rows among which the header is sought
 
 
@@ -238,7 +240,9 @@ def find_footer(rows: Sequence[Row], layout: Layout) -> list[Row]:
         first = row.filled[0]
         column = list(row.cells).index(first)
         apart = row.line > rows[at - 1].line + 1
-        if _TOTAL.fullmatch(fold(first)):
+        if _STATISTIC.fullmatch(fold(first)) and len(row.filled) > 1 and not count:
+            continue  # Max may be a name, unless it stands beside a total
+        if _TOTAL.fullmatch(fold(first)) or (count and _STATISTIC.fullmatch(fold(first))):
             if any(fold(first) in map(fold, other.cells[column : column + 1]) for other in rows[:at]):
                 break  # a level, like any other
         elif (

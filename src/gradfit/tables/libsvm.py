@@ -116,10 +116,10 @@ class Libsvm(Source):
     def parse(self, block: Any, wanted: Sequence[int], exact: Collection[int], text: bool = False) -> Parsed:
         values, columns, ends = self._arrays([block])
         places = np.full(len(self.names), len(wanted))
-        places[list(wanted)] = np.arange(len(wanted))
+        places[list(wanted)] = np.arange(len(wanted))  # a column that is wanted twice is filled once
         table = np.zeros((len(wanted) + 1, len(ends) - 1))
         table[places[columns], np.repeat(np.arange(len(ends) - 1), np.diff(ends))] = values
-        cells = [Typed("number", column) for column in table[:-1]]
+        cells = [Typed("number", table[places[at]]) for at in wanted]
         return Parsed(len(ends) - 1, list(cells), label_text(values[ends[:-1]]) if text else None)
 
     def locate(self, block: int, row: int) -> str:

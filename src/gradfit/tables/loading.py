@@ -61,12 +61,16 @@ class Loader:
         }
         self.labelled: set[int] = set()  # slots whose labels are collected
         self.wordy: set[int] = set()  # columns that start as bare numbers, but hold too many words for typos
-        self.abandoned: dict[int, str] = {}  # slots with too many labels to go on parsing
+        self.abandoned: dict[int, str] = {}  # slots that are no longer parsed, and why
         self.plan: list[Verdict] = []
 
     def load(self) -> Dataset:
         while True:
             self._pass()
+            if jottings := self._jottings():
+                self.abandoned |= dict.fromkeys(jottings, "it has no name, and is mostly empty")
+                self.plan = []
+                continue
             verdicts = self._decide(self.tallies, self.labels)
             marks = set(self.table.context().given(self.tallies).settled) & set(MARKS)
             learnt = [source.learn(marks) for source in self.table.sources]
@@ -84,6 +88,21 @@ class Loader:
             if all(map(_alike, self.plan, verdicts, self.tallies)):
                 return self._dataset(verdicts)
             self.plan = verdicts
+
+    def _jottings(self) -> list[int]:
+        """Remarks and sums beside the table, which would otherwise cost it most of its rows."""
+        return [
+            slot
+            for slot, missing in zip(self.kept, self.missing.tolist(), strict=True)
+            if 2 * missing > self.n_read
+            and self.table.first.has_header
+            and self._is_optional(slot)
+            and self.names[slot] == f"column{self.wanted[slot] + 1}"
+        ]
+
+    def _is_optional(self, slot: int) -> bool:
+        """Whether it is an input that the user did not ask for by name."""
+        return slot < self.n_inputs and self.wanted[slot] not in self.selection.asked
 
     def _parse(self, piece: Piece) -> tuple[Parsed, list[Tally]]:
         slots = [slot for slot in range(len(self.wanted)) if slot not in self.abandoned]
@@ -106,7 +125,7 @@ class Loader:
         self.left_out = dict(self.selection.left_out)
         for slot, (name, tally, model) in enumerate(zip(self.names, tallies, self.models, strict=True)):
             verdict = decide(name, tally, context, model, numeric=slot >= self.n_inputs)
-            free = slot < self.n_inputs and self.wanted[slot] not in self.selection.asked
+            free = self._is_optional(slot)
             if _is_category(verdict):
                 self.labelled.add(slot)
             else:

@@ -41,7 +41,7 @@ class Parquet(Source):
 
     def blocks(self, wanted: Sequence[int] | None = None) -> Iterator[pa.RecordBatch]:
         self._starts = [0]
-        columns = None if wanted is None else [self.names[at] for at in wanted]
+        columns = None if wanted is None else [self.names[at] for at in set(wanted)]
         with self._open() as table:
             for batch in table.iter_batches(self._batch, columns=columns, use_threads=False):
                 self._starts.append(self._starts[-1] + batch.num_rows)

@@ -12,7 +12,7 @@ from gradfit.errors import InputError
 from gradfit.tables import arrow
 from gradfit.tables.cells import Cells, Typed
 from gradfit.tables.columns import Array
-from gradfit.tables.layout import Grid, Row, find_footer, find_layout, footer_notes, sample
+from gradfit.tables.layout import REPEATED_HEADER, Grid, Row, find_footer, find_layout, footer_notes, sample
 from gradfit.tables.names import listing, shorten
 from gradfit.tables.source import Options, Parsed, Source
 from gradfit.tables.streams import Input
@@ -40,12 +40,15 @@ class Workbook(Source):
         self._text = [pa.nulls(text.num_rows, pa.string())] * self._margin
         self._text += map(_all_digits, text.columns, numbers.columns)
         filled = np.flatnonzero(arrow.rows_matching(text.columns, r"\S"))
-        filled = filled[filled >= options.skip_rows]
+        self._filled = filled = filled[filled >= options.skip_rows]
         if not len(filled):
             raise self.empty()
         rows = sample(self._rows(filled))
         layout = find_layout(rows, Grid(rows), options.header, unit="row")
         body = filled[filled >= layout.first_line - 1]
+        if layout.header is not None and (repeats := self._repeats(layout.header)[body]).any():
+            body = body[~repeats]
+            layout.notes.append(REPEATED_HEADER)
         footer = find_footer(list(self._rows(body[-max(15, 4000 // len(layout.names)) :])), layout)
         self._body = body[: len(body) - len(footer)]
         self.names, self.has_header, self.row_labels = (
@@ -90,6 +93,14 @@ class Workbook(Source):
             )
         return name, sheet
 
+    def _repeats(self, header: Row) -> Array:
+        """Which of the sheet's rows are the same as the header."""
+        same = np.ones(len(self._text[0]), bool)
+        for column, title in zip(self._text, header.cells, strict=True):
+            if title and np.count_nonzero(same) > 1:
+                same &= arrow.floats(pc.equal(column, column[header.line - 1])) > 0
+        return same
+
     def _rows(self, indices: Iterable[int]) -> Iterator[Row]:
         return (Row(int(at) + 1, [column[int(at)].as_py() or "" for column in self._text]) for at in indices)
 
@@ -99,7 +110,9 @@ class Workbook(Source):
     @property
     def _lines(self) -> Array:
         """The sheet's rows that are the table's, from 0."""
-        return np.arange(self._body[0], self._body[-1] + 1) if self.keeps_empty_rows else self._body
+        if not self.keeps_empty_rows:
+            return self._body
+        return np.union1d(self._body, np.setdiff1d(np.arange(self._body[0], self._body[-1]), self._filled))
 
     def blocks(self, wanted: Sequence[int] | None = None) -> Iterator[pa.Array]:
         if len(self._body):
