@@ -47,7 +47,7 @@ def residuals(block: Block, basis: Basis, theta: np.ndarray) -> np.ndarray:
 def _sums(basis: Basis, theta: np.ndarray, origin: np.ndarray, with_gram: bool, block: Block) -> Sums:
     r, gram, xp = residuals(block, basis, theta), np.zeros(0), block.xp
     if with_gram:
-        gram = block.but(y=frozen(xp.concatenate([block.y, r]))).gram(np.r_[origin, 0 * origin])
+        gram = block.but(y=frozen(xp.concatenate([block.y, r]))).gram(np.append(origin, 0 * origin))
     absolute = xp.einsum("ki,i->k", abs(r), block.w) if len(block.w) else abs(r).sum(1)
     if len(block.w):
         r = (r * xp.sqrt(block.w))[:, block.w > 0]
@@ -73,7 +73,7 @@ class Survey:
         rows, size = geometry.rows, raw_rows.basis.size
         full = with_gram and size <= min(MATRIX_TERMS, max(2 * rows.size.weighted_rows, 64))
         sums = rows.total(partial(_sums, model.basis, model.theta, geometry.origin, full), Sums.merge)
-        rows.require_finite(np.r_[sums.moments.ravel(), sums.gram.diagonal() if full else []])
+        rows.require_finite(np.append(sums.moments, sums.gram.diagonal() if full else []))
         share, curvature = 1 / rows.size.weight, None
         if full:
             curvature = Curvature(geometry.penalty, sums.gram[:size, :size] * share, True, [(share, rows)])
