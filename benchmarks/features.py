@@ -150,10 +150,10 @@ def penalties():
     X, y = awkward(300, 3000, seed=2)
     X = np.asfortranarray((X - X.mean(0)) / X.std(0))
     peers = {
-        "Lasso": partial(Lasso(0.5, tol=1e-7, max_iter=10**5).fit, X, y),
-        "skglm": partial(skglm.Lasso(0.5, tol=1e-6).fit, X, y),
+        "Lasso": partial(Lasso(0.5, tol=1e-6, max_iter=5000).fit, X, y),
+        "skglm": partial(skglm.Lasso(0.5, tol=1e-4, max_epochs=2000).fit, X, y),
     }
-    yield race("Lasso, 300 × 3,000", X, y, {"alpha": 0.5, "l1_ratio": 1}, peers)
+    yield race("Lasso, 300 × 3,000", X, y, {"alpha": 0.5, "l1_ratio": 1}, peers, slow=peers)
 
 
 def options():

@@ -43,6 +43,7 @@ def table(rows: list[Row]) -> str:
 
 def measure(name: str) -> list[Row]:
     warnings.filterwarnings("ignore", module="sklearn|statsmodels|scipy|glum|skglm")
+    warnings.filterwarnings("ignore", "Maximum number of iterations")
     module, _, section = name.partition(":")
     rows = []
     for row in getattr(importlib.import_module(f"benchmarks.{module}"), section or "rows")():

@@ -5,6 +5,7 @@ from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import sklearn
 from sklearn.base import clone
@@ -15,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from gradfit import GDRegressor, InputError, optimizers, schedules
+from gradfit import DataWarning, GDRegressor, InputError, optimizers, schedules
 from gradfit.problem.settings import Settings
 from tests.reference import awkward, tame
 
@@ -105,6 +106,21 @@ def test_powers_of_indicators_are_not_made():
     assert names[4:] == ["x^2", "x on", "x kind[b]", "x kind[c]", "on kind[b]", "on kind[c]"]
 
 
+def test_a_reference_level_without_an_intercept_is_pointed_out():
+    frame = pd.DataFrame({"x": np.arange(6.0), "kind": list("abc") * 2})
+    with pytest.warns(DataWarning, match="'a' of 'kind' is held at 0"):
+        GDRegressor(fit_intercept=False).fit(frame, np.arange(6.0))
+
+
+def test_coefficients_can_be_set_by_hand():
+    X, y = tame()
+    model = GDRegressor().fit(X, y)
+    model.coef_, model.intercept_ = [1, 0, 2], 5
+    model.coef_ *= 2
+    np.testing.assert_allclose(model.predict(X), 5 + X @ [2, 0, 4])
+    assert not model.converged_
+
+
 def test_warm_start_carries_on():
     X, y = tame()
     given = {"learning_rate": 0.1, "tol": None}
@@ -172,6 +188,14 @@ def test_a_failed_fit_changes_nothing(given, where):
     with pytest.raises(ValueError, match="NaN"):
         model.fit(bad_x, bad_y, w)
     assert np.array_equal(model.coef_, before)
+
+
+@pytest.mark.parametrize(
+    ("X", "hint"), [("houses.csv", "gradfit.scan"), (pl.LazyFrame({"x": [1, 2]}), "collect")]
+)
+def test_what_is_not_yet_a_table_gets_a_hint(X, hint):
+    with pytest.raises(InputError, match=hint):
+        GDRegressor().fit(X, [1, 2])
 
 
 def test_masked_cells_are_missing():

@@ -224,11 +224,19 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     @property
     def coef_(self) -> np.ndarray:
         """The coefficient of each raw term: (terms,), or (targets, terms) if y had columns."""
-        return shaped(self._model.raw, self._model.layout.flat)[0]
+        return shaped(self._model.raw.copy(), self._model.layout.flat)[0]
+
+    @coef_.setter
+    def coef_(self, coef: Any) -> None:
+        self._fitted = self.model_.set_by_hand(coef, None)
 
     @property
     def intercept_(self) -> Any:
-        return shaped(self._model.raw, self._model.layout.flat)[1]
+        return shaped(self._model.raw[:, :1].copy(), self._model.layout.flat)[1]
+
+    @intercept_.setter
+    def intercept_(self, intercept: Any) -> None:
+        self._fitted = self.model_.set_by_hand(None, intercept)
 
     @property
     def term_names_(self) -> list[str]:

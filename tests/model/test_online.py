@@ -110,6 +110,26 @@ def test_a_polynomial_fitted_on_a_narrow_range_follows_a_wide_one(degree):
     )
 
 
+def test_a_polynomial_that_is_read_after_every_few_sorted_rows():
+    x = np.linspace(0, 10, 1500)[:, None]
+    y, model = np.sin(x[:, 0]) + np.random.default_rng(0).normal(0, 0.1, 1500), GDRegressor(degree=10)
+    for start in range(0, 1500, 10):
+        assert model.partial_fit(x[start : start + 10], y[start : start + 10]).converged_
+    np.testing.assert_allclose(
+        model.predict(x), np.polynomial.Polynomial.fit(x[:, 0], y, 10)(x[:, 0]), atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("given", [{}, {"positive": True}, {"alpha": 0.01, "l1_ratio": 1}, {"degree": 2}])
+def test_duplicate_columns_and_fewer_rows_than_terms(given):
+    for seed in range(25):
+        X, y = awkward(40, 6, seed)
+        X, model = np.c_[X, X[:, 0], np.repeat([1999, 2008], 20)], GDRegressor(**given)
+        for start in range(0, 40, 3):
+            assert np.isfinite(model.partial_fit(X[start : start + 3], y[start : start + 3]).coef_).all()
+        np.testing.assert_allclose(model.predict(X), GDRegressor(**given).fit(X, y).predict(X), atol=1e-3)
+
+
 def start_and_end_times(more_columns=0):
     rng, start = np.random.default_rng(0), 1.7e9 + np.arange(3000) * 1e5
     X = np.c_[start, start + rng.uniform(0, 60, 3000), rng.standard_normal((3000, more_columns))]

@@ -57,8 +57,8 @@ class Curvature:
     def diagonal(self) -> Diagonal:
         return Diagonal.of(self.moments, self.penalty.l2_weights, self.penalty.fit_intercept)
 
-    def scaled(self, factor: float) -> "Curvature":
-        penalty = replace(self.penalty, l2=self.penalty.l2 * factor)
+    def scaled(self, factor: float, with_ridge: bool = True) -> "Curvature":
+        penalty = replace(self.penalty, l2=self.penalty.l2 * factor) if with_ridge else self.penalty
         return Curvature(
             penalty, self.summary * factor, self.full, [(factor * f, rows) for f, rows in self.parts]
         )
@@ -81,13 +81,17 @@ class Curvature:
         for factor, rows in self.parts:
             product = product + factor * rows.with_targets(slice(0)).evaluate(many, SQUARED)[:, GRADIENT:]
         if self.prior:
-            factor, gone = self.prior
-            product = product + factor * (gone.times_precisely(many) if gone.full else gone.times(many))
+            product = product + self.prior[0] * self.prior[1].times(many)
         return np.asarray(product).reshape(vectors.shape)
+
+    @property
+    def _checkable(self) -> bool:
+        """Whether `through_rows` knows more than the matrix."""
+        return self.prior[1].root is not None if self.prior else bool(self.parts)
 
     def factor(self, face: np.ndarray | None = None, whiten: Whiten | None = None) -> Factor:
         """The inverse of the full matrix, for moves that change only the parameters in `face`."""
-        penalty, products = self.penalty, self.through_rows if self.parts or self.prior else None
+        penalty, products = self.penalty, self.through_rows if self._checkable else None
         if (
             face is not None
             and self.parts
@@ -112,7 +116,10 @@ class Curvature:
         """R with M = RᵀR, from M's own factor, if the matrix would not be enough to find that again."""
         if not inverse.beyond_the_matrix or self.penalty.l2:
             return None
-        return self.through_rows(inverse.whitening.T)
+        root = self.through_rows(inverse.whitening.T)
+        # WᵀMW is I only to the factor's error, which would double each time that a root is made from a root.
+        values, vectors = np.linalg.eigh((root @ inverse.whitening + inverse.whitening.T @ root.T) / 2)
+        return np.asarray(vectors.T @ root / np.sqrt(np.maximum(values, 0.1))[:, None])
 
     def _within(self, moves: "_Selection", matrix: np.ndarray, products: Products | None) -> Factor:
         inner = factorise(
@@ -129,6 +136,8 @@ class Curvature:
         rounding = np.zeros(basis.size)
         if basis.terms.linear:
             rounding[1:] = 2 * EPS * abs(basis.centre) / basis.scale * np.sqrt(squares[0])
+        if self.prior:  # a root that came from a matrix is only this exact
+            rounding = 1e-9 * np.sqrt(squares)
         variances = squares - first**2 / squares[0] * self.penalty.fit_intercept
         # A term that is constant but for rounding leaves the constant to the intercept.
         variances = np.where(variances > 1e-12 * squares, variances, squares)

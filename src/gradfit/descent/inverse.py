@@ -119,9 +119,23 @@ def factorise(
     if not flat.shape[1]:
         return Factor(found, None, error)
     found -= (
-        flat @ lstsq(flat * spread[:, None], found * spread[:, None], cond=1e-14, lapack_driver="gelsy")[0]
+        flat
+        @ lstsq(
+            flat * spread[:, None],
+            found * spread[:, None],
+            cond=1e-14,
+            check_finite=False,
+            lapack_driver="gelsy",
+        )[0]
     )
     return Factor(found, flat, error)
+
+
+def root_of(matrix: np.ndarray) -> np.ndarray:
+    """R with RᵀR = M, in the directions that M resolves."""
+    lengths = np.sqrt(matrix.diagonal())
+    live = np.flatnonzero(lengths)
+    return np.asarray(_split(matrix[np.ix_(live, live)], lengths[live], _RESOLVED / 10)[0].T @ matrix[live])
 
 
 def _whitening(matrix: np.ndarray) -> np.ndarray | None:

@@ -15,7 +15,7 @@ from gradfit.descent.geometry import Geometry
 from gradfit.descent.inverse import EPS
 from gradfit.descent.loop import Epochs
 from gradfit.descent.objective import Objective, Point
-from gradfit.descent.proximal import model_minimum
+from gradfit.descent.proximal import arrivals, model_minimum
 from gradfit.problem.loss import SQUARED
 
 NO_ORIGIN = np.zeros(0)
@@ -52,7 +52,7 @@ class Newton(Bounded):
         self._reach, self._sampling = np.inf, self.geometry.step > 1
         if self.loss != SQUARED and self.geometry.full and objective.rows.size.gram_time > 1e6:
             self._sampling = getattr(self.geometry.inverse, "null", True) is None
-        self._tol, self._floor = 0.0, _FLOOR
+        self._tol, self._floor, self._idle = 0.0, _FLOOR, 0
         self.gap = np.full(1, np.inf)
         if self.loss == SQUARED and not objective.prior:
             self.baseline = self.geometry.baseline[self.targets]
@@ -96,6 +96,8 @@ class Newton(Bounded):
         length = 1.0 if self._goal is None else self._search(self._goal - self.point.theta)
         self.theta = self.point.theta
         self._plan()
+        if self.stalled:
+            self.gap = self._final_gap
         return self._arrive(length)
 
     def settled(self, tol: float) -> bool:
@@ -111,16 +113,43 @@ class Newton(Bounded):
             self._stop_sampling()
         while True:
             value, slack = self.point.value[0], max(self.point.slack[0], 0.0)
-            self._curvature, doubt = self._measure()
-            goal, self._fall = model_minimum(self._curvature, self.point.theta[0], self.point.gradient[0])
-            self._goal = goal[None]
-            self.gap = np.minimum([max(self._fall, 0.0) * doubt + 3 * slack], value)
-            if self.loss.k == self.loss.true_k or self._fall > 0.3 * slack or self.within(self._tol):
+            curvature, doubt, brittle = self._measure()
+            goal, self._fall = model_minimum(curvature, self.point.theta[0], self.point.gradient[0])
+            fall = abs(self._fall)  # below 0, it is all rounding error
+            self._goal, self.gap = goal[None], np.minimum([fall * doubt + 3 * slack], value)
+            self._final_gap, done = self.gap, self.within(self._tol)
+            if done and self._floor > _FLOOR:  # which may be all that holds the step back
+                self._floor = _FLOOR
+                continue
+            narrow = self.loss.k < self.loss.true_k and (fall <= 0.3 * slack or self.stalled)
+            narrow = narrow and 6 * slack > self._tol * self.scale()[0] + self.resolution()[0]
+            if brittle and (done or narrow):
+                soft, lean = (
+                    self._soft_fall(brittle),
+                    (self.loss.high - self.loss.low) / min(self.loss.high, -self.loss.low),
+                )
+                unseen = 0.1 * lean * math.sqrt(soft) * math.sqrt(value)
+                self._final_gap, self.gap = np.minimum([self.gap + soft, self.gap + unseen], value)
+                done, narrow = self.within(self._tol), narrow and (unseen <= 30 * slack or self.stalled)
+            if done or not narrow:
                 return
-            if 6 * slack <= self._tol * self.scale()[0] + self.resolution()[0]:
-                return
-            self._floor = max(self._floor / 3, 1e-12)
+            self._floor, self._idle, self.stalled = max(self._floor / 3, 1e-12), 0, False
             self._narrow_to(10 * self.loss.k)
+
+    def _soft_bend(self) -> float:
+        """The curvature that a bounded loss has on average, over a move as long as a typical residual."""
+        slope = (self.loss.high - self.loss.low) / 2
+        return float(min(slope * (slope / self.point.value[0]), self.loss.true_k))
+
+    def _soft_fall(self, band_share: float) -> float:
+        """What a step would promise with no more than that curvature. If the loss is in truth straight from
+        here on, the gap is about the geometric mean of this and the loss."""
+        bend, k = self._soft_bend(), self.loss.k
+        soft = self.geometry.curvature.scaled(bend, with_ridge=False)
+        noise = (
+            float(super().resolution()[0]) * k * (k / bend) * band_share / 16
+        )  # rounded residuals blur the slopes k-fold
+        return max(abs(model_minimum(soft, self.point.theta[0], self.point.gradient[0])[1]) - noise, 0.0)
 
     def _patience(self) -> int:
         return 8 if self.loss == SQUARED else 40
@@ -128,16 +157,17 @@ class Newton(Bounded):
     def _stop_sampling(self) -> None:
         self.geometry, self._sampling = self.geometry.exact(), False
 
-    def _measure(self) -> tuple[Curvature, float]:
-        """The curvature here, and by what factor the fall that it promises may understate the gap."""
+    def _measure(self) -> tuple[Curvature, float, float]:
+        """The curvature here; by what factor the fall that it promises may understate the gap; and, if it
+        rests on a few rows, or on tied ones, that the least move could take out of the band, their share."""
         objective, geometry, whole = self.objective, self.geometry, self.geometry.curvature
         rows, size = objective.rows, objective.rows.basis.size
         doubt = 1 / geometry.share if whole.explicit else 100.0
-        share = rows.size.weight / objective.weight
+        share, brittle = rows.size.weight / objective.weight, 0.0
         if self.loss == SQUARED:
             summary, parts = share * whole.summary, [(1 / objective.weight, rows)]
             if not objective.prior:
-                return whole, doubt
+                return whole, doubt, 0.0
         else:
             band = rows.curved_at(self.point.theta, self.loss)
             count, weight = band.size.weighted_rows, band.size.weight
@@ -147,13 +177,19 @@ class Newton(Bounded):
             summary *= factor * weight / (summary[0, 0] or 1.0)
             summary += self.loss.k * share * floor * whole.summary
             parts = [] if step > 1 or geometry.step > 1 else [(factor, band), (factor * floor, rows)]
-            # A few rows can leave the band at once, and their curvature with them.
-            doubt = max(doubt, 10.0 * step) if count >= 10 * size or not self.loss.bounded else 1e5
+            doubt = max(doubt, 10.0 * step)
+            if self.loss.bounded and self.point.value[0] > 0 and not objective.prior:
+                if count < 10 * size or factor * weight > 20 * self._soft_bend():
+                    brittle = max(count, 1) / rows.size.weighted_rows
         prior, gone = objective.prior, None
         if prior:
             summary = summary + (prior.hessian if whole.full else prior.moments) / objective.weight
             gone = 1 / objective.weight, prior
-        return Curvature(objective.penalty, summary, whole.full, parts, gone if parts else None), doubt
+        return (
+            Curvature(objective.penalty, summary, whole.full, parts, gone if parts else None),
+            doubt,
+            brittle,
+        )
 
     def _search(self, step: np.ndarray) -> float:
         """Move to where the slope along `step` is much flatter. The objective is convex along it."""
@@ -170,10 +206,13 @@ class Newton(Bounded):
         if self._fall <= 0 or start.slope >= 0:
             return self._give_up()
         distance, high = self._distance(step[0]), None
-        most = 1e6 if penalty.smooth else 1.0
+        most = 1e6 if penalty.smooth else min(max(float(arrivals(before.theta[0], step[0]).min()), 1.0), 1e6)
         length = min(1.0, 4 * self._reach / distance)
         for _ in range(40):
-            here = probe(length, self.objective.at(before.theta + length * step, self.loss))
+            here = probe(
+                length,
+                self.objective.at(np.maximum(before.theta + length * step, penalty.lower_bounds), self.loss),
+            )
             noise = 8 * EPS * start.value * (here.slope < -start.slope)
             if here.slope <= 0 or here.value <= best.value + noise:
                 best = here
@@ -190,8 +229,14 @@ class Newton(Bounded):
             return self._give_up()
         if self._sampling and best.length < 0.02 and self._reach > distance:
             self._stop_sampling()
-        if best.length > 1:  # the floor held the step back
-            self._floor = max(self._floor / 100, 1e-12)
+        if best.length > 1 or (best.length == 1 and self._floor > _FLOOR):  # the floor held the step back
+            self._floor = max(self._floor / (100 if self._floor <= _FLOOR else 5), 1e-12)
+        elif best.length < 0.2 and penalty.l1 and self.loss.bounded:  # only whole steps keep zeros in place
+            soft = self._soft_bend() * self.objective.rows.size.weighted_rows / self.loss.k
+            self._floor = max(min(self._floor * 0.3 / best.length, soft), self._floor)
+        self._idle = self._idle + 1 if best.value >= start.value * (1 - 4 * EPS) else 0
+        if self._idle >= 5:
+            return self._give_up()
         self.point = best.point
         self._reach = best.length * distance if self.loss.bounded else np.inf
         return best.length
@@ -209,6 +254,8 @@ class Newton(Bounded):
         """No step lowers the loss. Unless a sample is to blame, that is as far as doubles go."""
         if self._sampling:
             self._stop_sampling()
+        elif self._floor > _FLOOR:
+            self._floor = _FLOOR
         else:
             self.stalled = True
         return 0.0

@@ -31,7 +31,7 @@ class _Model:
     def __init__(self, curvature: Curvature, theta: np.ndarray, gradient: np.ndarray) -> None:
         self.curvature, self.penalty, self.l1 = curvature, curvature.penalty, curvature.penalty.l1_weights
         self.x, self.slope = theta.copy(), gradient.copy()
-        self._signs = np.zeros(0)
+        self._signs, self._times = np.zeros(0), curvature.times
 
     def improve(self) -> bool:
         """One round. True if it ended at the minimum."""
@@ -72,7 +72,7 @@ class _Model:
     def _try(self, x: np.ndarray, regardless: bool = False) -> bool:
         """Move to `x` if the model is lower there."""
         move = x - self.x
-        change = self.curvature.times(move)
+        change = self._times(move)
         lower = regardless or (self.slope + change / 2) @ move + self.l1 @ (abs(x) - abs(self.x)) < 0
         if lower:
             self.x, self.slope = x, self.slope + change
@@ -97,15 +97,17 @@ class _Model:
             direction = -self.curvature.conjugate_solve(slope, face)
         else:
             factor = self.curvature.factor(face)
+            if factor.beyond_the_matrix:
+                self._times = self.curvature.through_rows
             if factor.null is not None and self.penalty.l1 and self._slide(factor.null):
                 return False
             direction = -factor.solve(slope)
-        arrivals = _arrivals(self.x, direction)
-        if (first := arrivals.min()) >= 1:
+        lengths = arrivals(self.x, direction)
+        if (first := lengths.min()) >= 1:
             self._try(self.x + direction, self.curvature.explicit)
             return True
         for length in (1.0, 0.25, 0.06, first):  # let several reach zero at once, if that pays
-            x = np.where(arrivals <= length, 0, self.x + length * direction)
+            x = np.where(lengths <= length, 0, self.x + length * direction)
             if length >= first and self._try(x, length == first):
                 break
         return False
@@ -120,16 +122,16 @@ class _Model:
             if abs(slopes).max() < 1e-6:
                 break
             direction = null @ (-slopes / sizes)
-            arrivals = _arrivals(x, direction)
-            j = int(arrivals.argmin())
-            x = np.where(arrivals <= arrivals[j], 0, x + arrivals[j] * direction)
+            lengths = arrivals(x, direction)
+            j = int(lengths.argmin())
+            x = np.where(lengths <= lengths[j], 0, x + lengths[j] * direction)
             pivot = int(np.argmax(abs(null[j]) / sizes))  # keep only the moves that leave x[j] at 0
             null = np.delete(null - np.outer(null[:, pivot], null[j] / null[j, pivot]), pivot, axis=1)
             null[j] = 0.0
         return x is not self.x and self._try(x, True)
 
 
-def _arrivals(x: np.ndarray, direction: np.ndarray) -> np.ndarray:
+def arrivals(x: np.ndarray, direction: np.ndarray) -> np.ndarray:
     """How far along `direction` each coefficient reaches zero."""
     closing = np.sign(x) * direction < 0
     closing[0] = False

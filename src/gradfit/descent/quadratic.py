@@ -1,11 +1,10 @@
 """What some rows amount to once they are gone: a quadratic that stands for their summed loss."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
-from gradfit.descent.inverse import factorise
+from gradfit.descent.inverse import root_of
 
 
 @dataclass(frozen=True)
@@ -42,18 +41,9 @@ class Quadratic:
         change = self.times(move)
         return self.value + np.vecdot(move, self.gradient + change / 2), self.gradient + change
 
-    def times_precisely(self, vectors: np.ndarray) -> np.ndarray:
-        """`times` for a full H, without the curvature that rounding gave to directions that have none."""
-        return np.asarray(vectors @ self._some_root.T @ self._some_root)
-
-    @cached_property
-    def _some_root(self) -> np.ndarray:
-        if self.root is not None:
-            return self.root
-        lengths = np.sqrt(self.hessian.diagonal())
-        return np.asarray(
-            factorise(self.hessian, None, lambda: (0 * lengths, lengths)).whitening.T @ self.hessian
-        )
+    def with_root(self) -> "Quadratic":
+        """For a full H. The root leaves out the curvature that rounding gave to directions that have none."""
+        return self if self.root is not None else replace(self, root=root_of(self.hessian))
 
     def by_target(self) -> list["Quadratic"]:
         parts = zip(self.anchor[:, None], self.value[:, None], self.gradient[:, None], strict=True)

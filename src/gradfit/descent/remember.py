@@ -49,12 +49,15 @@ def summed(geometry: Geometry, prior: Quadratic | None) -> Quadratic:
             objective, geometry, objective.checked_at(prior.anchor if prior else geometry.level())
         )
     share = 1 / objective.weight
-    hessian = geometry.curvature.summary * (rows.size.weight * share) + (
-        prior.hessian * share if prior else 0
-    )
+    hessian = (geometry.curvature.summary * rows.size.weight + (prior.hessian if prior else 0)) * share
     curvature = Curvature(geometry.penalty, hessian, True, [(share, rows)], (share, prior) if prior else None)
     inverse = curvature.factor()
-    theta, before = prior.anchor if prior and inverse.null is None else geometry.level(), math.inf
+    if prior and (inverse.null is not None or inverse.error > 1e-7):  # go beyond what the matrices resolve
+        prior = prior.with_root()
+        objective, curvature = replace(objective, prior=prior), replace(curvature, prior=(share, prior))
+        inverse = curvature.factor()
+    sound = prior and inverse.null is None and prior.root is None
+    theta, before = prior.anchor if prior and sound else geometry.level(), math.inf
     for _ in range(8):
         point = objective.checked_at(theta)
         step = inverse.solve(point.gradient)
@@ -63,13 +66,18 @@ def summed(geometry: Geometry, prior: Quadratic | None) -> Quadratic:
         if (fall * (inverse.error**2 + 1e-16) <= 1e-12 * rest).all() or fall.sum() > before / 100:
             break
         theta, before = theta - step, fall.sum()
-    return rooted(remembered(objective, geometry, point), curvature, inverse)
+    # With no gradient left, none can outlive a direction whose curvature was too small to keep.
+    value = np.maximum(point.value - fall, 0)
+    optimum = Point(point.theta - step, value, value, point.slack, 0 * step)
+    return rooted(remembered(objective, geometry, optimum), curvature, inverse)
 
 
 def minimum(rows: Quadratic, penalty: Penalty) -> tuple[np.ndarray, bool]:
     """The penalised optimum for each target, and whether the Hessian resolved every direction that
     matters."""
     share, theta = 1 / rows.weight, rows.anchor
+    if penalty.smooth and not (penalty.l2 or rows.gradient.any()):
+        return theta, True
     curvature = Curvature(
         penalty, rows.hessian * share, True, prior=None if rows.root is None else (share, rows)
     )
@@ -85,7 +93,9 @@ def minimum(rows: Quadratic, penalty: Penalty) -> tuple[np.ndarray, bool]:
             theta = np.array(
                 [model_minimum(curvature, *each)[0] for each in zip(theta, gradient, strict=True)]
             )
-    if not inverse or inverse.null is None or rows.root is not None:
+    if not np.isfinite(theta).all():
+        return rows.anchor, False
+    if not inverse or inverse.null is None:
         return theta, True
     lengths = np.linalg.norm(inverse.null * np.sqrt(curvature.moments[1])[:, None], axis=0)
     sizes = np.sqrt(abs(rows.value) * share + rows.anchor**2 @ curvature.moments[1] * 1e-4)

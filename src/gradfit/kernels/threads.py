@@ -33,7 +33,7 @@ def split(count: int, nanoseconds: float, most: int = 1 << 20) -> list[tuple[int
         or nanoseconds > parts * 2e8  # Ctrl-C waits for one
     ):
         parts *= 2
-    if parts == 1:
+    if parts == 1 or not count:
         return [(0, count)]
     edges = [count * part // parts & -8 for part in range(parts)] + [count]
     return [(start, stop) for start, stop in pairwise(edges) if start < stop]

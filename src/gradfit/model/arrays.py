@@ -1,6 +1,7 @@
 """Arrays as users pass them, checked and put in the forms that kernels read, with few copies."""
 
 import sys
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,10 @@ def matrix(X: Any) -> Any:
     if type(X) is np.ndarray and X.dtype is _FLOAT and X.ndim == 2 and X.size:
         return X
     x = X if is_sparse(X) else _as_array(X, "X")
+    if not x.ndim:
+        hint = " Call its collect() first." if hasattr(X, "collect") else ""
+        hint = " To read a file, pass gradfit.scan(path)." if isinstance(X, str | PathLike) else hint
+        raise InputError(f"X must be a table of rows and columns, not a {type(X).__name__}.{hint}")
     if x.ndim != 2:
         raise InputError(
             f"X must be 2-D, with a row for each sample, but its shape is {x.shape}. Reshape your data with "

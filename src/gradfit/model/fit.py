@@ -51,7 +51,12 @@ def fit(
         if size > 64 and (rows.sparse or rows.size.rows > 4 * size):
             stack.enter_context(serial_blas())
         basis = rows.basis if settings.textbook else task.geometry.rows.basis
-        start = starting_point(settings, basis, rows.n_targets, coef_init, intercept_init, warm)
+        unit = (
+            1.0
+            if settings.textbook or settings.init != "random"
+            else np.sqrt(task.geometry.baseline)[:, None]
+        )
+        start = starting_point(settings, basis, rows.n_targets, coef_init, intercept_init, warm, unit)
         if start is None and method != "auto":
             start = np.zeros((rows.n_targets, size))
         steppers = _steppers(task, method, batch, start)
@@ -127,8 +132,10 @@ def starting_point(
     coef: Any = None,
     intercept: Any = None,
     warm: Model | None = None,
+    unit: Any = 1.0,
 ) -> np.ndarray | None:
-    """The start that the user asked for, in `basis`; None if they left it at zeros."""
+    """The start that the user asked for, in `basis`; None if they left it at zeros. `unit` is the size of a
+    random one."""
     shape = n_targets, basis.size
     if warm:
         if warm.raw.shape != shape:
@@ -139,7 +146,7 @@ def starting_point(
             )
         raw = warm.raw
     elif settings.init == "random":
-        raw = basis.to_raw(settings.generator().standard_normal(shape))
+        raw = basis.to_raw(settings.generator().standard_normal(shape) * unit)
     elif coef is None and intercept is None:
         return None
     else:

@@ -1,6 +1,7 @@
 """Whatever was passed as X, y and weights, as a source of rows with named columns."""
 
 import sys
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradfit.errors import InputError
+from gradfit.errors import DataWarning, InputError
 from gradfit.model import arrays, devices
 from gradfit.problem.basis import Basis
 from gradfit.problem.settings import Settings
@@ -38,6 +39,12 @@ class Layout:
         if not width:
             raise InputError(
                 "There is nothing to fit on: no column is left, or each is a category of one level."
+            )
+        if typed and typed.categories and not settings.fit_intercept:
+            column = typed.columns[typed.categories[0]]
+            message = f"Without an intercept, the reference level {column.levels[0]!r} of {column.name!r} is held at 0."
+            warnings.warn(
+                f"{message} Keep the intercept to fit it like the others.", DataWarning, stacklevel=5
             )
         if settings.degree == 1:
             return cls(typed, plain_basis(width), tuple(targets), flat, named)

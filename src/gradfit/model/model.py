@@ -11,6 +11,7 @@ from gradfit.descent.loop import History
 from gradfit.descent.quadratic import Quadratic
 from gradfit.errors import InputError
 from gradfit.kernels.loss import GRADIENT, VALUE
+from gradfit.model.arrays import starting_values
 from gradfit.model.inputs import Layout
 from gradfit.problem.basis import Basis
 from gradfit.problem.loss import SQUARED
@@ -86,6 +87,16 @@ class Model:
         if not self.settings.fit_intercept:
             raw[:, 0] = 0.0
         return np.asarray(raw + 0.0)  # no −0.0
+
+    def set_by_hand(self, coef: Any, intercept: Any) -> "Model":
+        """With other raw parameters, and nothing that was true only of the fitted ones."""
+        theta = starting_values(coef, intercept, (len(self.raw), self.basis.size), self.raw)
+        settings = replace(
+            self.settings, fit_intercept=self.settings.fit_intercept or bool(theta[:, 0].any())
+        )
+        return Model(
+            self.layout, settings, self.layout.raw, theta, self.method, False, self.n_iter, self.history
+        )
 
     def predict(self, features: Any) -> np.ndarray:
         """(targets, rows), from `gradfit.tables.columns.Features`."""

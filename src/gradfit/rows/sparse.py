@@ -88,7 +88,7 @@ class SparseBlock(Block):
     def gram(self, origin: np.ndarray, step: int = 1) -> np.ndarray:
         (rows, count), (_, csr, factors) = self._sample(step), self._terms()
         factors = np.r_[factors, np.ones(len(origin))]
-        time, most = self.times()[1] / step, self._most_parts(len(factors) ** 2)
+        time, most = self.times()[1] * count / max(self.n_rows, 1), self._most_parts(len(factors) ** 2)
         gram = self._in_parts(
             lambda a, b: sparse_gram(csr, self.y, self.w, origin, rows, a, b), count, time, most
         )
