@@ -112,10 +112,8 @@ class Curvature:
         moves = _Selection(kept, len(lengths), pivot, -condition[kept] / condition[pivot])
         return self._within(moves, moves.gather(moves.gather(self.matrix).T), products)
 
-    def root_for(self, inverse: Factor) -> np.ndarray | None:
-        """R with M = RᵀR, from M's own factor, if the matrix would not be enough to find that again."""
-        if not inverse.beyond_the_matrix or self.penalty.l2:
-            return None
+    def root_for(self, inverse: Factor) -> np.ndarray:
+        """R with M = RᵀR, from M's own factor and to the precision of the rows."""
         root = self.through_rows(inverse.whitening.T)
         # WᵀMW is I only to the factor's error, which would double each time that a root is made from a root.
         values, vectors = np.linalg.eigh((root @ inverse.whitening + inverse.whitening.T @ root.T) / 2)
@@ -137,7 +135,7 @@ class Curvature:
         if basis.terms.linear:
             rounding[1:] = 2 * EPS * abs(basis.centre) / basis.scale * np.sqrt(squares[0])
         if self.prior:  # a root that came from a matrix is only this exact
-            rounding = 1e-9 * np.sqrt(squares)
+            rounding = 2e-12 * np.sqrt(squares)
         variances = squares - first**2 / squares[0] * self.penalty.fit_intercept
         # A term that is constant but for rounding leaves the constant to the intercept.
         variances = np.where(variances > 1e-12 * squares, variances, squares)

@@ -178,9 +178,9 @@ class Newton(Bounded):
             summary += self.loss.k * share * floor * whole.summary
             parts = [] if step > 1 or geometry.step > 1 else [(factor, band), (factor * floor, rows)]
             doubt = max(doubt, 10.0 * step)
-            if self.loss.bounded and self.point.value[0] > 0 and not objective.prior:
-                if count < 10 * size or factor * weight > 20 * self._soft_bend():
-                    brittle = max(count, 1) / rows.size.weighted_rows
+            judged = self.loss.bounded and self.point.value[0] > 0 and not objective.prior
+            if judged and (count < 10 * size or factor * weight > 20 * self._soft_bend()):
+                brittle = max(count, 1) / rows.size.weighted_rows
         prior, gone = objective.prior, None
         if prior:
             summary = summary + (prior.hessian if whole.full else prior.moments) / objective.weight

@@ -14,6 +14,7 @@ from gradfit.descent.quadratic import Quadratic
 from gradfit.problem.loss import SQUARED
 from gradfit.problem.penalty import Penalty
 
+_COARSE = 1e-9  # the error of a factor, past which its matrix no longer stands for the rows
 _REFINED_TERMS = 256  # up to here, a sum of quadratics keeps every digit that `fit` would
 
 
@@ -32,12 +33,11 @@ def remembered(objective: Objective, geometry: Geometry, point: Point) -> Quadra
     return objective.prior.joined(own) if objective.prior else own
 
 
-def rooted(rows: Quadratic, curvature: Curvature, inverse: object) -> Quadratic:
-    """With a root, if it needs one. `curvature` is its mean curvature, and `inverse` the factor of that."""
-    if not (rows.full and isinstance(inverse, Factor)) or len(rows.hessian) > _REFINED_TERMS:
+def rooted(rows: Quadratic, curvature: Curvature, inverse: Factor) -> Quadratic:
+    """With a root. `curvature` is its mean curvature, without a ridge, and `inverse` the factor of that."""
+    if len(rows.hessian) > _REFINED_TERMS:
         return rows
-    root = curvature.root_for(inverse)
-    return rows if root is None else replace(rows, root=root * math.sqrt(rows.weight))
+    return replace(rows, root=curvature.root_for(inverse) * math.sqrt(rows.weight))
 
 
 def summed(geometry: Geometry, prior: Quadratic | None) -> Quadratic:
@@ -52,7 +52,7 @@ def summed(geometry: Geometry, prior: Quadratic | None) -> Quadratic:
     hessian = (geometry.curvature.summary * rows.size.weight + (prior.hessian if prior else 0)) * share
     curvature = Curvature(geometry.penalty, hessian, True, [(share, rows)], (share, prior) if prior else None)
     inverse = curvature.factor()
-    if prior and (inverse.null is not None or inverse.error > 1e-7):  # go beyond what the matrices resolve
+    if prior and (inverse.null is not None or inverse.error > _COARSE):  # go beyond what the matrices resolve
         prior = prior.with_root()
         objective, curvature = replace(objective, prior=prior), replace(curvature, prior=(share, prior))
         inverse = curvature.factor()
@@ -69,7 +69,8 @@ def summed(geometry: Geometry, prior: Quadratic | None) -> Quadratic:
     # With no gradient left, none can outlive a direction whose curvature was too small to keep.
     value = np.maximum(point.value - fall, 0)
     optimum = Point(point.theta - step, value, value, point.slack, 0 * step)
-    return rooted(remembered(objective, geometry, optimum), curvature, inverse)
+    whole = remembered(objective, geometry, optimum)
+    return rooted(whole, curvature, inverse) if inverse.error > _COARSE else whole
 
 
 def minimum(rows: Quadratic, penalty: Penalty) -> tuple[np.ndarray, bool]:

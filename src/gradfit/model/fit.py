@@ -8,6 +8,7 @@ import numpy as np
 
 from gradfit.descent.conjugate import Bounded, Conjugate
 from gradfit.descent.geometry import REMEMBERED_TERMS
+from gradfit.descent.inverse import Factor
 from gradfit.descent.loop import Ending, Stepper, Together, Watcher, descend
 from gradfit.descent.objective import Objective
 from gradfit.descent.remember import remembered, rooted
@@ -208,7 +209,9 @@ def _memory(task: Task, stepper: Stepper, basis: Basis, theta: np.ndarray) -> Me
     for objective, at in objectives:
         point = next((p for p in known if p and np.array_equal(p.theta, at)), None) or objective.at(at)
         quadratics.append(remembered(objective, geometry, point))
-    if task.settings.loss == "squared_error" and geometry.summary()[1] and geometry.penalty.smooth:
-        quadratics[0] = rooted(quadratics[0], geometry.curvature, geometry.inverse)
+    if task.quadratic and not task.settings.l2 and quadratics[0].full:
+        inverse = geometry.inverse
+        if isinstance(inverse, Factor) and inverse.beyond_the_matrix:
+            quadratics[0] = rooted(quadratics[0], geometry.curvature, inverse)
     put_off = not quadratics[0].full and own.size <= REMEMBERED_TERMS
     return Memory(own, tuple(quadratics), geometry.root if put_off else None)

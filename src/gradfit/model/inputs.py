@@ -42,9 +42,11 @@ class Layout:
             )
         if typed and typed.categories and not settings.fit_intercept:
             column = typed.columns[typed.categories[0]]
-            message = f"Without an intercept, the reference level {column.levels[0]!r} of {column.name!r} is held at 0."
             warnings.warn(
-                f"{message} Keep the intercept to fit it like the others.", DataWarning, stacklevel=5
+                f"Without an intercept, the reference level {column.levels[0]!r} of {column.name!r} is held "
+                "at 0. Keep the intercept to fit it like the others.",
+                DataWarning,
+                stacklevel=5,
             )
         if settings.degree == 1:
             return cls(typed, plain_basis(width), tuple(targets), flat, named)
