@@ -33,7 +33,7 @@ class Factor:
     @property
     def beyond_the_matrix(self) -> bool:
         """Whether it took the rows themselves to resolve some direction."""
-        return self.error >= _REFINED
+        return bool(self.error >= _REFINED)
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         return np.asarray(gradient @ self.whitening @ self.whitening.T)

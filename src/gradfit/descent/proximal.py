@@ -3,6 +3,7 @@
 import numpy as np
 
 from gradfit.descent.curvature import Curvature
+from gradfit.descent.inverse import Products
 from gradfit.kernels.coordinate import sweep
 
 _FEW_TERMS = 128
@@ -31,7 +32,8 @@ class _Model:
     def __init__(self, curvature: Curvature, theta: np.ndarray, gradient: np.ndarray) -> None:
         self.curvature, self.penalty, self.l1 = curvature, curvature.penalty, curvature.penalty.l1_weights
         self.x, self.slope = theta.copy(), gradient.copy()
-        self._signs, self._times = np.zeros(0), curvature.times
+        self._signs = np.zeros(0)
+        self._times: Products = curvature.times
 
     def improve(self) -> bool:
         """One round. True if it ended at the minimum."""

@@ -86,6 +86,8 @@ def minimum(rows: Quadratic, penalty: Penalty) -> tuple[np.ndarray, bool]:
         theta = np.zeros_like(theta)
         theta[:, 0] = rows.anchor @ rows.hessian[0] / rows.hessian[0, 0] * penalty.fit_intercept
     inverse = curvature.factor() if penalty.smooth else None
+    if inverse and inverse.null is not None and rows.root is None and len(rows.hessian) <= _REFINED_TERMS:
+        return minimum(rows.with_root(), penalty)
     for _ in range(1 if rows.root is None and inverse and inverse.error < 1e-9 else 3):
         gradient = rows.at(theta)[1] * share + penalty.ridge_gradient(theta)
         if inverse:
