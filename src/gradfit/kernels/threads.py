@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 A = TypeVar("A")
 T = TypeVar("T")
+SERIAL_BLAS_FROM = 64  # terms; below this BLAS starts no threads
 _WORTH_A_THREAD = 60_000  # nanoseconds
 
 

@@ -16,7 +16,7 @@ from gradfit.descent.task import Task, Yardstick
 from gradfit.descent.textbook import Textbook, new_walk, step_rule
 from gradfit.descent.tuned import Tuned
 from gradfit.errors import InputError
-from gradfit.kernels.threads import serial_blas
+from gradfit.kernels.threads import SERIAL_BLAS_FROM, serial_blas
 from gradfit.model import arrays
 from gradfit.model.inputs import Table, placed
 from gradfit.model.model import Memory, Model
@@ -49,7 +49,11 @@ def fit(
     tol = settings.tolerance(stochastic=method != "auto" and batch < rows.size.rows)
 
     with ExitStack() as stack:
-        if size > 64 and (rows.sparse or rows.size.rows > 4 * size):
+        n = rows.size.rows
+        one_large_solve = (
+            task.quadratic and not rows.sparse and n < 4 * size and min(n, size) ** 2 * size > 2e9
+        )
+        if size > SERIAL_BLAS_FROM and not one_large_solve:
             stack.enter_context(serial_blas())
         basis = rows.basis if settings.textbook else task.geometry.rows.basis
         unit = (

@@ -4,6 +4,7 @@ import math
 import warnings
 from abc import ABC, abstractmethod
 from collections import deque
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from time import perf_counter
 from typing import Any
@@ -18,6 +19,7 @@ from gradfit.descent.remember import minimum, remembered, summed
 from gradfit.descent.task import Task
 from gradfit.descent.textbook import Textbook, new_walk, step_rule
 from gradfit.errors import ConvergenceWarning, InputError
+from gradfit.kernels.threads import SERIAL_BLAS_FROM, serial_blas
 from gradfit.kernels.update import L2, THETA
 from gradfit.model.fit import raw_penalty, require_weight, shuffle_seed, starting_point
 from gradfit.model.inputs import Layout
@@ -220,6 +222,13 @@ class Accumulating(Learner):
 
     def _absorb(self, rows: Rows, memory: Memory | None, epsilons: dict[int, float]) -> Memory:
         """The memory with these rows in it."""
+        with self._one_blas_thread():
+            return self._absorbed(rows, memory, epsilons)
+
+    def _one_blas_thread(self) -> AbstractContextManager[None]:
+        return serial_blas() if self.layout.raw.size > SERIAL_BLAS_FROM else nullcontext()
+
+    def _absorbed(self, rows: Rows, memory: Memory | None, epsilons: dict[int, float]) -> Memory:
         settings, k = self.settings, rows.n_targets
         task = Task(rows, settings)
         task.epsilons = epsilons
@@ -264,7 +273,8 @@ class Accumulating(Learner):
         penalty = raw_penalty(self.settings, memory.basis)
         thetas, converged = [each.anchor for each in memory.quadratics], False
         if self._exact:
-            thetas[0], converged = minimum(memory.quadratics[0], penalty)
+            with self._one_blas_thread():
+                thetas[0], converged = minimum(memory.quadratics[0], penalty)
             if not converged:
                 warnings.warn(_UNRESOLVED, ConvergenceWarning, stacklevel=2)
         loss = 0.0
