@@ -219,5 +219,7 @@ def test_the_script_makes_every_picture_in_the_docs(tmp_path):
     subprocess.run([sys.executable, "-W", "error::UserWarning", script, tmp_path], check=True)
     pages = "".join(page.read_text("utf-8") for page in (ROOT / "docs").glob("*.md"))
     made = {file.name for file in tmp_path.iterdir()}
-    assert made == {file.name for file in (ROOT / "docs" / "images").iterdir()} - {"speed.png"}  # a benchmark's
+    assert made == {file.name for file in (ROOT / "docs" / "images").iterdir()} - {
+        "speed.png"
+    }  # a benchmark's
     assert all(f"images/{name}" in pages for name in made)
