@@ -48,7 +48,7 @@ def test_in_a_browser_it_asks_for_nothing_fits_a_phone_and_keeps_names_as_text(
     page, requests, complaints = browser.new_page(viewport={"width": 360, "height": 700}), [], []
     page.on("request", lambda request: requests.append(request.url))
     page.on("console", lambda message: complaints.append(message.text))
-    page.on("pageerror", complaints.append)
+    page.on("pageerror", lambda error: complaints.append(error))
     page.goto(address := (tmp_path / "report.html").as_uri())
     assert [url for url in requests if not url.startswith("data:")] == [address]
     assert complaints == []

@@ -28,12 +28,11 @@ _MONTH_NUMBERS = {"mrz": 3, "mrt": 3} | {
     for length in range(3, len(month) + 1)
     if month[:length] != "jui"  # juin or juillet
 }
-# Letters beyond ASCII stand outside the classes: older pyarrows match bytes when they extract.
-_PART = r"\d{1,4}|(?:[a-z]|ä|ç|é|û){3,10}"
+_PART = r"\d{1,4}|[a-zäçéû]{3,10}"
 _DATE = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]* )?"
-    rf"(?P<a>{_PART})(?:st|nd|rd|th)?(?:[-/., ]|年|년){{1,2}}(?P<b>{_PART})(?:st|nd|rd|th)?"
-    r"(?:(?:[-/., ]|月|월){1,2}(?P<c>\d{1,4})(?:\.|日|일)?|月|월)?"
+    rf"(?P<a>{_PART})(?:st|nd|rd|th)?[-/., 年년]{{1,2}}(?P<b>{_PART})(?:st|nd|rd|th)?"
+    r"(?:[-/., 月월]{1,2}(?P<c>\d{1,4})[.日일]?|[月월])?"
     r"(?:(?:t|:|,? +)(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-6]\d)(?P<fraction>[.,]\d{1,9})?)?"
     r" ?(?P<half>[ap])?(?:\.?m\.?)? ?(?:z|utc|gmt)? ?(?P<zone>[-+]\d\d(?::?\d\d)?)?(?: utc)?)?$"
 )
