@@ -12,7 +12,7 @@ from gradfit.errors import InputError
 from gradfit.problem.basis import Basis
 from gradfit.problem.penalty import Penalty
 from gradfit.problem.settings import Settings
-from gradfit.rows.source import Rows
+from gradfit.rows.source import MemoryRows, Rows
 
 SMALL_CELLS = 1_000_000  # up to here the sample is the table, and the fit goes on to full precision
 MATRIX_TERMS = 4096  # up to here the curvature is held as a matrix; dense tables taller than wide go further
@@ -122,6 +122,7 @@ class Geometry:
             and not (rows.sparse or mixed)
             and penalty.smooth
         )
+        self._n_jobs = rows.block.n_jobs if isinstance(rows, MemoryRows) else None
         self._exact: Geometry | None = None
 
     def exact(self) -> "Geometry":
@@ -196,7 +197,9 @@ class Geometry:
     def inverse(self) -> Factor | Diagonal:
         if self._wide and self.root is not None:
             moments = self.moments[:, : len(self.root)]
-            return WideFactor(self.root, moments, self.penalty.l2_weights, self.penalty.fit_intercept)
+            return WideFactor(
+                self.root, moments, self.penalty.l2_weights, self.penalty.fit_intercept, self._n_jobs
+            )
         return self.curvature.factor(whiten=self.rows.whitening) if self.full else self.curvature.diagonal
 
     def summary(self) -> tuple[np.ndarray, bool]:

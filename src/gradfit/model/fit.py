@@ -49,9 +49,8 @@ def fit(
     tol = settings.tolerance(stochastic=method != "auto" and batch < rows.size.rows)
 
     with ExitStack() as stack:
-        n = rows.size.rows
         one_large_solve = (
-            task.quadratic and not rows.sparse and n < 4 * size and min(n, size) ** 2 * size > 2e9
+            task.quadratic and not rows.sparse and size > 1200 and size / 1.5 <= rows.size.rows < 4 * size
         )
         if size > SERIAL_BLAS_FROM and not one_large_solve:
             stack.enter_context(serial_blas())
