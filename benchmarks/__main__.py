@@ -25,7 +25,7 @@ def main() -> None:
     for name in arguments.names or EVERYTHING:  # a process each, so that none inherits threads or memory
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             rows += process.submit(measure, name).result()
-    print(table(rows))
+    print(table(rows), flush=True)
     if arguments.publish:
         from benchmarks.publish import publish
 

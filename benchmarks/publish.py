@@ -17,7 +17,7 @@ HEADLINES = [  # how each job and its peer begin
     ("Degree 3", "Polynomial"),
     ("Lasso, 500,000", ""),
     ("Default fit, 100 × 1", "Linear"),
-    ("`gradfit fit`, 4", "pandas"),
+    ("`gradfit fit`, 411 MB", ""),
 ]
 
 
