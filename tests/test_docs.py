@@ -3,6 +3,7 @@
 import doctest
 import importlib
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -27,6 +28,21 @@ def test_a_pages_python_runs(page, tmp_path, monkeypatch):
     command = [sys.executable, "-X", "utf8", "-c", "\n".join(blocks(page, "python"))]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
+
+
+def commands(page):
+    return re.findall(
+        r"(?:^ {4}|^\$ |^|bin/)gradfit (\w+ [^`\n]*examples/[^`\n]*)$", page.read_text("utf-8"), re.MULTILINE
+    )
+
+
+@pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.name)
+def test_a_pages_commands_run(page, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    for line in commands(page):
+        command = [sys.executable, "-m", "gradfit", *shlex.split(line, comments=True)]
+        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+        assert result.returncode == 0, (line, result.stderr)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -34,10 +34,6 @@ class Task:
         return self._geometry
 
     @property
-    def surveyed(self) -> bool:
-        return self._geometry is not None
-
-    @property
     def quadratic(self) -> bool:
         return self.settings.loss == "squared_error" and not (self.settings.l1 or self.settings.positive)
 

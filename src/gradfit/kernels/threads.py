@@ -47,8 +47,8 @@ def _pool() -> ThreadPoolExecutor:
 
 def parallel_map(function: Callable[[A], T], items: Sequence[A], n_jobs: int | None) -> list[T]:
     """`function` of each item, in order. The calling thread works too."""
-    helpers = min(thread_count(n_jobs), len(items)) - 1 if len(items) > 1 else 0
-    if not helpers:
+    others = min(thread_count(n_jobs), len(items)) - 1 if len(items) > 1 else 0
+    if not others:
         return [function(item) for item in items]
     results: list[Any] = [None] * len(items)
     waiting = list(range(len(items)))[::-1]
@@ -64,7 +64,7 @@ def parallel_map(function: Callable[[A], T], items: Sequence[A], n_jobs: int | N
         finally:
             waiting.clear()
 
-    futures = [_pool().submit(work) for _ in range(helpers)]
+    futures = [_pool().submit(work) for _ in range(others)]
     try:
         work()
     finally:  # even on Ctrl-C: kernels read memory by address, and must end before their caller lets it go

@@ -11,7 +11,7 @@ import numpy as np
 
 from gradfit.errors import InputError
 
-MAX_TERMS = 5_000_000
+MAX_TERMS = 2_000_000  # a fit takes about a kilobyte for each
 _NONE = np.zeros(0, np.int64)
 
 

@@ -126,7 +126,9 @@ class DenseBlock(Block):
         """Aᵀ for positions `start` to `stop` of `rows`, a piece at a time in one buffer, with the rows it
         holds."""
         size = self.basis.size
-        height = padded(min(height or max(_TILE_CELLS // 32 // size, 64), stop - start))
+        height = padded(
+            min(height or max(_TILE_CELLS // 32 // size, min(_TILE_CELLS // size, 64), 1), stop - start)
+        )
         tile = np.empty((size + spare + LANES, height + LANES))
         for first in range(start, stop, max(height, 1)):
             count = min(height, stop - first)
