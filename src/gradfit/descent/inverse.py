@@ -28,7 +28,7 @@ class Factor:
     @property
     def complete(self) -> bool:
         """Whether its steps can go in every direction."""
-        return self.whitening.shape[0] == self.whitening.shape[1]
+        return bool(self.whitening.shape[0] == self.whitening.shape[1])
 
     @property
     def beyond_the_matrix(self) -> bool:
