@@ -59,6 +59,12 @@ def test_in_a_browser_it_asks_for_nothing_fits_a_phone_and_keeps_names_as_text(
     assert page.evaluate("[...document.querySelectorAll('html, .table')].every(e => e.scrollWidth <= 360)")
 
 
+def test_it_names_the_file_and_not_its_folders(tmp_path):
+    text = report(tmp_path, "fit", HOUSES, "--target", "price")
+    assert "from houses.csv" in text
+    assert str(Path(HOUSES).parent) not in text
+
+
 def test_the_result_comes_first_in_plain_words(tmp_path):
     page = report(tmp_path, "fit", HOUSES, "--target", "price")
     table = pd.get_dummies(pd.read_csv(HOUSES), drop_first=True, dtype=float)

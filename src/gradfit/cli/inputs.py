@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from gradfit.analysis.display import counted, listed
@@ -78,7 +79,9 @@ def read_dataset(given: dict[str, Any]) -> Dataset:
 def select(table: Scan, targets: Sequence[str], **choices: Any) -> Dataset:
     with console.row_counter("reading") as progress:
         dataset = table.select(list(targets), progress=progress, **choices)
-    console.remark([how_read(dataset.reading)] if "schema" in choices else account(dataset))
+    console.remark(
+        [how_read(dataset.reading), *([] if "schema" in choices else column_kinds(dataset.schema))]
+    )
     console.note(reading_notes(dataset.reading))
     return dataset
 
@@ -97,7 +100,9 @@ def _columns(table: Scan, words: Sequence[str]) -> list[str]:
 
 
 def account(dataset: Dataset) -> list[str]:
-    return [how_read(dataset.reading), *column_kinds(dataset.schema)]
+    """For a report, which goes to other people: files by name, without their folders."""
+    files = [Path(file).name for file in dataset.reading["files"]]
+    return [how_read(dataset.reading | {"files": files}), *column_kinds(dataset.schema)]
 
 
 def how_read(reading: dict[str, Any]) -> str:
