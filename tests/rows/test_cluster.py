@@ -87,7 +87,8 @@ def small_deals(monkeypatch):
 
 @pytest.fixture(scope="module")
 def started():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard": False}}
+    scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": scheduler}
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options) as processes,
         Client(processes, set_as_default=False) as client,
