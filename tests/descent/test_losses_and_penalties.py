@@ -196,6 +196,16 @@ def test_positive_on_columns_that_agree_to_eight_digits():
     assert_no_worse(X, y, {"positive": True}, norm**2 / 2 / len(y), 1e-8)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_when_every_row_fits_in_the_tube_the_penalty_is_the_least_that_allows_it(seed):
+    X, y = awkward(60, 8, seed)
+    given = {"loss": "epsilon_insensitive", "epsilon": 6.0, "alpha": 1e-6, "l1_ratio": 1}
+    A = np.c_[np.ones(60), X - X.mean(0), X.mean(0) - X]
+    bounds = [(None, None)] + [(0, None)] * 16
+    least = optimize.linprog(np.r_[0, np.ones(16)], np.r_[A, -A], np.r_[y + 6, 6 - y], bounds=bounds).fun
+    assert_no_worse(X, y, given, 1e-6 * least, 1e-5)
+
+
 def test_hubers_own_epsilon_ignores_gross_outliers():
     X, y = tame(400, 2)
     clean = GDRegressor().fit(X, y)

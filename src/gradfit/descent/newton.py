@@ -128,7 +128,7 @@ class Newton(Bounded):
                     self._soft_fall(brittle),
                     (self.loss.high - self.loss.low) / min(self.loss.high, -self.loss.low),
                 )
-                unseen = 0.1 * lean * math.sqrt(soft) * math.sqrt(value)
+                unseen = 0.1 * lean * math.sqrt(soft) * math.sqrt(self._stake())
                 self._final_gap, self.gap = np.minimum([self.gap + soft, self.gap + unseen], value)
                 done, narrow = self.within(self._tol), narrow and (unseen <= 30 * slack or self.stalled)
             if done or not narrow:
@@ -136,14 +136,18 @@ class Newton(Bounded):
             self._floor, self._idle, self.stalled = max(self._floor / 3, 1e-12), 0, False
             self._narrow_to(10 * self.loss.k)
 
+    def _stake(self) -> float:
+        """The slope of a bounded loss times a typical residual, which inside a dead zone costs nothing."""
+        return float(self.point.value[0] + self.loss.high * self.loss.dead_zone)
+
     def _soft_bend(self) -> float:
         """The curvature that a bounded loss has on average, over a move as long as a typical residual."""
         slope = (self.loss.high - self.loss.low) / 2
-        return float(min(slope * (slope / self.point.value[0]), self.loss.true_k))
+        return float(min(slope * (slope / self._stake()), self.loss.true_k))
 
     def _soft_fall(self, band_share: float) -> float:
         """What a step would promise with no more than that curvature. If the loss is in truth straight from
-        here on, the gap is about the geometric mean of this and the loss."""
+        here on, the gap is about the geometric mean of this and `_stake`."""
         bend, k = self._soft_bend(), self.loss.k
         soft = self.geometry.curvature.scaled(bend, with_ridge=False)
         noise = (
