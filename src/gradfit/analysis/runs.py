@@ -12,7 +12,7 @@ from gradfit.descent.objective import BASELINE_SHARE, Objective
 from gradfit.descent.task import Task
 from gradfit.descent.textbook import Textbook, new_walk, step_rule
 from gradfit.errors import DivergenceError
-from gradfit.model.fit import fit, raw_penalty
+from gradfit.model.fit import fit
 from gradfit.model.inputs import Table
 from gradfit.model.model import Model
 from gradfit.model.watchers import shaped
@@ -78,7 +78,7 @@ def model_loss(model: Model, target: int) -> Loss:
 def objective_of(model: Model, rows: Rows, target: int, basis: Basis | None = None) -> Objective:
     """The J that `model` minimised, over any rows, in its own basis or in another."""
     basis = basis or model.basis
-    whole = Objective(rows.with_basis(basis), model_loss(model, target), raw_penalty(model.settings, basis))
+    whole = Objective(rows.with_basis(basis), model_loss(model, target), Penalty.of(model.settings, basis))
     return whole.of_target(target)
 
 
@@ -127,7 +127,7 @@ def standardised(table: Table, settings: Settings) -> Table:
 def plain_rate(rows: Rows, settings: Settings) -> float:
     """A constant rate such as a careful user would pick: well inside what is stable for this batch size."""
     n, loss = rows.size.rows, Task(rows, settings).loss(0)
-    penalty, start = raw_penalty(settings, rows.basis), np.zeros(rows.basis.size)
+    penalty, start = Penalty.of(settings, rows.basis), np.zeros(rows.basis.size)
 
     def stable(batch: int) -> float:
         walk = new_walk(

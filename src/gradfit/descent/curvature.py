@@ -29,9 +29,7 @@ class Curvature:
     full: bool
     parts: Sequence[tuple[float, Rows]] = ()
     prior: tuple[float, Quadratic] | None = None
-    root: np.ndarray | None = (
-        None  # for a wide table: R with R·Rᵀ = M without the ridge, in place of all of M
-    )
+    root: np.ndarray | None = None  # of a wide table: R·Rᵀ is M without the ridge
 
     @property
     def explicit(self) -> bool:

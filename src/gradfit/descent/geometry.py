@@ -55,7 +55,7 @@ def conditioned(rows: Rows, settings: Settings) -> "Geometry":
     if not centred:
         centre, scale = np.zeros(d), _power_of_two(np.maximum(abs(low), abs(high))[:d])
     basis = Basis(terms, centre, scale)
-    penalty = Penalty(basis, settings.l1, settings.l2, settings.positive, settings.fit_intercept)
+    penalty = Penalty.of(settings, basis)
     full = holds_matrix(rows)
     if settings.loss == "squared_error" and not basis.mixes_terms:  # there are quicker ways to try first
         if rows.sparse and penalty.smooth:

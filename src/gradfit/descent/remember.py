@@ -56,8 +56,8 @@ def summed(geometry: Geometry, prior: Quadratic | None) -> Quadratic:
         prior = prior.with_root()
         objective, curvature = replace(objective, prior=prior), replace(curvature, prior=(share, prior))
         inverse = curvature.factor()
-    sound = prior and inverse.null is None and prior.root is None
-    theta, before = prior.anchor if prior and sound else geometry.level(), math.inf
+    # Only an anchor that the matrices alone resolved is sure to lie near the new optimum.
+    theta, before = prior.anchor if prior and prior.root is None else geometry.level(), math.inf
     for _ in range(8):
         point = objective.checked_at(theta)
         step = inverse.solve(point.gradient)
@@ -88,7 +88,7 @@ def minimum(rows: Quadratic, penalty: Penalty) -> tuple[np.ndarray, bool]:
     inverse = curvature.factor() if penalty.smooth else None
     if inverse and inverse.null is not None and rows.root is None and len(rows.hessian) <= _REFINED_TERMS:
         return minimum(rows.with_root(), penalty)
-    for _ in range(1 if rows.root is None and inverse and inverse.error < 1e-9 else 3):
+    for _ in range(1 if rows.root is None and inverse and inverse.error < _COARSE else 3):
         gradient = rows.at(theta)[1] * share + penalty.ridge_gradient(theta)
         if inverse:
             theta = theta - inverse.solve(gradient)

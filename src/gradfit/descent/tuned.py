@@ -100,8 +100,8 @@ class Tuned(Walker):
         nothing = np.zeros(walk.size)
         walk.put(THETA, nothing)
         if penalty.l2 or not penalty.smooth:
-            self._tilt = (penalty.ridge_gradient(self._origin) + self._multipliers) @ self._map
-            walk.penalise(np.r_[0, self._ridge], nothing, nothing - np.inf, np.r_[0, self._tilt])
+            tilt = (penalty.ridge_gradient(self._origin) + self._multipliers) @ self._map
+            walk.penalise(np.r_[0, self._ridge], nothing, nothing - np.inf, np.r_[0, tilt])
 
     def _to_theta(self, u: np.ndarray) -> np.ndarray:
         return np.asarray(self._origin + u[..., 1:] @ self._map.T if self._mixed else u * self._map)

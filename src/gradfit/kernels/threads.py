@@ -4,14 +4,14 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from itertools import pairwise
 from typing import Any, TypeVar
 
 A = TypeVar("A")
 T = TypeVar("T")
-SERIAL_BLAS_FROM = 64  # terms; below this BLAS starts no threads
+_SERIAL_BLAS_FROM = 64  # terms; below this BLAS starts no threads
 _WORTH_A_THREAD = 60_000  # nanoseconds
 
 
@@ -109,6 +109,11 @@ def serial_blas() -> Iterator[None]:
             _blas.holders -= 1
             if not _blas.holders:
                 _blas.limit.restore_original_limits()
+
+
+def serial_blas_for(terms: int) -> AbstractContextManager[None]:
+    """`serial_blas`, where a problem is large enough to need it."""
+    return serial_blas() if terms > _SERIAL_BLAS_FROM else nullcontext()
 
 
 def _after_fork() -> None:

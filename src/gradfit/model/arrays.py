@@ -127,9 +127,9 @@ def bad_weight(value: float, row: int) -> InputError:
     )
 
 
-def starting_values(coef: Any, intercept: Any, shape: tuple[int, int], base: np.ndarray) -> np.ndarray:
+def starting_values(coef: Any, intercept: Any, base: np.ndarray) -> np.ndarray:
     """`base`, as (targets, 1 + terms), with whichever of `coef_init` and `intercept_init` were given."""
-    start, (k, size) = base.copy(), shape
+    start, (k, size) = base.copy(), base.shape
     for name, given, into, shapes in (
         ("coef_init", coef, start[:, 1:], [(size - 1,), (k, size - 1)] + [()] * (size == 2)),
         ("intercept_init", intercept, start[:, 0], [(), (1,), (k,)]),

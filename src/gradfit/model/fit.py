@@ -16,7 +16,7 @@ from gradfit.descent.task import Task, Yardstick
 from gradfit.descent.textbook import Textbook, new_walk, step_rule
 from gradfit.descent.tuned import Tuned
 from gradfit.errors import InputError
-from gradfit.kernels.threads import SERIAL_BLAS_FROM, serial_blas
+from gradfit.kernels.threads import serial_blas_for
 from gradfit.model import arrays
 from gradfit.model.inputs import Table, placed
 from gradfit.model.model import Memory, Model
@@ -52,8 +52,8 @@ def fit(
         one_large_solve = (
             task.quadratic and not rows.sparse and size > 1200 and size / 1.5 <= rows.size.rows < 4 * size
         )
-        if size > SERIAL_BLAS_FROM and not one_large_solve:
-            stack.enter_context(serial_blas())
+        if not one_large_solve:
+            stack.enter_context(serial_blas_for(size))
         basis = rows.basis if settings.textbook else task.geometry.rows.basis
         unit = (
             1.0
@@ -155,7 +155,7 @@ def starting_point(
         return None
     else:
         raw = np.zeros(shape)
-    raw = arrays.starting_values(coef, intercept, shape, raw)
+    raw = arrays.starting_values(coef, intercept, raw)
     if not settings.fit_intercept:
         if intercept is not None and raw[:, 0].any():
             raise InputError("intercept_init was given, but fit_intercept=False keeps the intercept at 0.")
@@ -165,10 +165,6 @@ def starting_point(
 
 def shuffle_seed(settings: Settings) -> int | None:
     return int(settings.generator().integers(2**63)) if settings.shuffle else None
-
-
-def raw_penalty(settings: Settings, basis: Basis) -> Penalty:
-    return Penalty(basis, settings.l1, settings.l2, settings.positive, settings.fit_intercept)
 
 
 def _steppers(task: Task, method: str, batch: int, start: np.ndarray | None) -> list[Stepper]:
@@ -190,7 +186,7 @@ def _steppers(task: Task, method: str, batch: int, start: np.ndarray | None) -> 
     seed = shuffle_seed(settings) if batch < rows.size.rows else None
     if not settings.textbook:
         return [Tuned(task, j, start[j : j + 1], rule, seed) for j in targets]
-    penalty, steppers = raw_penalty(settings, rows.basis), list[Stepper]()
+    penalty, steppers = Penalty.of(settings, rows.basis), list[Stepper]()
     for j in targets:
         walk = new_walk(settings, start[j], task.loss(j), rule, penalty, seed)
         walk.path = [] if settings.keep_path else None

@@ -90,7 +90,7 @@ class Model:
 
     def set_by_hand(self, coef: Any, intercept: Any) -> "Model":
         """With other raw parameters, and nothing that was true only of the fitted ones."""
-        theta = starting_values(coef, intercept, (len(self.raw), self.basis.size), self.raw)
+        theta = starting_values(coef, intercept, self.raw)
         settings = replace(
             self.settings, fit_intercept=self.settings.fit_intercept or bool(theta[:, 0].any())
         )

@@ -4,7 +4,6 @@ import math
 import warnings
 from abc import ABC, abstractmethod
 from collections import deque
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from time import perf_counter
 from typing import Any
@@ -19,9 +18,9 @@ from gradfit.descent.remember import minimum, remembered, summed
 from gradfit.descent.task import Task
 from gradfit.descent.textbook import Textbook, new_walk, step_rule
 from gradfit.errors import ConvergenceWarning, InputError
-from gradfit.kernels.threads import SERIAL_BLAS_FROM, serial_blas
+from gradfit.kernels.threads import serial_blas_for
 from gradfit.kernels.update import L2, THETA
-from gradfit.model.fit import raw_penalty, require_weight, shuffle_seed, starting_point
+from gradfit.model.fit import require_weight, shuffle_seed, starting_point
 from gradfit.model.inputs import Layout
 from gradfit.model.model import Memory, Model
 from gradfit.model.watchers import State
@@ -47,7 +46,7 @@ class Learner(ABC):
             raise InputError(
                 "early_stopping needs all the rows at once: use fit, or turn it off for partial_fit."
             )
-        for name in _FIXED if before else ():
+        for name in _FIXED:
             if before and getattr(before.settings, name) != getattr(settings, name):
                 raise InputError(f"{name} has changed since the model was started. Set it back, or call fit.")
         self.layout, self.settings = layout, settings
@@ -102,7 +101,7 @@ class Stepping(Learner):
         self._method = (
             "sgd" if settings.method == "auto" and settings.batch_size == "auto" else settings.method_for(0)
         )
-        self._penalty = raw_penalty(settings, layout.raw)
+        self._penalty = Penalty.of(settings, layout.raw)
         self._before, self._walks = before, tuple[Walk, ...]()
         self._start_loss = 0.0
         self._seen = before.seen if before else (0, 0.0, 0.0)
@@ -201,7 +200,7 @@ class Accumulating(Learner):
             return
         fits = self._waiting_rows + rows.size.rows < self._room
         copy = rows.gathered() if fits or (self._waiting and not self._exact) else None
-        if copy and not max(abs(copy[0]).max(), 0) + abs(copy[1]).max() < self._largest:
+        if copy and not abs(copy[0]).max() + abs(copy[1]).max() < self._largest:
             rows.check_cells()
             fits = False
         if copy and fits:
@@ -209,11 +208,12 @@ class Accumulating(Learner):
             self._waiting_rows += rows.size.rows
         else:
             epsilons, memory = dict(self._epsilons), self._memory
-            if copy:
-                rows = self._joined([*self._waiting, copy])
-            elif self._waiting:
-                memory = self._absorb(self._joined(self._waiting), memory, epsilons)
-            self._memory = self._absorb(rows, memory, epsilons)
+            with serial_blas_for(self.layout.raw.size):
+                if copy:
+                    rows = self._joined([*self._waiting, copy])
+                elif self._waiting:
+                    memory = self._absorb(self._joined(self._waiting), memory, epsilons)
+                self._memory = self._absorb(rows, memory, epsilons)
             self._waiting, self._waiting_rows, self._epsilons = [], 0, epsilons
         self._added()
 
@@ -222,13 +222,6 @@ class Accumulating(Learner):
 
     def _absorb(self, rows: Rows, memory: Memory | None, epsilons: dict[int, float]) -> Memory:
         """The memory with these rows in it."""
-        with self._one_blas_thread():
-            return self._absorbed(rows, memory, epsilons)
-
-    def _one_blas_thread(self) -> AbstractContextManager[None]:
-        return serial_blas() if self.layout.raw.size > SERIAL_BLAS_FROM else nullcontext()
-
-    def _absorbed(self, rows: Rows, memory: Memory | None, epsilons: dict[int, float]) -> Memory:
         settings, k = self.settings, rows.n_targets
         task = Task(rows, settings)
         task.epsilons = epsilons
@@ -242,7 +235,7 @@ class Accumulating(Learner):
         penalty = (
             Penalty(basis, fit_intercept=settings.fit_intercept)
             if self._exact
-            else raw_penalty(settings, basis)
+            else Penalty.of(settings, basis)
         )
         geometry = Geometry(rows.with_basis(basis), penalty, origin, 1, self._full)
         if self._exact:
@@ -266,14 +259,15 @@ class Accumulating(Learner):
     def _build(self) -> Model:
         started, memory, epsilons = perf_counter(), self._memory, dict(self._epsilons)
         if self._waiting:
-            memory = self._absorb(self._joined(self._waiting), memory, epsilons)
+            with serial_blas_for(self.layout.raw.size):
+                memory = self._absorb(self._joined(self._waiting), memory, epsilons)
             if self._exact:
                 self._memory, self._waiting, self._waiting_rows = memory, [], 0
         assert memory
-        penalty = raw_penalty(self.settings, memory.basis)
+        penalty = Penalty.of(self.settings, memory.basis)
         thetas, converged = [each.anchor for each in memory.quadratics], False
         if self._exact:
-            with self._one_blas_thread():
+            with serial_blas_for(self.layout.raw.size):
                 thetas[0], converged = minimum(memory.quadratics[0], penalty)
             if not converged:
                 warnings.warn(_UNRESOLVED, ConvergenceWarning, stacklevel=2)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gradfit.problem.basis import Basis
+from gradfit.problem.settings import Settings
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +19,10 @@ class Penalty:
     l2: float = 0.0
     positive: bool = False
     fit_intercept: bool = True
+
+    @classmethod
+    def of(cls, settings: Settings, basis: Basis) -> "Penalty":
+        return cls(basis, settings.l1, settings.l2, settings.positive, settings.fit_intercept)
 
     @property
     def smooth(self) -> bool:
