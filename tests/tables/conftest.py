@@ -3,7 +3,8 @@ import pytest
 import scipy.sparse
 
 import gradfit
-from gradfit.tables import delimited, libsvm, spill
+from gradfit.tables import spill
+from gradfit.tables.formats import delimited, libsvm
 
 
 def _dense(X):

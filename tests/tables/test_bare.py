@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from gradfit import InputError
-from gradfit.tables import delimited
-from gradfit.tables.bare import read_bare
+from gradfit.tables.formats import delimited
+from gradfit.tables.formats.bare import read_bare
 
 
 def one(cell):

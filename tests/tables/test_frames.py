@@ -11,8 +11,8 @@ import pyarrow as pa
 import pytest
 
 from gradfit import DataWarning, InputError
-from gradfit.tables.columns import Schema
-from gradfit.tables.frames import encode, infer_schema, is_frame, merge_surveys, survey
+from gradfit.tables.frames import encode, infer_schema, is_frame, merge_partitions, tally_partition
+from gradfit.tables.terms.schema import Schema
 
 COLUMNS = {
     "size": [1.5, 2.5, 3.5, 4.5],
@@ -113,8 +113,10 @@ def test_partitions_and_row_order_do_not_change_the_schema():
     frame = pd.DataFrame(
         {**COLUMNS, "day": ["01/02/2024"] * 3 + ["13/02/2024"], "rooms": ["1", "1", "3+", "3+"]}
     )
-    parts = [pickle.loads(pickle.dumps(survey(frame[a:b], ["code"]))) for a, b in [(0, 2), (2, 2), (2, 4)]]
-    assert merge_surveys(parts) == infer_schema(frame, ["code"]) == infer_schema(frame[::-1], ["code"])
+    parts = [
+        pickle.loads(pickle.dumps(tally_partition(frame[a:b], ["code"]))) for a, b in [(0, 2), (2, 2), (2, 4)]
+    ]
+    assert merge_partitions(parts) == infer_schema(frame, ["code"]) == infer_schema(frame[::-1], ["code"])
 
 
 def test_a_schema_survives_json_and_damage_is_noticed():

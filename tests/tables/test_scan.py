@@ -13,7 +13,8 @@ import pytest
 
 import gradfit
 from gradfit import InputError
-from gradfit.tables import loading, source, streams
+from gradfit.tables.files import loading
+from gradfit.tables.formats import source, streams
 
 TABLE = "id,Size ,town,2,note,y\n" + "".join(
     f"r{i},{i},{'ab'[i % 2]},{i % 3},{i}x{i},{2 * i}\n" for i in range(30)

@@ -36,7 +36,7 @@ class Findings:
     model: Model = field(repr=False)
     rows: Rows = field(repr=False)
     sample: Rows = field(repr=False)  # `rows`, or some from all over a large table
-    reading: dict[str, Any]  # see `gradfit.tables.account.describe`
+    reading: dict[str, Any]  # see `gradfit.tables.files.account.describe`
     summary: Summary
     held_out: HeldOut | None
     suggestions: list[Suggestion]

@@ -11,8 +11,8 @@ from gradfit.errors import InputError
 from gradfit.model.atomic import replacing
 from gradfit.model.scanned import reading_notes
 from gradfit.problem.settings import Settings
-from gradfit.tables.columns import Schema
 from gradfit.tables.scan import Dataset, Scan, scan
+from gradfit.tables.terms.schema import Schema
 
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "whitespace": "spaces"}
 _KINDS = {"number": "Numbers", "category": "Categories", "date": "Dates", "boolean": "Yes or no"}

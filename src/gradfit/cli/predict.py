@@ -9,7 +9,7 @@ from gradfit.cli import console, options
 from gradfit.cli.options import option
 
 if TYPE_CHECKING:
-    from gradfit.tables.scan import Rows
+    from gradfit.tables.scan import Batch
 
 
 @click.command(cls=options.Command)
@@ -41,7 +41,7 @@ def predict(model_file: str, output: str | None, interval: float | None, **given
     from gradfit.model.loading import load
     from gradfit.model.scanned import Scoring
     from gradfit.tables import writing
-    from gradfit.tables.table import in_order
+    from gradfit.tables.threads import in_order
 
     output = None if output == "-" else output
     inputs.check_output(output, [model_file, *given["files"]])
@@ -52,7 +52,7 @@ def predict(model_file: str, output: str | None, interval: float | None, **given
     ends = ("", "_low", "_high") if intervals else ("",)
     wanted = [stem + end for stem in (stems if len(stems) > 1 else ["prediction"]) for end in ends]
 
-    def answer(batch: "Rows") -> tuple["Rows", np.ndarray, Any]:
+    def answer(batch: "Batch") -> tuple["Batch", np.ndarray, Any]:
         predictions = model.predict(batch.X)
         results = predictions[:, None]
         if intervals:

@@ -21,7 +21,7 @@ from gradfit.rows.remote import Cluster
 from gradfit.rows.source import make_block
 from gradfit.rows.workers import Function, Workers, is_array
 from gradfit.tables import frames
-from gradfit.tables.columns import Schema
+from gradfit.tables.terms.schema import Schema
 
 _ROW = re.compile(r"(?<=row )\d+(?= \(count|\))")
 
@@ -84,7 +84,7 @@ def _describe(partition: Any, surveyed: bool, categorical: Any) -> tuple[int, An
     if not (n_rows := partition.shape[0]) or not surveyed:
         return n_rows, None
     try:
-        return n_rows, frames.survey(_typeable(partition), categorical)
+        return n_rows, frames.tally_partition(_typeable(partition), categorical)
     except InputError as error:
         return n_rows, error
 
@@ -155,7 +155,7 @@ def _schema(x: _Partitions) -> Schema:
     for survey, first in surveys:
         if isinstance(survey, InputError):
             raise renumbered(survey, first)
-    return frames.merge_surveys(frames.renumber(*pair) for pair in surveys)
+    return frames.merge_partitions(frames.renumber(*pair) for pair in surveys)
 
 
 def _beside(workers: Workers, x: _Partitions, values: Any, name: str) -> list[Any]:

@@ -17,7 +17,7 @@ from gradfit.problem.terms import make_terms
 from gradfit.rows.dense import plain_basis
 from gradfit.rows.source import MemoryRows, Rows, make_block
 from gradfit.tables import frames
-from gradfit.tables.columns import Schema
+from gradfit.tables.terms.schema import Schema
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +74,7 @@ class Layout:
             raise InputError(f"y has {count} target(s), but the model has {len(self.targets)}.")
 
     def features(self, X: Any) -> Any:
-        """New rows in memory, as `gradfit.tables.columns.Features`."""
+        """New rows in memory, as `gradfit.problem.features.Features`."""
         if type(X) is not np.ndarray and frames.is_frame(X):
             if self.named or len(X.columns) == self.n_columns:
                 return frames.encode(X, self.schema)
@@ -139,8 +139,7 @@ def as_table(X: Any, y: Any, sample_weight: Any, settings: Settings, layout: Lay
         if is_frame and not len(X):
             raise InputError("X has 0 sample(s) while a minimum of 1 is required.")
         if is_frame or settings.categorical is not None or x.dtype.kind not in "fiu":
-            schema = frames.infer_schema(dense_only(x), settings.categorical)
-            x = frames.encode(x, schema)
+            schema, x = frames.schema_and_features(dense_only(x), settings.categorical)
     targets, flat = arrays.targets(y, _length(x))
     if not layout:
         named = is_frame and all(isinstance(name, str) for name in getattr(X, "column_names", X.columns))

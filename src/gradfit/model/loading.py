@@ -22,7 +22,7 @@ from gradfit.problem.plain import settings_from_data
 from gradfit.problem.settings import Settings
 from gradfit.rows.walk import Walk
 from gradfit.schedules import Clock
-from gradfit.tables.columns import Schema
+from gradfit.tables.terms.schema import Schema
 
 _HISTORY = {"loss", "learning_rate", "time", "updates"}
 _PIECE = 1 << 22

@@ -99,7 +99,7 @@ class Model:
         )
 
     def predict(self, features: Any) -> np.ndarray:
-        """(targets, rows), from `gradfit.tables.columns.Features`."""
+        """(targets, rows), from `gradfit.problem.features.Features`."""
         block = make_block(features, None, None, self.basis, self.settings.n_jobs)
         predictions = block.predict(self.theta)
         if predictions.size <= 1:

@@ -12,9 +12,9 @@ from gradfit.model.inputs import Layout, Table
 from gradfit.problem.settings import Settings
 from gradfit.rows.source import MemoryRows, make_block
 from gradfit.rows.stream import StreamRows
-from gradfit.tables.frames import unseen_notes
 from gradfit.tables.names import listing
-from gradfit.tables.scan import Chunk, Dataset, Rows, Scan
+from gradfit.tables.notes import unseen_notes
+from gradfit.tables.scan import Batch, Chunk, Dataset, Scan
 
 # A file whose numbers take no more than this is read whole. Sparse rows may take twice as much, since a fit
 # makes many passes over them and they are slow to build.
@@ -75,7 +75,7 @@ class Scoring:
         self.scan, self._schema, self.rows, self.missing = scan, layout.schema, 0, 0
         self._unseen: dict[str, Counter[str]] = defaultdict(Counter)
 
-    def __iter__(self) -> Iterator[Rows]:
+    def __iter__(self) -> Iterator[Batch]:
         for batch in self.scan.rows(self._schema):
             self.rows, self.missing = self.rows + len(batch.missing), self.missing + int(batch.missing.sum())
             for name, labels in batch.unseen.items():

@@ -25,7 +25,7 @@ _TENTH = np.linspace(-0.0499, 0.0501, 11)
 
 
 def make_block(x: Any, y: Any, w: Any, basis: Basis, n_jobs: int | None = None, ids: Any = 0) -> Block:
-    """The block for `gradfit.tables.columns.Features`."""
+    """The block for `gradfit.problem.features.Features`."""
     if isinstance(x, np.ndarray | tuple):
         return DenseBlock(x, y, w, basis, n_jobs, ids)
     from gradfit.rows.sparse import SparseBlock

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from gradfit.errors import DataWarning, InputError
-from gradfit.tables.cells import Cells, Coded, Typed, days
-from gradfit.tables.columns import MAX_LEVELS, Array, Column, Features, Schema, too_many_levels
-from gradfit.tables.kinds import Context, Verdict, as_kind, convert, decide, level_codes
+from gradfit.tables.cells.coded import Cells, Coded, Typed, days
+from gradfit.tables.kinds.rule import Context, Verdict, as_kind, convert, decide, level_codes
+from gradfit.tables.kinds.tally import Tally
 from gradfit.tables.names import Names, listing, several
-from gradfit.tables.tally import Tally
+from gradfit.tables.notes import unseen_notes
+from gradfit.tables.terms.schema import MAX_LEVELS, Array, Column, Features, Schema, too_many_levels
 
 _FRAMES = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch"))
 _SMALL = 20_000  # cells, below which one copy costs less than a call for each column
@@ -45,7 +46,7 @@ def _numpy_cells(values: Array, name: str, exact: bool) -> Cells:
         return Typed("number", values / np.timedelta64(1, "s"))
     if kind == "c":
         raise InputError(f"Complex data not supported: column {name!r} holds complex numbers.")
-    from gradfit.tables.text import from_objects
+    from gradfit.tables.cells.text import from_objects
 
     return from_objects(values, name, exact)
 
@@ -143,7 +144,7 @@ class _Table:
             labels = words.unique().to_list()
             codes = words.cast(nw.Enum(labels)).to_native().to_physical().to_numpy().astype(np.intp)
             return Coded(labels, codes, np.array([not label.strip() for label in labels], dtype=bool))
-        from gradfit.tables.text import from_arrow
+        from gradfit.tables.cells.text import from_arrow
 
         return from_arrow(series.to_arrow(), name, exact)
 
@@ -185,7 +186,7 @@ def _accept(verdict: Verdict) -> Verdict:
 
 
 @dataclass
-class Survey:
+class PartitionTally:
     """What one partition of a frame shows about its columns. It can be pickled."""
 
     names: tuple[str, ...]
@@ -193,7 +194,7 @@ class Survey:
     levels: list[Counter[str] | None]  # None where there are too many
 
 
-def renumber(part: Survey, first_row: int) -> Survey:
+def renumber(part: PartitionTally, first_row: int) -> PartitionTally:
     """Count the rows of a partition's examples from `first_row`, as the whole frame does."""
     shown: list[dict[Any, Any]] = [each for tally in part.tallies for each in (tally.examples, tally.others)]
     for examples in shown:
@@ -201,15 +202,15 @@ def renumber(part: Survey, first_row: int) -> Survey:
     return part
 
 
-def survey(X: Any, categorical: Any = None) -> Survey:
-    """Sum up one partition, for `merge_surveys`."""
+def tally_partition(X: Any, categorical: Any = None) -> PartitionTally:
+    """Sum up one partition, for `merge_partitions`."""
     return _survey(_Table(X), categorical, whole=False)
 
 
-def _survey(table: _Table, categorical: Any, whole: bool) -> Survey:
+def _survey(table: _Table, categorical: Any, whole: bool) -> PartitionTally:
     names = Names(table.names, "X", first_position=0)
     declared = {names.resolve(column) for column in several(categorical)}
-    result = Survey(table.names, [], [])
+    result = PartitionTally(table.names, [], [])
     for at in range(len(table.names)):
         cells = table.cells(at, exact=at in declared)
         tally = Tally({"category"}) if at in declared else Tally.of(cells)
@@ -223,7 +224,7 @@ def _survey(table: _Table, categorical: Any, whole: bool) -> Survey:
     return result
 
 
-def merge_surveys(surveys: Iterable[Survey]) -> Schema:
+def merge_partitions(surveys: Iterable[PartitionTally]) -> Schema:
     """The schema of a frame whose partitions gave `surveys`. Pass it to `encode` with each partition."""
     parts = list(surveys)
     names = parts[0].names
@@ -252,7 +253,7 @@ def infer_schema(X: Any, categorical: Any = None) -> Schema:
     table = _Table(X)
     if categorical is None and table.all_numbers():
         return Schema.numeric(table.names)
-    return merge_surveys([_survey(table, categorical, whole=True)])
+    return merge_partitions([_survey(table, categorical, whole=True)])
 
 
 def encode(X: Any, schema: Schema) -> Features:
@@ -283,11 +284,7 @@ def encode(X: Any, schema: Schema) -> Features:
     return schema.expand(values)
 
 
-def unseen_notes(unseen: Mapping[str, Counter[str]]) -> list[str]:
-    """One sentence for each column, from the rows of each of its unseen labels."""
-    return [
-        f"Column {name!r} has levels unseen in training in {labels.total():,} of its rows "
-        f"({listing([label for label, _ in labels.most_common()], 5)}). They count as the average level."
-        for name, labels in unseen.items()
-        if labels
-    ]
+def schema_and_features(X: Any, categorical: Any = None) -> tuple[Schema, Features]:
+    """The schema that `X` suggests, and its features under that schema."""
+    schema = infer_schema(X, categorical)
+    return schema, encode(X, schema)

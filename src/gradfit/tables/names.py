@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Any
 
 from gradfit.errors import InputError
-from gradfit.tables.columns import fold
+from gradfit.tables.terms.schema import fold
 
 
 def shorten(text: str, limit: int = 60) -> str:

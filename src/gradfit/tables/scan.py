@@ -7,20 +7,20 @@ from dataclasses import replace
 from typing import Any
 
 from gradfit.errors import InputError
-from gradfit.tables.columns import MARKS, Schema
-from gradfit.tables.dataset import Chunk, Dataset
-from gradfit.tables.dates import date_order
-from gradfit.tables.delimited import SPACES, Delimited
-from gradfit.tables.libsvm import Libsvm, is_libsvm
-from gradfit.tables.loading import Loader
-from gradfit.tables.scoring import Rows, stream_rows
-from gradfit.tables.selection import choose, model_columns
-from gradfit.tables.source import Options, Source
-from gradfit.tables.streams import Input
-from gradfit.tables.table import Table
-from gradfit.tables.wide import is_wide, load_wide, wide_rows
+from gradfit.tables.cells.dates import date_order
+from gradfit.tables.files.dataset import Chunk, Dataset
+from gradfit.tables.files.fileset import Table
+from gradfit.tables.files.loading import Loader
+from gradfit.tables.files.scoring import Batch, stream_rows
+from gradfit.tables.files.selection import choose, model_columns
+from gradfit.tables.files.wide import is_wide, load_wide, wide_rows
+from gradfit.tables.formats.delimited import SPACES, Delimited
+from gradfit.tables.formats.libsvm import Libsvm, is_libsvm
+from gradfit.tables.formats.source import Options, Source
+from gradfit.tables.formats.streams import Input
+from gradfit.tables.terms.schema import MARKS, Schema
 
-__all__ = ["Chunk", "Dataset", "Rows", "Scan", "scan"]
+__all__ = ["Batch", "Chunk", "Dataset", "Scan", "scan"]
 
 Path = str | os.PathLike[str]
 _PARQUET, _WORKBOOKS = b"PAR1\x15", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -79,7 +79,7 @@ class Scan:
             return load_wide(table, selection)
         return Loader(table, selection, progress).load()
 
-    def rows(self, schema: Schema) -> Iterator[Rows]:
+    def rows(self, schema: Schema) -> Iterator[Batch]:
         """Every row in order, in batches, read as the inputs of a model with this `schema`."""
         table = self._table_for(schema).with_empty_rows()
         inputs = model_columns(table, schema)
@@ -155,11 +155,11 @@ def scan(
 def _open(file: Input, options: Options) -> Source:
     """A file's first bytes tell its format, whatever it is called."""
     if file.start.startswith(_PARQUET):
-        from gradfit.tables.parquet import Parquet
+        from gradfit.tables.formats.parquet import Parquet
 
         return Parquet(file, options)
     if file.start.startswith(_WORKBOOKS):
-        from gradfit.tables.workbook import Workbook
+        from gradfit.tables.formats.workbook import Workbook
 
         return Workbook(file, options)
     return Delimited(file, options)

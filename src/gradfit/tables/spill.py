@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gradfit.errors import InputError
-from gradfit.tables.columns import Array
+from gradfit.tables.terms.schema import Array
 
 MEMORY_BYTES = 32 << 20
 

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gradfit.tables import arrow
-from gradfit.tables.columns import Array
+from gradfit.tables.cells import arrow
+from gradfit.tables.terms.schema import Array
 
 _FORMULA = r"^[\s\pZ\pC]*[=+\-@＝＋－＠]"
 _SIGNED_NUMBER = r"^\s*[+-]\s*\p{Sc}?(?:[0-9.,'\pZ]*[0-9][.,]?(?:[eE][+-]?[0-9]+)?)?\pZ*[%\p{Sc}]?\s*$"

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gradfit.tables.cells import Cells, Typed
-from gradfit.tables.columns import MARKS, ORDERS, Array, Kind
+from gradfit.tables.cells.coded import Cells, Typed
+from gradfit.tables.terms.schema import MARKS, ORDERS, Array, Kind
 
 if TYPE_CHECKING:
-    from gradfit.tables.text import Text
+    from gradfit.tables.cells.text import Text
 
 FEW = 10  # distinct words that a tally remembers, beyond which there are "many"
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from gradfit.tables.columns import Array, Kind
+from gradfit.tables.terms.schema import Array, Kind
 
 
 class Typed(NamedTuple):

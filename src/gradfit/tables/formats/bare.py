@@ -13,7 +13,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
 from gradfit.kernels.compiler import inner, kernel
-from gradfit.tables.columns import Array
+from gradfit.tables.terms.schema import Array
 
 _REACH = 270  # powers of ten whose products neither overflow nor lose bits to underflow
 _U = np.uint64

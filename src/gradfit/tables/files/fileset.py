@@ -1,19 +1,13 @@
 """Several files as one table, parsed block by block on a few threads."""
 
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from copy import copy
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from gradfit.errors import InputError
-from gradfit.kernels.threads import thread_count
-from gradfit.tables.kinds import Context
+from gradfit.tables.formats.source import Parsed, Source
+from gradfit.tables.kinds.rule import Context
 from gradfit.tables.names import Names, listing
-from gradfit.tables.source import Parsed, Source
-
-P = TypeVar("P")
-T = TypeVar("T")
 
 
 class Piece(NamedTuple):
@@ -91,19 +85,3 @@ class Table:
             **self.first.facts(),
             **own,
         }
-
-
-def in_order(work: Callable[[P], T], pieces: Iterator[P]) -> Iterator[T]:
-    """`work` of each piece, computed by threads that keep only a few pieces ahead."""
-    threads = min(thread_count(None), 8)
-    pool = ThreadPoolExecutor(threads, "gradfit-read")
-    running: deque[Future[T]] = deque()
-    try:
-        for piece in pieces:
-            running.append(pool.submit(work, piece))
-            if len(running) > threads + 1:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)

@@ -12,14 +12,22 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from gradfit.errors import InputError
-from gradfit.tables import arrow
-from gradfit.tables.cells import Cells, Typed
-from gradfit.tables.columns import Array
-from gradfit.tables.layout import REPEATED_HEADER, Grid, Row, find_footer, find_layout, footer_notes, sample
+from gradfit.tables.cells import arrow
+from gradfit.tables.cells.coded import Cells, Typed
+from gradfit.tables.cells.text import MISSING, NO_VALUE, Text
+from gradfit.tables.formats.layout import (
+    REPEATED_HEADER,
+    Grid,
+    Row,
+    find_footer,
+    find_layout,
+    footer_notes,
+    sample,
+)
+from gradfit.tables.formats.source import Options, Parsed, Source
+from gradfit.tables.formats.streams import MAX_LINE_BYTES, Input
 from gradfit.tables.names import shorten
-from gradfit.tables.source import Options, Parsed, Source
-from gradfit.tables.streams import MAX_LINE_BYTES, Input
-from gradfit.tables.text import MISSING, NO_VALUE, Text
+from gradfit.tables.terms.schema import Array
 
 BLOCK_BYTES = 2 << 20
 COMPILED_BYTES = 16 << 20  # a smaller file would not repay loading the compiled parser
@@ -240,7 +248,7 @@ class Delimited(Source):
     ) -> Parsed | None:
         bare = self._bare.difference(self._dirty, exact)
         if wanted and self.file.size > COMPILED_BYTES and bare.issuperset(wanted):
-            from gradfit.tables.bare import read_bare
+            from gradfit.tables.formats.bare import read_bare
 
             rows = read_bare(data, self._delimiter, self._mark, len(self.names), wanted)
             if rows is not None:

@@ -12,20 +12,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradfit.errors import InputError
-from gradfit.tables.account import check_usable, describe, spelling_notes, unit_note
-from gradfit.tables.cells import Coded
-from gradfit.tables.columns import MARKS, MAX_LEVELS, Array, Column, Schema, too_many_levels
-from gradfit.tables.dataset import Chunk, Dataset, Ranges, make_chunk
-from gradfit.tables.frames import unseen_notes
-from gradfit.tables.kinds import Verdict, as_kind, convert, decide
-from gradfit.tables.labels import Labels
-from gradfit.tables.numerals import is_currency
-from gradfit.tables.selection import Selection
-from gradfit.tables.source import Parsed
+from gradfit.tables.cells.coded import Coded
+from gradfit.tables.cells.numerals import is_currency
+from gradfit.tables.files.account import check_usable, describe, spelling_notes, unit_note
+from gradfit.tables.files.dataset import Chunk, Dataset, Ranges, make_chunk
+from gradfit.tables.files.fileset import Piece, Table
+from gradfit.tables.files.selection import Selection
+from gradfit.tables.formats.source import Parsed
+from gradfit.tables.formats.totals import TOTAL, find_totals
+from gradfit.tables.kinds.labels import Labels
+from gradfit.tables.kinds.rule import Verdict, as_kind, convert, decide
+from gradfit.tables.kinds.tally import Tally
+from gradfit.tables.notes import unseen_notes
 from gradfit.tables.spill import Spill
-from gradfit.tables.table import Piece, Table, in_order
-from gradfit.tables.tally import Tally
-from gradfit.tables.totals import TOTAL, find_totals
+from gradfit.tables.terms.schema import MARKS, MAX_LEVELS, Array, Column, Schema, too_many_levels
+from gradfit.tables.threads import in_order
 
 MAX_UNASKED_LEVELS = 100_000
 _OUT = Verdict(None)

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradfit.tables.cells import Cells, Typed
-from gradfit.tables.columns import MARKS, ORDERS, Array, Column, Kind
+from gradfit.tables.cells.coded import Cells, Typed
+from gradfit.tables.kinds.tally import FEW, Example, Tally
 from gradfit.tables.names import shorten
-from gradfit.tables.tally import FEW, Example, Tally
+from gradfit.tables.terms.schema import MARKS, ORDERS, Array, Column, Kind
 
 _PLURAL = {"number": "numbers", "date": "dates", "boolean": "booleans"}
 
@@ -175,7 +175,7 @@ def _choose_format(column: Column, tally: Tally, context: Context, free: bool, a
 
 def _units_agree(units: set[str], column: Column, free: bool) -> bool:
     """Whether numbers are all in one unit. Only a currency sign may be left off some of them."""
-    from gradfit.tables.numerals import is_currency, is_symbol
+    from gradfit.tables.cells.numerals import is_currency, is_symbol
 
     named = units - {""}
     if len(named) != 1:
@@ -190,7 +190,7 @@ def convert(cells: Cells, verdict: Verdict) -> Array:
     """The values of a column that is not a category, with NaN where a cell is missing or does not fit."""
     if isinstance(cells, Typed):
         return cells.values
-    from gradfit.tables.text import as_text
+    from gradfit.tables.cells.text import as_text
 
     text, form = as_text(cells), verdict.reading
     if form == "boolean":
@@ -205,7 +205,7 @@ def as_kind(cells: Cells, kind: Kind) -> Cells:
     """Cells ready to be tallied as `kind`: those typed as something else are judged by their text."""
     if kind == "category" or (isinstance(cells, Typed) and _serves(cells, kind)):
         return cells
-    from gradfit.tables.text import as_text
+    from gradfit.tables.cells.text import as_text
 
     return as_text(cells)
 

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gradfit.errors import InputError
-from gradfit.tables import arrow
-from gradfit.tables.cells import days
-from gradfit.tables.columns import ORDERS, Array
+from gradfit.tables.cells import arrow
+from gradfit.tables.cells.coded import days
+from gradfit.tables.terms.schema import ORDERS, Array
 
 _MONTHS = (
     "january february march april may june july august september october november december",

@@ -9,14 +9,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gradfit.errors import InputError
-from gradfit.tables import arrow
-from gradfit.tables.cells import Cells, Typed
-from gradfit.tables.columns import Array
-from gradfit.tables.layout import REPEATED_HEADER, Grid, Row, find_footer, find_layout, footer_notes, sample
+from gradfit.tables.cells import arrow
+from gradfit.tables.cells.coded import Cells, Typed
+from gradfit.tables.cells.text import Text
+from gradfit.tables.formats.layout import (
+    REPEATED_HEADER,
+    Grid,
+    Row,
+    find_footer,
+    find_layout,
+    footer_notes,
+    sample,
+)
+from gradfit.tables.formats.source import Options, Parsed, Source
+from gradfit.tables.formats.streams import Input
 from gradfit.tables.names import listing, shorten
-from gradfit.tables.source import Options, Parsed, Source
-from gradfit.tables.streams import Input
-from gradfit.tables.text import Text
+from gradfit.tables.terms.schema import Array
 
 
 class Workbook(Source):

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from gradfit.errors import InputError
-from gradfit.tables.columns import Schema
+from gradfit.tables.files.fileset import Table
 from gradfit.tables.names import listing, several
-from gradfit.tables.table import Table
+from gradfit.tables.terms.schema import Schema
 
 
 @dataclass(frozen=True)

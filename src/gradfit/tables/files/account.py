@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from gradfit.errors import InputError
-from gradfit.tables.columns import Column, Schema, fold, spell
+from gradfit.tables.files.fileset import Table
 from gradfit.tables.names import listing
-from gradfit.tables.table import Table
+from gradfit.tables.terms.schema import Column, Schema, fold, spell
 
 
 def check_usable(

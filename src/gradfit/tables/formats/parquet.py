@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gradfit.errors import InputError
-from gradfit.tables import arrow
+from gradfit.tables.cells import arrow
+from gradfit.tables.cells.text import from_arrow
+from gradfit.tables.formats.source import Options, Parsed, Source
+from gradfit.tables.formats.streams import Input
 from gradfit.tables.names import listing
-from gradfit.tables.source import Options, Parsed, Source
-from gradfit.tables.streams import Input
-from gradfit.tables.text import from_arrow
 
 
 class Parquet(Source):

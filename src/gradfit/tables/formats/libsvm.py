@@ -12,15 +12,15 @@ import numpy as np
 import pyarrow as pa
 
 from gradfit.errors import InputError
-from gradfit.tables import arrow
-from gradfit.tables.cells import Typed
-from gradfit.tables.columns import Array
-from gradfit.tables.delimited import BLOCK_BYTES, spaces_to_tabs
+from gradfit.tables.cells import arrow
+from gradfit.tables.cells.coded import Typed
+from gradfit.tables.formats.delimited import BLOCK_BYTES, spaces_to_tabs
+from gradfit.tables.formats.source import Options, Parsed, Source
+from gradfit.tables.formats.streams import Input
 from gradfit.tables.names import shorten
-from gradfit.tables.source import Options, Parsed, Source
 from gradfit.tables.spill import Spill
-from gradfit.tables.streams import Input
-from gradfit.tables.table import in_order
+from gradfit.tables.terms.schema import Array
+from gradfit.tables.threads import in_order
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

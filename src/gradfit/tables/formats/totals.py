@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gradfit.tables.columns import Array
+from gradfit.tables.terms.schema import Array
 
 TOTAL = (
     "(grand |sub-?)?totals?|sum|(zwischen|gesamt)?summe|summa|gesamt|(gesamt)?ergebnis|totale|(sub)?totaal"

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gradfit.tables import arrow
-from gradfit.tables.columns import MARKS, Array
+from gradfit.tables.cells import arrow
+from gradfit.tables.terms.schema import MARKS, Array
 
 _SIGNS = "$¢£¤¥฿₠-₿"
 _CURRENCY = rf"[a-z]{{0,3}}[{_SIGNS}]|usd|eur|gbp|chf|jpy|cny|rmb|inr|cad|aud|sek|nok|dkk|pln|brl|rs\.?|kr\.?"

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from gradfit.errors import InputError
-from gradfit.tables.account import check_usable, describe
-from gradfit.tables.columns import Schema
-from gradfit.tables.dataset import Chunk, Dataset, Ranges, make_chunk
-from gradfit.tables.libsvm import Libsvm, label_text
-from gradfit.tables.scoring import Rows
-from gradfit.tables.selection import Selection
-from gradfit.tables.table import Table
+from gradfit.tables.files.account import check_usable, describe
+from gradfit.tables.files.dataset import Chunk, Dataset, Ranges, make_chunk
+from gradfit.tables.files.fileset import Table
+from gradfit.tables.files.scoring import Batch
+from gradfit.tables.files.selection import Selection
+from gradfit.tables.formats.libsvm import Libsvm, label_text
+from gradfit.tables.terms.schema import Schema
 
 
 def is_wide(table: Table, inputs: int) -> bool:
@@ -73,11 +73,11 @@ def load_wide(table: Table, selection: Selection) -> Dataset:
     return Dataset(schema, targets, n_rows, reading, selection.weighted, row_bytes, fetch)
 
 
-def wide_rows(source: Libsvm, inputs: list[int]) -> Iterator[Rows]:
+def wide_rows(source: Libsvm, inputs: list[int]) -> Iterator[Batch]:
     columns = np.array(inputs)
     for run in _runs(source):
         matrix = source.matrix([run])
         X = matrix[:, columns]
         missing = np.isnan(X.sum(axis=1))
         X.data[np.isnan(X.data)] = 0.0
-        yield Rows(label_text(matrix[:, :1].toarray().ravel()), X, missing, {})
+        yield Batch(label_text(matrix[:, :1].toarray().ravel()), X, missing, {})

@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gradfit.errors import InputError
-from gradfit.tables import arrow
-from gradfit.tables.cells import Cells, Coded, Typed, days
-from gradfit.tables.columns import ORDERS, Array
-from gradfit.tables.dates import read_dates, read_iso
-from gradfit.tables.numerals import Numerals, read_numerals
+from gradfit.tables.cells import arrow
+from gradfit.tables.cells.coded import Cells, Coded, Typed, days
+from gradfit.tables.cells.dates import read_dates, read_iso
+from gradfit.tables.cells.numerals import Numerals, read_numerals
+from gradfit.tables.terms.schema import ORDERS, Array
 
 MISSING = (
     *("", "na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "(null)", "<na>", "\\n", "?", "-", "--", "."),

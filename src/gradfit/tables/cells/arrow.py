@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gradfit.tables.columns import Array
+from gradfit.tables.terms.schema import Array
 
 
 def strings(words: Sequence[str]) -> pa.Array:

@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradfit.errors import InputError
-from gradfit.tables.columns import UNSEEN, Array, Features, Schema
-from gradfit.tables.kinds import Verdict, as_kind, convert, decide, level_codes
-from gradfit.tables.source import Parsed
-from gradfit.tables.table import Piece, Table, in_order
-from gradfit.tables.tally import Tally
+from gradfit.tables.files.fileset import Piece, Table
+from gradfit.tables.formats.source import Parsed
+from gradfit.tables.kinds.rule import Verdict, as_kind, convert, decide, level_codes
+from gradfit.tables.kinds.tally import Tally
+from gradfit.tables.terms.schema import UNSEEN, Array, Features, Schema
+from gradfit.tables.threads import in_order
 
 _ENTRIES = 4_000_000  # features in one batch, at most
 
 
-class Rows(NamedTuple):
+class Batch(NamedTuple):
     """A batch of a table's rows."""
 
     cells: Any  # a pyarrow table of the original cells as text; an empty one may be null
@@ -26,7 +27,7 @@ class Rows(NamedTuple):
     unseen: dict[str, Counter[str]]  # per column, the rows of each level that the model never met
 
 
-def stream_rows(table: Table, schema: Schema, inputs: list[int]) -> Iterator[Rows]:
+def stream_rows(table: Table, schema: Schema, inputs: list[int]) -> Iterator[Batch]:
     columns = list(schema.columns)
     exact = {at for at, column in zip(inputs, columns, strict=True) if column.levels}
 
@@ -69,11 +70,11 @@ def stream_rows(table: Table, schema: Schema, inputs: list[int]) -> Iterator[Row
         missing = np.asarray(np.isnan(values).any(axis=0))
         values[:, missing] = 0.0
         yield from _batches(
-            schema, Rows(parsed.text, values, missing, {k: v for k, v in unseen.items() if v})
+            schema, Batch(parsed.text, values, missing, {k: v for k, v in unseen.items() if v})
         )
 
 
-def _batches(schema: Schema, rows: Rows) -> Iterator[Rows]:
+def _batches(schema: Schema, rows: Batch) -> Iterator[Batch]:
     """Expand a block's values in slices, since a row with an unseen level fills all of its indicators."""
     values: Any = rows.X
     if not schema.categories and not schema.sparse:
@@ -85,4 +86,4 @@ def _batches(schema: Schema, rows: Rows) -> Iterator[Rows]:
     cuts = [0, *(np.flatnonzero(np.diff(entries.cumsum() // _ENTRIES)) + 1).tolist(), len(entries)]
     for start, stop in pairwise(cuts):
         X = schema.expand(values[:, start:stop])
-        yield Rows(rows.cells[start:stop], X, rows.missing[start:stop], {} if start else rows.unseen)
+        yield Batch(rows.cells[start:stop], X, rows.missing[start:stop], {} if start else rows.unseen)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gradfit.tables.cells import Coded
-from gradfit.tables.columns import Array, fold
+from gradfit.tables.cells.coded import Coded
+from gradfit.tables.terms.schema import Array, fold
 
 
 @dataclass

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from gradfit.tables.columns import Array, Features, Schema
+from gradfit.tables.terms.schema import Array, Features, Schema
 
 Ranges = Sequence[tuple[int, int]]
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.tables import arrow
-from gradfit.tables.columns import MARKS, Array, fold, tidy
+from gradfit.tables.cells import arrow
+from gradfit.tables.cells.text import Text
+from gradfit.tables.formats.totals import TOTAL
 from gradfit.tables.names import shorten
-from gradfit.tables.text import Text
-from gradfit.tables.totals import TOTAL
+from gradfit.tables.terms.schema import MARKS, Array, fold, tidy
 
 _TOTAL = re.compile(f"({TOTAL}|average|mean|mittelwert|durchschnitt|moyenne|promedio|平均) ?:?")
 _STATISTIC = re.compile(r"(min|max|minimum|maximum|median|count|avg|sd|std\.? ?(dev)?) ?:?")

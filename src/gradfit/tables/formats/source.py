@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from gradfit.errors import InputError
-from gradfit.tables.cells import Cells
-from gradfit.tables.columns import Array
-from gradfit.tables.streams import Input
+from gradfit.tables.cells.coded import Cells
+from gradfit.tables.formats.streams import Input
+from gradfit.tables.terms.schema import Array
 
 MAX_COLUMNS = 200_000
 

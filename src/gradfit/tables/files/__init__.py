@@ -1,0 +1,1 @@
+"""Whole files through the pipeline, a piece at a time: stored for a fit, or streamed for predictions."""

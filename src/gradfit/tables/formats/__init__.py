@@ -1,0 +1,1 @@
+"""Stage 1, parse: each format of file or frame, as named columns of cells."""

@@ -1,0 +1,1 @@
+"""From typed columns to terms: levels, gaps, and the schema that a model keeps."""
