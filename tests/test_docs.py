@@ -51,7 +51,14 @@ def test_a_pages_links_lead_somewhere(page):
         assert (page.parent / target).exists(), target
 
 
-@pytest.mark.parametrize("module", ["estimator", "optimizers", "schedules"])
+MODULES_WITH_EXAMPLES = sorted(
+    ".".join(path.relative_to(ROOT / "src" / "gradfit").with_suffix("").parts)
+    for path in (ROOT / "src" / "gradfit").rglob("*.py")
+    if ">>> " in path.read_text("utf-8")
+)
+
+
+@pytest.mark.parametrize("module", MODULES_WITH_EXAMPLES)
 def test_docstring_examples(module):
     failed, tried = doctest.testmod(importlib.import_module(f"gradfit.{module}"))
     assert (failed, tried > 0) == (0, True)

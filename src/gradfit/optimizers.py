@@ -18,7 +18,8 @@ class Constants(NamedTuple):
 
     m ← momentum·m + m_gain·g,  v ← memory·v + v_gain·g²,  θ ← θ − α·(m_share·m + g_share·g) / (√v + epsilon)
 
-    With `v_gain` 0 there is no division. `debias` divides m and v by the weight gathered so far.
+    m and v are the first and second moments of the gradient g. With `v_gain` 0 there is no division. With
+    `debias` 1, m and v are each divided by the weight that they have gathered so far, as in Adam.
     """
 
     momentum: float = 0.0
@@ -31,18 +32,31 @@ class Constants(NamedTuple):
     debias: float = 0.0
 
 
+def steady_gain(constants: Constants) -> float:
+    """By what factor momentum lengthens the step, once the gradient has long been the same.
+
+    Then m has settled at m_gain·g / (1 − momentum). Kernels compile this function, so it is plain arithmetic.
+
+    >>> steady_gain(Momentum(beta=0.75).constants()), steady_gain(Plain().constants())
+    (4.0, 1.0)
+    """
+    return constants.g_share + constants.m_share * constants.m_gain / (1 - constants.momentum)
+
+
 @dataclass(frozen=True)
 class Optimizer:
     """The base of all optimizers. Their constants are at least 0 and below 1, and `epsilon` is positive."""
 
     def __post_init__(self) -> None:
-        for name in (field.name for field in fields(self)):
-            value = getattr(self, name)
-            if not isinstance(value, Real) or not 0 <= float(value) < 1 or (name == "epsilon" and not value):
+        for field in fields(self):
+            name, value = field.name, getattr(self, field.name)
+            in_range = isinstance(value, Real) and 0 <= float(value) < 1
+            if not in_range or (name == "epsilon" and value == 0):
                 raise InputError(f"{type(self).__name__}'s {name} must lie between 0 and 1, not {value!r}.")
             object.__setattr__(self, name, float(value))
 
     def constants(self) -> Constants:
+        """This optimizer as a case of the one general update."""
         return Constants()
 
 
@@ -104,7 +118,16 @@ class Adam(Optimizer):
     epsilon: float = 1e-8
 
     def constants(self) -> Constants:
-        return Constants(self.beta1, 1 - self.beta1, 1.0, 0.0, self.beta2, 1 - self.beta2, self.epsilon, 1.0)
+        return Constants(
+            momentum=self.beta1,
+            m_gain=1 - self.beta1,
+            m_share=1.0,
+            g_share=0.0,
+            memory=self.beta2,
+            v_gain=1 - self.beta2,
+            epsilon=self.epsilon,
+            debias=1.0,
+        )
 
 
 BY_NAME = {kind.__name__.lower(): kind() for kind in (Plain, Momentum, Nesterov, AdaGrad, RMSProp, Adam)}

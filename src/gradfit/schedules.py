@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -19,20 +19,31 @@ from gradfit.errors import InputError
 __all__ = ["Exponential", "InversePower", "InverseTime", "Piecewise", "Plateau", "Staircase"]
 
 Per = Literal["epoch", "step"]
-_RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "positive": (lambda v: isinstance(v, Real) and 0 < float(v) < math.inf, "a positive number"),
-    "from 0": (lambda v: isinstance(v, Real) and 0 <= float(v) < math.inf, "a number, 0 or more"),
-    "fraction": (lambda v: isinstance(v, Real) and 0 < float(v) <= 1, "above 0 and at most 1"),
-    "count": (lambda v: isinstance(v, Integral) and int(v) >= 1, "a whole number, 1 or more"),
-    "unit": (lambda v: v in ("epoch", "step"), "'epoch' or 'step'"),
-}
+_Numbers = float | np.ndarray  # a formula takes one epoch, or an array of them
 
 
-def _check(schedule: object, **ranges: str) -> None:
-    for name, kind in ranges.items():
-        holds, wanted = _RANGES[kind]
-        if not holds(value := getattr(schedule, name)):
-            raise InputError(f"{type(schedule).__name__}'s {name} must be {wanted}, not {value!r}.")
+class _Requirement(NamedTuple):
+    holds: Callable[[object], bool]
+    wording: str
+
+
+_POSITIVE = _Requirement(lambda v: isinstance(v, Real) and 0 < float(v) < math.inf, "a positive number")
+_NOT_NEGATIVE = _Requirement(
+    lambda v: isinstance(v, Real) and 0 <= float(v) < math.inf, "a number, 0 or more"
+)
+_FRACTION = _Requirement(lambda v: isinstance(v, Real) and 0 < float(v) <= 1, "above 0 and at most 1")
+_COUNT = _Requirement(lambda v: isinstance(v, Integral) and int(v) >= 1, "a whole number, 1 or more")
+_UNIT = _Requirement(lambda v: v in ("epoch", "step"), "'epoch' or 'step'")
+
+
+def _check(schedule: object, **requirements: _Requirement) -> None:
+    """Raise an error for the first of the named fields that fails its requirement."""
+    for name, requirement in requirements.items():
+        value = getattr(schedule, name)
+        if not requirement.holds(value):
+            raise InputError(
+                f"{type(schedule).__name__}'s {name} must be {requirement.wording}, not {value!r}."
+            )
 
 
 @dataclass(frozen=True)
@@ -44,9 +55,9 @@ class InverseTime:
     per: Per = "epoch"
 
     def __post_init__(self) -> None:
-        _check(self, a0="positive", decay="from 0", per="unit")
+        _check(self, a0=_POSITIVE, decay=_NOT_NEGATIVE, per=_UNIT)
 
-    def __call__(self, e: Any) -> Any:
+    def __call__(self, e: _Numbers) -> _Numbers:
         return self.a0 / (1 + self.decay * e)
 
 
@@ -59,9 +70,9 @@ class Exponential:
     per: Per = "epoch"
 
     def __post_init__(self) -> None:
-        _check(self, a0="positive", decay="fraction", per="unit")
+        _check(self, a0=_POSITIVE, decay=_FRACTION, per=_UNIT)
 
-    def __call__(self, e: Any) -> Any:
+    def __call__(self, e: _Numbers) -> _Numbers:
         return self.a0 * self.decay**e
 
 
@@ -74,9 +85,9 @@ class InversePower:
     per: Per = "epoch"
 
     def __post_init__(self) -> None:
-        _check(self, a0="positive", power="from 0", per="unit")
+        _check(self, a0=_POSITIVE, power=_NOT_NEGATIVE, per=_UNIT)
 
-    def __call__(self, e: Any) -> Any:
+    def __call__(self, e: _Numbers) -> _Numbers:
         return self.a0 * (e + 1.0) ** -self.power
 
 
@@ -90,10 +101,11 @@ class Staircase:
     per: Per = "epoch"
 
     def __post_init__(self) -> None:
-        _check(self, a0="positive", factor="fraction", every="count", per="unit")
+        _check(self, a0=_POSITIVE, factor=_FRACTION, every=_COUNT, per=_UNIT)
 
-    def __call__(self, e: Any) -> Any:
-        return self.a0 * self.factor ** (e // self.every)
+    def __call__(self, e: _Numbers) -> _Numbers:
+        stairs: _Numbers = e // self.every
+        return self.a0 * self.factor**stairs
 
 
 @dataclass(frozen=True)
@@ -103,11 +115,11 @@ class Piecewise:
     rates: Mapping[int, float]
 
     def __post_init__(self) -> None:
-        positive = _RANGES["positive"][0]
         if not (
             isinstance(self.rates, Mapping)
             and 0 in self.rates
-            and all(isinstance(e, Integral) and e >= 0 and positive(rate) for e, rate in self.rates.items())
+            and all(isinstance(e, Integral) and e >= 0 for e in self.rates)
+            and all(_POSITIVE.holds(rate) for rate in self.rates.values())
         ):
             raise InputError(
                 "Piecewise needs positive rates by epoch, starting at epoch 0, such as "
@@ -127,7 +139,7 @@ class Plateau:
     patience: int = 5
 
     def __post_init__(self) -> None:
-        _check(self, a0="positive", factor="fraction", patience="count")
+        _check(self, a0=_POSITIVE, factor=_FRACTION, patience=_COUNT)
 
 
 Schedule = float | Callable[[int], float] | Plateau
@@ -141,11 +153,13 @@ class Clock:
         self.epoch = 0
         self.per_step = getattr(schedule, "per", "epoch") == "step"
         self.watches_loss = isinstance(schedule, Plateau)
-        self._cuts, self._waited, self._lowest = 0, 0, math.inf
+        self._cuts = 0
+        self._waited = 0
+        self._lowest = math.inf
 
     @property
     def plateau(self) -> tuple[int, int, float]:
-        """The cuts made, the epochs waited since, and the lowest loss."""
+        """The state of a `Plateau`: the cuts made, the epochs waited since, and the lowest loss."""
         return self._cuts, self._waited, self._lowest
 
     @plateau.setter
@@ -163,7 +177,7 @@ class Clock:
             return np.asarray(schedule(np.arange(first, first + count, dtype=float)))
         rates = [schedule(e) for e in range(first, first + count)]
         for e, rate in enumerate(rates, first):
-            if not _RANGES["from 0"][0](rate):
+            if not _NOT_NEGATIVE.holds(rate):
                 raise InputError(f"learning_rate gave {rate!r} for epoch {e}; a rate is a number, 0 or more.")
         return np.array(rates, dtype=float)
 
@@ -174,4 +188,5 @@ class Clock:
             self._waited = 0 if loss < self._lowest else self._waited + 1
             self._lowest = min(self._lowest, loss)
             if self._waited >= self.schedule.patience:
-                self._cuts, self._waited = self._cuts + 1, 0
+                self._cuts += 1
+                self._waited = 0

@@ -5,7 +5,7 @@ import pytest
 from scipy.optimize import rosen, rosen_der
 
 from gradfit import DivergenceError, InputError, minimize
-from gradfit.descent import downhill
+from gradfit.descent.minimize import stepper
 from gradfit.optimizers import BY_NAME
 from gradfit.schedules import InverseTime, Plateau
 
@@ -147,7 +147,7 @@ def test_a_function_that_changes_its_argument_does_no_harm():
 
 def test_a_path_too_long_to_keep_is_thinned_evenly(monkeypatch):
     whole = minimize(rosen, [-1.2, 1], rosen_der, learning_rate=1e-3, max_iter=101).path
-    monkeypatch.setattr(downhill, "_PATH_CELLS", 40)
+    monkeypatch.setattr(stepper, "_PATH_CELLS", 40)
     thin = minimize(rosen, [-1.2, 1], rosen_der, learning_rate=1e-3, max_iter=101).path
     np.testing.assert_array_equal(thin, [*whole[::8], whole[-1]])
 

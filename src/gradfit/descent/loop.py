@@ -5,24 +5,25 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from enum import Enum
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gradfit.errors import DivergenceError
 
-History = dict[str, np.ndarray]
-Watcher = Callable[[int, float, float], Any]  # (epoch from 0, loss, rate): True stops the descent
-Epochs = tuple[
-    Sequence[float] | np.ndarray, Sequence[float] | np.ndarray
-]  # the loss after each, and its rate
+History = dict[str, np.ndarray]  # "loss", "learning_rate", "time" and "updates", with an entry for each epoch
+Watcher = Callable[[int, float, float], object]  # gets (epoch from 0, loss, rate), and returns True to stop
+Progress = Callable[[int, float], object]  # gets (epochs just taken, loss)
+Numbers = Sequence[float] | np.ndarray
+Epochs = tuple[Numbers, Numbers]  # the loss after each epoch, and the rate of each
+_Mark = tuple[int, float, int]  # the epochs, seconds and updates so far, at the end of an advance
 
 
 class Stepper(ABC):
-    """A way to descend. `theta` is where it stands."""
+    """A method of descent, with its state. `descend` drives it, and decides when it is done."""
 
-    theta: np.ndarray
-    updates = 0
+    theta: np.ndarray  # the parameters as they stand
+    updates = 0  # how many times they have been changed
     stalled = False  # whether rounding keeps it from getting any closer
     ceiling = math.inf  # a loss that only divergence can reach
 
@@ -32,14 +33,14 @@ class Stepper(ABC):
 
     @abstractmethod
     def within(self, tol: float) -> bool:
-        """Whether the excess loss is known to be at most `tol`."""
+        """Whether the stepper is known to be within `tol` of the optimum."""
 
     @abstractmethod
     def shortfall(self, history: History) -> str:
-        """Why it has not converged, and what to do about it."""
+        """Say why the stepper has not converged, and what the user can do about it."""
 
     def settled(self, tol: float) -> bool:
-        """Whether to stop before the epochs run out."""
+        """Whether to stop while epochs remain. A stepper may ask more of this than of `within`."""
         return self.within(tol)
 
     def diverging(self, history: History) -> bool:
@@ -47,14 +48,17 @@ class Stepper(ABC):
         return False
 
     def stable_rate(self) -> float:
+        """A constant learning rate at which the same steps would not diverge, or NaN if none is known."""
         return math.nan
 
     def path(self) -> np.ndarray | None:
-        """`theta` after every update, if it was asked to keep that."""
+        """`theta` after every update, or None if the stepper was not asked to keep that."""
         return None
 
 
 class Ending(Enum):
+    """Why a descent ended."""
+
     CONVERGED = "converged"
     STOPPED = "stopped by a callback or by early stopping"
     FINISHED = "ran its epochs, with no tolerance to meet"
@@ -62,54 +66,74 @@ class Ending(Enum):
 
 
 class Outcome(NamedTuple):
+    """What a descent leaves, besides the state of its stepper."""
+
     history: History
     ending: Ending
     warning: str = ""  # for Ending.SHORT
 
 
 def descend(
-    stepper: Stepper, max_iter: int, tol: float | None, watchers: Sequence[Watcher] = (), progress: Any = None
+    stepper: Stepper,
+    max_iter: int,
+    tol: float | None,
+    watchers: Sequence[Watcher] = (),
+    progress: Progress | None = None,
 ) -> Outcome:
-    """Advance until the excess loss is within `tol`. `progress(epochs, loss)` hears of each advance."""
+    """Advance until the stepper is within `tol`, a watcher stops it, it stalls, or `max_iter` epochs pass.
+
+    With no watcher to tell, a stepper may take many epochs in one advance. Raises `DivergenceError` if the
+    loss blows up.
+    """
     losses: list[float] = []
     rates: list[float] = []
-    marks = [(0, 0.0, stepper.updates)]  # epochs, seconds and updates, after each advance
-    ending, started = None, perf_counter()
+    marks = [(0, 0.0, stepper.updates)]
+    started = perf_counter()
+    ending = None
     while ending is None:
-        new_losses, new_rates = stepper.advance(1 if watchers else max_iter - len(losses), tol)
+        most = 1 if watchers else max_iter - len(losses)
+        new_losses, new_rates = stepper.advance(most, tol)
         losses.extend(new_losses)
         rates.extend(new_rates)
         marks.append((len(losses), perf_counter() - started, stepper.updates))
+
         loss = float(losses[-1])
         if not (math.isfinite(loss) and loss <= stepper.ceiling):
             raise divergence(stepper, _history(losses, rates, marks))
         if progress:
             progress(len(new_losses), loss)
-        stop = [watch(len(losses) - 1, loss, float(rates[-1])) for watch in watchers]
-        last = len(losses) >= max_iter or (tol is not None and stepper.stalled)
-        if tol is not None and (stepper.within(tol) if last else stepper.settled(tol)):
-            ending = Ending.CONVERGED
-        elif any(answer is True or answer is np.True_ for answer in stop):
-            ending = Ending.STOPPED
-        elif last:
-            ending = Ending.FINISHED if tol is None else Ending.SHORT
+        stopped = False
+        for watch in watchers:
+            answer = watch(len(losses) - 1, loss, float(rates[-1]))
+            if answer is True or answer is np.True_:  # not any truthy thing that a callback happens to return
+                stopped = True
+        ending = _ending(stepper, tol, stopped, out_of_epochs=len(losses) >= max_iter)
 
     history = _history(losses, rates, marks)
     if ending is not Ending.CONVERGED and stepper.diverging(history):
         raise divergence(stepper, history)
     if ending is not Ending.SHORT:
         return Outcome(history, ending)
-    epochs = f"{len(losses):,} epoch" + "s" * (len(losses) > 1)
-    return Outcome(
-        history, ending, f"Not converged to tol={tol:g} after {epochs}. {stepper.shortfall(history)}"
-    )
+    epochs = "1 epoch" if len(losses) == 1 else f"{len(losses):,} epochs"
+    warning = f"Not converged to tol={tol:g} after {epochs}. {stepper.shortfall(history)}"
+    return Outcome(history, ending, warning)
+
+
+def _ending(stepper: Stepper, tol: float | None, stopped: bool, out_of_epochs: bool) -> Ending | None:
+    """How the descent ends after this advance, or None if it goes on."""
+    last_chance = out_of_epochs or (tol is not None and stepper.stalled)
+    if tol is not None and (stepper.within(tol) if last_chance else stepper.settled(tol)):
+        return Ending.CONVERGED
+    if stopped:
+        return Ending.STOPPED
+    if last_chance:
+        return Ending.FINISHED if tol is None else Ending.SHORT
+    return None
 
 
 def divergence(stepper: Stepper, history: History) -> DivergenceError:
-    stable = stepper.stable_rate()
-    if math.isfinite(stable) and stable > 0:  # two digits, rounded down, so that the message names it exactly
-        unit = 10.0 ** (math.floor(math.log10(stable)) - 1)
-        stable = float(f"{math.floor(stable / unit) * unit:.2g}")
+    """The error for a descent that has blown up, with a rate at which it would not."""
+    stable = _floor_to_two_digits(stepper.stable_rate())  # so that the message names it exactly
     return DivergenceError(
         f"The descent diverged: at learning rate {history['learning_rate'].max():g} the loss reached "
         f"{history['loss'][-1]:.3g} by epoch {len(history['loss'])}. A rate of {stable:g} is stable here; "
@@ -119,12 +143,19 @@ def divergence(stepper: Stepper, history: History) -> DivergenceError:
     )
 
 
-def _history(losses: list[float], rates: list[float], marks: list[tuple[int, float, int]]) -> History:
+def _floor_to_two_digits(rate: float) -> float:
+    if not 0 < rate < math.inf:
+        return rate
+    unit = 10.0 ** (math.floor(math.log10(rate)) - 1)
+    return float(f"{math.floor(rate / unit) * unit:.2g}")
+
+
+def _history(losses: list[float], rates: list[float], marks: list[_Mark]) -> History:
     epochs, seconds, updates = np.array(marks).T
     if len(marks) <= len(losses):  # several epochs in one advance share its time and updates equally
-        seconds, updates = (
-            np.interp(np.arange(len(losses) + 1), epochs, each) for each in (seconds, updates)
-        )
+        every_epoch = np.arange(len(losses) + 1)
+        seconds = np.interp(every_epoch, epochs, seconds)
+        updates = np.interp(every_epoch, epochs, updates)
     return {
         "loss": np.array(losses, dtype=float),
         "learning_rate": np.array(rates, dtype=float),
@@ -140,14 +171,14 @@ class Together(Stepper):
         self.steppers = steppers
         self.ceiling = sum(each.ceiling for each in steppers)
         self._epochs: list[list[tuple[float, float]]] = [[] for _ in steppers]
-        self._short = 0
+        self._first_unconverged = 0
         self._gather()
 
     def _gather(self) -> None:
         self.theta = np.concatenate([each.theta for each in self.steppers])
         self.updates = max(each.updates for each in self.steppers)
 
-    def _own(self, target: int) -> History:
+    def _history_of(self, target: int) -> History:
         losses, rates = np.array(self._epochs[target]).T
         return {"loss": losses, "learning_rate": rates}
 
@@ -156,11 +187,13 @@ class Together(Stepper):
             losses, rates = each.advance(1, tol)
             epochs.append((losses[0], rates[0]))
         self._gather()
-        return [sum(epochs[-1][0] for epochs in self._epochs)], [self._epochs[0][-1][1]]
+        losses, rates = zip(*(epochs[-1] for epochs in self._epochs), strict=True)
+        return [sum(losses)], [rates[0]]
 
     def _all(self, done: list[bool]) -> bool:
+        """Whether every target is done. The whole is stalled once each target is either done or stalled."""
         self.stalled = all(ok or each.stalled for ok, each in zip(done, self.steppers, strict=True))
-        self._short = 0 if all(done) else done.index(False)
+        self._first_unconverged = 0 if all(done) else done.index(False)
         return all(done)
 
     def within(self, tol: float) -> bool:
@@ -170,10 +203,11 @@ class Together(Stepper):
         return self._all([each.settled(tol) for each in self.steppers])
 
     def shortfall(self, history: History) -> str:
-        return f"Target {self._short}: {self.steppers[self._short].shortfall(self._own(self._short))}"
+        target = self._first_unconverged
+        return f"Target {target}: {self.steppers[target].shortfall(self._history_of(target))}"
 
     def diverging(self, history: History) -> bool:
-        return any(each.diverging(self._own(target)) for target, each in enumerate(self.steppers))
+        return any(each.diverging(self._history_of(target)) for target, each in enumerate(self.steppers))
 
     def stable_rate(self) -> float:
         return min(each.stable_rate() for each in self.steppers)

@@ -10,8 +10,10 @@ import numba
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Numba notices a change only in a kernel's own file, and kernels here call across files. Their cached code
-# is therefore filed under a name that changes with any file of this folder.
-_VERSION = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+# is therefore filed under a name that changes with any file that they are compiled from.
+_PACKAGE = Path(__file__).parent.parent
+_SOURCES = [*sorted(_PACKAGE.glob("kernels/*.py")), _PACKAGE / "problem/loss.py", _PACKAGE / "optimizers.py"]
+_VERSION = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 

@@ -10,10 +10,12 @@ import numpy as np
 
 from gradfit.kernels.compiler import inner, kernel
 from gradfit.kernels.simd import LANES, clip, fma, load, splat, sqrt, store
-from gradfit.optimizers import Constants
+from gradfit.optimizers import Constants, steady_gain
 
 THETA, SUM, FIRST_MOMENT, SECOND_MOMENT, AVERAGE, L2, L1, LOWER, TILT = range(9)  # rows of the state
 UPDATES, FILLED, SEEN, AVERAGED, FIRST_BIAS, SECOND_BIAS = range(6)  # counters
+
+_steady_gain = inner(steady_gain)
 
 
 class Rule(NamedTuple):
@@ -63,7 +65,7 @@ def update(rule: Rule, state: np.ndarray, counters: np.ndarray, rate: float, pat
     counters[SECOND_BIAS] = c.memory * counters[SECOND_BIAS] + c.v_gain if c.debias else 1.0
     m_share, v_share = splat(c.m_share / counters[FIRST_BIAS]), splat(1 / counters[SECOND_BIAS])
     # Momentum multiplies a steady gradient, and the L1 penalty must keep up with it.
-    gain = splat(share * (c.g_share + c.m_share * c.m_gain / (1 - c.momentum)))
+    gain = splat(share * _steady_gain(c))
     averaging = 0 < rule.average_from <= counters[SEEN]
     counters[AVERAGED] += averaging
 

@@ -1,17 +1,23 @@
-"""`gradfit.minimize`: gradient descent on any smooth function."""
+"""The function `minimize`, and the result that it returns."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from gradfit.descent.downhill import Downhill, Scheduled, Searching
-from gradfit.descent.function import Function
 from gradfit.descent.loop import Ending, History, Watcher, descend
+from gradfit.descent.minimize.directions import LBFGS
+from gradfit.descent.minimize.function import Function
+from gradfit.descent.minimize.scheduled import Scheduled
+from gradfit.descent.minimize.searching import Searching, SearchingWithOptimizer
+from gradfit.descent.minimize.stepper import FunctionStepper
+from gradfit.optimizers import Optimizer
 from gradfit.problem.settings import Settings
+from gradfit.schedules import Schedule
 
-_TOL = 1e-8
+_DEFAULT_TOL = 1e-8  # about √eps: closer to a minimum than that, f itself no longer changes
 _MESSAGES = {
     Ending.CONVERGED: "Converged.",
     Ending.STOPPED: "Stopped by the callback.",
@@ -51,14 +57,14 @@ class Minimum:
 
 def minimize(
     f: Callable[..., Any],
-    x0: Any,
+    x0: ArrayLike,
     grad: Callable[..., Any] | None = None,
     *,
-    learning_rate: Any = "auto",
-    optimizer: Any = "auto",
+    learning_rate: Schedule | str = "auto",
+    optimizer: Optimizer | str = "auto",
     max_iter: int = 1000,
     tol: float | str | None = "auto",
-    callback: Callable[[Step], Any] | None = None,
+    callback: Callable[[Step], object] | None = None,
     args: tuple[Any, ...] = (),
 ) -> Minimum:
     """Find a local minimum of `f(x, *args)` by steps x ← x + λ·p, from `x0`.
@@ -87,34 +93,38 @@ def minimize(
     settings = Settings.checked(
         learning_rate=learning_rate, optimizer=optimizer, max_iter=max_iter, tol=tol, callback=callback
     )
-    wanted = _TOL if settings.tol == "auto" else settings.tol
+    wanted = _DEFAULT_TOL if settings.tol == "auto" else settings.tol
     with np.errstate(all="ignore"):  # trial points may lie outside f's domain
         function = Function(f, grad, x0, args if isinstance(args, tuple) else (args,))
-        stepper: Downhill
-        if settings.textbook:
-            stepper = Scheduled(function, settings.rule, settings.learning_rate)
-        else:
-            stepper = Searching(function, None if settings.optimizer == "auto" else settings.rule)
+        stepper = _choose_stepper(function, settings)
 
         def position() -> np.ndarray:
             return stepper.theta.reshape(function.shape).copy()
 
-        watchers: list[Watcher] = (
-            [lambda epoch, loss, rate: callback(Step(epoch, loss, rate, position()))] if callback else []
-        )
+        watchers: list[Watcher] = []
+        if callback is not None:
+            watchers.append(lambda epoch, loss, rate: callback(Step(epoch, loss, rate, position())))
         history, ending, warning = descend(stepper, settings.max_iter, wanted, watchers)
-        if ending is Ending.FINISHED and stepper.within(_TOL):
+        if ending is Ending.FINISHED and stepper.within(_DEFAULT_TOL):
             ending = Ending.CONVERGED
     return Minimum(
-        position(),
-        stepper.here.value,
-        stepper.updates,
-        ending is Ending.CONVERGED,
-        warning.replace(" epoch", " step") or _MESSAGES[ending],
-        stepper.here.gradient.reshape(function.shape),
-        function.values,
-        function.gradients,
-        stepper.path().reshape(-1, *function.shape),
-        history,
-        function,
+        x=position(),
+        fun=stepper.current.value,
+        nit=stepper.updates,
+        success=ending is Ending.CONVERGED,
+        message=warning.replace(" epoch", " step") or _MESSAGES[ending],
+        jac=stepper.current.gradient.reshape(function.shape),
+        nfev=function.value_count,
+        njev=function.gradient_count,
+        path=stepper.path().reshape(-1, *function.shape),
+        history=history,
+        function=function,
     )
+
+
+def _choose_stepper(function: Function, settings: Settings) -> FunctionStepper:
+    if settings.textbook:
+        return Scheduled(function, settings.rule, settings.learning_rate)
+    if settings.optimizer == "auto":
+        return Searching(function, function.start, LBFGS(function.start.x.size))
+    return SearchingWithOptimizer(function, settings.rule)
