@@ -10,9 +10,9 @@ from distributed import Client, LocalCluster, wait
 
 from benchmarks.harness import Row, best_time
 from gradfit import GDRegressor
+from gradfit.inputs.lookup import as_table
 from gradfit.kernels.threads import thread_count
 from gradfit.model.fit import fit
-from gradfit.model.inputs import as_table
 from gradfit.problem.settings import Settings
 
 ROWS, COLUMNS = 3_000_000, 100  # 2.4 GB

@@ -9,8 +9,8 @@ from sklearn.linear_model import LinearRegression, Ridge, SGDRegressor
 
 from benchmarks.harness import Race, Row, awkward, best_time, excess_of
 from gradfit import GDRegressor
+from gradfit.inputs.lookup import as_table
 from gradfit.kernels.threads import parallel_map, thread_count
-from gradfit.model.inputs import as_table
 from gradfit.problem.loss import SQUARED
 from gradfit.problem.settings import Settings
 

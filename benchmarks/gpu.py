@@ -11,9 +11,9 @@ import numpy as np
 from benchmarks.harness import Race, best_time
 from gradfit import GDRegressor
 from gradfit.errors import InputError
+from gradfit.inputs.devices import require_gpu
+from gradfit.inputs.lookup import as_table
 from gradfit.kernels.loss import GRADIENT
-from gradfit.model.devices import gpu_module
-from gradfit.model.inputs import as_table
 from gradfit.problem.loss import SQUARED
 from gradfit.problem.settings import Settings
 
@@ -136,7 +136,7 @@ def minibatch_epoch(n, d):
 
 def rows(shapes=((20_000_000, 20), (10_000_000, 100), (2_000_000, 1000)), epoch_rows=2_000_000):
     try:
-        gpu_module("cuda")
+        require_gpu("cuda")
     except InputError as error:
         print(f"Skipped the GPU's benchmarks. {error}", file=sys.stderr)
         return

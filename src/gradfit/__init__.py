@@ -4,16 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from gradfit.errors import ConvergenceWarning, DataWarning, DivergenceError, InputError
+from gradfit.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from gradfit import optimizers, plot, schedules
-    from gradfit.analysis.compare import compare
     from gradfit.analysis.statistics import summarize
+    from gradfit.comparing import compare
     from gradfit.descent.minimize import minimize
     from gradfit.estimator import GDRegressor, load
     from gradfit.tables.scan import scan
 
-__version__ = "0.1.0"
 __all__ = [
     "ConvergenceWarning",
     "DataWarning",
@@ -34,7 +34,7 @@ __all__ = [
 _SUBMODULES = ("optimizers", "plot", "schedules")
 _HOMES = {
     "GDRegressor": "estimator",
-    "compare": "analysis.compare",
+    "compare": "comparing",
     "minimize": "descent.minimize",
     "load": "estimator",
     "scan": "tables.scan",

@@ -12,8 +12,8 @@ from sklearn import exceptions
 from sklearn.base import BaseEstimator, RegressorMixin
 
 from gradfit import errors
+from gradfit.inputs.lookup import as_table, placed
 from gradfit.model.fit import fit, require_weight
-from gradfit.model.inputs import as_table, placed
 from gradfit.model.model import Model
 from gradfit.model.online import Learner, learner
 from gradfit.model.predict import predict, predict_interval
@@ -81,6 +81,8 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         Hold out rows, stop when their loss stops falling, and return the best epoch.
     warm_start : bool
         Start from the last fit's coefficients.
+    half_life : float or None
+        For `partial_fit`: a row's weight halves after this many later rows. None forgets nothing.
     n_jobs : int or None
         Threads. None uses every core that the process may.
     device : None, "cpu", "cuda" or "cuda:N"
@@ -127,6 +129,7 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 5,
         warm_start: bool = False,
+        half_life: float | None = None,
         n_jobs: int | None = None,
         device: str | None = None,
         verbose: bool | int = False,

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from gradfit import GDRegressor, InputError, compare
 from gradfit.analysis.folds import Folds
-from gradfit.model.inputs import as_table
+from gradfit.inputs.lookup import as_table
 from gradfit.optimizers import Adam
 from gradfit.problem.settings import Settings
 from gradfit.schedules import InverseTime

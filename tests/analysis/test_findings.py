@@ -4,7 +4,7 @@ import pytest
 
 import gradfit
 from gradfit.analysis import findings
-from gradfit.model import scanned
+from gradfit.inputs import scanned
 from gradfit.problem.settings import Settings
 from gradfit.rows import stream
 from tests.reference import least_squares

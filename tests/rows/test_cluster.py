@@ -21,8 +21,8 @@ import dask.dataframe as dd  # noqa: E402
 from distributed import Client, LocalCluster  # noqa: E402
 
 from gradfit import GDRegressor, summarize  # noqa: E402
+from gradfit.inputs.lookup import as_table  # noqa: E402
 from gradfit.model.fit import fit  # noqa: E402
-from gradfit.model.inputs import as_table  # noqa: E402
 from gradfit.problem.settings import Settings  # noqa: E402
 from gradfit.rows import cluster, deal, dense, local  # noqa: E402
 from gradfit.schedules import InverseTime  # noqa: E402

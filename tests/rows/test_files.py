@@ -4,7 +4,7 @@ import pytest
 
 import gradfit
 from gradfit import DataWarning, GDRegressor, InputError
-from gradfit.model import scanned
+from gradfit.inputs import scanned
 from gradfit.rows import stream
 from tests.reference import awkward, excess
 from tests.rows.suite import SourceSuite

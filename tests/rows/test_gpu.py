@@ -16,8 +16,8 @@ import gradfit
 from gradfit import GDRegressor
 from gradfit.descent.textbook import step_rule
 from gradfit.errors import InputError
+from gradfit.inputs.lookup import as_table
 from gradfit.kernels.loss import GRADIENT, VALUE
-from gradfit.model import inputs
 from gradfit.problem.basis import Basis
 from gradfit.problem.loss import named_loss
 from gradfit.problem.settings import Settings
@@ -42,7 +42,7 @@ def interpret_without_a_gpu(patch):
 with pytest.MonkeyPatch.context() as importing:  # Triton reads the variable as each kernel is defined
     interpret_without_a_gpu(importing)
     pytest.importorskip("triton", reason="the GPU's kernels need Triton")
-    from gradfit.model import gpu as gpu_tables
+    from gradfit.inputs import gpu as gpu_tables
     from gradfit.rows import gpu
 
 
@@ -153,7 +153,7 @@ class TestKernels:
         monkeypatch.setattr("gradfit.descent.inverse.lapack", None)
         X, y = awkward(100, 6)
         assert abs(excess((model := on_gpu().fit(X, y)).intercept_ + X @ model.coef_, X, y)) <= 1e-10
-        rows = inputs.as_table(there(X), y, None, Settings(device="cuda")).rows
+        rows = as_table(there(X), y, None, Settings(device="cuda")).rows
         for gap in 0, 1e-6:
             A = np.c_[X, X[:, 0] * (1 + gap * np.cos(y))]
             assert rows.whitening(A.T @ A, 1e-10) is None
@@ -261,7 +261,7 @@ class TestWhereDataGoes:
 
     def test_a_tensor_is_read_in_place(self):
         x = there(tame()[0], torch.float32).requires_grad_()
-        table = inputs.as_table(x, tame()[1], None, on_gpu()._settings())
+        table = as_table(x, tame()[1], None, on_gpu()._settings())
         assert table.rows.on_gpu
         assert table.rows.block.x.data_ptr() == x.data_ptr()
 
@@ -284,7 +284,7 @@ class TestWhereDataGoes:
             def __array_namespace__(self):
                 return type("Library", (), {"from_dlpack": Array})
 
-        monkeypatch.setattr("gradfit.model.devices._DLPACK_GPUS", (1, 2))  # the interpreter's GPU is the CPU
+        monkeypatch.setattr("gradfit.inputs.devices._DLPACK_GPUS", (1, 2))  # the interpreter's GPU is the CPU
         X, y = tame()
         predictions = GDRegressor().fit(Array(there(X)), Array(there(y))).predict(Array(there(X)))
         np.testing.assert_allclose(predictions.tensor.cpu(), least_squares(X, y))
@@ -297,7 +297,7 @@ class TestWhereDataGoes:
         expected = parameters(GDRegressor().fit(frame, y, w))
         monkeypatch.setattr(gpu, "loss_sums", lambda *given: passes.append(1) or sums(*given))
         monkeypatch.setattr(gpu_tables, "_SENT_CELLS", 70)
-        monkeypatch.setattr("gradfit.model.scanned.IN_MEMORY_BYTES", 0)
+        monkeypatch.setattr("gradfit.inputs.scanned.IN_MEMORY_BYTES", 0)
         monkeypatch.setattr("gradfit.rows.stream.BLOCK_CELLS", 200)
         for given in (frame, y, w), (gradfit.scan(tmp_path / "table.csv"), "y", "w"):
             np.testing.assert_allclose(parameters(on_gpu().fit(*given)), expected, atol=1e-12)

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 from scipy import sparse
 
-from gradfit.model import arrays
+from gradfit.inputs import arrays
 from gradfit.rows import dense
 from gradfit.tables import frames
 from tests.rows.suite import SourceSuite

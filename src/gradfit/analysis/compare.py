@@ -1,4 +1,4 @@
-"""`gradfit.compare`: several methods, rates or degrees on the same rows."""
+"""The runs of a comparison: several methods, rates or degrees on the same rows."""
 
 import difflib
 import itertools
@@ -13,8 +13,9 @@ from gradfit.analysis.comparison import Comparison
 from gradfit.analysis.folds import Folds
 from gradfit.analysis.runs import SHAPE, Optimum, Run, plain_rate, shape_only, standardised, timed_run
 from gradfit.errors import InputError
+from gradfit.inputs.lookup import placed
+from gradfit.inputs.table import Layout, Table
 from gradfit.model.fit import require_weight
-from gradfit.model.inputs import Layout, Table, as_table, placed
 from gradfit.problem.settings import Settings
 from gradfit.rows.source import Rows
 
@@ -34,27 +35,6 @@ _PLURALS = {
 _METHODS = ["batch", "minibatch", "sgd"]
 _PATH_CELLS = 1 << 22
 _RUN_TIME = 4e8  # rough nanoseconds that a run may take, unless max_iter is given
-
-
-def compare(X: Any, y: Any, sample_weight: Any = None, **settings: Any) -> Comparison:
-    """Fit the same rows in several ways, and set the results side by side.
-
-    `settings` are `GDRegressor`'s parameters. Give a list for the one to vary, under its own name or as
-    `methods`, `learning_rates`, `schedules`, `batch_sizes`, `optimizers`, `degrees`, `alphas` or `losses`.
-    Several lists give every combination. With no list, it compares batch descent, mini-batch and SGD.
-
-    Ways of descending are judged by time and excess loss. With no `learning_rate`, they take plain steps on
-    standardised columns. Degrees, penalties and losses are judged by held-out error. A run that diverges or
-    falls short is a row of the result, and neither raises nor warns.
-
-    Examples
-    --------
-    >>> X, y = [[0], [1], [2], [3]], [1, 3, 4, 7]
-    >>> [run.status for run in compare(X, y, learning_rates=[1e-5, 0.2, 2])]
-    ['too slow', 'converged', 'diverged']
-    """
-    plan = Plan(settings)
-    return plan.run(as_table(X, y, sample_weight, plan.shared))
 
 
 class Plan:
@@ -118,7 +98,10 @@ class Plan:
     def _models(self, table: Table) -> Comparison:
         rows, old = table
         schema = old.typed or old.raw.terms.n_inputs
-        layouts = [Layout.of(schema, each, old.targets, old.flat, old.named) for _, each in self.variants]
+        layouts = [
+            Layout.of(schema, each, old.targets, old.flat, old.named, old.precision)
+            for _, each in self.variants
+        ]
         folds, runs, losses = Folds(rows, [each for _, each in self.variants]), [], {}
         for (label, settings), layout in zip(self.variants, layouts, strict=True):
             run = timed_run(label, Table(rows.with_basis(layout.raw), layout), settings)

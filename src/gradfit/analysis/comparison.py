@@ -3,12 +3,11 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from importlib import import_module
 from typing import Any
 
 from gradfit.analysis.display import counted, harmless, html_table, html_text, number, text_table
 from gradfit.analysis.runs import Optimum, Run
-from gradfit.model.inputs import Table
+from gradfit.inputs.table import Table
 
 _COLUMNS = ("label", "status", "time", "epochs", "updates", "loss", "excess", "train_error", "held_out_error")
 EXACT = 1e-14  # an excess loss below this is rounding
@@ -106,10 +105,6 @@ class Comparison:
         """The best run, and others evenly spaced: as many as a picture can hold."""
         stride = 1 if len(self) <= most else math.ceil(len(self) / (most - 1))
         return replace(self, runs=[run for at, run in enumerate(self) if run.best or at % stride == 0])
-
-    def plot(self, *, ax: Any = None) -> Any:
-        """`gradfit.plot.comparison` of these runs."""
-        return import_module("gradfit.plot").comparison(self, ax=ax)
 
     def text(self) -> str:
         """The table and the verdict, without the shortfalls."""

@@ -12,11 +12,12 @@ from gradfit.analysis.holdout import HeldOut, feature_values, first_date, held_o
 from gradfit.analysis.statistics import summaries
 from gradfit.analysis.summary import Summary
 from gradfit.analysis.survey import Survey, residuals
+from gradfit.inputs.lookup import placed
+from gradfit.inputs.scanned import IN_MEMORY_BYTES, chunk_table, dataset_table, reading_notes
+from gradfit.inputs.table import Table
 from gradfit.kernels.threads import serial_blas
 from gradfit.model.fit import fit
-from gradfit.model.inputs import Table, placed
 from gradfit.model.model import Model
-from gradfit.model.scanned import IN_MEMORY_BYTES, chunk_table, dataset_table, reading_notes
 from gradfit.problem.settings import Settings
 from gradfit.rows.source import MemoryRows, Rows
 from gradfit.tables.scan import Dataset

@@ -7,8 +7,8 @@ import numpy as np
 
 from gradfit.descent.objective import Objective
 from gradfit.errors import DivergenceError, InputError
+from gradfit.inputs.table import Layout, Table
 from gradfit.model.fit import fit
-from gradfit.model.inputs import Layout, Table
 from gradfit.model.model import Model
 from gradfit.problem.loss import SQUARED, named_loss
 from gradfit.problem.penalty import Penalty

@@ -9,8 +9,8 @@ import numpy as np
 
 from gradfit.analysis.survey import Survey
 from gradfit.errors import DivergenceError, InputError
+from gradfit.inputs.table import Table
 from gradfit.model.fit import fit
-from gradfit.model.inputs import Table
 from gradfit.model.model import Errors, Model
 from gradfit.rows.block import Block
 from gradfit.rows.source import Rows

@@ -12,8 +12,8 @@ from gradfit.descent.objective import BASELINE_SHARE, Objective
 from gradfit.descent.task import Task
 from gradfit.descent.textbook import Textbook, new_walk, step_rule
 from gradfit.errors import DivergenceError
+from gradfit.inputs.table import Table
 from gradfit.model.fit import fit
-from gradfit.model.inputs import Table
 from gradfit.model.model import Model
 from gradfit.model.watchers import shaped
 from gradfit.problem.basis import Basis

@@ -11,8 +11,8 @@ from gradfit.analysis.redundancy import Collinearity, collinearity, give_aways
 from gradfit.analysis.summary import Summaries, Summary, Term
 from gradfit.analysis.survey import Survey
 from gradfit.errors import InputError
+from gradfit.inputs.lookup import as_table
 from gradfit.model.fit import require_weight
-from gradfit.model.inputs import as_table
 from gradfit.model.intervals import checked_level, not_least_squares, t_quantile
 from gradfit.model.model import Errors, Model
 

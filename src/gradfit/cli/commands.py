@@ -4,12 +4,12 @@ from typing import Any
 
 import click
 
-from gradfit import __version__
 from gradfit.cli.compare import compare
 from gradfit.cli.evaluate import evaluate
 from gradfit.cli.fit import fit
 from gradfit.cli.predict import predict
 from gradfit.cli.show import show
+from gradfit.version import __version__
 
 
 class _Commands(click.Group):

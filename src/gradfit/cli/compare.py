@@ -30,7 +30,7 @@ def compare(report: str | None, as_json: bool, **given: Any) -> None:
     """
     from gradfit.analysis.compare import Plan
     from gradfit.cli import inputs
-    from gradfit.model.scanned import dataset_table, reading_notes
+    from gradfit.inputs.scanned import dataset_table, reading_notes
 
     given |= {name: [word for text in given[name] for word in _split(text)] for name in _VARIED}
     plan = Plan(inputs.given_settings(given))

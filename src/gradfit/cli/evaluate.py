@@ -28,9 +28,9 @@ def evaluate(
     from gradfit.analysis.display import counted, harmless, number
     from gradfit.analysis.holdout import Scores
     from gradfit.cli import inputs
+    from gradfit.inputs.scanned import dataset_table
     from gradfit.model.fit import require_weight
     from gradfit.model.loading import load
-    from gradfit.model.scanned import dataset_table
 
     model, table = load(model_file), inputs.open_table(given)
     try:

@@ -8,8 +8,8 @@ from typing import Any
 from gradfit.analysis.display import counted, listed
 from gradfit.cli import console, options
 from gradfit.errors import InputError
+from gradfit.inputs.scanned import reading_notes
 from gradfit.model.atomic import replacing
-from gradfit.model.scanned import reading_notes
 from gradfit.problem.settings import Settings
 from gradfit.tables.scan import Dataset, Scan, scan
 from gradfit.tables.terms.schema import Schema

@@ -131,6 +131,8 @@ _SETTINGS = [
     ("Descent", "--early-stopping", None, "Stop when the loss on held-out rows stops falling."),
     ("Descent", "--validation-fraction", "X", "The share of rows held out for that. [0.1]"),
     ("Descent", "--n-iter-no-change", "N", "The epochs that it waits. [5]"),
+    ("Descent", "--half-life", "ROWS", "If partial_fit later carries the model on, a row's weight "
+        "halves after this many more rows. [none]"),
     ("Descent", "--n-jobs", "N", "Threads for the fit. [all]"),
     ("Descent", "--device", "NAME", "cpu or cuda. [cpu]"),
     ("Descent", "--verbose", None, "Always show a progress bar."),

@@ -36,10 +36,10 @@ def predict(model_file: str, output: str | None, interval: float | None, **given
 
     from gradfit.analysis.extrapolation import Extrapolation
     from gradfit.cli import inputs
+    from gradfit.inputs.scanned import Scoring
     from gradfit.model.atomic import replacing
     from gradfit.model.intervals import Intervals
     from gradfit.model.loading import load
-    from gradfit.model.scanned import Scoring
     from gradfit.tables import writing
     from gradfit.tables.threads import in_order
 

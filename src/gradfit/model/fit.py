@@ -16,9 +16,10 @@ from gradfit.descent.task import Task, Yardstick
 from gradfit.descent.textbook import Textbook, new_walk, step_rule
 from gradfit.descent.tuned import Tuned
 from gradfit.errors import InputError
+from gradfit.inputs import arrays
+from gradfit.inputs.lookup import placed
+from gradfit.inputs.table import Table
 from gradfit.kernels.threads import serial_blas_for
-from gradfit.model import arrays
-from gradfit.model.inputs import Table, placed
 from gradfit.model.model import Memory, Model
 from gradfit.model.watchers import EarlyStopping, State, progress_bar
 from gradfit.optimizers import Plain

@@ -11,9 +11,9 @@ import numpy as np
 
 from gradfit.descent.quadratic import Quadratic
 from gradfit.errors import InputError
+from gradfit.inputs.table import Layout
 from gradfit.kernels.update import Rule
 from gradfit.model import format, saving
-from gradfit.model.inputs import Layout
 from gradfit.model.model import Memory, Model
 from gradfit.optimizers import Constants
 from gradfit.problem.basis import Basis

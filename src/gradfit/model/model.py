@@ -10,9 +10,9 @@ import numpy as np
 from gradfit.descent.loop import History
 from gradfit.descent.quadratic import Quadratic
 from gradfit.errors import InputError
+from gradfit.inputs.arrays import starting_values
+from gradfit.inputs.table import Layout
 from gradfit.kernels.loss import GRADIENT, VALUE
-from gradfit.model.arrays import starting_values
-from gradfit.model.inputs import Layout
 from gradfit.problem.basis import Basis
 from gradfit.problem.loss import SQUARED
 from gradfit.problem.settings import Settings
@@ -101,13 +101,20 @@ class Model:
     def predict(self, features: Any) -> np.ndarray:
         """(targets, rows), from `gradfit.problem.features.Features`."""
         block = make_block(features, None, None, self.basis, self.settings.n_jobs)
+        return np.asarray(self.predict_block(block))
+
+    def predict_block(self, block: Block) -> Any:
+        """(targets, rows) on the block's own device, for a block in `basis`."""
         predictions = block.predict(self.theta)
-        if predictions.size <= 1:
-            low = high = predictions.sum() if not predictions.size else predictions.item()
+        if not block.n_rows:
+            return predictions
+        if predictions.shape == (1, 1):
+            low = high = predictions.item()
         else:
-            low, high = predictions.min(), predictions.max()
+            low, high = float(predictions.min()), float(predictions.max())
         if not math.isfinite(high - low):
-            self.refuse_overflow(block, int(np.argmin(np.isfinite(predictions).all(0))))
+            finite = block.xp.isfinite(predictions).all(0)
+            self.refuse_overflow(block, int(block.xp.where(finite, 1, 0).argmin()))
         if 0 < high - low < self._cancelling and isinstance(block, DenseBlock):
             return block.with_basis(self.layout.raw).predict_precisely(self.raw)
         return predictions
@@ -121,9 +128,9 @@ class Model:
 
     def refuse_overflow(self, block: Block, row: int) -> NoReturn:
         """Say why the prediction for a row of a block is not finite."""
-        MemoryRows(block, self.layout.names).check_cells()
+        MemoryRows(block, self.layout.names).check_cells(first_row=block.ids)
         raise InputError(
-            f"The prediction for row {row} (counting from 0) overflows: its inputs are too large."
+            f"The prediction for row {block.ids + row} (counting from 0) overflows: its inputs are too large."
         )
 
     def errors(self, rows: Rows) -> Errors:

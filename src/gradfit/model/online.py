@@ -18,10 +18,10 @@ from gradfit.descent.remember import minimum, remembered, summed
 from gradfit.descent.task import Task
 from gradfit.descent.textbook import Textbook, new_walk, step_rule
 from gradfit.errors import ConvergenceWarning, InputError
+from gradfit.inputs.table import Layout
 from gradfit.kernels.threads import serial_blas_for
 from gradfit.kernels.update import L2, THETA
 from gradfit.model.fit import require_weight, shuffle_seed, starting_point
-from gradfit.model.inputs import Layout
 from gradfit.model.model import Memory, Model
 from gradfit.model.watchers import State
 from gradfit.problem.penalty import Penalty

@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 import numpy as np
 
-import gradfit
 from gradfit.descent.geometry import MATRIX_TERMS
 from gradfit.descent.quadratic import Quadratic
 from gradfit.errors import InputError
@@ -18,6 +17,7 @@ from gradfit.model.atomic import replacing
 from gradfit.model.model import Model
 from gradfit.problem.plain import settings_to_data
 from gradfit.rows.walk import Walk
+from gradfit.version import __version__
 
 MAX_BYTES = 512 << 20
 HISTORY_LENGTH = 1000
@@ -74,7 +74,7 @@ def _described(model: Model) -> format.File:
     file = format.File(
         format=format.NAME,
         format_version=format.VERSION,
-        written_by=f"gradfit {gradfit.__version__}",
+        written_by=f"gradfit {__version__}",
         targets=list(layout.targets),
         flat_target=bool(layout.flat),
         terms=["intercept", *layout.term_names],

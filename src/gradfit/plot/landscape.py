@@ -12,8 +12,8 @@ from gradfit.analysis.runs import Optimum, objective_of
 from gradfit.descent.minimize import Minimum
 from gradfit.descent.objective import Objective
 from gradfit.errors import DivergenceError, InputError
+from gradfit.inputs.table import Table
 from gradfit.model.fit import fit
-from gradfit.model.inputs import Table
 from gradfit.model.model import Model
 from gradfit.plot.subjects import first_model, position, subjects, table_for
 from gradfit.plot.terms import term_spreads

@@ -10,9 +10,10 @@ from gradfit.analysis.runs import Run
 from gradfit.descent.loop import History
 from gradfit.descent.minimize import Minimum
 from gradfit.errors import DivergenceError, InputError
-from gradfit.model import devices
+from gradfit.inputs import devices
+from gradfit.inputs.lookup import as_table
+from gradfit.inputs.table import Table
 from gradfit.model.fit import require_weight
-from gradfit.model.inputs import Table, as_table
 from gradfit.model.model import Model
 from gradfit.tables.names import listing
 

@@ -46,6 +46,7 @@ class Settings:
     validation_fraction: float = 0.1
     n_iter_no_change: int = 5
     warm_start: bool = False
+    half_life: float | None = None
     n_jobs: int | None = None
     device: str | None = None
     verbose: int = False
@@ -184,6 +185,7 @@ _RULES: dict[str, _Rule] = {
     "average": _FLAG_OR_COUNT,
     "validation_fraction": _INSIDE,
     "n_iter_no_change": _COUNT,
+    "half_life": (lambda v: v is None or (_number(v) and v > 0), "None or a positive number of rows"),
     "n_jobs": (lambda v: v is None or (isinstance(v, int) and v != 0), "None or a whole number, not 0"),
     "device": (
         lambda v: v is None or str(v).partition(":")[0] in ("cpu", "cuda"),

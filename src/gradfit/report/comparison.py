@@ -45,13 +45,16 @@ def _pictures(comparison: Comparison) -> Iterator[str]:
     height = 3.7 + 0.15 * max(len(shown) - 4, 0)
     if not comparison.optimum:
         yield picture(
-            shown.plot, f"Error on the rows fitted and on held-out rows. Held-out error decides.{some}"
+            partial(plot.comparison, shown),
+            f"Error on the rows fitted and on held-out rows. Held-out error decides.{some}",
         )
         if comparison.best and min(comparison.data.layout.schema.groups) < 0:
             yield picture(partial(plot.fit, shown), f"The rows, and each model's curve.{some}", height)
         return
     yield picture(
-        shown.plot, f"How far each run is from the optimum after each epoch. Lower is nearer.{some}", height
+        partial(plot.comparison, shown),
+        f"How far each run is from the optimum after each epoch. Lower is nearer.{some}",
+        height,
     )
     yield picture(partial(plot.loss, shown, x="time"), "The same, by the time taken.", height)
     if comparison.best:

@@ -9,7 +9,7 @@ import numpy as np
 from gradfit import plot
 from gradfit.analysis.display import counted, listed, number
 from gradfit.analysis.findings import Advice, Findings
-from gradfit.model.inputs import Table
+from gradfit.inputs.table import Table
 from gradfit.plot.terms import draw_terms, term_spreads, term_steps
 from gradfit.report.page import gallery, page, paragraphs, picture, section, table
 

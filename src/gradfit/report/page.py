@@ -10,8 +10,8 @@ from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from gradfit import __version__
 from gradfit.analysis.display import html_table, html_text
+from gradfit.version import __version__
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 # Text stays text in the SVG, and so shows in the reader's fonts, whichever ones this machine lacks.

@@ -161,10 +161,10 @@ class Rows(ABC):
     def whitened(self, matrix: np.ndarray, theta: np.ndarray) -> Self:
         return self.derive(lambda block: whitened(block, matrix, theta), True)
 
-    def check_cells(self) -> None:
+    def check_cells(self, first_row: int = 0) -> None:
         """Name the first NaN or infinity, if there is one. Finite sums prove that there is none, so this is
         called only after sums that were not."""
-        before = 0
+        before = first_row
         for n_rows, bad in self.map(lambda block: (block.n_rows, block.first_bad())):
             if bad:
                 what = "NaN" if np.isnan(bad.value) else "infinity"

@@ -6,17 +6,24 @@ handle; it runs where its first argument is.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from gradfit.errors import InputError
 
+Collection: TypeAlias = Any  # a Dask array, frame or series
+Handle: TypeAlias = Any
 Call = list[Any]
 Function = Callable[..., Any]
 
 
-def is_array(collection: Any) -> bool:
+def is_collection(values: object) -> bool:
+    """Whether the values are a Dask array, frame or series."""
+    return hasattr(type(values), "__dask_graph__") and hasattr(type(values), "npartitions")
+
+
+def is_array(collection: Collection) -> bool:
     """Whether a Dask collection is an array, and not a frame or a series."""
     return hasattr(type(collection), "chunks")
 

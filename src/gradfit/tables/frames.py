@@ -54,7 +54,8 @@ def _numpy_cells(values: Array, name: str, exact: bool) -> Cells:
 class _Table:
     """The columns of a frame or of a 2-D array."""
 
-    def __init__(self, X: Any) -> None:
+    def __init__(self, X: Any, first_row: int = 0) -> None:
+        self.first_row = first_row  # for messages, where X is a partition of a larger table
         self.library = _library(X)
         if self.library is None:
             X = np.asarray(X, dtype=None if isinstance(X, np.ndarray) else object)
@@ -129,7 +130,7 @@ class _Table:
         import narwhals as nw
 
         if series.null_count():
-            raise _missing(name, int(series.is_null().arg_true()[0]))
+            raise _missing(name, self.first_row + int(series.is_null().arg_true()[0]))
         kind = series.dtype
         if kind.is_float() or kind.is_integer() or kind in (nw.Boolean, nw.Date, nw.Duration, nw.Object):
             return _numpy_cells(series.to_numpy(), name, exact)
@@ -172,9 +173,9 @@ def _missing(name: str, row: int, word: str = "") -> InputError:
     )
 
 
-def _context(tallies: Iterable[Tally]) -> Context:
+def _context(tallies: Iterable[Tally], first_row: int = 0) -> Context:
     def locate(part: Any, row: int) -> str:
-        return f"row {row}"
+        return f"row {first_row + row}"
 
     return Context(locate, has_options=False).given(tallies)
 
@@ -194,7 +195,7 @@ class PartitionTally:
     levels: list[Counter[str] | None]  # None where there are too many
 
 
-def renumber(part: PartitionTally, first_row: int) -> PartitionTally:
+def _renumber(part: PartitionTally, first_row: int) -> PartitionTally:
     """Count the rows of a partition's examples from `first_row`, as the whole frame does."""
     shown: list[dict[Any, Any]] = [each for tally in part.tallies for each in (tally.examples, tally.others)]
     for examples in shown:
@@ -202,9 +203,9 @@ def renumber(part: PartitionTally, first_row: int) -> PartitionTally:
     return part
 
 
-def tally_partition(X: Any, categorical: Any = None) -> PartitionTally:
+def tally_partition(X: Any, categorical: Any = None, first_row: int = 0) -> PartitionTally:
     """Sum up one partition, for `merge_partitions`."""
-    return _survey(_Table(X), categorical, whole=False)
+    return _renumber(_survey(_Table(X, first_row), categorical, whole=False), first_row)
 
 
 def _survey(table: _Table, categorical: Any, whole: bool) -> PartitionTally:
@@ -256,16 +257,18 @@ def infer_schema(X: Any, categorical: Any = None) -> Schema:
     return merge_partitions([_survey(table, categorical, whole=True)])
 
 
-def encode(X: Any, schema: Schema) -> Features:
-    """The features of `X`, with its columns read as `schema` says. NaN in a column of floats stays."""
-    table = _Table(X)
+def encode(X: Any, schema: Schema, first_row: int = 0) -> Features:
+    """The features of `X`, with its columns read as `schema` says. NaN in a column of floats stays.
+
+    Messages count the rows from `first_row`."""
+    table = _Table(X, first_row)
     places = table.find(schema)
     if schema.all_numbers and places == range(len(table.names)) and (whole := table.whole()) is not None:
         return whole
     columns = list(schema.columns)
     cells = [as_kind(table.cells(at, bool(c.levels)), c.kind) for at, c in zip(places, columns, strict=True)]
     tallies = [Tally() if c.levels else Tally.of(run) for run, c in zip(cells, columns, strict=True)]
-    context, values, unseen = _context(tallies), [], {}
+    context, values, unseen = _context(tallies, first_row), [], {}
     for column, run, tally in zip(columns, cells, tallies, strict=True):
         if column.kind == "category":
             value, unseen[column.name] = level_codes(run, column)
@@ -273,7 +276,8 @@ def encode(X: Any, schema: Schema) -> Features:
             value = convert(run, _accept(decide(column.name, tally, context, column)))
         if (column.kind != "number" or not isinstance(run, Typed)) and (gaps := np.isnan(value)).any():
             row = int(gaps.argmax())
-            raise _missing(column.name, row, "" if isinstance(run, Typed) else run.labels[run.codes[row]])
+            word = "" if isinstance(run, Typed) else run.labels[run.codes[row]]
+            raise _missing(column.name, first_row + row, word)
         values.append(value)
     for message in unseen_notes(unseen):
         warnings.warn(message, DataWarning, stacklevel=3)

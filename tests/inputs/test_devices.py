@@ -8,7 +8,7 @@ import pytest
 
 from gradfit import GDRegressor
 from gradfit.errors import InputError
-from gradfit.model.inputs import as_table
+from gradfit.inputs.lookup import as_table
 from gradfit.problem.settings import Settings
 from tests.reference import least_squares, tame
 

@@ -1,0 +1,178 @@
+"""The adapter for Dask arrays and frames."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import dask
+import numpy as np
+
+from gradfit.errors import InputError
+from gradfit.inputs import arrays
+from gradfit.inputs.adapter import Adapter, RowFunction
+from gradfit.inputs.lazy import map_lazily
+from gradfit.inputs.memory import count_rows
+from gradfit.inputs.partitions import (
+    Partitions,
+    checked_table,
+    count_columns,
+    in_whole_rows,
+    joined_rows,
+    partition_adapter,
+)
+from gradfit.inputs.table import Layout, Table
+from gradfit.problem.basis import Basis
+from gradfit.problem.features import Features
+from gradfit.problem.settings import Settings
+from gradfit.rows.block import Block
+from gradfit.rows.cluster import ClusterRows
+from gradfit.rows.local import Threads
+from gradfit.rows.remote import Cluster
+from gradfit.rows.source import make_block
+from gradfit.rows.workers import Collection, Handle, Workers, is_array, is_collection
+from gradfit.tables import frames
+from gradfit.tables.terms.schema import Schema
+
+
+class DaskAdapter(Adapter):
+    """A Dask array or frame. y and the weights may be Dask collections too, or in memory."""
+
+    def __init__(self, X: Collection) -> None:
+        self._X = X
+
+    def table(self, y: Any, sample_weight: Any, settings: Settings, layout: Layout | None) -> Table:
+        X = checked_table(self._X, layout)
+        workers = _current_workers(settings.n_jobs, X.npartitions)
+        x, target, weight = _computed(workers, [X, y, sample_weight])
+        if not x.n_rows:
+            arrays.check_matrix_shape(x.shape)
+
+        targets, n_targets, flat = _targets(workers, x, target)
+        if not layout:
+            names = arrays.target_names(y._meta if is_collection(y) else y, n_targets)
+            layout = partition_adapter(X._meta).layout(_columns(workers, x, settings), settings, names, flat)
+        layout.check_targets(n_targets)
+
+        spans = x.spans()
+        in_place = _is_read_in_place(X, layout)
+        if in_place:
+            features = [span.handle for span in spans]
+        else:
+            calls = [[span.handle, span.start] for span in spans]
+            features = workers.keep(partial(_features, layout=layout), calls)
+        weights = _weights(workers, x, weight)
+        first_rows = [span.start for span in spans]
+        held = [list(call) for call in zip(features, targets, weights, first_rows, strict=True)]
+        make = partial(_block, layout.raw, workers.n_jobs, in_place)
+        lengths = [span.stop - span.start for span in spans]
+        return Table(ClusterRows(workers, make, held, lengths, layout.raw, n_targets, layout.names), layout)
+
+    def map_rows(self, function: RowFunction, sample_weight: Any = None) -> Collection:
+        if not (sample_weight is None or np.isscalar(sample_weight)):
+            raise InputError("The rows of a Dask collection share one sample_weight here: pass a number.")
+        return map_lazily(checked_table(self._X, function.layout), function, sample_weight)
+
+
+def _current_workers(n_jobs: int | None, n_partitions: int) -> Workers:
+    """Return the workers that Dask itself would compute on."""
+    client = getattr(dask.base.get_scheduler(), "__self__", None)
+    return Cluster(client, n_jobs) if hasattr(client, "who_has") else Threads(n_jobs, n_partitions)
+
+
+def _computed(workers: Workers, arguments: Sequence[Any]) -> list[Any]:
+    """Return the arguments with each collection computed, once, and replaced by its `Partitions`."""
+    places = [at for at, each in enumerate(arguments) if is_collection(each) and each.ndim]
+    collections = [in_whole_rows(arguments[at]) for at in places]
+    handles = workers.persist(collections)
+    unmeasured = [
+        [handle]
+        for collection, own in zip(collections, handles, strict=True)
+        if not _has_known_lengths(collection)
+        for handle in own
+    ]
+    measured = iter(workers.run(_length, unmeasured) if unmeasured else ())
+    results = list(arguments)
+    for at, collection, own in zip(places, collections, handles, strict=True):
+        lengths = collection.chunks[0] if _has_known_lengths(collection) else [next(measured) for _ in own]
+        results[at] = Partitions(collection, own, lengths)
+    return results
+
+
+def _has_known_lengths(collection: Collection) -> bool:
+    return is_array(collection) and not math.isnan(collection.shape[0])
+
+
+def _columns(workers: Workers, x: Partitions, settings: Settings) -> Schema | int:
+    """Find what X's columns are: from their types where those settle it, and else from every partition."""
+    X = x.collection
+    if settings.categorical is None and partition_adapter(X._meta).holds_only_numbers():
+        return count_columns(X) if is_array(X) else frames.infer_schema(X._meta)
+    for_workers = Settings(categorical=settings.categorical)  # the rest may hold code of the user's
+    calls = [[span.handle, span.start] for span in x.spans()]
+    return frames.merge_partitions(workers.run(partial(_tally, settings=for_workers), calls))
+
+
+def _is_read_in_place(X: Collection, layout: Layout) -> bool:
+    """Whether X's partitions are features as they are, so that nothing more need be kept."""
+    dense_numbers = isinstance(X._meta, np.ndarray) and partition_adapter(X._meta).holds_only_numbers()
+    return dense_numbers and not layout.has_categories
+
+
+def _targets(workers: Workers, x: Partitions, y: Any) -> tuple[list[Handle], int, bool]:
+    """Return y for each partition of X, the number of targets, and whether y is flat."""
+    if not isinstance(y, Partitions):
+        targets, flat = arrays.targets(y, x.n_rows)
+        return _cut_like(workers, x, targets.T, "y"), len(targets), flat
+    arrays.check_target_shape(y.shape, x.n_rows)
+    return _cut_like(workers, x, y, "y"), math.prod(y.shape[1:]), len(y.shape) == 1
+
+
+def _weights(workers: Workers, x: Partitions, weights: Any) -> list[Any]:
+    """Return the weights for each partition of X: a handle, a number or None."""
+    if weights is None or np.isscalar(weights):
+        arrays.weights(weights, 1)
+        return [weights] * len(x.spans())
+    if isinstance(weights, Partitions):
+        arrays.check_weight_shape(weights.shape, x.n_rows)
+    else:
+        weights = arrays.weights(weights, x.n_rows)
+    return _cut_like(workers, x, weights, "sample_weight")
+
+
+def _cut_like(workers: Workers, x: Partitions, values: Partitions | np.ndarray, name: str) -> list[Handle]:
+    """Cut y or the weights where X is cut. Rows are paired by position, as they are in memory."""
+    if isinstance(values, np.ndarray):
+        calls = [[values[span.start : span.stop], [slice(None)]] for span in x.spans()]
+    elif _is_float_vector(values.collection) and np.array_equal(values.edges, x.edges):
+        return [span.handle for span in values.spans()]
+    else:
+        calls = [values.covering(span.start, span.stop) for span in x.spans()]
+    return workers.keep(partial(joined_rows, name=name), calls)
+
+
+def _is_float_vector(collection: Collection) -> bool:
+    return is_array(collection) and collection.ndim == 1 and collection.dtype == np.float64
+
+
+# What runs on the workers.
+
+
+def _length(partition: Any) -> int:
+    return int(partition.shape[0])
+
+
+def _tally(partition: Any, first_row: int, settings: Settings) -> frames.PartitionTally:
+    return partition_adapter(partition, first_row).tally(settings)
+
+
+def _features(partition: Any, first_row: int, layout: Layout) -> Features:
+    return partition_adapter(partition, first_row).features(layout)
+
+
+def _block(basis: Basis, n_jobs: int, in_place: bool, x: Any, y: Any, w: Any, first_row: int) -> Block:
+    """Make a partition's block. With `in_place`, x is the user's partition and not yet its features."""
+    features = arrays.matrix(x) if in_place else x
+    n_rows = count_rows(features)
+    targets, _ = arrays.targets(y, n_rows)
+    return make_block(features, targets, arrays.weights(w, n_rows, first_row), basis, n_jobs, first_row)

@@ -1,0 +1,77 @@
+"""A function of each row of a Dask collection, as another collection that is computed when asked for."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gradfit.errors import InputError
+from gradfit.inputs.adapter import RowFunction
+from gradfit.inputs.partitions import partition_adapter
+from gradfit.rows.workers import Collection, is_array
+
+
+def map_lazily(X: Collection, function: RowFunction, weight: Any) -> Collection:
+    """Return an array with X's chunks of rows, or a series or frame with X's index."""
+    function = function._replace(n_jobs=function.n_jobs or 1)  # Dask's own threads fill the cores
+    if not is_array(X):
+        mapper = _Mapper(function, weight, [0, *[math.nan] * X.npartitions])
+        return X.map_partitions(mapper.of_frame, meta=mapper.of_frame(X._meta))
+    mapper = _Mapper(function, weight, np.cumsum([0, *X.chunks[0]]).tolist())
+    chunks = (X.chunks[0], *mapper.row_shape)
+    meta = np.empty((0,) * len(chunks))
+    drop_axis = 1 if len(chunks) == 1 else None
+    new_axis = 2 if len(chunks) == 3 else None
+    return X.map_blocks(mapper.of_block, chunks=chunks, meta=meta, drop_axis=drop_axis, new_axis=new_axis)
+
+
+@dataclass(frozen=True)
+class _Mapper:
+    """What is sent to the workers, and called with each partition."""
+
+    function: RowFunction
+    weight: float | None
+    first_rows: Sequence[float]  # of each partition; NaN where the lengths before it are unknown
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        """The shape of one row's result."""
+        layout, parts = self.function.layout, self.function.parts
+        target_axis = () if layout.flat else (len(layout.targets),)
+        return (*target_axis, len(parts)) if parts else target_axis
+
+    @property
+    def column_names(self) -> list[str]:
+        """The names of the numbers in one row's result, if there are several."""
+        layout, parts = self.function.layout, self.function.parts
+        if not parts:
+            return list(layout.targets)
+        if layout.flat:
+            return list(parts)
+        return [f"{target}_{part}" for target in layout.targets for part in parts]
+
+    def of_block(self, block: Any, block_id: tuple[int, ...] = (0,)) -> np.ndarray:
+        if not block.shape[0]:
+            return np.empty((0, *self.row_shape))
+        first_row = self.first_rows[block_id[0]]
+        if not math.isnan(first_row):
+            return self._results(block, int(first_row))
+        try:
+            return self._results(block, 0)
+        except InputError as error:
+            raise InputError(f"In partition {block_id[0]}: {error}") from None
+
+    def of_frame(self, frame: Any, partition_info: dict[str, Any] | None = None) -> Any:
+        import pandas as pd
+
+        number = partition_info["number"] if partition_info else 0
+        values = self.of_block(frame, (number,))
+        if not self.row_shape:
+            return pd.Series(values, frame.index, name="prediction")
+        names = self.column_names
+        return pd.DataFrame(values.reshape(len(frame), len(names)), frame.index, names)
+
+    def _results(self, block: Any, first_row: int) -> np.ndarray:
+        return np.asarray(partition_adapter(block, first_row).map_rows(self.function, self.weight))

@@ -1,0 +1,64 @@
+"""The one place that tells the kinds of X apart. An adapter's libraries load only when it is needed."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from gradfit.errors import InputError
+from gradfit.inputs import devices
+from gradfit.inputs.adapter import Adapter
+from gradfit.inputs.memory import ArrayAdapter, FrameAdapter, HostTensorAdapter
+from gradfit.inputs.table import Layout, Table
+from gradfit.problem.settings import Settings
+from gradfit.rows.workers import is_collection
+from gradfit.tables.frames import is_frame
+
+
+def adapter_for(X: object, device: str | None = None) -> Adapter:
+    """Return the adapter for X. `device` is the setting of that name."""
+    if type(X) is np.ndarray:
+        return ArrayAdapter(X)
+    if is_frame(X):
+        return FrameAdapter(X)
+    if _is_scan(X):
+        from gradfit.inputs.scanned import ScanAdapter
+
+        return ScanAdapter(X)
+    if is_collection(X):
+        from gradfit.inputs.cluster import DaskAdapter
+
+        return DaskAdapter(X)
+    if devices.is_read_by_gpu(X, device):
+        devices.require_gpu("cuda")
+        from gradfit.inputs.gpu import GpuAdapter
+
+        return GpuAdapter(X)
+    if devices.is_tensor(X):
+        return HostTensorAdapter(X)
+    return ArrayAdapter(X)
+
+
+def as_table(X: Any, y: Any, sample_weight: Any, settings: Settings, layout: Layout | None = None) -> Table:
+    """Return the rows to fit or to score. Given a `layout`, they must fit it; otherwise they set one."""
+    return adapter_for(X, settings.device).table(y, sample_weight, settings, layout)
+
+
+def placed(table: Table, settings: Settings) -> Table:
+    """Return the table on the device that the settings learn on."""
+    if settings.device is None:
+        return table
+    if devices.wants_gpu(settings.device):
+        devices.require_gpu(settings.device)
+        from gradfit.inputs.gpu import sent_table
+
+        return sent_table(table, settings.device)
+    if table.rows.on_gpu:
+        raise InputError("X is on the GPU, and device='cpu'. Leave device at None, or copy X to the host.")
+    return table
+
+
+def _is_scan(X: object) -> bool:
+    """Whether X is a scanned file or a selection of its columns. Neither exists before `scan` is loaded."""
+    module = sys.modules.get("gradfit.tables.scan")
+    return isinstance(X, (getattr(module, "Scan", ()), getattr(module, "Dataset", ())))

@@ -1,0 +1,98 @@
+"""The partitions of Dask collections: their shapes before they are computed, and their rows afterwards."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradfit.errors import InputError
+from gradfit.inputs import arrays
+from gradfit.inputs.memory import ArrayAdapter, FrameAdapter, MemoryAdapter
+from gradfit.inputs.table import Layout
+from gradfit.rows.workers import Call, Collection, Handle, is_array
+from gradfit.tables.frames import is_frame
+
+
+def partition_adapter(partition: Any, first_row: int = 0) -> MemoryAdapter:
+    """Return the adapter for one computed partition of X, or for the empty one that shows X's types."""
+    if is_frame(partition):
+        return FrameAdapter(partition, first_row)
+    if hasattr(partition, "to_scipy_sparse"):  # a block of the `sparse` package
+        partition = partition.asformat("coo").tocsr()
+    return ArrayAdapter(partition, first_row)
+
+
+def in_whole_rows(collection: Collection) -> Collection:
+    """Return the collection with all of each row in one partition."""
+    if not is_array(collection) or collection.ndim != 2:
+        return collection
+    if math.isnan(collection.shape[1]):
+        collection = collection.copy().compute_chunk_sizes()
+    return collection if collection.numblocks[1] == 1 else collection.rechunk({1: -1})
+
+
+def count_columns(collection: Collection) -> int:
+    return int(collection.shape[1]) if is_array(collection) else len(collection.columns)
+
+
+def checked_table(X: Collection, layout: Layout | None) -> Collection:
+    """Return X in partitions of whole rows, after every check that needs none of them computed."""
+    X = in_whole_rows(X)
+    if is_array(X):
+        if X.ndim != 2 or not X.shape[1]:
+            arrays.check_matrix_shape(X.shape)
+        if layout:
+            layout.check_columns(X.shape[1])
+    elif X.ndim != 2:
+        raise InputError("X must be 2-D, but it is a series. For one column, pass X.to_frame().")
+    elif layout:
+        FrameAdapter(X._meta).features(layout)
+    return X
+
+
+class Span(NamedTuple):
+    """A partition, and which rows of the whole collection it holds."""
+
+    handle: Handle
+    start: int
+    stop: int
+
+
+class Partitions:
+    """A collection that the workers have computed and hold."""
+
+    def __init__(self, collection: Collection, handles: Sequence[Handle], lengths: Sequence[int]) -> None:
+        self.collection = collection
+        self.handles = handles
+        self.edges = np.cumsum([0, *lengths], dtype=np.int64)  # each one's first row, and then their total
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.edges[-1])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        if self.collection.ndim == 2:
+            return self.n_rows, count_columns(self.collection)
+        return self.n_rows, *self.collection.shape[1:]
+
+    def spans(self) -> list[Span]:
+        """Return the partitions that have rows."""
+        spans = map(Span, self.handles, self.edges[:-1].tolist(), self.edges[1:].tolist())
+        return [span for span in spans if span.start < span.stop]
+
+    def covering(self, start: int, stop: int) -> Call:
+        """Return the arguments with which `joined_rows` gives these rows of the collection."""
+        first = int(np.searchsorted(self.edges, start, "right")) - 1
+        end = int(np.searchsorted(self.edges, stop))
+        cuts = [slice(max(start - int(edge), 0), stop - int(edge)) for edge in self.edges[first:end].tolist()]
+        return [*self.handles[first:end], cuts]
+
+
+def joined_rows(*call: Any, name: str) -> np.ndarray:
+    """Join slices of some partitions of y or the weights. `call` is the partitions, and then the slices."""
+    *partitions, cuts = call
+    by_position = (getattr(partition, "iloc", partition) for partition in partitions)
+    parts = [arrays.numbers(rows[cut], name) for rows, cut in zip(by_position, cuts, strict=True)]
+    return np.asfortranarray(np.concatenate(parts))

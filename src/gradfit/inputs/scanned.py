@@ -1,0 +1,133 @@
+"""The adapter for scanned files, and the pieces of it that the command uses too."""
+
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from gradfit.errors import DataWarning, InputError
+from gradfit.inputs import arrays, devices
+from gradfit.inputs.adapter import Adapter, RowFunction
+from gradfit.inputs.table import Layout, Table
+from gradfit.problem.settings import Settings
+from gradfit.rows.source import MemoryRows, make_block
+from gradfit.rows.stream import StreamRows
+from gradfit.tables.names import listing
+from gradfit.tables.notes import unseen_notes
+from gradfit.tables.scan import Batch, Chunk, Dataset, Scan
+
+# A file whose numbers take no more than this is read whole. Sparse rows may take twice as much, since a fit
+# makes many passes over them and they are slow to build.
+IN_MEMORY_BYTES = 64 << 20
+_LISTED_COLUMNS = 8  # in the note on dropped rows
+
+
+class ScanAdapter(Adapter):
+    """A result of `gradfit.scan`, or a selection of its columns. y and the weights name columns of it."""
+
+    def __init__(self, X: Any) -> None:
+        self._source: Scan | Dataset = X
+
+    def table(self, y: Any, sample_weight: Any, settings: Settings, layout: Layout | None) -> Table:
+        dataset = self._select(y, sample_weight, settings, layout)
+        if layout:
+            layout.check_targets(len(dataset.target_names))
+        if notes := reading_notes(dataset.reading):
+            warnings.warn(" ".join(notes), DataWarning, stacklevel=4)
+        return dataset_table(dataset, settings, layout, flat=not isinstance(y, list | tuple))
+
+    def map_rows(self, function: RowFunction, sample_weight: Any = None) -> np.ndarray:
+        """Every row of the file has a result, which is NaN where an input is missing."""
+        if not isinstance(self._source, Scan):
+            raise InputError("To predict, pass the scan itself: the model picks its own columns.")
+        if not isinstance(devices.on_host(sample_weight, "sample_weight"), Real | None):
+            raise InputError("The rows of a scanned file share one sample_weight: pass a number.")
+        scoring, results = Scoring(self._source, function.layout), []
+        for batch in scoring:
+            n_rows = len(batch.missing)
+            weights = arrays.weights(sample_weight, n_rows)
+            block = make_block(batch.X, None, weights, function.basis, function.n_jobs, scoring.rows - n_rows)
+            values = function.compute(block)
+            values[:, batch.missing] = np.nan
+            results.append(values)
+        if notes := scoring.warnings():
+            warnings.warn(" ".join(notes), DataWarning, stacklevel=4)
+        return np.asarray(function.by_row(np.concatenate(results, axis=1)))
+
+    def _select(self, y: Any, weight: Any, settings: Settings, layout: Layout | None) -> Dataset:
+        source = self._source
+        if isinstance(source, Scan):
+            columns = list(y) if isinstance(y, list | tuple) else [y]
+            if weight is not None:
+                columns.append(weight)
+            if not all(isinstance(column, str | int) for column in columns):
+                raise InputError("With a scanned file, y and sample_weight are the names of its columns.")
+            schema = layout.schema if layout else None
+            return source.select(y, categorical=settings.categorical, weight=weight, schema=schema)
+        if y is not None or weight is not None or settings.categorical is not None:
+            raise InputError("A selection already has its target, weight and categories: pass y=None.")
+        if layout and source.schema != layout.schema:
+            raise InputError("This selection's columns are not the model's. Pass the scan itself.")
+        return source
+
+
+def reading_notes(reading: dict[str, Any]) -> list[str]:
+    """Say in sentences what of a file was dropped, left out or assumed."""
+    notes = [f"Column {listing([name])} is left out: {why}." for name, why in reading["left_out"].items()]
+    if dropped := reading["rows_dropped"]:
+        counts = [f"{listing([name])} in {count:,}" for name, count in reading["missing"].items()]
+        if len(counts) > _LISTED_COLUMNS:
+            counts[_LISTED_COLUMNS:] = ["and more"]
+        where = ", ".join(counts)
+        notes.append(f"Dropped {dropped:,} of {reading['rows_read']:,} rows for missing cells: {where}.")
+    return notes + list(reading["notes"])
+
+
+def dataset_table(
+    dataset: Dataset, settings: Settings, layout: Layout | None = None, flat: bool = True
+) -> Table:
+    """Return the selected columns of a file as a table: in memory if they are few, else streamed."""
+    names = dataset.target_names
+    layout = layout or Layout.of(dataset.schema, settings, names, flat and len(names) == 1, named=True)
+    room = 2 * IN_MEMORY_BYTES if dataset.schema.sparse else IN_MEMORY_BYTES
+    if dataset.n_rows * dataset.row_bytes > room:
+        return Table(StreamRows(dataset, layout.raw, settings.n_jobs, layout.names), layout)
+    return chunk_table(dataset.read([(0, dataset.n_rows)]), settings, layout)
+
+
+def chunk_table(chunk: Chunk, settings: Settings, layout: Layout) -> Table:
+    """Return some rows that were read from a file as a table in memory."""
+    block = make_block(chunk.X, chunk.y, chunk.w, layout.raw, settings.n_jobs)
+    return Table(MemoryRows(block, layout.names), layout)
+
+
+class Scoring:
+    """Every row of a file, in batches, as a model's features. It counts what was amiss as it goes."""
+
+    def __init__(self, scan: Scan, layout: Layout) -> None:
+        self.scan = scan
+        self.rows = 0  # so far, with the latest batch
+        self.missing = 0  # those of them that lack an input
+        self._schema = layout.schema
+        self._unseen: dict[str, Counter[str]] = defaultdict(Counter)
+
+    def __iter__(self) -> Iterator[Batch]:
+        for batch in self.scan.rows(self._schema):
+            self.rows += len(batch.missing)
+            self.missing += int(batch.missing.sum())
+            for name, labels in batch.unseen.items():
+                self._unseen[name].update(labels)
+            if len(batch.missing):
+                yield batch
+        if not self.rows:
+            raise InputError("The file has a header but no rows of data.")
+
+    def warnings(self) -> list[str]:
+        notes = unseen_notes(self._unseen)
+        if self.missing:
+            missing = f"No prediction for {self.missing:,} of {self.rows:,} rows, where an input is missing."
+            notes.insert(0, missing)
+        return notes

@@ -1,0 +1,111 @@
+"""What every kind of input becomes: a source of rows, and the layout of its columns."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from gradfit.errors import DataWarning, InputError
+from gradfit.problem.basis import Basis
+from gradfit.problem.settings import Settings
+from gradfit.problem.terms import make_terms
+from gradfit.rows.dense import plain_basis
+from gradfit.rows.source import Rows
+from gradfit.tables.terms.schema import Schema
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The columns that a model takes and gives.
+
+    A *column* is the user's. It becomes one *feature*, or several if it is a category, and the features
+    multiply to give the *terms*.
+    """
+
+    typed: Schema | None  # the columns' names and kinds; None for a plain array of numbers
+    raw: Basis  # the terms, on the raw features
+    targets: tuple[str, ...]
+    flat: bool  # whether y came as one flat column
+    named: bool = False  # whether the columns' names are the user's
+    # For each feature, the machine epsilon of the type that its column came in. None if all are float64's.
+    precision: np.ndarray | None = None
+
+    @classmethod
+    def of(
+        cls,
+        columns: Schema | int,
+        settings: Settings,
+        targets: Sequence[str],
+        flat: bool,
+        named: bool = False,
+        precision: np.ndarray | None = None,
+    ) -> "Layout":
+        """Make the terms that `settings` ask for. `columns` is a schema, or a count of plain numbers."""
+        if isinstance(columns, int):
+            schema, n_features = None, columns
+        else:
+            schema, n_features = columns, len(columns.feature_names)
+        if not n_features:
+            raise InputError(
+                "There is nothing to fit on: no column is left, or each is a category of one level."
+            )
+        if schema and schema.categories and not settings.fit_intercept:
+            _warn_of_a_fixed_reference(schema)
+        if settings.degree == 1:
+            raw = plain_basis(n_features)
+        else:
+            groups = None if schema is None or schema.all_numbers else schema.groups
+            terms = make_terms(n_features, settings.degree, bool(settings.interaction_only), groups)
+            raw = Basis.identity(terms)
+        return cls(schema, raw, tuple(targets), flat, named, precision)
+
+    @cached_property
+    def schema(self) -> Schema:
+        """The columns, which for a plain array are numbers called x0, x1 and so on."""
+        return self.typed or Schema.numeric(f"x{j}" for j in range(self.raw.terms.n_inputs))
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.typed.columns) if self.typed else self.raw.terms.n_inputs
+
+    @property
+    def has_categories(self) -> bool:
+        return self.typed is not None and bool(self.typed.categories)
+
+    @cached_property
+    def term_names(self) -> list[str]:
+        return self.raw.terms.names(self.schema.feature_names)
+
+    def names(self) -> list[str]:
+        """Return the names of the features and then of the targets, for messages."""
+        return [*self.schema.feature_names, *self.targets]
+
+    def check_columns(self, count: int) -> None:
+        if count != self.n_columns:
+            raise InputError(
+                f"X has {count} features, but GDRegressor is expecting {self.n_columns} features as input."
+            )
+
+    def check_targets(self, count: int) -> None:
+        if count != len(self.targets):
+            raise InputError(f"y has {count} target(s), but the model has {len(self.targets)}.")
+
+
+class Table(NamedTuple):
+    """Rows to fit or to score, in the raw terms of their layout."""
+
+    rows: Rows
+    layout: Layout
+
+
+def _warn_of_a_fixed_reference(schema: Schema) -> None:
+    column = schema.columns[schema.categories[0]]
+    warnings.warn(
+        f"Without an intercept, the reference level {column.levels[0]!r} of {column.name!r} is held at 0. "
+        "Keep the intercept to fit it like the others.",
+        DataWarning,
+        stacklevel=7,  # the caller of `fit`, for a table in memory
+    )
