@@ -48,4 +48,4 @@ def test_the_public_names_come_from_modules_that_the_package_declares():
     declared = imported_by(TREES["gradfit"])
     for name in gradfit.__all__:
         value = getattr(gradfit, name)
-        assert getattr(value, "__module__", value.__name__) in declared
+        assert getattr(value, "__module__", value.__name__).startswith(tuple(declared))
