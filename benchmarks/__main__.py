@@ -1,35 +1,39 @@
 """Time gradfit beside its fastest peers.
 
-python -m benchmarks                        every job but the GPU's, sorted by ratio
-python -m benchmarks --publish              the same, written to docs/speed.md and its chart
-python -m benchmarks core features:losses   some modules, or sections of them
+python -m benchmarks                        every group but the GPU's
+python -m benchmarks core features:losses   some groups, or sections of them
+python -m benchmarks --publish levels       also replace those groups' tables in docs/speed.md
+
+The group `specialists` needs R with fixest, quantreg and conquer: Rscript on PATH, or its path in RSCRIPT.
 """
 
 import argparse
 import multiprocessing
+import sys
 from concurrent.futures import ProcessPoolExecutor
 
-from benchmarks.harness import measure, table
-
-EVERYTHING = ["core", "features", "interfaces", "statistics", "pictures", "files", "files:scaling", "cluster"]
+from benchmarks.harness import Skipped, measure, table
+from benchmarks.publish import groups, publish
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("names", nargs="*", metavar="MODULE[:SECTION]")
+    parser.add_argument("names", nargs="*", metavar="GROUP[:SECTION]")
     parser.add_argument("--publish", action="store_true")
     arguments = parser.parse_args()
-    if arguments.publish and arguments.names:
-        parser.error("--publish runs everything")
-    rows = []
-    for name in arguments.names or EVERYTHING:  # a process each, so that none inherits threads or memory
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            rows += process.submit(measure, name).result()
-    print(table(rows), flush=True)
-    if arguments.publish:
-        from benchmarks.publish import publish
-
-        publish(rows)
+    published = groups()
+    if arguments.publish and not set(arguments.names) <= set(published):
+        parser.error(f"--publish takes whole groups: {', '.join(published)}")
+    for name in arguments.names or published:  # a process each, so that none inherits threads or memory
+        try:
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                rows = process.submit(measure, name).result()
+        except Skipped as reason:
+            print(f"Skipped {name}: {reason}.", file=sys.stderr)
+            continue
+        print(table(rows), end="\n\n", flush=True)
+        if arguments.publish:
+            publish(name, rows)
 
 
 if __name__ == "__main__":

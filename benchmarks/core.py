@@ -1,13 +1,12 @@
 """Large dense tables: the default fit, stochastic epochs, one gradient, and memory."""
 
-import tracemalloc
 from functools import partial
 
 import numba
 import numpy as np
 from sklearn.linear_model import LinearRegression, Ridge, SGDRegressor
 
-from benchmarks.harness import Race, Row, awkward, best_time, excess_of
+from benchmarks.harness import Race, Row, awkward, best_time, excess_of, extra_memory
 from gradfit import GDRegressor
 from gradfit.inputs.lookup import as_table
 from gradfit.kernels.threads import parallel_map, thread_count
@@ -105,16 +104,6 @@ def gradient(shapes=SHAPES):
             read, _ = best_time(partial(parallel_map, _read, parts, None))
             check = f"{seconds / read:.2f} reads; relative error {abs(sums[0, -d:] / expected - 1).max():.0e}"
             yield Row(f"One gradient, {n:,} × {d}, {order} order", seconds, "one read of X", read, check, 0.4)
-
-
-def extra_memory(call) -> int:
-    """The peak of what NumPy and Numba allocate during a call, in bytes."""
-    call()
-    tracemalloc.start()
-    call()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
 
 
 def memory(shapes=SHAPES):

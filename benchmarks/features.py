@@ -9,8 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from sklearn.svm import LinearSVR
 
-from benchmarks.core import extra_memory
-from benchmarks.harness import Race, awkward
+from benchmarks.harness import Race, awkward, extra_memory
 from gradfit import GDRegressor
 from tests.reference import objective
 

@@ -4,6 +4,7 @@ import gc
 import importlib
 import sys
 import time
+import tracemalloc
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,9 +12,17 @@ from dataclasses import dataclass, field
 import numpy as np
 
 
+class Skipped(Exception):
+    """A group cannot run on this machine. The message says what it needs."""
+
+
 @dataclass
 class Row:
     """One job, timed for gradfit and for its fastest peer. `check` says how right each answer was."""
+
+    HEADER = (
+        "| Job | gradfit | Peer | Its time | Ratio | Answers (gradfit; peer) |\n|---|--:|---|--:|--:|---|"
+    )
 
     job: str
     seconds: float
@@ -26,6 +35,11 @@ class Row:
     def ratio(self) -> float:
         return self.peer_seconds / self.seconds
 
+    @property
+    def order(self) -> float:
+        """Its place in a table: the worst ratio comes first."""
+        return self.ratio
+
     def line(self) -> str:
         ratio = f"{self.ratio:.2f}×" if self.ratio < 10 else f"{self.ratio:.0f}×"
         flag = f" (below the floor of {self.floor:g}×)" * (self.ratio < self.floor)
@@ -34,11 +48,10 @@ class Row:
 
 
 def table(rows: list[Row]) -> str:
-    """In Markdown, with the worst ratio first."""
-    header = (
-        "| Job | gradfit | Peer | Its time | Ratio | Answers (gradfit; peer) |\n|---|--:|---|--:|--:|---|"
-    )
-    return "\n".join([header, *(row.line() for row in sorted(rows, key=lambda row: row.ratio))])
+    """Rows of one kind, in Markdown."""
+    if not rows:
+        return ""
+    return "\n".join([rows[0].HEADER, *(row.line() for row in sorted(rows, key=lambda row: row.order))])
 
 
 def measure(name: str) -> list[Row]:
@@ -59,9 +72,10 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1e6:.3g} µs"
 
 
-def best_time(call: Callable, budget: float = 0.5):
+def best_time(call: Callable, budget: float = 0.5, tries: int = 0):
     """The shortest of several calls, after one that compiles and warms up, and that call's result.
 
+    It makes `tries` calls, or else as many as fit in the `budget` of seconds.
     It pauses first, since BLAS's threads spin for a while after another contender's last call."""
     gc.collect()
     time.sleep(0.15)
@@ -69,11 +83,27 @@ def best_time(call: Callable, budget: float = 0.5):
     result = call()
     times = [time.perf_counter() - started]
     deadline = time.perf_counter() + budget
-    while len(times) < 2 or (len(times) < 3 and times[-1] < 2 * budget) or time.perf_counter() < deadline:
+
+    def wants_another() -> bool:
+        if tries:
+            return len(times) <= tries
+        return len(times) < 2 or (len(times) < 3 and times[-1] < 2 * budget) or time.perf_counter() < deadline
+
+    while wants_another():
         started = time.perf_counter()
         call()
         times.append(time.perf_counter() - started)
     return min(times), result
+
+
+def extra_memory(call) -> int:
+    """The peak of what NumPy and Numba allocate during a call, in bytes."""
+    call()
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
 
 
 @dataclass
@@ -88,10 +118,12 @@ class Race:
     label: str = "excess"
     slow: set[str] = field(default_factory=set)  # peers that take many seconds, and are timed once
     relative: bool = False  # whether to show each figure's excess over the lowest of all
+    timed: dict[str, tuple] = field(default_factory=dict)  # peers timed elsewhere: their seconds and results
+    tries: int = 0  # how many calls those had, which gradfit then gets too
 
     def run(self) -> Row:
-        seconds, result = best_time(self.ours)
-        timed = {}
+        seconds, result = best_time(self.ours, tries=self.tries)
+        timed = dict(self.timed)
         for name, call in self.peers.items():
             if name in self.slow:
                 started = time.perf_counter()
