@@ -10,6 +10,7 @@ import pytest
 import sklearn
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.feature_selection import SelectFromModel
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV, cross_validate
 from sklearn.pipeline import make_pipeline
@@ -255,3 +256,10 @@ def test_a_bad_setting_is_named(name, value):
 def test_a_bad_schedule_or_optimizer_is_refused_when_it_is_made(make):
     with pytest.raises(InputError):
         make()
+
+
+@pytest.mark.parametrize(("alpha", "l1_ratio", "kept"), [(0.05, 1, 3), (0.05, 0, 1), (0, 1, 1)])
+def test_select_from_model_keeps_every_term_of_an_l1_fit_and_otherwise_the_large_ones(alpha, l1_ratio, kept):
+    X = np.random.default_rng(0).normal(size=(200, 6))
+    selector = SelectFromModel(GDRegressor(alpha=alpha, l1_ratio=l1_ratio)).fit(X, X @ [9, 1, 0.5, 0, 0, 0])
+    assert selector.get_support(indices=True).tolist() == list(range(kept))

@@ -185,8 +185,11 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def predict(self, X: Any) -> Any:
-        """One value for each row, or a row of them if y had columns. A frame's columns are matched by
-        name."""
+        """Return one value for each row, or a row of them if y had columns.
+
+        X may also be a dict for one row, or a list of dicts. Their keys, and a frame's columns, are matched
+        by name.
+        """
         return predict(self._model, X)
 
     def predict_interval(self, X: Any, level: float = 0.95, sample_weight: Any = None) -> Any:
@@ -209,6 +212,13 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         rows = as_table(X, y, sample_weight, model.settings, model.layout).rows
         require_weight(rows)
         return float(model.errors(rows).r2.mean())
+
+    @property
+    def penalty(self) -> str | None:
+        """The kind of penalty, as `SGDRegressor` names it. `SelectFromModel` knows an L1 fit by it."""
+        if not (isinstance(self.alpha, str) or np.any(self.alpha)):
+            return None
+        return {0.0: "l2", 1.0: "l1"}.get(self.l1_ratio, "elasticnet")
 
     @property
     def model_(self) -> Model:

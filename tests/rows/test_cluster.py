@@ -18,7 +18,6 @@ dask = pytest.importorskip("dask")
 
 import dask.array as da  # noqa: E402
 import dask.dataframe as dd  # noqa: E402
-from distributed import Client, LocalCluster  # noqa: E402
 
 from gradfit import GDRegressor, summarize  # noqa: E402
 from gradfit.inputs.lookup import as_table  # noqa: E402
@@ -83,29 +82,6 @@ def kill_the_fullest(client):
 def small_deals(monkeypatch):
     """Small partitions are dealt out and walked as large ones are."""
     monkeypatch.setattr(cluster, "DEALT_BYTES", 1)
-
-
-@pytest.fixture(scope="module")
-def started():
-    scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": scheduler}
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options) as processes,
-        Client(processes, set_as_default=False) as client,
-    ):
-        yield client
-
-
-@pytest.fixture
-def client(started):
-    with dask.config.set(scheduler=started), started.as_current():
-        yield started
-
-
-@pytest.fixture(params=["threads", "processes"])
-def anywhere(request):
-    if request.param == "processes":
-        request.getfixturevalue("client")
 
 
 @pytest.mark.usefixtures("small_deals")

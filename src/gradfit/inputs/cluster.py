@@ -11,8 +11,10 @@ import numpy as np
 from gradfit.errors import InputError
 from gradfit.inputs import arrays
 from gradfit.inputs.adapter import Adapter, RowFunction
+from gradfit.inputs.labels import Labels
 from gradfit.inputs.lazy import map_lazily
 from gradfit.inputs.memory import count_rows
+from gradfit.inputs.pairing import require_one_order
 from gradfit.inputs.partitions import (
     Partitions,
     checked_table,
@@ -49,6 +51,12 @@ class DaskAdapter(Adapter):
             arrays.check_matrix_shape(x.shape)
 
         targets, n_targets, flat = _targets(workers, x, target)
+        weights = _weights(workers, x, weight)
+        computed = {"X": x, "y": target, "sample_weight": weight}
+        require_one_order(
+            {"X": self._X, "y": y, "sample_weight": sample_weight},
+            lambda name: _labels(workers, computed[name]),
+        )
         if not layout:
             names = arrays.target_names(y._meta if is_collection(y) else y, n_targets)
             layout = partition_adapter(X._meta).layout(_columns(workers, x, settings), settings, names, flat)
@@ -61,7 +69,6 @@ class DaskAdapter(Adapter):
         else:
             calls = [[span.handle, span.start] for span in spans]
             features = workers.keep(partial(_features, layout=layout), calls)
-        weights = _weights(workers, x, weight)
         first_rows = [span.start for span in spans]
         held = [list(call) for call in zip(features, targets, weights, first_rows, strict=True)]
         make = partial(_block, layout.raw, workers.n_jobs, in_place)
@@ -101,6 +108,13 @@ def _computed(workers: Workers, arguments: Sequence[Any]) -> list[Any]:
 
 def _has_known_lengths(collection: Collection) -> bool:
     return is_array(collection) and not math.isnan(collection.shape[0])
+
+
+def _labels(workers: Workers, rows: Any) -> list[Labels]:
+    """Digest the index of a pandas object, or of each partition of a computed frame or series."""
+    if isinstance(rows, Partitions):
+        return workers.run(Labels.of, [[span.handle] for span in rows.spans()])
+    return [Labels.of(rows)]
 
 
 def _columns(workers: Workers, x: Partitions, settings: Settings) -> Schema | int:

@@ -8,7 +8,9 @@ import numpy as np
 from gradfit.errors import InputError
 from gradfit.inputs import devices
 from gradfit.inputs.adapter import Adapter
+from gradfit.inputs.labels import warn_if_reordered
 from gradfit.inputs.memory import ArrayAdapter, FrameAdapter, HostTensorAdapter
+from gradfit.inputs.records import RecordsAdapter, is_records
 from gradfit.inputs.table import Layout, Table
 from gradfit.problem.settings import Settings
 from gradfit.rows.workers import is_collection
@@ -21,6 +23,8 @@ def adapter_for(X: object, device: str | None = None) -> Adapter:
         return ArrayAdapter(X)
     if is_frame(X):
         return FrameAdapter(X)
+    if is_records(X):
+        return RecordsAdapter(X)
     if _is_scan(X):
         from gradfit.inputs.scanned import ScanAdapter
 
@@ -41,6 +45,8 @@ def adapter_for(X: object, device: str | None = None) -> Adapter:
 
 def as_table(X: Any, y: Any, sample_weight: Any, settings: Settings, layout: Layout | None = None) -> Table:
     """Return the rows to fit or to score. Given a `layout`, they must fit it; otherwise they set one."""
+    if type(y) is not np.ndarray or sample_weight is not None:
+        y, sample_weight = _in_order_of(X, y, sample_weight)
     return adapter_for(X, settings.device).table(y, sample_weight, settings, layout)
 
 
@@ -56,6 +62,20 @@ def placed(table: Table, settings: Settings) -> Table:
     if table.rows.on_gpu:
         raise InputError("X is on the GPU, and device='cpu'. Leave device at None, or copy X to the host.")
     return table
+
+
+def _in_order_of(X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any]:
+    """Return y and the weights, having looked for signs that their rows are not in the order of X's.
+
+    A Dask X has its own adapter do that, once its partitions are computed.
+    """
+    if (is_collection(y) or is_collection(sample_weight)) and not is_collection(X):
+        from gradfit.inputs.pairing import computed_beside
+
+        return computed_beside(X, y, sample_weight)
+    warn_if_reordered(X, y, "y")
+    warn_if_reordered(X, sample_weight, "sample_weight")
+    return y, sample_weight
 
 
 def _is_scan(X: object) -> bool:

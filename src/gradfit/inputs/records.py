@@ -1,0 +1,76 @@
+"""The adapter for rows that come as dicts, from a column's name to its cell."""
+
+from collections.abc import Mapping, Sequence, Sized
+from typing import Any
+
+import numpy as np
+
+from gradfit.errors import InputError
+from gradfit.inputs.adapter import Adapter, RowFunction
+from gradfit.inputs.arrays import is_sparse
+from gradfit.inputs.memory import ArrayAdapter
+from gradfit.inputs.table import Layout, Table
+from gradfit.problem.features import Features
+from gradfit.problem.settings import Settings
+from gradfit.tables import frames
+from gradfit.tables.names import Names
+
+Record = Mapping[Any, Any]
+
+
+def is_records(X: object) -> bool:
+    """Whether X is a dict, or a list that starts with one."""
+    if isinstance(X, list | tuple):
+        return bool(X) and isinstance(X[0], Mapping)
+    return isinstance(X, Mapping) and not is_sparse(X)  # SciPy's dictionary of keys is a dict too
+
+
+class RecordsAdapter(Adapter):
+    """One row as a dict, or a list of them. Keys are matched with a model's columns as a frame's names are.
+
+    A key that only some of the rows have is a missing cell in the others.
+    """
+
+    def __init__(self, X: Any) -> None:
+        self._records: Sequence[Record] = [X] if isinstance(X, Mapping) else X
+
+    def table(self, y: Any, sample_weight: Any, settings: Settings, layout: Layout | None) -> Table:
+        if not layout:
+            raise InputError("A new model cannot be fitted to dicts. Pass a frame, such as DataFrame(X).")
+        return self._cells(layout).table(y, sample_weight, settings, layout)
+
+    def map_rows(self, function: RowFunction, sample_weight: Any = None) -> Any:
+        return self._cells(function.layout).map_rows(function, sample_weight)
+
+    def _cells(self, layout: Layout) -> ArrayAdapter:
+        """Return the model's columns, in its order."""
+        keys = self._keys_for(layout)
+        rows = [[record.get(key) for key in keys] for record in self._records]
+        types = {type(cell) for row in rows for cell in row}
+        if types <= {float, int}:
+            return ArrayAdapter(rows)
+        if any(issubclass(each, Sized) and not issubclass(each, str | bytes) for each in types):
+            raise InputError(
+                "A dict is one row, with one value for each column. For several rows, pass a list of dicts "
+                "or a frame."
+            )
+        return _Cells(np.array(rows, dtype=object))
+
+    def _keys_for(self, layout: Layout) -> list[Any]:
+        """Return the key that holds each of the model's columns."""
+        keys: dict[Any, None] = {}
+        for row, record in enumerate(self._records):
+            if not isinstance(record, Mapping):
+                raise InputError(f"X is a list of dicts, but row {row} is a {type(record).__name__}.")
+            keys.update(dict.fromkeys(record))
+        given, wanted = list(keys), layout.schema.names
+        if all(name in keys for name in wanted):
+            return list(wanted)
+        return [given[at] for at in Names([str(key) for key in given], "X").match(wanted)]
+
+
+class _Cells(ArrayAdapter):
+    """An array of Python objects of any type, such as dates, which only the model's schema can read."""
+
+    def features(self, layout: Layout) -> Features:
+        return frames.encode(self.X, layout.schema)
