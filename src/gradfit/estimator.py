@@ -140,11 +140,14 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         for name in _PARAMETERS:
             setattr(self, name, given[name])
 
+    # scikit-learn allows `__init__` to set nothing but the parameters, so these start on the class.
     _fitted: Model | Learner | None = None
+    # The parameters of the last `partial_fit` and their settings, which the next call need not check again.
     _checked: tuple[tuple[Any, ...], Settings] | None = None
 
     @classmethod
     def from_model(cls, model: Model) -> Self:
+        """Return a fitted estimator with the model's own settings as its parameters."""
         estimator = cls(**dict(zip(_PARAMETERS, _values(model.settings), strict=True)))
         estimator._fitted = model
         return estimator
@@ -193,7 +196,7 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return predict(self._model, X)
 
     def predict_interval(self, X: Any, level: float = 0.95, sample_weight: Any = None) -> Any:
-        """The bounds within which a new row's y falls with probability `level`, under least squares.
+        """Return the bounds within which a new row's y falls with probability `level`, under least squares.
 
         The shape is (rows, 2), or (rows, targets, 2) if y had columns. New rows have weight 1 unless given.
         """
@@ -207,7 +210,7 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         save(self.model_, path)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², averaged over the targets."""
+        """Return R², averaged over the targets."""
         model = self._model
         rows = as_table(X, y, sample_weight, model.settings, model.layout).rows
         require_weight(rows)

@@ -8,6 +8,7 @@ import numpy as np
 
 from gradfit.errors import InputError
 from gradfit.inputs import devices
+from gradfit.problem.features import Features
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -64,6 +65,19 @@ def matrix(X: Any) -> "np.ndarray | csr_array":
     elif array.size >= _READ_IN_PLACE and array.dtype.isnative and array.dtype not in _UNREADABLE_TYPES:
         return array.view(np.uint8) if array.dtype == bool else array
     return array.astype(np.float64, copy=False)
+
+
+def without_duplicates(features: Features) -> Features:
+    """Return features that are fit to be squared: a sparse matrix may store one entry in several pieces.
+
+    Predictions only add the pieces up, and so are spared the search for them.
+    """
+    matrix: Any = features
+    if isinstance(features, np.ndarray) or not is_sparse(matrix) or matrix.has_canonical_format:
+        return features
+    matrix = matrix.copy()
+    matrix.sum_duplicates()
+    return matrix
 
 
 def _not_a_table(X: object) -> InputError:

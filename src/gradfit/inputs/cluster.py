@@ -7,6 +7,7 @@ from typing import Any
 
 import dask
 import numpy as np
+from distributed import Client
 
 from gradfit.errors import InputError
 from gradfit.inputs import arrays
@@ -84,7 +85,7 @@ class DaskAdapter(Adapter):
 def _current_workers(n_jobs: int | None, n_partitions: int) -> Workers:
     """Return the workers that Dask itself would compute on."""
     client = getattr(dask.base.get_scheduler(), "__self__", None)
-    return Cluster(client, n_jobs) if hasattr(client, "who_has") else Threads(n_jobs, n_partitions)
+    return Cluster(client, n_jobs) if isinstance(client, Client) else Threads(n_jobs, n_partitions)
 
 
 def _computed(workers: Workers, arguments: Sequence[Any]) -> list[Any]:
@@ -181,12 +182,12 @@ def _tally(partition: Any, first_row: int, settings: Settings) -> frames.Partiti
 
 
 def _features(partition: Any, first_row: int, layout: Layout) -> Features:
-    return partition_adapter(partition, first_row).features(layout)
+    return arrays.without_duplicates(partition_adapter(partition, first_row).features(layout))
 
 
 def _block(basis: Basis, n_jobs: int, in_place: bool, x: Any, y: Any, w: Any, first_row: int) -> Block:
     """Make a partition's block. With `in_place`, x is the user's partition and not yet its features."""
-    features = arrays.matrix(x) if in_place else x
+    features = arrays.without_duplicates(arrays.matrix(x)) if in_place else x
     n_rows = count_rows(features)
     targets, _ = arrays.targets(y, n_rows)
     return make_block(features, targets, arrays.weights(w, n_rows, first_row), basis, n_jobs, first_row)

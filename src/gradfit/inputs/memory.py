@@ -69,7 +69,7 @@ class MemoryAdapter(Adapter):
             targets, flat = arrays.targets(y, count_rows(features))
             layout = self.layout(columns, settings, arrays.target_names(y, len(targets)), flat)
         weights = arrays.weights(sample_weight, targets.shape[1])
-        block = make_block(features, targets, weights, layout.raw, settings.n_jobs)
+        block = make_block(arrays.without_duplicates(features), targets, weights, layout.raw, settings.n_jobs)
         return Table(MemoryRows(block, layout.names), layout)
 
     def map_rows(self, function: RowFunction, sample_weight: Any = None) -> Any:

@@ -14,7 +14,7 @@ from gradfit.errors import InputError
 
 
 def checked_csr(matrix: Any) -> csr_array:
-    """Return a 2-D sparse matrix as CSR of float32 or float64, with each entry stored once and in order.
+    """Return a 2-D sparse matrix as CSR of float32 or float64.
 
     The caller's matrix is never changed. Its memory is shared if it already has that form.
     """
@@ -26,10 +26,6 @@ def checked_csr(matrix: Any) -> csr_array:
         raise _malformed(str(error).rstrip(".")) from None
     if matrix.format != "csr":
         _check_compressed(csr)  # a list of lists shows its indices only now
-    # SciPy remembers the answer on the matrix that is asked, which spares the next call a pass.
-    if not (matrix if matrix.format == "csr" else csr).has_canonical_format:
-        csr = csr.copy()
-        csr.sum_duplicates()
     return csr if csr.dtype in (np.float32, np.float64) else csr.astype(np.float64)
 
 
@@ -45,8 +41,8 @@ def _check_integers(values: object, name: str) -> None:
 def _check_range(indices: np.ndarray, limit: int, axis: str) -> None:
     """Read as unsigned, a negative index is larger than any other, so one pass checks both ends."""
     unsigned = indices.view(indices.dtype.str.replace("i", "u"))
-    end = min(limit, np.iinfo(indices.dtype).max + 1)
-    if len(indices) and int(unsigned.max()) >= end:
+    first_negative = 1 << (8 * indices.itemsize - 1)
+    if len(indices) and int(unsigned.max()) >= min(limit, first_negative):
         index = indices[unsigned.argmax()]
         raise _malformed(f"it has the {axis} index {index}, and only 0 to {limit - 1} exist")
 
@@ -61,7 +57,7 @@ def _check_compressed(matrix: Any) -> None:
     n_lines, line_length, axis = _lines_of(matrix)
     if len(indptr) != n_lines + 1:
         raise _malformed(f"its indptr has {len(indptr):,} entries, and its shape needs {n_lines + 1:,}")
-    if indptr[0] != 0 or (indptr[1:] < indptr[:-1]).any():
+    if indptr[0] != 0 or np.count_nonzero(indptr[1:] < indptr[:-1]):
         raise _malformed("its indptr must start at 0 and never fall")
     if indptr[-1] > len(indices):
         raise _malformed(f"its indptr ends at {indptr[-1]:,}, past its {len(indices):,} entries")

@@ -9,6 +9,7 @@ from gradfit.errors import InputError
 from gradfit.problem.settings import Settings
 
 _NOT_KEPT = ("callback", "device")  # one is code, and the other belongs to a machine
+_EPOCH_DIGITS = 15  # the most that a float64 always holds exactly
 
 
 def _lost(what: str) -> NoReturn:
@@ -19,12 +20,16 @@ def _lost(what: str) -> NoReturn:
 
 @dataclass(frozen=True)
 class UnsavedSchedule:
+    """Stands in a loaded model for a schedule that was the user's own code."""
+
     def __call__(self, epoch: int) -> float:
         _lost("learning_rate")
 
 
 @dataclass(frozen=True)
 class UnsavedOptimizer(optimizers.Optimizer):
+    """Stands in a loaded model for an optimizer that was the user's own code."""
+
     def constants(self) -> optimizers.Constants:
         _lost("optimizer")
 
@@ -38,31 +43,44 @@ _UNSAVED = {"learning_rate": UnsavedSchedule(), "optimizer": UnsavedOptimizer()}
 
 
 def settings_to_data(settings: Settings) -> dict[str, Any]:
-    """Those that differ from the defaults."""
-    values = ((each, getattr(settings, each.name)) for each in fields(Settings) if each.name not in _NOT_KEPT)
-    plain = ((each, _plain(each.name, value)) for each, value in values if value is not each.default)
-    return {each.name: value for each, value in plain if value != each.default}
+    """Return the settings that differ from the defaults, as data for JSON."""
+    data = {}
+    for setting in fields(Settings):
+        if setting.name in _NOT_KEPT:
+            continue
+        value = _setting_to_data(setting.name, getattr(settings, setting.name))
+        if value != setting.default:
+            data[setting.name] = value
+    return data
 
 
-def _plain(name: str, value: Any) -> Any:
-    if value is None or isinstance(value, bool | str):
-        return value
-    if isinstance(value, Real):
-        return int(value) if isinstance(value, Integral) else float(value)
+def _setting_to_data(name: str, value: Any) -> Any:
+    if value is None or isinstance(value, str | Real):
+        return _scalar_to_data(value)
     if name in KINDS:
         if type(value) not in KINDS[name].values():
             return {"kind": "code"}
-        given = value.rates if isinstance(value, schedules.Piecewise) else asdict(value)
-        return {"kind": type(value).__name__, **{str(key): _plain("", v) for key, v in given.items()}}
+        constants = value.rates if isinstance(value, schedules.Piecewise) else asdict(value)
+        plain = {str(key): _scalar_to_data(constant) for key, constant in constants.items()}
+        return {"kind": type(value).__name__, **plain}
     if name == "categorical":
-        return [_plain("", each.item() if hasattr(each, "item") else each) for each in value]
-    return None if name == "random_state" else str(value)
+        return [_scalar_to_data(each.item() if hasattr(each, "item") else each) for each in value]
+    return None if name == "random_state" else str(value)  # a generator's state is not kept
+
+
+def _scalar_to_data(value: object) -> bool | int | float | str | None:
+    if value is None or isinstance(value, bool | str):
+        return value
+    if isinstance(value, Integral):
+        return int(value)
+    return float(value) if isinstance(value, Real) else str(value)
 
 
 def settings_from_data(data: dict[str, Any]) -> Settings:
-    """The inverse of `settings_to_data`, for data that may be damaged."""
+    """Undo `settings_to_data`, for data that may be damaged."""
     given = dict(data)
-    if unknown := given.keys() - {each.name for each in fields(Settings)} or given.keys() & _NOT_KEPT:
+    known = {each.name for each in fields(Settings)}.difference(_NOT_KEPT)
+    if unknown := given.keys() - known:
         raise InputError(f"There is no setting called {min(unknown)!r}.")
     for name in KINDS:
         if isinstance(given.get(name), dict):
@@ -73,13 +91,13 @@ def settings_from_data(data: dict[str, Any]) -> Settings:
 
 
 def build(setting: str, kind: str, values: list[Any], named: dict[str, Any]) -> Any:
-    """The schedule or optimizer called `kind`, in any case and with or without hyphens."""
+    """Make the schedule or optimizer called `kind`, in any case and with or without hyphens."""
     kinds = {name.lower(): make for name, make in KINDS[setting].items()}
     if not (make := kinds.get(kind.lower().replace("-", "").replace("_", ""))):
         first = "'auto', a positive number" if setting == "learning_rate" else "'auto'"
         raise InputError(f"{setting} must be {first} or one of {', '.join(KINDS[setting])}, not {kind!r}.")
     if make is schedules.Piecewise:
-        if values or not all(epoch.isdecimal() and len(epoch) < 16 for epoch in named):
+        if values or not all(epoch.isdecimal() and len(epoch) <= _EPOCH_DIGITS for epoch in named):
             raise InputError("Piecewise takes a rate for each of some epochs, such as 0=0.1,50=0.01.")
         return make({int(epoch): rate for epoch, rate in named.items()})
     try:

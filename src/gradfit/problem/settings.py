@@ -1,10 +1,10 @@
 """Everything that a user can set, checked once."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from gradfit.schedules import Plateau
 METHODS = ("auto", "batch", "minibatch", "sgd")
 MAX_DEGREE = 1000
 BATCH_BELOW = 2000  # the textbook's rule: fewer rows than this, batch descent; else mini-batch
+# An automatic batch aims at this many steps an epoch. A GPU's steps cost more to start, so it takes fewer.
+_STEPS_AN_EPOCH, _GPU_STEPS_AN_EPOCH = 128, 32
+_SMALLEST_BATCH, _LARGEST_BATCH = 64, 1024  # the range that textbooks advise
 
 
 @dataclass(frozen=True)
@@ -55,16 +58,15 @@ class Settings:
 
     @classmethod
     def checked(cls, **given: Any) -> "Settings":
+        """Return these settings, or raise an error that names the first which cannot be used."""
         changed = {}
         for name, value in given.items():
-            if value is not (default := _DEFAULT_VALUES[name]) and (
-                type(value) is not type(default) or value != default
-            ):
-                holds, wanted = _RULES[name]
-                value = value.item() if isinstance(value, np.generic) else value
-                if not holds(value):
-                    raise InputError(f"{name} must be {wanted}, not {value!r}.")
-                changed[name] = value
+            default = _DEFAULT_VALUES[name]
+            if value is default or (type(value) is type(default) and value == default):
+                continue
+            changed[name] = value.item() if isinstance(value, np.generic) else value
+            if not _RULES[name].holds(changed[name]):
+                raise InputError(f"{name} must be {_RULES[name].wanted}, not {changed[name]!r}.")
         if not changed:
             return _DEFAULTS
         settings = cls(**changed)
@@ -97,8 +99,7 @@ class Settings:
         return float(self.alpha * (1 - self.l1_ratio))
 
     def method_for(self, n_rows: int) -> str:
-        """The method that runs. It stays "auto", the direct route to the optimum, unless steps were asked
-        for."""
+        """Return the method that runs. It stays "auto", the direct route, unless steps were asked for."""
         if self.method != "auto":
             return self.method
         if self.batch_size != "auto":
@@ -108,12 +109,14 @@ class Settings:
         return "auto"
 
     def batch_rows(self, method: str, n_rows: int, on_gpu: bool = False) -> int:
-        """Rows in a step. Auto aims at 128 steps an epoch (32 on a GPU), within 64 to 1024 rows."""
+        """Return the number of rows in one step of `method`. An automatic batch is a power of two."""
         if method != "minibatch":
             return 1 if method == "sgd" else n_rows
         if self.batch_size != "auto":
             return int(self.batch_size)
-        return 1 << min(max((n_rows // (32 if on_gpu else 128)).bit_length() - 1, 6), 10)
+        aim = n_rows // (_GPU_STEPS_AN_EPOCH if on_gpu else _STEPS_AN_EPOCH)
+        bounded = min(max(aim, _SMALLEST_BATCH), _LARGEST_BATCH)
+        return 1 << (bounded.bit_length() - 1)
 
     def tolerance(self, stochastic: bool) -> float | None:
         if not isinstance(self.tol, str):
@@ -123,86 +126,94 @@ class Settings:
         return 1e-5 if self.loss in ("quantile", "epsilon_insensitive") else 1e-10
 
     def generator(self) -> np.random.Generator:
+        """Return the source of random numbers that `random_state` stands for."""
         state = self.random_state
-        return np.random.default_rng(state.randint(2**31) if hasattr(state, "randint") else state)
+        if isinstance(state, np.random.RandomState):
+            state = state.randint(2**31)
+        return np.random.default_rng(state)
 
 
 _DEFAULTS = Settings()
 _DEFAULT_VALUES = vars(_DEFAULTS)
-_Rule = tuple[Callable[[Any], bool], str]
 
 
-def _number(value: Any) -> bool:
+class _Rule(NamedTuple):
+    """What a setting may be: a test of a value, and the words for it in an error."""
+
+    holds: Callable[[Any], bool]
+    wanted: str
+
+
+def _is_number(value: object) -> bool:
+    """Whether the value is a finite number, 0 or more."""
     return isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) < math.inf
 
 
-def _count(value: Any) -> bool:
+def _is_positive(value: Any) -> bool:
+    return _is_number(value) and value > 0
+
+
+def _is_count(value: object) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 1
 
 
+def _is_auto(value: object) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def _is_rate(value: object) -> bool:
+    return _is_auto(value) or _is_positive(value) or isinstance(value, Plateau) or callable(value)
+
+
+def _is_seed(value: object) -> bool:
+    if isinstance(value, int):
+        return value >= 0
+    return value is None or isinstance(value, np.random.Generator | np.random.RandomState)
+
+
 def _one_of(*names: str) -> _Rule:
-    return (lambda v: isinstance(v, str) and v in names), "one of " + ", ".join(map(repr, names))
+    return _Rule(lambda v: isinstance(v, str) and v in names, "one of " + ", ".join(map(repr, names)))
 
 
-_auto = _one_of("auto")[0]
-_FLAG: _Rule = (lambda v: isinstance(v, int) and v in (0, 1), "True or False")
-_COUNT: _Rule = (_count, "a whole number, 1 or more")
-_FLAG_OR_COUNT: _Rule = (lambda v: isinstance(v, int) and v >= 0, "True, False or a whole number")
-_INSIDE: _Rule = (lambda v: _number(v) and 0 < v < 1, "above 0 and below 1")
-_OPTIMIZER = _one_of("auto", *optimizers.BY_NAME)
-_RULES: dict[str, _Rule] = {
+_FLAG = _Rule(lambda v: isinstance(v, int) and v in (0, 1), "True or False")
+_COUNT = _Rule(_is_count, "a whole number, 1 or more")
+_FLAG_OR_COUNT = _Rule(lambda v: isinstance(v, int) and v >= 0, "True, False or a whole number")
+_FRACTION = _Rule(lambda v: _is_number(v) and 0 < v < 1, "above 0 and below 1")
+_OPTIMIZER_NAME = _one_of("auto", *optimizers.BY_NAME)
+_RULES = {
     "method": _one_of(*METHODS),
-    "learning_rate": (
-        lambda v: _auto(v) or (_number(v) and v > 0) or isinstance(v, Plateau) or callable(v),
-        "'auto', a positive number or a schedule from gradfit.schedules",
-    ),
-    "batch_size": (lambda v: _auto(v) or _count(v), "'auto' or a whole number, 1 or more"),
+    "learning_rate": _Rule(_is_rate, "'auto', a positive number or a schedule from gradfit.schedules"),
+    "batch_size": _Rule(lambda v: _is_auto(v) or _is_count(v), "'auto' or a whole number, 1 or more"),
+    "shuffle": _FLAG,
     "init": _one_of("zeros", "random"),
-    "random_state": (
-        lambda v: (
-            v is None
-            or (isinstance(v, int) and v >= 0)
-            or isinstance(v, np.random.Generator | np.random.RandomState)
-        ),
-        "None, a whole number from 0, or a NumPy generator",
-    ),
+    "random_state": _Rule(_is_seed, "None, a whole number from 0, or a NumPy generator"),
     "max_iter": _COUNT,
-    "tol": (lambda v: v is None or _auto(v) or _number(v), "'auto', None or a number, 0 or more"),
-    "optimizer": (
-        lambda v: isinstance(v, optimizers.Optimizer) or _OPTIMIZER[0](v),
-        f"{_OPTIMIZER[1]}, or an object from gradfit.optimizers",
+    "tol": _Rule(lambda v: v is None or _is_auto(v) or _is_number(v), "'auto', None or a number, 0 or more"),
+    "optimizer": _Rule(
+        lambda v: isinstance(v, optimizers.Optimizer) or _OPTIMIZER_NAME.holds(v),
+        f"{_OPTIMIZER_NAME.wanted}, or an object from gradfit.optimizers",
     ),
-    "degree": (lambda v: _count(v) and v <= MAX_DEGREE, f"a whole number from 1 to {MAX_DEGREE}"),
-    "categorical": (
-        lambda v: v is None or isinstance(v, str | int) or hasattr(v, "__len__"),
-        "None or a list of columns",
-    ),
+    "degree": _Rule(lambda v: _is_count(v) and v <= MAX_DEGREE, f"a whole number from 1 to {MAX_DEGREE}"),
+    "interaction_only": _FLAG,
+    "fit_intercept": _FLAG,
+    "categorical": _Rule(lambda v: v is None or isinstance(v, int | Sized), "None or a list of columns"),
     "loss": _one_of(*LOSSES),
-    "epsilon": (lambda v: _auto(v) or _number(v), "'auto' or a number, 0 or more"),
-    "quantile": _INSIDE,
-    "alpha": (_number, "a number, 0 or more"),
-    "l1_ratio": (lambda v: _number(v) and v <= 1, "a number from 0 to 1"),
+    "epsilon": _Rule(lambda v: _is_auto(v) or _is_number(v), "'auto' or a number, 0 or more"),
+    "quantile": _FRACTION,
+    "alpha": _Rule(_is_number, "a number, 0 or more"),
+    "l1_ratio": _Rule(lambda v: _is_number(v) and v <= 1, "a number from 0 to 1"),
+    "positive": _FLAG,
     "average": _FLAG_OR_COUNT,
-    "validation_fraction": _INSIDE,
+    "early_stopping": _FLAG,
+    "validation_fraction": _FRACTION,
     "n_iter_no_change": _COUNT,
-    "half_life": (lambda v: v is None or (_number(v) and v > 0), "None or a positive number of rows"),
-    "n_jobs": (lambda v: v is None or (isinstance(v, int) and v != 0), "None or a whole number, not 0"),
-    "device": (
-        lambda v: v is None or str(v).partition(":")[0] in ("cpu", "cuda"),
-        "None, 'cpu' or 'cuda'",
+    "warm_start": _FLAG,
+    "half_life": _Rule(lambda v: v is None or _is_positive(v), "None or a positive number of rows"),
+    "n_jobs": _Rule(lambda v: v is None or (isinstance(v, int) and v != 0), "None or a whole number, not 0"),
+    "device": _Rule(
+        lambda v: v is None or str(v).partition(":")[0] in ("cpu", "cuda"), "None, 'cpu' or 'cuda'"
     ),
     "verbose": _FLAG_OR_COUNT,
-    "callback": (lambda v: v is None or callable(v), "None or a function of one argument"),
-    **dict.fromkeys(
-        (
-            "shuffle",
-            "interaction_only",
-            "fit_intercept",
-            "positive",
-            "early_stopping",
-            "warm_start",
-            "keep_path",
-        ),
-        _FLAG,
-    ),
+    "callback": _Rule(lambda v: v is None or callable(v), "None or a function of one argument"),
+    "keep_path": _FLAG,
 }

@@ -15,12 +15,24 @@ import psutil
 from distributed.system import MEMORY_LIMIT
 
 from gradfit.kernels.threads import parallel_map, thread_count
-from gradfit.rows.workers import Call, Function, Packed, Workers, is_array, perform, together
+from gradfit.rows.workers import (
+    Call,
+    Collection,
+    Function,
+    Handle,
+    Packed,
+    Workers,
+    is_array,
+    perform,
+    together,
+)
 
-_PER_CALL = 1e5  # nanoseconds
+_PER_CALL = 1e5  # nanoseconds to hand a call to a thread and make its block
 
 
 class _OnDisk(Packed):
+    """A value in a temporary file that only this user can read, and that goes when this object does."""
+
     def __init__(self, value: Any) -> None:
         descriptor, self._path = tempfile.mkstemp(prefix="gradfit-")
         weakref.finalize(self, os.remove, self._path)
@@ -36,7 +48,7 @@ def _memory_is_short() -> bool:
     return bool(psutil.Process().memory_info().rss > MEMORY_LIMIT / 2)
 
 
-def _stored(value: Any) -> Any:
+def _stored(value: object) -> Handle:
     return _OnDisk(value) if _memory_is_short() else value
 
 
@@ -45,16 +57,19 @@ class _Shelf:
 
     def __init__(self) -> None:
         self.held: dict[int, Any] = {}
-        self._tickets, self._token = count(), uuid.uuid4().hex
+        self._tickets = count()
+        self._token = uuid.uuid4().hex
 
     def __dask_tokenize__(self) -> str:
         return self._token
 
     def __call__(self, partition: Any, wrap: Function) -> Any:
-        self.held[ticket := next(self._tickets)] = _stored(partition)
+        ticket = next(self._tickets)
+        self.held[ticket] = _stored(partition)
         return wrap(ticket)
 
-    def tickets(self, collection: Any) -> Any:
+    def tickets(self, collection: Collection) -> Collection:
+        """Return a collection of one ticket for each partition. Computing it fills the shelf."""
         if not is_array(collection):
             from pandas import Series
 
@@ -72,16 +87,14 @@ class Threads(Workers):
         self.threads = thread_count(n_jobs)
         self.n_jobs = max(self.threads // n_partitions, 1)
 
-    def persist(self, collections: Sequence[Any]) -> list[list[Any]]:
-        shelf, serial = _Shelf(), dask.base.get_scheduler() is dask.get
-        tickets = together(
-            dask.compute,
-            [shelf.tickets(each) for each in collections],
-            scheduler="sync" if serial else "threads",
-        )
+    def persist(self, collections: Sequence[Collection]) -> list[list[Handle]]:
+        shelf = _Shelf()
+        # The shelf is in this process, so Dask's scheduler of processes cannot fill it.
+        scheduler = "sync" if dask.base.get_scheduler() is dask.get else "threads"
+        tickets = together(dask.compute, [shelf.tickets(each) for each in collections], scheduler=scheduler)
         return [[shelf.held[ticket] for ticket in np.ravel(each).tolist()] for each in tickets]
 
-    def keep(self, function: Function, calls: Sequence[Call]) -> list[Any]:
+    def keep(self, function: Function, calls: Sequence[Call]) -> list[Handle]:
         return parallel_map(lambda call: _stored(perform(call, function)), calls, self.threads)
 
     def _results(self, function: Function, calls: Sequence[Call], n_bytes: float) -> list[Any]:

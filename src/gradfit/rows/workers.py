@@ -17,6 +17,8 @@ Handle: TypeAlias = Any
 Call = list[Any]
 Function = Callable[..., Any]
 
+_PARTITION_BYTES = 1 << 28  # assumed until one is measured: twice the size that Dask aims at
+
 
 def is_collection(values: object) -> bool:
     """Whether the values are a Dask array, frame or series."""
@@ -36,7 +38,10 @@ class Packed(ABC):
 
 
 def perform(call: Call, function: Any) -> Any:
-    """Bad input is a result like any other, so that the first in the table's order is the one raised."""
+    """Run one call, and return an `InputError` in place of raising it.
+
+    Bad input is then a result like any other, and the first in the table's order is the one that is raised.
+    """
     function, *arguments = (each.open() if isinstance(each, Packed) else each for each in (function, *call))
     for argument in arguments:
         if isinstance(argument, InputError):
@@ -49,30 +54,33 @@ def perform(call: Call, function: Any) -> Any:
 
 
 class Workers(ABC):
+    """Whatever holds the partitions and runs functions on them."""
+
     threads: int  # in all
     n_jobs: int  # for one call
 
     @abstractmethod
-    def persist(self, collections: Sequence[Any]) -> list[list[Any]]:
-        """A handle for each partition of each collection. What they have in common is computed once."""
+    def persist(self, collections: Sequence[Collection]) -> list[list[Handle]]:
+        """Return a handle for each partition of each collection. What they share is computed once."""
 
     @abstractmethod
-    def keep(self, function: Function, calls: Sequence[Call]) -> list[Any]:
-        """A handle for the result of each call."""
+    def keep(self, function: Function, calls: Sequence[Call]) -> list[Handle]:
+        """Run the calls, and return a handle for each result."""
 
     @abstractmethod
-    def _results(self, function: Function, calls: Sequence[Call], n_bytes: float) -> list[Any]: ...
+    def _results(self, function: Function, calls: Sequence[Call], n_bytes: float) -> list[Any]:
+        """Run the calls, and return each result, or its `InputError`."""
 
     @abstractmethod
     def overhead(self, n_calls: int, n_bytes: float) -> float:
-        """What a round of calls costs beyond their own work, in nanoseconds of one thread."""
+        """Return what a round of calls costs beyond their own work, in nanoseconds of one thread."""
 
-    def share(self, value: Any) -> Any:
-        """A handle for a value that many calls take."""
+    def share(self, value: object) -> Handle:
+        """Return a handle for a value that many calls take."""
         return value
 
-    def run(self, function: Function, calls: Sequence[Call], n_bytes: float = 1 << 28) -> list[Any]:
-        """The result of each call, brought here. `n_bytes` is about what one call reads."""
+    def run(self, function: Function, calls: Sequence[Call], n_bytes: float = _PARTITION_BYTES) -> list[Any]:
+        """Run the calls, and bring their results here. `n_bytes` is about what one call reads."""
         results = self._results(function, calls, n_bytes)
         for result in results:
             if isinstance(result, InputError):
@@ -80,10 +88,11 @@ class Workers(ABC):
         return results
 
 
-def together(compute: Function, collections: Sequence[Any], **options: Any) -> list[Any]:
-    """The arrays in one graph, the frames in another: beside an array, Dask plans each frame on its own."""
-    results: dict[int, Any] = {}
-    for kind in (True, False):
-        places = [at for at, each in enumerate(collections) if is_array(each) == kind]
-        results.update(zip(places, compute(*(collections[at] for at in places), **options), strict=True))
-    return [results[at] for at in range(len(collections))]
+def together(compute: Function, collections: Sequence[Collection], **options: Any) -> list[Any]:
+    """Apply `dask.compute` or `dask.persist` to the arrays in one graph, and to the frames in another.
+
+    Beside an array, Dask would plan each frame on its own, and repeat the work that they share.
+    """
+    arrays = iter(compute(*(each for each in collections if is_array(each)), **options))
+    frames = iter(compute(*(each for each in collections if not is_array(each)), **options))
+    return [next(arrays if is_array(each) else frames) for each in collections]
