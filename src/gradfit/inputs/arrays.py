@@ -72,12 +72,15 @@ def without_duplicates(features: Features) -> Features:
 
     Predictions only add the pieces up, and so are spared the search for them.
     """
-    matrix: Any = features
-    if isinstance(features, np.ndarray) or not is_sparse(matrix) or matrix.has_canonical_format:
+    if isinstance(features, np.ndarray) or not is_sparse(features):
         return features
-    matrix = matrix.copy()
-    matrix.sum_duplicates()
-    return matrix
+    from scipy.sparse import csr_array
+
+    csr = csr_array(features)  # the same memory, without what SciPy may remember of an earlier state of it
+    if not csr.has_canonical_format:
+        csr = csr.copy()
+        csr.sum_duplicates()
+    return csr
 
 
 def _not_a_table(X: object) -> InputError:

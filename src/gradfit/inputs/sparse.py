@@ -12,6 +12,9 @@ from scipy.sparse import csr_array
 
 from gradfit.errors import InputError
 
+_READABLE_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
+_INDEX_TYPES = (np.dtype(np.int32), np.dtype(np.int64))
+
 
 def checked_csr(matrix: Any) -> csr_array:
     """Return a 2-D sparse matrix as CSR of float32 or float64.
@@ -20,13 +23,25 @@ def checked_csr(matrix: Any) -> csr_array:
     """
     if check := _CHECKS.get(matrix.format):
         check(matrix)
+    if _is_ready(matrix):
+        return matrix
     try:
         csr = csr_array(matrix)
     except (ValueError, TypeError, OverflowError, IndexError) as error:
         raise _malformed(str(error).rstrip(".")) from None
     if matrix.format != "csr":
         _check_compressed(csr)  # a list of lists shows its indices only now
-    return csr if csr.dtype in (np.float32, np.float64) else csr.astype(np.float64)
+    return csr if csr.dtype in _READABLE_TYPES else csr.astype(np.float64)
+
+
+def _is_ready(matrix: Any) -> bool:
+    """Whether SciPy's constructor, which takes as long as predicting one row, would change nothing."""
+    return bool(
+        type(matrix) is csr_array
+        and matrix.data.dtype in _READABLE_TYPES
+        and matrix.indices.dtype == matrix.indptr.dtype in _INDEX_TYPES
+        and matrix.indptr[-1] == len(matrix.indices)
+    )
 
 
 def _malformed(fault: str) -> InputError:

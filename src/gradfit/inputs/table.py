@@ -67,11 +67,11 @@ class Layout:
         """The columns, which for a plain array are numbers called x0, x1 and so on."""
         return self.typed or Schema.numeric(f"x{j}" for j in range(self.raw.terms.n_inputs))
 
-    @property
+    @cached_property
     def n_columns(self) -> int:
         return len(self.typed.columns) if self.typed else self.raw.terms.n_inputs
 
-    @property
+    @cached_property
     def has_categories(self) -> bool:
         return self.typed is not None and bool(self.typed.categories)
 
