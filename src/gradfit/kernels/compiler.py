@@ -27,10 +27,11 @@ def kernel(function: F) -> F:
 
 
 def inner(function: F) -> F:
-    """A function that only kernels call. It allocates nothing, so it is spared reference counting."""
+    """A function that only kernels call. It is spared reference counting, so it must not make an array, nor
+    return one, not even a view."""
     return cast(F, numba.njit(forceinline=True, no_cpython_wrapper=True, _nrt=False, **_OPTIONS)(function))
 
 
 def allocating(function: F) -> F:
-    """A function that only kernels call, and that makes arrays."""
+    """A function that only kernels call, and that makes or returns arrays."""
     return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))

@@ -1,10 +1,8 @@
 """Passes over dense cells. Targets `y` are (targets, rows); an empty `y` means zeros, an empty `w` ones."""
 
-from typing import Any
-
 import numpy as np
 
-from gradfit.kernels.compiler import inner, kernel
+from gradfit.kernels.compiler import allocating, inner, kernel
 from gradfit.kernels.loss import GRADIENT, N_TALLIES, close_tallies, to_slopes
 from gradfit.kernels.products import (
     LONG_ROW,
@@ -14,47 +12,82 @@ from gradfit.kernels.products import (
     long_dot,
     long_spread,
     row_dots,
+    row_list_height,
     row_spread,
 )
 from gradfit.kernels.simd import (
+    CACHE_LINE,
     LANES,
+    Int,
+    Memory,
     address_of,
     buffer,
     pointer,
     whole_vectors,
 )
-from gradfit.kernels.tiles import Cells, fill, n_inputs, row_at, tile_columns, tile_rows
+from gradfit.kernels.tiles import FEW_INPUTS, GROUP, Cells, fill, n_inputs, row_at, tile_columns, tile_rows
 from gradfit.problem.basis import Expansion
 from gradfit.problem.loss import Loss
 
+# The cells that a pass takes at a time, when it goes by column. They were found by timing.
+_NARROW, _NARROW_CELLS = 24, 1 << 12  # up to that many terms, they fit the first-level cache
+_TILED_CELLS = 1 << 13  # a tile is written as well as read
+_IN_PLACE_CELLS = 1 << 15
+_TALLEST_ROW_LIST = 256
+_SHORT_ROW_LIST = 16  # rows, whose work is over too soon to hide the wait for the next as many
+_NEAR_CENTRE = 256  # spreads from 0: taking such a centre out of the sums afterwards costs under three digits
+_MINIMUM, _MAXIMUM, _SUM = range(3)  # the rows that `dense_ranges` returns
+
 
 @inner
-def window(values: np.ndarray, index: int, otherwise: np.ndarray) -> Any:
-    """`values` from a flat index on, or `otherwise` if there are none."""
+def window(values: np.ndarray, index: int, otherwise: np.ndarray) -> Memory:
+    """A pointer to `values` from a flat index on, or to `otherwise` if `values` is empty."""
     return pointer(address_of(values, index) if values.size else address_of(otherwise, 0), otherwise)
+
+
+@allocating
+def _cut(scratch: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The first `size` elements, and the rest."""
+    return scratch[:size], scratch[size:]
 
 
 @inner
 def _nearly_centred(expansion: Expansion) -> bool:
-    """Whether leaving the centre in would cost under three digits."""
+    """Whether every input's centre is near enough to 0 to be taken out of the sums, and not of each cell."""
     farthest = 0.0
     for j in range(len(expansion.centre)):
         farthest = max(farthest, abs(expansion.centre[j] * expansion.inverse_scale[j]))
-    return farthest <= 256
+    return farthest <= _NEAR_CENTRE
 
 
 @inner
 def _plan_prefetch(cells: Cells, ahead: np.ndarray) -> int:
-    """Fill in `RowList.ahead` for consecutive rows, and give its pace. Lines are asked for strictly in order
-    where rows lie close: only then does the processor's own, deeper prefetcher join in."""
+    """Fill in `RowList.ahead` for consecutive rows, and return its `pace`.
+
+    Where rows lie close together, lines are asked for strictly in order: only then does the processor's own,
+    deeper prefetcher join in. The first two rows of each group fetch during the dots, and the last two during
+    the spread. So each pair covers two rows at twice the pace, with its members on alternate lines."""
     height, stride = len(ahead), cells.stride
-    close = 0 < stride <= (n_inputs(cells) + LANES) * cells.like.itemsize
-    lead = height * stride * (2 if height <= 16 else 1)
+    lead = height * stride
+    if height <= _SHORT_ROW_LIST:
+        lead *= 2
+    if not 0 < stride <= (n_inputs(cells) + LANES) * cells.like.itemsize:
+        for i in range(height):
+            ahead[i] = lead + i * stride
+        return 1
     for i in range(height):
-        ahead[i] = lead + (
-            (i // 4 * 2 + i // 2 % 2 * height // 2) * stride + i % 2 * 64 if close else i * stride
-        )
-    return 2 if close else 1
+        group, phase, member = i // GROUP, i // 2 % 2, i % 2
+        row = 2 * group + phase * height // 2
+        ahead[i] = lead + row * stride + member * CACHE_LINE
+    return 2
+
+
+@inner
+def _column_height(columns: int, p: int, tiled: bool) -> int:
+    """How many rows a pass takes at a time, when it goes by column."""
+    if p <= _NARROW:
+        return tile_rows(columns, _NARROW_CELLS)
+    return tile_rows(columns, _TILED_CELLS if tiled else _IN_PLACE_CELLS)
 
 
 @kernel
@@ -65,55 +98,76 @@ def dense_pass(
     w: np.ndarray,
     theta: np.ndarray,
     loss: Loss,
-    start: Any,
+    start: Int,
     stop: int,
     predictions: np.ndarray,
 ) -> np.ndarray:
     """The loss and gradient at each row of `theta`, summed over rows `start` to `stop`, in one read.
 
-    If `predictions` has room, it is filled in their place."""
-    d, like, k = n_inputs(cells), cells.like, len(theta)
-    p = d + len(expansion.parents)
-    width = whole_vectors(p)
-    by_row = p == d and cells.by_row and d > 2
-    tiled = not by_row and (p > d or cells.stride != like.itemsize)
-    long_rows = (
-        by_row and d > LONG_ROW and _nearly_centred(expansion)
-    )  # then the centre is applied to the sums
-    if by_row:
-        height = 1 if long_rows else min(max(2048 // width & -4, 4), 256)
-    else:
-        height = tile_rows(
-            tile_columns(cells, expansion), 1 << 12 if p <= 24 else 1 << 13 if tiled else 1 << 15
-        )
-    height = min(height, whole_vectors(stop - start + 1))
-    pitch = height + LANES
+    If `predictions` has room, it is filled in their place. The rows are read in one of four ways:
 
-    tile_size, column = tile_columns(cells, expansion) * pitch * tiled, whole_vectors(height)
-    rest = buffer(k * (2 * width + N_TALLIES + 1) + 3 * column + width + tile_size)  # one allocation for all
-    coefs, gradients, rest = rest[: k * width], rest[k * width : 2 * k * width], rest[2 * k * width :]
-    dots, ones, zeros, rest = rest[:column], rest[column:], rest[2 * column :], rest[3 * column + width :]
-    tallies, tile, intercepts = rest, rest[k * N_TALLIES :], rest[k * N_TALLIES + tile_size :]
-    addresses, ahead = np.empty(p + 3 if tiled else height, np.int64), np.empty(height, np.int64)
-    pace = _plan_prefetch(cells, ahead)
+    - `by_row`: contiguous rows, four at a time, in place.
+    - `long_rows`: the same, one at a time, with the centre taken out of the sums afterwards.
+    - `tiled`: polynomial terms, or cells that are contiguous neither way, written to a tile first.
+    - Otherwise: contiguous columns, four at a time, in place.
+
+    Only a tile holds scaled terms. The other ways scale the coefficients beforehand, and the gradient after.
+    """
+    d = n_inputs(cells)
+    p = d + len(expansion.parents)
+    k = len(theta)
+    like = cells.like
+    width = whole_vectors(p)
+    by_row = p == d and cells.by_row and d > FEW_INPUTS
+    long_rows = by_row and d > LONG_ROW and _nearly_centred(expansion)
+    tiled = not by_row and (p > d or cells.stride != like.itemsize)
+    if long_rows:
+        height = 1
+    elif by_row:
+        height = row_list_height(width, _TALLEST_ROW_LIST)
+    else:
+        height = _column_height(tile_columns(cells, expansion), p, tiled)
+    height = min(height, whole_vectors(stop - start + 1))
+    pitch = height + LANES  # not a power of two, or the columns would compete for the same cache sets
+
+    # The scratch arrays are cut from one allocation, which on a small table is much of the cost.
+    column = whole_vectors(height)
+    tile_size = tile_columns(cells, expansion) * pitch if tiled else 0
+    rest = buffer(k * (2 * width + N_TALLIES + 1) + 3 * column + width + tile_size)
+    coefs, rest = _cut(rest, k * width)
+    gradients, rest = _cut(rest, k * width)
+    dots, rest = _cut(rest, column)
+    ones, rest = _cut(rest, column)  # stands in for absent weights
+    zeros, rest = _cut(rest, column + width)  # stands in for absent targets, and for a tile's centre
+    tallies, rest = _cut(rest, k * N_TALLIES)
+    tile, intercepts = _cut(rest, tile_size)
     for i in range(height):
         ones[i] = 1.0
-    for j in range(p + 3 if tiled else 0):
-        addresses[j] = address_of(tile, (1 + min(j, p - 1)) * pitch)
+
+    addresses = np.empty(p + GROUP - 1 if tiled else height, np.int64)  # of the tile's columns, or the rows
+    if tiled:
+        for j in range(len(addresses)):
+            addresses[j] = address_of(tile, (1 + min(j, p - 1)) * pitch)
+    every_row = addresses[:0]
+    ahead = np.empty(height, np.int64)
+    pace = _plan_prefetch(cells, ahead)
+
     for target in range(k):
         intercepts[target] = theta[target, 0]
         for j in range(p):
             coefs[target * width + j] = theta[target, 1 + j] * (1.0 if tiled else expansion.inverse_scale[j])
-            intercepts[target] -= coefs[target * width + j] * expansion.centre[j] if long_rows else 0.0
+            if long_rows:
+                intercepts[target] -= coefs[target * width + j] * expansion.centre[j]
 
     for first in range(start, stop, height):
-        count, skip = min(height, stop - first), first * cells.stride
+        count = min(height, stop - first)
+        skip = first * cells.stride
         rows = RowList(cells.columns[0] + skip, addresses, ahead, pace)
-        if by_row:
-            for i in range(height if first == start or count < height else 0):
+        if by_row and (first == start or count < height):  # the offsets change only for a short last list
+            for i in range(height):
                 addresses[i] = min(i, count - 1) * cells.stride
-        elif tiled:
-            fill(cells, expansion, addresses[:0], first, count, tile, pitch)
+        if tiled:
+            fill(cells, expansion, every_row, first, count, tile, pitch)
         for target in range(k):
             coef = pointer(address_of(coefs, target * width), coefs)
             gradient = pointer(address_of(gradients, target * width), gradients)
@@ -151,21 +205,25 @@ def dense_pass(
 
 
 @kernel
-def dense_ranges(cells: Cells, y: Any, w: Any, rows: np.ndarray, start: int, stop: int) -> np.ndarray:
-    """The minimum, maximum and weighted sum of each input, then of each target, then of 1."""
+def dense_ranges(
+    cells: Cells, y: np.ndarray, w: np.ndarray, rows: np.ndarray, start: int, stop: int
+) -> np.ndarray:
+    """The minima, maxima and weighted sums, as three rows: of each input, then of each target, then of 1."""
     d = n_inputs(cells)
     ranges = np.empty((3, d + len(y) + 1))
     for j in range(ranges.shape[1]):
-        ranges[0, j], ranges[1, j], ranges[2, j] = np.inf, -np.inf, 0.0
+        ranges[_MINIMUM, j], ranges[_MAXIMUM, j], ranges[_SUM, j] = np.inf, -np.inf, 0.0
     for position in range(start, stop):
         i = row_at(rows, position)
         weight = w[i] if len(w) else 1.0
         for j in range(ranges.shape[1]):
             if j < d:
-                value: Any = np.float64(pointer(cells.columns[j] + i * cells.stride, cells.like)[0])
+                value = np.float64(pointer(cells.columns[j] + i * cells.stride, cells.like)[0])
+            elif j - d < len(y):
+                value = y[j - d, i]
             else:
-                value = y[j - d, i] if j - d < len(y) else 1.0
-            ranges[0, j] = value if value < ranges[0, j] else ranges[0, j]
-            ranges[1, j] = value if value > ranges[1, j] else ranges[1, j]
-            ranges[2, j] += weight * value
+                value = np.float64(1.0)
+            ranges[_MINIMUM, j] = value if value < ranges[_MINIMUM, j] else ranges[_MINIMUM, j]
+            ranges[_MAXIMUM, j] = value if value > ranges[_MAXIMUM, j] else ranges[_MAXIMUM, j]
+            ranges[_SUM, j] += weight * value
     return ranges

@@ -1,15 +1,23 @@
 """Stochastic and mini-batch steps over contiguous rows, taken in a given order."""
 
-from typing import Any
-
 import numpy as np
 
 from gradfit.kernels.compiler import inner, kernel
 from gradfit.kernels.dense import dense_pass
 from gradfit.kernels.loss import N_TALLIES, VALUE, slope_at, to_slopes
-from gradfit.kernels.products import LONG_ROW, RowList, long_dot, long_spread, row_dots, row_spread
+from gradfit.kernels.products import (
+    LONG_ROW,
+    RowList,
+    long_dot,
+    long_spread,
+    row_dots,
+    row_list_height,
+    row_spread,
+)
 from gradfit.kernels.simd import (
+    CACHE_LINE,
     LANES,
+    Int,
     address_of,
     buffer,
     fma,
@@ -21,7 +29,7 @@ from gradfit.kernels.simd import (
     store,
     total,
 )
-from gradfit.kernels.tiles import Cells, n_inputs
+from gradfit.kernels.tiles import FEW_INPUTS, GROUP, Cells, n_inputs
 from gradfit.kernels.update import (
     AVERAGE,
     AVERAGED,
@@ -45,12 +53,19 @@ from gradfit.kernels.update import (
 from gradfit.problem.basis import Expansion
 from gradfit.problem.loss import Loss
 
+# Shuffled rows are not where the processor expects them, so they are asked for ahead. How far was timed.
+_BYTES_AHEAD = 8192
+_SHORT_ROWS_AHEAD = 48
+_CACHED_ROWS = 1000  # a table of that many short rows is in the cache already
+_TALLEST_ROW_LIST = 64
+
 
 @inner
-def _fetch(cells: Cells, y: np.ndarray, w: np.ndarray, row: Any, start: int) -> None:
-    """Shuffled rows are not where the processor expects them: ask for a row from byte `start` on."""
+def _fetch(cells: Cells, y: np.ndarray, w: np.ndarray, row: Int, start: int) -> None:
+    """Prefetch a row's target, its weight, and its cells from byte `start` on."""
     address = cells.columns[0] + row * cells.stride
-    for line in range(address + start & -64, address + n_inputs(cells) * cells.like.itemsize, 64):
+    end = address + n_inputs(cells) * cells.like.itemsize
+    for line in range((address + start) & -CACHE_LINE, end, CACHE_LINE):
         prefetch(line)
     prefetch(address_of(y, row))
     if len(w):
@@ -59,15 +74,25 @@ def _fetch(cells: Cells, y: np.ndarray, w: np.ndarray, row: Any, start: int) -> 
 
 @inner
 def _single_rows(
-    cells: Cells, y: Any, w: Any, order: Any, loss: Loss, rule: Rule, state: np.ndarray, rates: np.ndarray
+    cells: Cells,
+    y: np.ndarray,
+    w: np.ndarray,
+    order: np.ndarray,
+    loss: Loss,
+    rule: Rule,
+    state: np.ndarray,
+    rates: np.ndarray,
 ) -> None:
     """Plain SGD: for each row, θ ← θ − α·(h(x) − y)·x."""
-    d, at, last = n_inputs(cells), state.shape[1] - LANES, len(order) - 1
-    size, intercept, per_weight = cells.like.itemsize, state[THETA, at], 1 / rule.mean_weight
-    ahead = 1 + 8192 // (d * size + 128)
+    d = n_inputs(cells)
+    size = cells.like.itemsize
+    last = len(order) - 1
+    intercept = state[THETA, -LANES]
+    per_weight = 1 / rule.mean_weight
+    ahead = 1 + _BYTES_AHEAD // (d * size + 2 * CACHE_LINE)  # the target and the weight take a line each
     for position in range(len(order)):
         later = np.int64(order[np.uint64(min(position + ahead, last))])
-        _fetch(cells, y, w, later, d * size - 1)
+        _fetch(cells, y, w, later, d * size - 1)  # just its last line: the loops below fetch the others
         upcoming = cells.columns[0] + later * cells.stride
         i = order[position]
         x = pointer(cells.columns[0] + np.int64(i) * cells.stride, cells.like)
@@ -90,34 +115,41 @@ def _single_rows(
                 store(state, j, fma(splat(step), load_some(x, j, d - j), load(state, j)))
         if rule.fit_intercept:
             intercept += step
-    state[THETA, at] = intercept
+    state[THETA, -LANES] = intercept
 
 
 @inner
 def _single_short_rows(
-    cells: Cells, y: Any, w: Any, order: Any, loss: Loss, rule: Rule, state: np.ndarray, rates: np.ndarray
+    cells: Cells,
+    y: np.ndarray,
+    w: np.ndarray,
+    order: np.ndarray,
+    loss: Loss,
+    rule: Rule,
+    state: np.ndarray,
+    rates: np.ndarray,
 ) -> None:
-    """The same for one or two columns and no penalty. Each step waits for the last, so that with θ in
-    scalar registers an epoch takes a third of the time."""
-    at, last, two, per_weight = (
-        state.shape[1] - LANES,
-        len(order) - 1,
-        n_inputs(cells) > 1,
-        1 / rule.mean_weight,
-    )
-    theta0, theta1, theta2 = state[THETA, at], state[THETA, 0], state[THETA, 1]
+    """Plain SGD for one or two columns and no penalty.
+
+    Each step waits for the last, so that with θ in scalar registers an epoch takes a third of the time."""
+    last = len(order) - 1
+    has_second = n_inputs(cells) > 1
+    per_weight = 1 / rule.mean_weight
+    theta0, theta1, theta2 = state[THETA, -LANES], state[THETA, 0], state[THETA, 1]
     for position in range(len(order)):
-        if last > 1000:
-            _fetch(cells, y, w, np.int64(order[np.uint64(min(position + 48, last))]), 0)
+        if last > _CACHED_ROWS:
+            _fetch(cells, y, w, np.int64(order[np.uint64(min(position + _SHORT_ROWS_AHEAD, last))]), 0)
         i = order[position]
         x = pointer(cells.columns[0] + np.int64(i) * cells.stride, cells.like)
-        x1, x2 = np.float64(x[0]), np.float64(x[1]) if two else 0.0
+        x1, x2 = np.float64(x[0]), np.float64(x[1]) if has_second else 0.0
         rate = rate_at(rates, position) * (w[i] * per_weight if len(w) else per_weight)
         slope = slope_at(loss, theta0 - y[i] + theta1 * x1 + theta2 * x2)
         theta0 -= rate * rule.fit_intercept * slope
         theta1 -= rate * x1 * slope
         theta2 -= rate * x2 * slope
-    state[THETA, at], state[THETA, 0], state[THETA, 1] = theta0, theta1, theta2 if two else 0.0
+    state[THETA, -LANES] = theta0
+    state[THETA, 0] = theta1
+    state[THETA, 1] = theta2 if has_second else 0.0
 
 
 @kernel
@@ -135,27 +167,37 @@ def dense_steps(
 ) -> None:
     """Take the rows of `order`, with an update after each full batch. A batch may go on in the next call."""
     if rule.batch == 1 and is_plain(rule, path):
-        if n_inputs(cells) <= 2 and not rule.penalised:
+        if n_inputs(cells) <= FEW_INPUTS and not rule.penalised:
             _single_short_rows(cells, y, w, order, loss, rule, state, rates)
         else:
             _single_rows(cells, y, w, order, loss, rule, state, rates)
         counters[UPDATES] += len(order)
         counters[SEEN] += len(order)
         return
-    d, like, width, last = n_inputs(cells), cells.like, state.shape[1], len(order) - 1
-    height = 1 if d > LONG_ROW else min(max(2048 // width & -4, 4), 64)
+
+    d = n_inputs(cells)
+    like = cells.like
+    width = state.shape[1]
+    last = len(order) - 1
+    height = 1 if d > LONG_ROW else row_list_height(width, _TALLEST_ROW_LIST)
     dots, targets, weights = buffer(height), buffer(height), buffer(height)
     zeros, tallies = buffer(width), buffer(N_TALLIES)
     rows = RowList(cells.columns[0], np.empty(height, np.int64), np.empty(height, np.int64), np.int64(1))
-    theta, gradient = pointer(address_of(state, 0), state), pointer(address_of(state, SUM * width), state)
+    theta = pointer(address_of(state, THETA * width), state)
+    gradient = pointer(address_of(state, SUM * width), state)
     position = step = 0
     while position <= last:
         count = min(height, rule.batch - int(counters[FILLED]), last + 1 - position)
-        for i in range(1 if height == 1 else (count + 3) & -4):
+        listed = (
+            1 if height == 1 else (count + GROUP - 1) & -GROUP
+        )  # the last row is repeated to fill a group
+        for i in range(listed):
             row = order[np.uint64(position + min(i, count - 1))]
             later = np.int64(order[np.uint64(min(position + height + i, last))])
-            rows.offsets[i], rows.ahead[i] = np.int64(row) * cells.stride, later * cells.stride
-            targets[i], weights[i] = y[row], w[row] if len(w) else 1.0
+            rows.offsets[i] = np.int64(row) * cells.stride
+            rows.ahead[i] = later * cells.stride
+            targets[i] = y[row]
+            weights[i] = w[row] if len(w) else 1.0
             _fetch(cells, y, w, later, d * like.itemsize - 1)
         first, onward = rows.base + rows.offsets[0], rows.ahead[0] - rows.offsets[0]
         if height == 1:
@@ -194,10 +236,12 @@ def dense_epochs(
     low: float,
     high: float,
 ) -> np.ndarray:
-    """An epoch for each row of `rates`, and J after each, until J leaves (low, high).
+    """Take an epoch for each row of `rates`, until J leaves (low, high). Returns J after each.
 
     On a small table an epoch costs less than a call from Python. An empty `seed` keeps the rows in order."""
-    losses, theta, nothing = np.empty(len(rates)), np.empty((1, 1 + n_inputs(cells))), np.empty((0, 0))
+    losses = np.empty(len(rates))
+    theta = np.empty((1, 1 + n_inputs(cells)))
+    no_predictions = np.empty((0, 0))
     steps = len(path) // len(rates)
     for epoch in range(len(rates)):
         if len(seed):
@@ -207,14 +251,13 @@ def dense_epochs(
         if counters[FILLED]:
             finish_batch(rule, state, counters, rates[epoch, -1], places)
         copy_parameters(state, AVERAGE if counters[AVERAGED] else THETA, theta[0])
-        value = (
-            dense_pass(cells, identity, y, w, theta, loss, np.int64(0), len(order), nothing)[0, VALUE]
-            / weight
-        )
-        for j in range(n_inputs(cells) if rule.penalised else 0):
-            value += (
-                state[L1, j] * abs(theta[0, 1 + j]) + state[L2, j] / 2 * theta[0, 1 + j] * theta[0, 1 + j]
-            )
+        first_row = np.int64(0)  # a plain 0 is a type of its own, for which the pass would be compiled again
+        sums = dense_pass(cells, identity, y, w, theta, loss, first_row, len(order), no_predictions)
+        value = sums[0, VALUE] / weight
+        if rule.penalised:
+            for j in range(n_inputs(cells)):
+                coef = theta[0, 1 + j]
+                value += state[L1, j] * abs(coef) + state[L2, j] / 2 * coef * coef
         losses[epoch] = value
         if not low < value < high:
             return losses[: epoch + 1]

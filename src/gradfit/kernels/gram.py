@@ -1,12 +1,12 @@
 """The Gram matrix of dense cells, a tile at a time. On few columns this is several times as fast as BLAS."""
 
-from typing import Any
-
 import numpy as np
 
 from gradfit.kernels.compiler import inner, kernel
 from gradfit.kernels.simd import (
     LANES,
+    Int,
+    Vector,
     add_totals,
     address_of,
     buffer,
@@ -15,71 +15,64 @@ from gradfit.kernels.simd import (
     load_some,
     prefetch,
     splat,
+    sqrt,
     store,
     whole_vectors,
 )
-from gradfit.kernels.tiles import Cells, fill, n_inputs, row_at, tile_columns, tile_rows
+from gradfit.kernels.tiles import GROUP, Cells, fill, n_inputs, row_at, tile_columns, tile_rows
 from gradfit.problem.basis import Expansion
 
-
-@inner
-def _fill_with_targets(
-    cells: Cells,
-    expansion: Expansion,
-    y: Any,
-    origin: Any,
-    rows: Any,
-    first: int,
-    count: int,
-    tile: Any,
-    pitch: int,
-) -> None:
-    """The terms, then each target less its origin."""
-    fill(cells, expansion, rows, first, count, tile, pitch)
-    for target in range(len(origin)):
-        at = (1 + n_inputs(cells) + len(expansion.parents) + target) * pitch
-        for i in range(count if len(rows) else 0):
-            tile[np.uint64(at + i)] = y[target, np.uint64(rows[np.uint64(first + i)])] - origin[target]
-        for i in range(0, 0 if len(rows) else count, LANES):
-            place = target * y.shape[1] + first + i
-            prefetch(address_of(y, place + count))
-            store(tile, at + i, load_some(y, place, count - i) - splat(origin[target]))
+# The cells in a tile, found by timing. A narrow one fits the first-level cache, and a wide one the second.
+_NARROW, _NARROW_CELLS, _WIDE_CELLS = 128, 3072, 1 << 16
+_TALLEST_TILE = 256
+_BYTES_PER_DOUBLE = 8
 
 
 @kernel
 def dense_gram(
-    cells: Cells, expansion: Expansion, y: Any, w: Any, origin: Any, rows: np.ndarray, start: int, stop: int
+    cells: Cells,
+    expansion: Expansion,
+    y: np.ndarray,
+    w: np.ndarray,
+    origin: np.ndarray,
+    rows: np.ndarray,
+    start: int,
+    stop: int,
 ) -> np.ndarray:
-    """AᵀWA for A = [1, terms, y − origin], over positions `start` to `stop` of `rows`."""
+    """AᵀWA for A = [1, terms, y − origin], over positions `start` to `stop` of `rows`.
+
+    Each tile holds some rows of √W·A. Its columns are multiplied in blocks of four by four, and only the
+    blocks on and above the diagonal are computed."""
     size = 1 + n_inputs(cells) + len(expansion.parents) + len(origin)
-    side = (size + 3) & -4
-    height = min(tile_rows(side, 3072 if side <= 128 else 1 << 16), 256, whole_vectors(stop - start + 1))
+    side = (size + GROUP - 1) // GROUP * GROUP
+    height = tile_rows(side, _NARROW_CELLS if side <= _NARROW else _WIDE_CELLS)
+    height = min(height, _TALLEST_TILE, whole_vectors(stop - start + 1))
     pitch = height + LANES
-    tile, upper = buffer((tile_columns(cells, expansion) + len(origin)) * pitch), buffer(side * side)
-    own = address_of(tile, 0)
+    tile = buffer((tile_columns(cells, expansion) + len(origin)) * pitch)
+    upper = buffer(side * side)
     for first in range(start, stop, height):
         count = min(height, stop - first)
-        _fill_with_targets(cells, expansion, y, origin, rows, first, count, tile, pitch)
-        for i in range(0, count if len(rows) else 0, 2):
-            for target in range(len(origin)):
-                prefetch(address_of(y, target * y.shape[1] + rows[min(first + height + i, stop - 1)]))
-        if len(w) or first == start or count < height:
-            for i in range(whole_vectors(count)):
-                tile[i] = 0.0 if i >= count else np.sqrt(w[row_at(rows, first + i)]) if len(w) else 1.0
-            for j in range(1, size):
-                for i in range(0, count, LANES):
-                    store(tile, j * pitch + i, load(tile, j * pitch + i) * load(tile, i))
-        column = 0
-        for a in range(0, side, 4):
-            for b in range(a, side, 4):
-                ahead = (own, own)
-                if column < n_inputs(cells) and not len(rows):
+        fill(cells, expansion, rows, first, count, tile, pitch)
+        _fill_targets(y, origin, rows, first, count, tile, (size - len(origin)) * pitch, pitch)
+        if len(rows):
+            for i in range(0, count, 2):  # the next tile's targets; sampled rows often share a cache line
+                for target in range(len(origin)):
+                    prefetch(address_of(y, target * y.shape[1] + rows[min(first + height + i, stop - 1)]))
+        if len(w) or first == start or count < height:  # otherwise column 0 is all ones already
+            _weigh(w, rows, first, count, tile, size, pitch)
+
+        fetched = 0  # of the d runs of cells that make the next tile; each block prefetches two
+        for a in range(0, side, GROUP):
+            for b in range(a, side, GROUP):
+                ahead = (address_of(tile, 0), address_of(tile, 0))  # in the cache already, and so free
+                if fetched < n_inputs(cells) and not len(rows):
                     ahead = (
-                        _next_run(cells, first + count, count, column),
-                        _next_run(cells, first + count, count, column + 1),
+                        _run_address(cells, first + count, count, fetched),
+                        _run_address(cells, first + count, count, fetched + 1),
                     )
-                    column += 2
+                    fetched += 2
                 _add_block(tile, a * pitch, b * pitch, pitch, count, upper, a * side + b, side, ahead)
+
     gram = np.empty((size, size))
     for a in range(size):
         for b in range(a, size):
@@ -88,28 +81,79 @@ def dense_gram(
 
 
 @inner
-def _next_run(cells: Cells, first: int, count: int, j: int) -> Any:
+def _fill_targets(
+    y: np.ndarray,
+    origin: np.ndarray,
+    rows: np.ndarray,
+    first: int,
+    count: int,
+    tile: np.ndarray,
+    first_column: int,
+    pitch: int,
+) -> None:
+    """Write each target, less its origin, to a column of the tile, from the index `first_column` on."""
+    for target in range(len(origin)):
+        at = first_column + target * pitch
+        if len(rows):
+            for i in range(count):
+                row = rows[np.uint64(first + i)]
+                tile[np.uint64(at + i)] = y[target, np.uint64(row)] - origin[target]
+        else:
+            for i in range(0, count, LANES):
+                place = target * y.shape[1] + first + i
+                prefetch(address_of(y, place + count))
+                store(tile, at + i, load_some(y, place, count - i) - splat(origin[target]))
+
+
+@inner
+def _weigh(
+    w: np.ndarray, rows: np.ndarray, first: int, count: int, tile: np.ndarray, size: int, pitch: int
+) -> None:
+    """Write √w to column 0 of the tile, with zeros after `count` rows, and multiply the others by it."""
+    for i in range(count):
+        tile[i] = w[row_at(rows, first + i)] if len(w) else 1.0
+    for i in range(0, count, LANES):
+        store(tile, i, sqrt(load_some(tile, i, count - i)))
+    for j in range(1, size):
+        for i in range(0, count, LANES):
+            store(tile, j * pitch + i, load(tile, j * pitch + i) * load(tile, i))
+
+
+@inner
+def _run_address(cells: Cells, first: int, count: int, j: int) -> Int:
     """The address of the jth run of `count` cells among the rows from `first` on."""
     within = cells.columns[0] + j * count * cells.like.itemsize if cells.by_row else cells.columns[j]
     return within + first * cells.stride
 
 
 @inner
-def _add_products(u: Any, v: Any, sums: Any) -> Any:
+def _add_products(u: Vector, v: tuple[Vector, ...], sums: tuple[Vector, ...]) -> tuple[Vector, ...]:
+    """Add the products of one vector with four others to four sums."""
     return fma(u, v[0], sums[0]), fma(u, v[1], sums[1]), fma(u, v[2], sums[2]), fma(u, v[3], sums[3])
 
 
 @inner
 def _add_block(
-    tile: Any, a: int, b: int, pitch: int, count: int, out: Any, at: int, side: int, ahead: Any
+    tile: np.ndarray,
+    a: int,
+    b: int,
+    pitch: int,
+    count: int,
+    out: np.ndarray,
+    at: int,
+    side: int,
+    ahead: tuple[Int, Int],
 ) -> None:
-    """The sixteen products of four columns with four others, kept in registers. It prefetches two runs."""
+    """Add the products of the four columns from index `a` with the four from `b` to the block at `out[at]`.
+
+    All sixteen sums stay in registers. Meanwhile it prefetches the runs of cells that start at `ahead`."""
     zero = splat(0.0)
-    s0 = s1 = s2 = s3 = (zero, zero, zero, zero)
+    s0: tuple[Vector, ...] = (zero, zero, zero, zero)
+    s1 = s2 = s3 = s0
     for i in range(0, count, LANES):
         j = b + i
-        prefetch(ahead[0] + 8 * i)
-        prefetch(ahead[1] + 8 * i)
+        prefetch(ahead[0] + _BYTES_PER_DOUBLE * i)
+        prefetch(ahead[1] + _BYTES_PER_DOUBLE * i)
         v = load(tile, j), load(tile, j + pitch), load(tile, j + 2 * pitch), load(tile, j + 3 * pitch)
         s0 = _add_products(load(tile, a + i), v, s0)
         s1 = _add_products(load(tile, a + i + pitch), v, s1)

@@ -4,15 +4,14 @@ Each number is a pair (high, low) whose sum is the value (Ogita, Rump and Oishi'
 leave the coefficients of an ill-conditioned or very noisy problem several digits short.
 """
 
-from typing import Any
-
 import numpy as np
 
 from gradfit.kernels.compiler import inner, kernel
 from gradfit.kernels.dense import window
-from gradfit.kernels.loss import GRADIENT
+from gradfit.kernels.loss import GRADIENT, VALUE
 from gradfit.kernels.simd import (
     LANES,
+    Vector,
     buffer,
     first_lane,
     fma,
@@ -26,14 +25,17 @@ from gradfit.kernels.simd import (
 from gradfit.kernels.tiles import Cells, fill, tile_columns, tile_rows
 from gradfit.problem.basis import Expansion
 
+_TILE_CELLS = 1 << 12  # fits the first-level cache
+
 
 @inner
-def _add_product(a: Any, b: Any, high: Any, low: Any) -> Any:
-    """(high, low) + a·b, with what both roundings lose kept in the low part."""
-    product = a * b
-    result = high + product
-    taken = result - high
-    return result, low + ((high - (result - taken)) + fma(a, b, splat(0.0) - taken))
+def _add_product(a: Vector, b: Vector, high: Vector, low: Vector) -> tuple[Vector, Vector]:
+    """Add a·b to (high, low). What the product and the sum lose to rounding goes into the low part."""
+    result = high + a * b
+    added = result - high
+    lost_from_high = high - (result - added)
+    lost_from_product = fma(a, b, splat(0.0) - added)
+    return result, low + (lost_from_high + lost_from_product)
 
 
 @kernel
@@ -47,25 +49,28 @@ def precise_pass(
     stop: int,
     predictions: np.ndarray,
 ) -> np.ndarray:
-    """As `dense_pass`, with the high parts in `[0]` and the low parts in `[1]`."""
+    """The sums of `dense_pass` for the squared loss: their high parts in `[0]`, and their low parts in `[1]`.
+
+    If `predictions` has room, it is filled in their place."""
     k, size = theta.shape
-    height = min(tile_rows(tile_columns(cells, expansion), 1 << 12), whole_vectors(stop - start + 1))
+    height = min(tile_rows(tile_columns(cells, expansion), _TILE_CELLS), whole_vectors(stop - start + 1))
     pitch = height + LANES
-    tile, highs, lows = buffer(tile_columns(cells, expansion) * pitch), buffer(height), buffer(height)
+    tile = buffer(tile_columns(cells, expansion) * pitch)
+    highs, lows = buffer(height), buffer(height)  # of each row's residual
     gradient_highs, gradient_lows = buffer(k * size * LANES), buffer(k * size * LANES)
-    sums, no_rows, zero = np.zeros((2, k, GRADIENT + size)), np.empty(0, np.int64), splat(0.0)
+    sums = np.zeros((2, k, GRADIENT + size))
+    every_row = np.empty(0, np.int64)
+    zero = splat(0.0)
     for i in range(height):
-        tile[i] = 1.0
+        tile[i] = 1.0  # the constant term, which also stands in for absent weights
     for first in range(start, stop, height):
         count = min(height, stop - first)
-        fill(cells, expansion, no_rows, first, count, tile, pitch)
+        fill(cells, expansion, every_row, first, count, tile, pitch)
         for target in range(k):
+            # The residuals θ·x − y.
             for i in range(0, count, LANES):
-                store(
-                    highs,
-                    i,
-                    zero - load_some(y, target * y.shape[1] + first + i, count - i) if y.size else zero,
-                )
+                targets = load_some(y, target * y.shape[1] + first + i, count - i) if y.size else zero
+                store(highs, i, zero - targets)
                 store(lows, i, zero)
             for j in range(size):
                 coef = splat(theta[target, j])
@@ -77,6 +82,8 @@ def precise_pass(
                 for i in range(count):
                     predictions[target, first + i] = highs[i] + lows[i]
                 continue
+
+            # The loss, and each residual times its weight.
             squares = zero
             for i in range(0, count, LANES):
                 weight = load_some(window(w, first, tile), i, count - i)
@@ -85,7 +92,9 @@ def precise_pass(
                 squares = fma(high, residual, squares)
                 store(highs, i, high)
                 store(lows, i, low)
-            sums[0, target, 0] += total(squares) / 2
+            sums[0, target, VALUE] += total(squares) / 2
+
+            # The gradient, with a sum in each lane.
             for j in range(size):
                 at = (target * size + j) * LANES
                 high, low = load(gradient_highs, at), zero
@@ -95,6 +104,8 @@ def precise_pass(
                     low = low + lost
                 store(gradient_highs, at, high)
                 store(gradient_lows, at, load(gradient_lows, at) + low)
+
+    # Add up each gradient's lanes, with the same care.
     for target in range(k):
         sums[0, target, 1] = sums[0, target, 0]
         for j in range(size):

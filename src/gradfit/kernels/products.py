@@ -1,16 +1,21 @@
-"""Xθ and Xᵀψ over a few rows that stay in cache between the two, so that a gradient reads memory once.
+"""The two halves of a gradient, Xθ ("dots") and Xᵀψ ("spread"), over rows that stay in cache between them.
 
-Rows or columns come as lists of addresses, four at a time: each list is padded with repeats of a valid one.
-While they work, these loops prefetch the rows that come next, half in each of the two phases.
+That way a gradient reads memory once. Rows or columns come as lists of addresses, and are taken four at a
+time, so each list is padded with repeats of a valid one. While these loops work they prefetch the rows that
+come next: half of them during the dots, and half during the spread.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gradfit.kernels.compiler import inner
 from gradfit.kernels.simd import (
+    CACHE_LINE,
     LANES,
+    Int,
+    Memory,
+    Vector,
     add_totals,
     address_of,
     fma,
@@ -22,28 +27,40 @@ from gradfit.kernels.simd import (
     store,
     total,
 )
+from gradfit.kernels.tiles import GROUP
 
-LONG_ROW = 450  # columns, past which rows are best taken one at a time
+LONG_ROW = 450  # columns, past which a group of rows overflows the first-level cache: take them singly
+_ROW_LIST_CELLS = 2048  # 16 kB of doubles, which leaves room in that cache for the rows being fetched
 
 
 class RowList(NamedTuple):
-    """Row i is at `base + offsets[i]`. Meanwhile the lines at `base + ahead[i] + pace·(bytes done)` are
-    fetched."""
+    """Some contiguous rows by address, and what to prefetch meanwhile.
+
+    Row i is at `base + offsets[i]`. While it is read, so is `base + ahead[i] + pace·(its bytes so far)`."""
 
     base: int
     offsets: np.ndarray
     ahead: np.ndarray
-    pace: Any
+    pace: Int
 
 
 @inner
-def row_dots(rows: RowList, count: int, like: Any, d: int, centre: Any, coef: Any, dots: Any) -> None:
-    """dots[i] = (row i − centre)·coef"""
+def row_list_height(width: int, most: int) -> int:
+    """How many rows of `width` doubles to take between a dots and its spread, in whole groups."""
+    fitting = _ROW_LIST_CELLS // width // GROUP * GROUP
+    return min(max(fitting, GROUP), most)
+
+
+@inner
+def row_dots(
+    rows: RowList, count: int, like: np.ndarray, d: int, centre: np.ndarray, coef: Memory, dots: np.ndarray
+) -> None:
+    """Set dots[i] = (row i − centre)·coef. The rows have `d` cells, of the type of `like`."""
     base, offsets, ahead, pace = rows
     for i in range(0, count, LANES):
         store(dots, i, splat(0.0))
-    for i in range(0, count, 4):
-        x0, x1, x2, x3 = _four(base, offsets, i, like)
+    for i in range(0, count, GROUP):
+        x0, x1, x2, x3 = _four_pointers(base, offsets, i, like)
         next0, next1 = base + ahead[np.uint64(i)], base + ahead[np.uint64(i + 1)]
         a0 = a1 = a2 = a3 = splat(0.0)
         for j in range(0, d, LANES):
@@ -58,13 +75,15 @@ def row_dots(rows: RowList, count: int, like: Any, d: int, centre: Any, coef: An
 
 
 @inner
-def row_spread(rows: RowList, count: int, like: Any, d: int, centre: Any, slopes: Any, out: Any) -> None:
-    """out += Σ slopes[i]·(row i − centre)"""
+def row_spread(
+    rows: RowList, count: int, like: np.ndarray, d: int, centre: np.ndarray, slopes: np.ndarray, out: Memory
+) -> None:
+    """Add Σ slopes[i]·(row i − centre) to `out`."""
     base, offsets, ahead, pace = rows
-    for i in range(0, count, 4):
-        x0, x1, x2, x3 = _four(base, offsets, i, like)
+    for i in range(0, count, GROUP):
+        x0, x1, x2, x3 = _four_pointers(base, offsets, i, like)
         next2, next3 = base + ahead[np.uint64(i + 2)], base + ahead[np.uint64(i + 3)]
-        s0, s1, s2, s3 = _splats(slopes, i)
+        s0, s1, s2, s3 = _four_splats(slopes, i)
         for j in range(0, d, LANES):
             prefetch(next2 + j * pace * like.itemsize)
             prefetch(next3 + j * pace * like.itemsize)
@@ -75,11 +94,11 @@ def row_spread(rows: RowList, count: int, like: Any, d: int, centre: Any, slopes
 
 
 @inner
-def long_dot(row: int, onward: int, like: Any, d: int, coef: Any, dots: Any) -> None:
-    """`row_dots` for one row and no centre, which is all that stays in the first cache. The next row is
-    `onward` bytes away."""
-    x, half = pointer(row, like), like.itemsize // 2
-    even = odd = splat(0.0)
+def long_dot(row: int, onward: int, like: np.ndarray, d: int, coef: Memory, dots: np.ndarray) -> None:
+    """Set dots[0] = row·coef, for one long row with no centre. The next row is `onward` bytes away."""
+    x = pointer(row, like)
+    half = like.itemsize // 2
+    even = odd = splat(0.0)  # two sums in turn, so that one addition need not wait for the last
     for j in range(0, d, LANES):
         prefetch(row + onward + j * half)
         even, odd = odd, fma(load_some(x, j, d - j), load(coef, j), even)
@@ -87,8 +106,11 @@ def long_dot(row: int, onward: int, like: Any, d: int, coef: Any, dots: Any) -> 
 
 
 @inner
-def long_spread(row: int, onward: int, like: Any, d: int, slopes: Any, out: Any) -> None:
-    x, half, slope = pointer(row, like), like.itemsize // 2, splat(slopes[0])
+def long_spread(row: int, onward: int, like: np.ndarray, d: int, slopes: np.ndarray, out: Memory) -> None:
+    """Add slopes[0]·row to `out`, and prefetch the half of the next row that `long_dot` did not."""
+    x = pointer(row, like)
+    half = like.itemsize // 2
+    slope = splat(slopes[0])
     for j in range(0, d, LANES):
         prefetch(row + onward + (d + j) * half)
         store(out, j, fma(load_some(x, j, d - j), slope, load(out, j)))
@@ -99,37 +121,44 @@ def _fetch_in_turn(first: int, second: int, i: int, count: int, like: np.ndarray
     """Over a loop of `count` elements, prefetch that many of one column, then of another."""
     line = first + 2 * i * like.itemsize if 2 * i < count else second + (2 * i - count) * like.itemsize
     prefetch(line)
-    prefetch(line + 64)
+    prefetch(line + CACHE_LINE)
 
 
 @inner
-def _four(base: int, offsets: np.ndarray, i: int, like: np.ndarray) -> Any:
+def _four_pointers(base: int, offsets: np.ndarray, i: int, like: np.ndarray) -> tuple[Memory, ...]:
+    """Pointers to the group of rows or columns that starts at `offsets[i]`."""
     at = pointer(address_of(offsets, i), offsets)
     first, second = pointer(base + at[0], like), pointer(base + at[1], like)
     return first, second, pointer(base + at[2], like), pointer(base + at[3], like)
 
 
 @inner
-def _splats(values: Any, i: int) -> Any:
+def _four_splats(values: Memory, i: int) -> tuple[Vector, ...]:
+    """A vector for each of `values[i : i + 4]`."""
     at = pointer(address_of(values, i), values)
     return splat(at[0]), splat(at[1]), splat(at[2]), splat(at[3])
 
 
 @inner
 def column_dots(
-    columns: Any, skip: int, count: int, like: Any, d: int, centre: Any, coef: Any, dots: Any
+    columns: np.ndarray,
+    skip: int,
+    count: int,
+    like: np.ndarray,
+    d: int,
+    centre: np.ndarray,
+    coef: Memory,
+    dots: np.ndarray,
 ) -> None:
-    """As `row_dots`, for the `count` rows that start `skip` bytes into each column."""
+    """Set dots[i] = (row i − centre)·coef, for `count` rows that start `skip` bytes into each column."""
     for i in range(0, count, LANES):
         store(dots, i, splat(0.0))
-    for j in range(0, d, 4):
-        x0, x1, x2, x3 = _four(skip, columns, j, like)
-        next0, next1 = (
-            columns[j] + skip + count * like.itemsize,
-            columns[j + 1] + skip + count * like.itemsize,
-        )
-        c0, c1, c2, c3 = _splats(centre, j)
-        t0, t1, t2, t3 = _splats(coef, j)
+    for j in range(0, d, GROUP):
+        x0, x1, x2, x3 = _four_pointers(skip, columns, j, like)
+        next0 = columns[j] + skip + count * like.itemsize
+        next1 = columns[j + 1] + skip + count * like.itemsize
+        c0, c1, c2, c3 = _four_splats(centre, j)
+        t0, t1, t2, t3 = _four_splats(coef, j)
         for i in range(0, count, LANES):
             _fetch_in_turn(next0, next1, i, count, like)
             first = fma(load_some(x0, i, count - i) - c0, t0, (load_some(x1, i, count - i) - c1) * t1)
@@ -139,14 +168,21 @@ def column_dots(
 
 @inner
 def column_spread(
-    columns: Any, skip: int, count: int, like: Any, d: int, centre: Any, slopes: Any, out: np.ndarray
+    columns: np.ndarray,
+    skip: int,
+    count: int,
+    like: np.ndarray,
+    d: int,
+    centre: np.ndarray,
+    slopes: np.ndarray,
+    out: Memory,
 ) -> None:
-    """As `row_spread`, for the `count` rows that start `skip` bytes into each column."""
-    for j in range(0, d, 4):
-        x0, x1, x2, x3 = _four(skip, columns, j, like)
+    """Add Σ slopes[i]·(row i − centre) to `out`, for rows that start `skip` bytes into each column."""
+    for j in range(0, d, GROUP):
+        x0, x1, x2, x3 = _four_pointers(skip, columns, j, like)
         next2 = columns[j + 2] + skip + count * like.itemsize
         next3 = columns[j + 3] + skip + count * like.itemsize
-        c0, c1, c2, c3 = _splats(centre, j)
+        c0, c1, c2, c3 = _four_splats(centre, j)
         a0 = a1 = a2 = a3 = splat(0.0)
         for i in range(0, count, LANES):
             _fetch_in_turn(next2, next3, i, count, like)

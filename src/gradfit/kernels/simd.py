@@ -2,12 +2,12 @@
 
 Left to itself, the compiler vectorises only long loops, and the rows of a regression are short. LLVM maps
 these operations to whatever the processor has. Nothing is reordered or approximated, so NaN stays visible
-and compensated sums stay exact. A "source" is an array or a pointer of any numeric type.
+and compensated sums stay exact.
 """
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import binding, ir
@@ -18,6 +18,14 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from gradfit.kernels.compiler import allocating, inner
 
 LANES = 8
+CACHE_LINE = 64  # bytes, and so one vector
+
+# Names for what exists only inside compiled code, where Python's type checker cannot follow.
+Vector: TypeAlias = Any  # eight doubles
+Memory: TypeAlias = Any  # an array, taken as flat, or a pointer; of any numeric type
+Int: TypeAlias = Any  # a machine integer of any width
+Value: TypeAlias = Any  # LLVM's handle on any of those, while an operation's instructions are being written
+
 _DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
@@ -32,10 +40,16 @@ register_model(VectorType)(lambda manager, kind: models.PrimitiveModel(manager, 
 
 
 def _define_operator(operation: Callable[..., Any], instruction: str) -> None:
-    type_callable(operation)(lambda context: lambda a, b: VECTOR if a == b == VECTOR else None)
-    lower_builtin(operation, VECTOR, VECTOR)(
-        lambda _, builder, __, args: getattr(builder, instruction)(*args)
-    )
+    """Make a Python operator on two vectors compile to one LLVM instruction."""
+
+    def result_type(a: types.Type, b: types.Type) -> VectorType | None:
+        return VECTOR if a == b == VECTOR else None
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: list[Value]) -> Value:
+        return getattr(builder, instruction)(*args)
+
+    type_callable(operation)(lambda context: result_type)
+    lower_builtin(operation, VECTOR, VECTOR)(generate)
 
 
 _define_operator(operator.add, "fadd")
@@ -45,23 +59,27 @@ _define_operator(operator.truediv, "fdiv")
 
 
 class _Code:
-    """The instructions of one operation, as they are written."""
+    """Writes the instructions of one operation, whose arguments have the Numba types `kinds`."""
 
-    def __init__(self, context: Any, builder: Any, kinds: Any) -> None:
-        self.context, self.ir, self.kinds = context, builder, kinds
+    def __init__(self, context: Any, builder: ir.IRBuilder, kinds: tuple[types.Type, ...]) -> None:
+        self.context = context
+        self.ir = builder
+        self.kinds = kinds
 
-    def call(self, name: str, returns: Any, *args: Any) -> Any:
+    def call(self, name: str, returns: ir.Type, *args: Value) -> Value:
+        """Call one of LLVM's own functions."""
         signature = ir.FunctionType(returns, [arg.type for arg in args])
         return self.ir.call(cgutils.get_or_insert_function(self.ir.module, signature, name), args)
 
-    def shuffle(self, a: Any, b: Any, lanes: list[int]) -> Any:
+    def shuffle(self, a: Value, b: Value, lanes: list[int]) -> Value:
+        """A vector of the chosen `lanes`, where those of `a` count from 0 and those of `b` from 8."""
         return self.ir.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, LANES), lanes))
 
-    def splat(self, value: Any) -> Any:
+    def splat(self, value: Value) -> Value:
         first = self.ir.insert_element(ir.VectorType(value.type, LANES)(ir.Undefined), value, _I32(0))
         return self.shuffle(first, first, [0] * LANES)
 
-    def place(self, source: Any, index: Any) -> tuple[Any, Any]:
+    def place(self, source: Value, index: Value) -> tuple[Value, ir.VectorType]:
         """A pointer to the vector at `source[index]`, for the first argument, and that vector's type."""
         kind = self.kinds[0]
         if isinstance(kind, types.Array):
@@ -69,27 +87,28 @@ class _Code:
         vector = ir.VectorType(self.context.get_data_type(kind.dtype), LANES)
         return self.ir.bitcast(self.ir.gep(source, [index]), vector.as_pointer()), vector
 
-    def widen(self, vector: Any) -> Any:
+    def widen(self, vector: Value) -> Value:
+        """Convert a vector that was read from the first argument to doubles."""
         element = self.kinds[0].dtype
         if isinstance(element, types.Integer):
             return (self.ir.sitofp if element.signed else self.ir.uitofp)(vector, _DOUBLES)
         return vector if element == types.float64 else self.ir.fpext(vector, _DOUBLES)
 
 
-def _operation(returns: Any) -> Callable[[Callable[..., Any]], Any]:
+def _operation(returns: types.Type) -> Callable[[Callable[..., Any]], Any]:
     """Make a Numba intrinsic of a function that writes instructions. Integers arrive as int64."""
 
     def define(write: Callable[..., Any]) -> Any:
         def typer(*kinds: Any) -> Any:
             kinds = tuple(types.int64 if isinstance(kind, types.Integer) else kind for kind in kinds)
 
-            def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
                 result = write(_Code(context, builder, signature.args), *args)
                 return context.get_dummy_value() if result is None else result
 
             return returns(*kinds), generate
 
-        by_arity = {
+        by_arity = {  # Numba reads the signature, and would take *kinds for one tuple
             1: lambda _, a: typer(a),
             2: lambda _, a, b: typer(a, b),
             3: lambda _, a, b, c: typer(a, b, c),
@@ -100,47 +119,53 @@ def _operation(returns: Any) -> Callable[[Callable[..., Any]], Any]:
     return define
 
 
-def _pointer_type(_: Any, address: Any, like: Any) -> Any:
+def _pointer_type(_: Any, address: types.Integer, like: types.Array) -> Any:
     kind = types.CPointer(like.dtype)
-    return kind(types.int64, like), lambda c, builder, _, args: builder.inttoptr(
-        args[0], c.get_value_type(kind)
-    )
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: list[Value]) -> Value:
+        return builder.inttoptr(args[0], context.get_value_type(kind))
+
+    return kind(types.int64, like), generate
 
 
 pointer = intrinsic(_pointer_type)  # pointer(address, like): memory there, read as the array `like` is
 
 
 @_operation(types.int64)
-def address_of(code: _Code, source: Any, index: Any) -> Any:
+def address_of(code: _Code, source: Value, index: Value) -> Value:
+    """The address of the element at a flat index."""
     return code.ir.ptrtoint(code.place(source, index)[0], _I64)
 
 
 @_operation(types.void)
-def prefetch(code: _Code, address: Any) -> None:
+def prefetch(code: _Code, address: Value) -> None:
     """Start to fetch a cache line. Any address is safe."""
     place = code.ir.inttoptr(address, ir.IntType(8).as_pointer())
-    code.call("llvm.prefetch.p0", ir.VoidType(), place, _I32(0), _I32(3), _I32(1))
+    for_reading, into_every_cache, as_data = _I32(0), _I32(3), _I32(1)
+    code.call("llvm.prefetch.p0", ir.VoidType(), place, for_reading, into_every_cache, as_data)
     # An empty "convergent" call stops LLVM from unrolling the loop around it, which only slows short loops.
     nothing = ir.InlineAsm(ir.FunctionType(ir.VoidType(), []), "", "")
     code.ir.call(nothing, [], attrs=("convergent",))
 
 
 @_operation(VECTOR)
-def splat(code: _Code, value: Any) -> Any:
+def splat(code: _Code, value: Value) -> Value:
+    """A vector with `value` in every lane."""
     return code.splat(value)
 
 
 @_operation(VECTOR)
-def load(code: _Code, source: Any, index: Any) -> Any:
-    """Eight elements from a flat index on."""
+def load(code: _Code, source: Value, index: Value) -> Value:
+    """Read eight elements from a flat index on, as doubles."""
     place, vector = code.place(source, index)
     return code.widen(code.ir.load(place, align=1, typ=vector))
 
 
 @_operation(VECTOR)
-def load_some(code: _Code, source: Any, index: Any, count: Any) -> Any:
+def load_some(code: _Code, source: Value, index: Value, count: Value) -> Value:
     """As `load`, but with zeros after the first `count` elements, whose memory is not touched."""
-    build, (place, vector) = code.ir, code.place(source, index)
+    build = code.ir
+    place, vector = code.place(source, index)
     capped = build.select(build.icmp_signed("<", count, _I64(LANES)), count, _I64(LANES))
     bits = build.trunc(build.sub(build.shl(_I64(1), capped), _I64(1)), ir.IntType(LANES))
     mask = build.bitcast(bits, ir.VectorType(ir.IntType(1), LANES))
@@ -157,15 +182,16 @@ def load_some(code: _Code, source: Any, index: Any, count: Any) -> Any:
 
 
 @_operation(types.void)
-def store(code: _Code, target: Any, index: Any, vector: Any) -> None:
+def store(code: _Code, target: Value, index: Value, vector: Value) -> None:
+    """Write eight doubles from a flat index on."""
     code.ir.store(vector, code.place(target, index)[0], align=8)
 
 
 @_operation(types.void)
-def store_transposed(code: _Code, target: Any, index: Any, pitch: Any, vectors: Any) -> None:
+def store_transposed(code: _Code, target: Value, index: Value, pitch: Value, vectors: Value) -> None:
     """Store lane j of eight vectors at `target[index + j·pitch]`, for each j."""
     rows = cgutils.unpack_tuple(code.ir, vectors)
-    for bit in (1, 2, 4):
+    for bit in (1, 2, 4):  # swap the off-diagonal blocks of side 1, then 2, then 4
         low = [lane - bit + LANES if lane & bit else lane for lane in range(LANES)]
         high = [lane + bit for lane in low]
         rows = [code.shuffle(rows[i & ~bit], rows[i | bit], high if i & bit else low) for i in range(LANES)]
@@ -174,41 +200,43 @@ def store_transposed(code: _Code, target: Any, index: Any, pitch: Any, vectors: 
 
 
 @_operation(VECTOR)
-def fma(code: _Code, a: Any, b: Any, c: Any) -> Any:
+def fma(code: _Code, a: Value, b: Value, c: Value) -> Value:
     """a·b + c, rounded once."""
     return code.call(f"llvm.fma.v{LANES}f64", _DOUBLES, a, b, c)
 
 
 @_operation(VECTOR)
-def sqrt(code: _Code, vector: Any) -> Any:
+def sqrt(code: _Code, vector: Value) -> Value:
     return code.call(f"llvm.sqrt.v{LANES}f64", _DOUBLES, vector)
 
 
 @_operation(VECTOR)
-def clip(code: _Code, vector: Any, low: Any, high: Any) -> Any:
-    """NaN stays NaN."""
+def clip(code: _Code, vector: Value, low: Value, high: Value) -> Value:
+    """Raise each lane to `low`, and lower it to `high`. NaN stays NaN."""
     raised = code.ir.select(code.ir.fcmp_ordered(">", low, vector), low, vector)
     return code.ir.select(code.ir.fcmp_ordered("<", high, raised), high, raised)
 
 
 @_operation(types.float64)
-def first_lane(code: _Code, vector: Any) -> Any:
+def first_lane(code: _Code, vector: Value) -> Value:
     return code.ir.extract_element(vector, _I32(0))
 
 
 @_operation(types.float64)
-def total(code: _Code, vector: Any) -> Any:
+def total(code: _Code, vector: Value) -> Value:
+    """The sum of the lanes."""
     for bit in (4, 2, 1):
         vector = code.ir.fadd(vector, code.shuffle(vector, vector, [lane ^ bit for lane in range(LANES)]))
     return code.ir.extract_element(vector, _I32(0))
 
 
 @_operation(types.void)
-def add_totals(code: _Code, target: Any, index: Any, vectors: Any) -> None:
+def add_totals(code: _Code, target: Value, index: Value, vectors: Value) -> None:
     """Add the totals of four vectors to four elements of `target`, sharing the shuffles among them."""
     a, b, c, d = cgutils.unpack_tuple(code.ir, vectors)
 
-    def fold(u: Any, v: Any, lanes: list[int], bit: int) -> Any:
+    def fold(u: Value, v: Value, lanes: list[int], bit: int) -> Value:
+        """Add to each of the chosen lanes its partner, whose number differs in `bit`."""
         return code.ir.fadd(code.shuffle(u, v, lanes), code.shuffle(u, v, [lane ^ bit for lane in lanes]))
 
     pairs = [0, 8, 2, 10, 4, 12, 6, 14]
@@ -224,14 +252,14 @@ def padded(count: int) -> int:
     return (count + LANES - 1) & -LANES
 
 
-whole_vectors = inner(padded)
+whole_vectors = inner(padded)  # the same, for kernels
 
 
 def aligned_zeros(count: int) -> np.ndarray:
     """At least `count` zeros, in whole vectors that start on a cache line."""
     spare = np.zeros(((count + LANES - 1) & -LANES) + LANES)
-    skip = -(np.int64(spare.ctypes.data) // 8) % LANES
+    skip = -np.int64(spare.ctypes.data) % CACHE_LINE // spare.itemsize
     return spare[skip : skip + len(spare) - LANES]
 
 
-buffer = allocating(aligned_zeros)
+buffer = allocating(aligned_zeros)  # the same, for kernels

@@ -12,7 +12,10 @@ from typing import Any, TypeVar
 A = TypeVar("A")
 T = TypeVar("T")
 _SERIAL_BLAS_FROM = 64  # terms; below this BLAS starts no threads
-_WORTH_A_THREAD = 60_000  # nanoseconds
+_WORTH_A_THREAD = 60_000  # nanoseconds of work, about what it takes to wake a thread and hear back
+_LONGEST_PART = 2e8  # nanoseconds; Ctrl-C has to wait for a part to end
+_ALIGNMENT = 8  # rows: a range starts on a whole vector
+_MOST_THREADS = 256
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -27,22 +30,25 @@ def thread_count(n_jobs: int | None) -> int:
 
 
 def split(count: int, nanoseconds: float, most: int = 1 << 20) -> list[tuple[int, int]]:
-    """Ranges that share out some work. They do not depend on the threads, so neither do the sums."""
+    """Cut `count` rows, whose work takes `nanoseconds` in all, into `most` ranges or fewer.
+
+    The ranges do not depend on the number of threads, so neither do sums over them. Their number grows as the
+    square root of the work, so that the cost of handing them out stays a small share of it."""
     parts = 1
-    while parts * 2 <= most and (
-        parts * parts * 4 * _WORTH_A_THREAD <= nanoseconds
-        or nanoseconds > parts * 2e8  # Ctrl-C waits for one
-    ):
+    while 2 * parts <= most:
+        worth_doubling = (2 * parts) ** 2 * _WORTH_A_THREAD <= nanoseconds
+        if not worth_doubling and nanoseconds <= parts * _LONGEST_PART:
+            break
         parts *= 2
     if parts == 1 or not count:
         return [(0, count)]
-    edges = [count * part // parts & -8 for part in range(parts)] + [count]
+    edges = [count * part // parts // _ALIGNMENT * _ALIGNMENT for part in range(parts)] + [count]
     return [(start, stop) for start, stop in pairwise(edges) if start < stop]
 
 
 @cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(256, "gradfit")  # threads start only when none is idle
+    return ThreadPoolExecutor(_MOST_THREADS, "gradfit")  # threads start only when none is idle
 
 
 def parallel_map(function: Callable[[A], T], items: Sequence[A], n_jobs: int | None) -> list[T]:
@@ -96,8 +102,7 @@ def _controller() -> Any:
 
 @contextmanager
 def serial_blas() -> Iterator[None]:
-    """Keep BLAS to the calling thread. Its own threads spin after each call, on the cores that kernels
-    need."""
+    """Keep BLAS to the calling thread: after each call its own spin, on the cores that kernels need."""
     with _blas.lock:
         if not _blas.holders:
             _blas.limit = _controller().limit(limits=1)
@@ -117,6 +122,7 @@ def serial_blas_for(terms: int) -> AbstractContextManager[None]:
 
 
 def _after_fork() -> None:
+    """A child process has none of its parent's threads, and one of them may have held the lock."""
     _pool.cache_clear()
     _blas.lock = threading.Lock()
 

@@ -1,12 +1,20 @@
-"""Dense cells of any layout, and tiles: the terms of a few rows, column by column, in float64."""
+"""Dense cells of any layout, and tiles: the terms of a few rows, column by column, in float64.
 
-from typing import Any, NamedTuple
+A tile is a flat array. Its column 0 is kept for the constant, and each column starts `pitch` doubles after
+the last. The sizes here were found by timing.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from gradfit.kernels.compiler import inner, kernel
+from gradfit.kernels.random import FIRST_MIXER, GOLDEN_GAMMA, uniform_below
 from gradfit.kernels.simd import (
+    CACHE_LINE,
     LANES,
+    Int,
+    Vector,
     load,
     load_some,
     pointer,
@@ -18,12 +26,24 @@ from gradfit.kernels.simd import (
 )
 from gradfit.problem.basis import Expansion
 
+GROUP = 4  # rows or columns that a loop takes together, which is as many as leave it enough registers
+FEW_INPUTS = 2  # a row this short would leave most of a vector empty, so such a table is read by column
+
+_TALLEST_TILE = 1024
+_SHORTEST_TILE = 8 * LANES  # below this, starting each column's loop costs more than leaving the cache
+_VERY_WIDE = 4096  # columns, from which a tile of that height would be megabytes
+_WRITE_CELLS = 1 << 15  # fits the second-level cache
+_PREFETCH_BYTES = 512  # of rows, for each lane, to ask for ahead of their use
+_LONGEST_PREFETCHED_ROW = 2048  # bytes; the processor notices longer runs by itself
+_NO_LIMIT = 1 << 40  # beyond the rows of any table
+
 
 class Cells(NamedTuple):
-    """A table by address, so that one compiled kernel reads every layout in place. Its owner keeps it
-    alive."""
+    """A table by address, so that one compiled kernel reads every layout in place.
 
-    columns: np.ndarray  # the address of each column's first cell, padded with three repeats of the last
+    It does not keep the table alive: its owner must."""
+
+    columns: np.ndarray  # the address of each column's first cell, and GROUP − 1 repeats of the last
     stride: int  # bytes from one row to the next
     like: np.ndarray  # an empty array of the cells' type
     by_row: bool  # whether each row is contiguous
@@ -31,110 +51,138 @@ class Cells(NamedTuple):
 
 @inner
 def n_inputs(cells: Cells) -> int:
-    return len(cells.columns) - 3
+    return len(cells.columns) - (GROUP - 1)
 
 
 @inner
 def tile_columns(cells: Cells, expansion: Expansion) -> int:
-    """Columns that `fill` may write: the constant, the terms, and room to spare."""
+    """The number of columns that `fill` may write: the constant, the terms, and room to spare."""
     return 1 + n_inputs(cells) + len(expansion.parents) + LANES
 
 
 @inner
 def tile_rows(columns: int, cells_in_cache: int) -> int:
-    return min(max(cells_in_cache // columns & -LANES, LANES if columns > 4096 else 8 * LANES), 1024)
+    """The height, in whole vectors, of a tile that is to hold about `cells_in_cache` cells."""
+    fitting = cells_in_cache // columns // LANES * LANES
+    shortest = LANES if columns > _VERY_WIDE else _SHORTEST_TILE
+    return min(max(fitting, shortest), _TALLEST_TILE)
 
 
 @inner
-def row_at(rows: np.ndarray, position: int) -> Any:
-    """An empty list of rows stands for all of them."""
+def row_at(rows: np.ndarray, position: int) -> Int:
+    """The row at a position of a list of rows. An empty list stands for all of them, in order."""
     return np.int64(rows[position]) if len(rows) else position
 
 
 @inner
 def fill(
-    cells: Cells, expansion: Expansion, rows: Any, start: int, count: int, tile: Any, pitch: int
+    cells: Cells, expansion: Expansion, rows: np.ndarray, start: int, count: int, tile: np.ndarray, pitch: int
 ) -> None:
     """Write the terms of `count` rows, from position `start` of `rows`, to columns 1 and up of a tile.
 
     Each column is written up to a whole vector, with values that mean nothing past `count`."""
-    d, like, last = n_inputs(cells), cells.like, start + count - 1
-    if cells.by_row and d > 2:
-        _fill_by_row(cells, expansion, rows, start, last, tile, pitch)
+    if cells.by_row and n_inputs(cells) > FEW_INPUTS:
+        _fill_by_row(cells, expansion, rows, start, start + count - 1, tile, pitch)
     else:
-        for j in range(d):
-            centre, factor, at = expansion.centre[j], expansion.inverse_scale[j], (j + 1) * pitch
-            if cells.stride == like.itemsize and not len(rows):
-                x = pointer(cells.columns[j] + start * cells.stride, like)
-                for i in range(0, count, LANES):
-                    prefetch(cells.columns[j] + (start + count + i) * cells.stride)
-                    store(tile, at + i, (load_some(x, i, count - i) - splat(centre)) * splat(factor))
-            else:
-                for i in range(whole_vectors(count)):
-                    offset = row_at(rows, min(start + i, last)) * cells.stride
-                    prefetch(cells.columns[j + 2] + offset)
-                    tile[np.uint64(at + i)] = (pointer(cells.columns[j] + offset, like)[0] - centre) * factor
-    for term in range(len(expansion.parents)):
-        parent, factor = (expansion.parents[term] + 1) * pitch, (expansion.factors[term] + 1) * pitch
+        _fill_by_column(cells, expansion, rows, start, count, tile, pitch)
+    for product in range(len(expansion.parents)):
+        parent_at = (1 + expansion.parents[product]) * pitch
+        factor_at = (1 + expansion.factors[product]) * pitch
+        product_at = (1 + n_inputs(cells) + product) * pitch
         for i in range(0, count, LANES):
-            store(tile, (d + 1 + term) * pitch + i, load(tile, parent + i) * load(tile, factor + i))
+            store(tile, product_at + i, load(tile, parent_at + i) * load(tile, factor_at + i))
 
 
 @inner
-def _row(cells: Cells, rows: Any, position: int, last: int) -> Any:
+def _fill_by_column(
+    cells: Cells, expansion: Expansion, rows: np.ndarray, start: int, count: int, tile: np.ndarray, pitch: int
+) -> None:
+    """Write the scaled inputs a column at a time: by vectors if it is contiguous, and else cell by cell."""
+    like = cells.like
+    last = start + count - 1
+    for j in range(n_inputs(cells)):
+        centre, factor = expansion.centre[j], expansion.inverse_scale[j]
+        at = (1 + j) * pitch
+        if cells.stride == like.itemsize and not len(rows):
+            x = pointer(cells.columns[j] + start * cells.stride, like)
+            for i in range(0, count, LANES):
+                prefetch(cells.columns[j] + (start + count + i) * cells.stride)  # the next tile's part
+                store(tile, at + i, (load_some(x, i, count - i) - splat(centre)) * splat(factor))
+        else:
+            for i in range(whole_vectors(count)):
+                offset = row_at(rows, min(start + i, last)) * cells.stride
+                prefetch(cells.columns[j + 2] + offset)  # the same row, two columns on
+                tile[np.uint64(at + i)] = (pointer(cells.columns[j] + offset, like)[0] - centre) * factor
+
+
+@inner
+def _row_address(cells: Cells, rows: np.ndarray, position: int, last: int) -> Int:
+    """The address of the row at a position of `rows`, or at `last` if that comes sooner."""
     return cells.columns[0] + row_at(rows, min(position, last)) * cells.stride
 
 
 @inner
-def _scaled(address: int, cells: Cells, j: int, centre: Any, factor: Any) -> Any:
+def _scaled(address: int, cells: Cells, j: int, centre: Vector, factor: Vector) -> Vector:
+    """Eight inputs of the row at `address`, from input j on, centred and scaled."""
     return (load_some(pointer(address, cells.like), j, n_inputs(cells) - j) - centre) * factor
 
 
 @inner
 def _fill_by_row(
-    cells: Cells, expansion: Expansion, rows: Any, start: int, last: int, tile: Any, pitch: int
+    cells: Cells, expansion: Expansion, rows: np.ndarray, start: int, last: int, tile: np.ndarray, pitch: int
 ) -> None:
+    """Write the scaled inputs of contiguous rows, by transposing squares of eight rows and eight columns."""
     d = n_inputs(cells)
-    width, end = d * cells.like.itemsize, len(rows) - 1 if len(rows) else 1 << 40
-    ahead = LANES * (1 + 512 // width)
+    row_bytes = d * cells.like.itemsize
+    final_position = len(rows) - 1 if len(rows) else _NO_LIMIT
+    ahead = LANES * (1 + _PREFETCH_BYTES // row_bytes)
     for i in range(start, last + 1, LANES):
-        if len(rows) and width <= 2048:  # longer runs are noticed by the processor itself
+        if len(rows) and row_bytes <= _LONGEST_PREFETCHED_ROW:
             for later in range(i + ahead, i + ahead + LANES):
-                address = _row(cells, rows, later, end)
-                for line in range(address & -64, address + width, 64):
+                address = _row_address(cells, rows, later, final_position)
+                for line in range(address & -CACHE_LINE, address + row_bytes, CACHE_LINE):
                     prefetch(line)
-        r0, r1 = _row(cells, rows, i, last), _row(cells, rows, i + 1, last)
-        r2, r3 = _row(cells, rows, i + 2, last), _row(cells, rows, i + 3, last)
-        r4, r5 = _row(cells, rows, i + 4, last), _row(cells, rows, i + 5, last)
-        r6, r7 = _row(cells, rows, i + 6, last), _row(cells, rows, i + 7, last)
+        r0, r1 = _row_address(cells, rows, i, last), _row_address(cells, rows, i + 1, last)
+        r2, r3 = _row_address(cells, rows, i + 2, last), _row_address(cells, rows, i + 3, last)
+        r4, r5 = _row_address(cells, rows, i + 4, last), _row_address(cells, rows, i + 5, last)
+        r6, r7 = _row_address(cells, rows, i + 6, last), _row_address(cells, rows, i + 7, last)
         for j in range(0, d, LANES):
-            c, f = load(expansion.centre, j), load(expansion.inverse_scale, j)
-            low = _scaled(r0, cells, j, c, f), _scaled(r1, cells, j, c, f), _scaled(r2, cells, j, c, f)
-            middle = _scaled(r3, cells, j, c, f), _scaled(r4, cells, j, c, f), _scaled(r5, cells, j, c, f)
-            high = _scaled(r6, cells, j, c, f), _scaled(r7, cells, j, c, f)
-            store_transposed(tile, (j + 1) * pitch + i - start, pitch, low + middle + high)  # fmt: skip
+            centre, factor = load(expansion.centre, j), load(expansion.inverse_scale, j)
+            square = (
+                _scaled(r0, cells, j, centre, factor),
+                _scaled(r1, cells, j, centre, factor),
+                _scaled(r2, cells, j, centre, factor),
+                _scaled(r3, cells, j, centre, factor),
+                _scaled(r4, cells, j, centre, factor),
+                _scaled(r5, cells, j, centre, factor),
+                _scaled(r6, cells, j, centre, factor),
+                _scaled(r7, cells, j, centre, factor),
+            )
+            store_transposed(tile, (1 + j) * pitch + i - start, pitch, square)
 
 
 @kernel
 def write_terms(
-    cells: Cells, expansion: Expansion, rows: Any, start: int, count: int, tile: Any, pitch: int
+    cells: Cells, expansion: Expansion, rows: np.ndarray, start: int, count: int, tile: np.ndarray, pitch: int
 ) -> None:
-    """`fill`, for Python: a tile of any height, a cache-sized piece at a time."""
-    step = tile_rows(tile_columns(cells, expansion), 1 << 15)
+    """Fill a tile of any height for Python, a cache-sized piece at a time."""
+    step = tile_rows(tile_columns(cells, expansion), _WRITE_CELLS)
     for at in range(0, count, step):
         fill(cells, expansion, rows, start + at, min(step, count - at), tile[at:], pitch)
 
 
 @kernel
 def spread_rows(n_rows: int, step: int, run: int) -> np.ndarray:
-    """About one row in `step`, in runs, one run from each stretch of the table. The place in the stretch
-    varies, so that periodic rows do not fool it, and is the same on every call."""
+    """A stratified sample of about one row in `step`: a run of `run` rows from each stretch of the table.
+
+    The run's place in its stretch varies, so that periodic rows do not fool it. It is the same on every call.
+    """
     stretches = n_rows // (step * run)
     rows = np.empty(stretches * run, np.int64)
-    for k in range(stretches):
-        mixed = np.uint64(k + 1) * np.uint64(0x9E3779B97F4A7C15)
-        mixed = (mixed ^ mixed >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9)
-        first = (k * step + np.int64((mixed >> np.uint64(32)) * np.uint64(step) >> np.uint64(32))) * run
+    for stretch in range(stretches):
+        bits = np.uint64(stretch + 1) * GOLDEN_GAMMA
+        bits = (bits ^ bits >> np.uint64(29)) * FIRST_MIXER  # one round of mixing is enough here
+        first = (stretch * step + np.int64(uniform_below(step, bits))) * run
         for i in range(run):
-            rows[k * run + i] = first + i
+            rows[stretch * run + i] = first + i
     return rows
