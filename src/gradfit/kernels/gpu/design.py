@@ -1,12 +1,16 @@
 """Rows of B = √w·[1, terms, y − origin]: written out, or multiplied into BᵀB as they are read."""
 
+import math
+
 import torch
 import triton.language as tl
 
-from gradfit.kernels.gpu.launch import Tensor, jit, launch, power_of_two, processors
+from gradfit.kernels.gpu.launch import PROGRAMS_PER_PROCESSOR, Tensor, jit, launch, power_of_two, processors
 from gradfit.kernels.gpu.terms import Recipe, load_terms
 
 FUSED_COLUMNS = 64  # up to here a Gram matrix fits in one program's registers
+_NARROWEST_DOT = 16  # `tl.dot` takes no smaller side
+_TILE_CELLS = 1024  # small, since the tile shares those registers
 
 
 @jit
@@ -31,7 +35,9 @@ def design_kernel(
     WIDTH: tl.constexpr,
     GRAM: tl.constexpr,
 ) -> None:
-    """The grid is (parts of the rows, parts of the columns). Columns past the targets hold 0."""
+    """Write the rows of B to `out` or, with `GRAM`, each part's BᵀB.
+
+    The grid is (parts of the rows, parts of the columns). Columns past the targets hold 0."""
     part = tl.program_id(0).to(tl.int64)
     columns = tl.program_id(1) * WIDTH + tl.arange(0, WIDTH)[None, :]
     gram = tl.full((WIDTH, WIDTH), 0, tl.float64)
@@ -61,26 +67,28 @@ def design_kernel(
 def _run(
     x: Tensor, recipe: Recipe, y: Tensor, w: Tensor, origin: Tensor, picks: Tensor, columns: int, gram: bool
 ) -> Tensor:
-    count, targets = len(x if picks is None else picks), 0 if origin is None else len(origin)
-    width = min(max(power_of_two(columns), 16), FUSED_COLUMNS)
-    height = 1024 // width
-    parts = max(min(-(-count // height), 12 * processors(x.device)), 1)
+    count = len(x if picks is None else picks)
+    targets = 0 if origin is None else len(origin)
+    width = min(max(power_of_two(columns), _NARROWEST_DOT), FUSED_COLUMNS)
+    height = _TILE_CELLS // width
+    parts = max(min(math.ceil(count / height), PROGRAMS_PER_PROCESSOR * processors(x.device)), 1)
+    grid = parts, math.ceil(columns / width)
     out = x.new_empty((parts, width, width) if gram else (count, columns), dtype=torch.float64)
     given = x, y if targets else None, w, origin, picks, out, count, len(x)
     shape = {"TARGETS": targets, "COLUMNS": columns, "HEIGHT": height, "WIDTH": width, "GRAM": gram}
-    launch(design_kernel, (parts, -(-columns // width)), *given, **recipe.reading(x), **shape, num_stages=1)
+    launch(design_kernel, grid, *given, **recipe.reading(x), **shape, num_stages=1)
     return out
 
 
 def design_rows(
     x: Tensor, recipe: Recipe, y: Tensor, w: Tensor, origin: Tensor, picks: Tensor, columns: int
 ) -> Tensor:
-    """B[picks]. With None for `w` the rows are not weighted, and with None for `origin` y is left out."""
-    return _run(x, recipe, y, w, origin, picks, columns, False)
+    """The rows `picks` of B. If `w` is None they are not weighted, and if `origin` is, y is left out."""
+    return _run(x, recipe, y, w, origin, picks, columns, gram=False)
 
 
 def fused_gram(
     x: Tensor, recipe: Recipe, y: Tensor, w: Tensor, origin: Tensor, picks: Tensor, columns: int
 ) -> Tensor:
-    """BᵀB over `picks`, or with None over all the rows, for up to `FUSED_COLUMNS`."""
-    return _run(x, recipe, y, w, origin, picks, columns, True).sum(0)[:columns, :columns]
+    """BᵀB over the rows `picks`, or over all if that is None. B may have up to `FUSED_COLUMNS`."""
+    return _run(x, recipe, y, w, origin, picks, columns, gram=True).sum(0)[:columns, :columns]

@@ -11,8 +11,17 @@ import triton
 Tensor: TypeAlias = Any
 F = TypeVar("F", bound=Callable[..., Any])
 
+PROGRAMS_PER_PROCESSOR = 12  # several times what runs at once, so that none is left idle toward the end
+
+# A thread keeps its share of a tile, and of the vectors that are as long as a row, in its registers.
+_WARP = 32  # threads
+_CELLS_PER_THREAD = 16
+_COLUMNS_PER_THREAD = 4
+_MOST_WARPS = 16
+
 
 def jit(function: F) -> F:
+    """`triton.jit`, with the function's own type kept for the checker."""
     return cast(F, triton.jit(function))
 
 
@@ -22,23 +31,27 @@ def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **options: Any) 
         kernel[grid](*arguments, **options, enable_fp_fusion=True)
 
 
-def sent(values: Any, device: Any) -> Tensor:
-    """A copy of some numbers of the host, in float64."""
+def sent(values: Any, device: torch.device) -> Tensor:
+    """A float64 copy, on the device, of some numbers of the host."""
     return torch.tensor(np.ascontiguousarray(values, dtype=np.float64), device=device)
 
 
 def power_of_two(count: int) -> int:
+    """The least power of two that is at least `count`. Each side of a Triton tile must be one."""
     return 1 << max(count - 1, 0).bit_length()
 
 
 @cache
-def processors(device: Any) -> int:
+def processors(device: torch.device) -> int:
+    """The device's streaming multiprocessors, or 1 in Triton's interpreter."""
     return int(torch.cuda.get_device_properties(device).multi_processor_count) if device.type == "cuda" else 1
 
 
 def tile_shape(columns: int, cells: int, most_rows: int) -> dict[str, int]:
-    """A tile of about `cells` that holds whole rows, with 16 cells to a thread where there are that many."""
+    """The launch options for a tile of about `cells` that holds whole rows."""
     width = power_of_two(columns)
     height = min(max(cells // width, 1), most_rows)
-    warps = min(max(height * width // 512, width // 128, 1), 16)
+    warps_for_cells = height * width // (_WARP * _CELLS_PER_THREAD)
+    warps_for_a_row = width // (_WARP * _COLUMNS_PER_THREAD)
+    warps = min(max(warps_for_cells, warps_for_a_row, 1), _MOST_WARPS)
     return {"HEIGHT": height, "WIDTH": width, "num_warps": warps}

@@ -21,6 +21,11 @@ L2, L1, LOWER, TILT = map(tl.constexpr, (update.L2, update.L1, update.LOWER, upd
 UPDATES, SEEN, AVERAGED = map(tl.constexpr, (update.UPDATES, update.SEEN, update.AVERAGED))
 FIRST_BIAS, SECOND_BIAS = tl.constexpr(update.FIRST_BIAS), tl.constexpr(update.SECOND_BIAS)
 
+# The program shares its processor with no other, so it may have all 65,536 registers, over 32 lanes.
+_REGISTERS_PER_LANE = 2048
+_MOST_REGISTERS = 255  # that one thread can address
+_TILE_CELLS, _TALLEST_TILE = 4096, 256
+
 
 @jit
 def steps_kernel(
@@ -51,26 +56,51 @@ def steps_kernel(
     EVEN: tl.constexpr,
     PER_STEP: tl.constexpr,
 ) -> None:
-    """A batch is `TILES` tiles. One flat loop takes them all, so that loads run ahead across the updates."""
-    columns = tl.arange(0, WIDTH)[None, :]
-    known, loaded, slots = columns < SIZE, columns < PITCH, state + columns
-    momentum, m_gain, m_share = tl.load(numbers), tl.load(numbers + 1), tl.load(numbers + 2)
-    g_share, memory, v_gain = tl.load(numbers + 3), tl.load(numbers + 4), tl.load(numbers + 5)
-    epsilon, mean_weight, average_from = tl.load(numbers + 6), tl.load(numbers + 8), tl.load(numbers + 9)
-    theta, average = tl.load(slots + THETA * SIZE, known, 0.0), tl.load(slots + AVERAGE * SIZE, known, 0.0)
-    m, v = tl.load(slots + FIRST_MOMENT * SIZE, known, 0.0), tl.load(slots + SECOND_MOMENT * SIZE, known, 0.0)
-    l2, l1 = tl.load(slots + L2 * SIZE, known, 0.0), tl.load(slots + L1 * SIZE, known, 0.0)
-    lower, tilt = tl.load(slots + LOWER * SIZE, known, 0.0), tl.load(slots + TILT * SIZE, known, 0.0)
-    seen, averaged = tl.load(counters + SEEN), tl.load(counters + AVERAGED)
-    first_bias, second_bias = tl.load(counters + FIRST_BIAS), tl.load(counters + SECOND_BIAS)
-    updates, rate = tl.load(counters + UPDATES), tl.load(rates)
+    """Step on each batch of the rows of `a`, which lie `PITCH` apart and have `SIZE` parameters.
 
-    steps, places = (n_rows + batch - 1) // batch, tl.arange(0, HEIGHT)[:, None]
-    cells, per_row = a + columns, 1 / (batch * mean_weight)
-    last, nothing = steps - 1, tl.full((HEIGHT, WIDTH), 0, tl.float64)
+    A batch is `TILES` tiles. One flat loop takes them all, so that loads run ahead across the updates. The
+    flags compile away what a fit does not use; `SHORT` says that the last batch is not full."""
+    columns = tl.arange(0, WIDTH)[None, :]
+    known = columns < SIZE
+    loaded = columns < PITCH
+    slots = state + columns
+
+    # The optimizer's `Constants` and the `Rule`, as `step_numbers` lays them out.
+    momentum = tl.load(numbers)
+    m_gain = tl.load(numbers + 1)
+    m_share = tl.load(numbers + 2)
+    g_share = tl.load(numbers + 3)
+    memory = tl.load(numbers + 4)
+    v_gain = tl.load(numbers + 5)
+    epsilon = tl.load(numbers + 6)
+    mean_weight = tl.load(numbers + 8)
+    average_from = tl.load(numbers + 9)
+
+    theta = tl.load(slots + THETA * SIZE, known, 0.0)
+    average = tl.load(slots + AVERAGE * SIZE, known, 0.0)
+    m = tl.load(slots + FIRST_MOMENT * SIZE, known, 0.0)
+    v = tl.load(slots + SECOND_MOMENT * SIZE, known, 0.0)
+    l2 = tl.load(slots + L2 * SIZE, known, 0.0)
+    l1 = tl.load(slots + L1 * SIZE, known, 0.0)
+    lower = tl.load(slots + LOWER * SIZE, known, 0.0)
+    tilt = tl.load(slots + TILT * SIZE, known, 0.0)
+    seen = tl.load(counters + SEEN)
+    averaged = tl.load(counters + AVERAGED)
+    first_bias = tl.load(counters + FIRST_BIAS)
+    second_bias = tl.load(counters + SECOND_BIAS)
+    updates = tl.load(counters + UPDATES)
+    rate = tl.load(rates)
+
+    steps = (n_rows + batch - 1) // batch
+    places = tl.arange(0, HEIGHT)[:, None]
+    cells = a + columns
+    per_row = 1 / (batch * mean_weight)
+    last = steps - 1
+    nothing = tl.full((HEIGHT, WIDTH), 0, tl.float64)
     last_share = (tl.full((), 0, tl.float64) + (n_rows - last * batch)) / batch  # of a full batch
     per_last_row = per_row / last_share
-    total, in_batch = nothing, places < batch
+    total = nothing  # the batch's gradient so far, with the tile's rows not yet added up
+    in_batch = places < batch
     for turn in tl.range(steps * TILES, num_stages=STAGES):
         step = turn // TILES
         if TILES == 1:
@@ -110,8 +140,8 @@ def steps_kernel(
             theta -= alpha * direction
 
             if PENALISED:
-                reach = alpha * (share * (g_share + m_share * m_gain / (1 - momentum))) * l1
-                theta -= clip(theta, -reach, reach)
+                threshold = alpha * (share * (g_share + m_share * m_gain / (1 - momentum))) * l1
+                theta -= clip(theta, -threshold, threshold)
                 theta = tl.where(theta < lower, lower, theta)
             if AVERAGES:
                 averaging = seen + tl.minimum((step + 1) * batch, n_rows) >= average_from
@@ -156,13 +186,13 @@ def take_steps(
     `rows` are contiguous A, y and w (or None), `numbers` come from `step_numbers`, `rates` has one rate or
     one for each step, and `path` is None or has a row for each step."""
     a, size, c = rows[0], state.shape[1], rule.optimizer
-    shape = tile_shape(size, 4096, min(power_of_two(rule.batch), 256))
+    shape = tile_shape(size, _TILE_CELLS, min(power_of_two(rule.batch), _TALLEST_TILE))
     launch(
         steps_kernel,
         (1,),
         *(*rows, numbers, state, counters, rates, path, len(a), rule.batch),
         **shape,
-        maxnreg=min(2048 // shape["num_warps"], 255),  # it shares its processor with no other program
+        maxnreg=min(_REGISTERS_PER_LANE // shape["num_warps"], _MOST_REGISTERS),
         SIZE=size,
         PITCH=a.shape[1],
         TILES=-(-rule.batch // shape["HEIGHT"]),

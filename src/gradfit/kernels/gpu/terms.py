@@ -10,6 +10,8 @@ import triton.language as tl
 from gradfit.kernels.gpu.launch import Tensor, jit, sent
 from gradfit.problem.basis import Basis
 
+_WIDEST_LOAD = 16  # bytes; Triton takes that many at a time only if it can see that every row is aligned
+
 
 class Recipe(NamedTuple):
     """A `Basis` on the device: term j is the product over i of x[inputs[i, j]]·slopes[i, j] + offsets[i, j].
@@ -21,19 +23,20 @@ class Recipe(NamedTuple):
     offsets: Tensor
 
     @classmethod
-    def of(cls, basis: Basis, device: Any) -> "Recipe":
-        inputs = np.arange(basis.terms.n_inputs)[None]
+    def of(cls, basis: Basis, device: torch.device) -> "Recipe":
+        inputs = np.arange(basis.terms.n_inputs)[None]  # each degree adds a row, and its own terms' columns
         for parents, factors in basis.terms.by_degree():
             lower = np.vstack([inputs, np.full(inputs.shape[1], -1)])
-            inputs = np.hstack([lower, np.vstack([inputs[:, parents], factors])])
-        slopes, offsets = np.r_[1 / basis.scale, 0.0], np.r_[-basis.centre / basis.scale, 1.0]
+            higher = np.vstack([inputs[:, parents], factors])
+            inputs = np.hstack([lower, higher])
+        slopes = np.r_[1 / basis.scale, 0.0]  # the last entries make a spare factor 0·x + 1
+        offsets = np.r_[-basis.centre / basis.scale, 1.0]
         on_device = torch.tensor(inputs, dtype=torch.int32, device=device)
         return cls(on_device, sent(slopes[inputs], device), sent(offsets[inputs], device))
 
     def reading(self, x: Tensor) -> dict[str, Any]:
         """The arguments with which a kernel reads these terms of `x`."""
-        # Triton loads 16 bytes at a time only if it can see that every row is aligned.
-        align = math.gcd(x.stride(0), 16 // x.element_size())
+        align = math.gcd(x.stride(0), _WIDEST_LOAD // x.element_size())
         strides = {"row_step": x.stride(0) // align, "column_step": x.stride(1), "ALIGN": align}
         return {"recipe": tuple(self), **strides, "DEGREE": len(self.inputs), "TERMS": self.inputs.shape[1]}
 
@@ -48,8 +51,9 @@ def load_terms(
     DEGREE: tl.constexpr,
     TERMS: tl.constexpr,
 ) -> tl.tensor:
-    """A tile of some `terms` of the rows at `starts`: 0 where there is no such term, and finite in rows that
-    are not `live`."""
+    """Compute a tile of some `terms` of the rows at the addresses `starts`.
+
+    It holds 0 where there is no such term, and finite values in the rows that are not `live`."""
     inputs, slopes, offsets = recipe
     known = (terms >= 0) & (terms < TERMS)
     if DEGREE == 1:
