@@ -323,7 +323,8 @@ print(models[0].score(X, y) > 0.5, "torch" in sys.modules)
     def test_it_runs_without_the_file_readers(self):
         script = """
 import sys
-sys.modules.update(dict.fromkeys(["duckdb", "pyarrow", "chardet", "fastexcel", "pandas", "polars"]))
+readers = ["duckdb", "pyarrow", "charset_normalizer", "python_calamine", "pandas", "polars"]
+sys.modules.update(dict.fromkeys(readers))
 import gradfit
 print(gradfit.GDRegressor(device="cuda").fit([[1], [2], [3]], [5, 7, 9]).coef_.round(9))
 """

@@ -6,7 +6,7 @@ from scipy import sparse
 
 from gradfit.inputs import arrays
 from gradfit.rows import dense
-from gradfit.tables import frames
+from gradfit.tables.formats import frame
 from tests.rows.suite import SourceSuite
 
 
@@ -61,7 +61,7 @@ class TestPandas(SourceSuite):
 class TestPolarsColumns(SourceSuite):
     @pytest.fixture(autouse=True)
     def column_by_column(self, monkeypatch):
-        monkeypatch.setattr(frames, "_SMALL", 0)
+        monkeypatch.setattr(frame, "_SMALL", 0)
 
     def store(self, X, y, w):
         return pl.DataFrame({f"x{j}": column for j, column in enumerate(X.T)}), y, w

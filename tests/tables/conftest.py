@@ -3,6 +3,7 @@ import pytest
 import scipy.sparse
 
 import gradfit
+from gradfit.problem.features import CodedFeatures
 from gradfit.tables import spill
 from gradfit.tables.formats import delimited, libsvm
 
@@ -10,6 +11,8 @@ from gradfit.tables.formats import delimited, libsvm
 def _dense(X):
     if isinstance(X, tuple):
         return np.column_stack(X)
+    if isinstance(X, CodedFeatures):
+        X = X.tocsr()
     return X.toarray() if scipy.sparse.issparse(X) else X
 
 
@@ -47,6 +50,6 @@ def load(save):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Make a file of a few kilobytes behave like one of gigabytes."""
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 1024)
-    monkeypatch.setattr(libsvm, "BLOCK_BYTES", 1024)
+    monkeypatch.setattr(delimited, "PIECE_BYTES", 1024)
+    monkeypatch.setattr(libsvm, "PIECE_BYTES", 1024)
     monkeypatch.setattr(spill, "MEMORY_BYTES", 2000)

@@ -14,6 +14,8 @@ from gradfit import DataWarning, InputError
 from gradfit.tables.frames import encode, infer_schema, is_frame, merge_partitions, tally_partition
 from gradfit.tables.terms.schema import Schema
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*count as one level")
+
 COLUMNS = {
     "size": [1.5, 2.5, 3.5, 4.5],
     "town": ["b", "a", " B", "c"],
@@ -27,7 +29,7 @@ OTHER_DTYPES = [
     pa.record_batch,
     lambda c: pd.DataFrame(c).convert_dtypes(),
     lambda c: pd.DataFrame(c).convert_dtypes(dtype_backend="pyarrow"),
-    lambda c: pd.DataFrame(c).astype({"town": "category", "code": "category"}),
+    lambda c: pd.DataFrame({**c, "town": pd.Categorical([*"BaBc"], [*"aBc"])}).astype({"code": "category"}),
     lambda c: pd.DataFrame(c).astype(object),
     lambda c: pd.DataFrame(c).assign(sold=lambda d: d.sold.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")),
     lambda c: pl.DataFrame(c).cast({"town": pl.Categorical, "size": pl.Decimal(5, 2)}),
@@ -101,7 +103,7 @@ def test_many_levels_stay_sparse_and_match_pandas():
         {"shop": [f"s{i:03}" for i in rng.integers(300, size=3000)], "x": rng.normal(size=3000)}
     )
     schema, dummies = infer_schema(frame), pd.get_dummies(frame.shop, drop_first=True, dtype=float)
-    X = encode(frame, schema)
+    X = encode(frame, schema).tocsr()
     assert X.nnz <= 6000
     assert np.array_equal(X.toarray(), np.column_stack([dummies, frame.x]))
     with pytest.warns(DataWarning):
@@ -139,6 +141,6 @@ from gradfit.tables.frames import encode, infer_schema
 X = pl.DataFrame({"a": [1.0], "b": [True], "c": [datetime.date(2020, 1, 1)], "d": ["x"]})
 X = X.cast({"d": pl.Categorical})
 encode(X, infer_schema(X))
-print([name for name in ("pyarrow", "chardet", "fastexcel", "scipy") if name in sys.modules])
+print([name for name in ("pyarrow", "charset_normalizer", "python_calamine", "scipy") if name in sys.modules])
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"

@@ -11,7 +11,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from gradfit import InputError
-from gradfit.tables.frames import encode, infer_schema
+from gradfit.tables.frames import encode, schema_and_features
+
+pytestmark = pytest.mark.filterwarnings("ignore::gradfit.DataWarning")
 
 FUZZ = settings(
     max_examples=150, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -35,8 +37,9 @@ def typed(request, load, dense):
             data, X, _ = load(as_file(cells))
             return data.schema.columns[0], X
         frame = pd.DataFrame({"x": cells})
-        schema = infer_schema(frame)
-        return schema.columns[0], dense(encode(frame, schema))
+        schema, X = schema_and_features(frame)
+        np.testing.assert_array_equal(dense(encode(frame, schema)), dense(X))
+        return schema.columns[0], dense(X)
 
     return read
 

@@ -13,8 +13,8 @@ import pytest
 
 import gradfit
 from gradfit import InputError
-from gradfit.tables.files import loading
-from gradfit.tables.formats import source, streams
+from gradfit.tables.files import planning
+from gradfit.tables.formats import reader, streams
 
 TABLE = "id,Size ,town,2,note,y\n" + "".join(
     f"r{i},{i},{'ab'[i % 2]},{i % 3},{i}x{i},{2 * i}\n" for i in range(30)
@@ -108,7 +108,7 @@ def test_what_starts_like_an_identifier_may_prove_a_category(load, monkeypatch):
     text = "shop,x,y\n" + "".join(f"s{i % 150},{i},1\n" for i in range(900))
     data, X, _ = load(text)
     assert (data.schema.sparse, X.shape, X[:, :-1].sum()) == (True, (900, 150), 894)
-    monkeypatch.setattr(loading, "MAX_UNASKED_LEVELS", 100)
+    monkeypatch.setattr(planning, "MAX_UNASKED_LEVELS", 100)
     assert "more than 100" in load(text)[0].reading["left_out"]["shop"]
 
 
@@ -139,7 +139,7 @@ def test_a_full_disk_is_explained(load, monkeypatch):
 
 def test_input_past_a_limit_is_refused(load, monkeypatch):
     with pytest.raises(InputError, match="the limit is 200,000"):
-        load("1," * source.MAX_COLUMNS + "1\n")
+        load("1," * reader.MAX_COLUMNS + "1\n")
     monkeypatch.setattr(streams, "MAX_LINE_BYTES", 1 << 20)
     with pytest.raises(InputError, match="line longer than 1 MiB"):
         load("x" * (3 << 20))
@@ -210,6 +210,7 @@ def test_reading_a_file_needs_no_home_and_no_slow_imports(save):
 import sys, gradfit
 table = gradfit.scan({str(save(TRAINING))!r})
 list(table.rows(table.select("y").schema))
-print([name for name in ("pandas", "scipy", "chardet", "narwhals", "numba") if name in sys.modules])
+slow = ("pandas", "scipy", "charset_normalizer", "narwhals", "numba")
+print([name for name in slow if name in sys.modules])
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True, env={}).strip() == "[]"

@@ -44,7 +44,7 @@ class Extrapolation:
             x = features if isinstance(features, np.ndarray) else np.array(features).T
             rows, columns = np.nonzero((x < low) | (x > high))
         else:
-            x = features.tocoo()
+            x = features.tocsr().tocoo()
             far = (x.data < low[x.col]) | (x.data > high[x.col])
             rows, columns = x.row[far], x.col[far]
         self._far_rows += len(np.unique(rows[complete[rows]]))

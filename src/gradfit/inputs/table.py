@@ -47,7 +47,7 @@ class Layout:
         if isinstance(columns, int):
             schema, n_features = None, columns
         else:
-            schema, n_features = columns, len(columns.feature_names)
+            schema, n_features = columns, columns.n_features
         if not n_features:
             raise InputError(
                 "There is nothing to fit on: no column is left, or each is a category of one level."

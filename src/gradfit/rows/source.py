@@ -13,6 +13,7 @@ import numpy as np
 
 from gradfit.errors import InputError
 from gradfit.problem.basis import Basis
+from gradfit.problem.features import CodedFeatures
 from gradfit.problem.loss import Loss
 from gradfit.rows.block import RESIDUAL_BINS, Block, Ranges, Size
 from gradfit.rows.dense import DenseBlock, whitened
@@ -30,7 +31,7 @@ def make_block(x: Any, y: Any, w: Any, basis: Basis, n_jobs: int | None = None, 
         return DenseBlock(x, y, w, basis, n_jobs, ids)
     from gradfit.rows.sparse import SparseBlock
 
-    return SparseBlock(x, y, w, basis, n_jobs, ids)
+    return SparseBlock(x.tocsr() if isinstance(x, CodedFeatures) else x, y, w, basis, n_jobs, ids)
 
 
 def stacked(chunks: Sequence[tuple[Any, np.ndarray, np.ndarray]], basis: Basis, n_jobs: int | None) -> Block:
@@ -41,7 +42,9 @@ def stacked(chunks: Sequence[tuple[Any, np.ndarray, np.ndarray]], basis: Basis, 
     else:
         from scipy import sparse
 
-        x = sparse.vstack([sparse.csr_array(x) for x in inputs], format="csr")
+        x = sparse.vstack(
+            [x.tocsr() if isinstance(x, CodedFeatures) else sparse.csr_array(x) for x in inputs], format="csr"
+        )
     y = np.concatenate([y for _, y, _ in chunks if y.size] or [chunks[0][1]], axis=1)
     w = None
     if any(len(w) for _, _, w in chunks):

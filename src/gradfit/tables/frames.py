@@ -1,294 +1,214 @@
-"""pandas, Polars and Arrow frames, and NumPy tables with categories, as features."""
+"""pandas, Polars and Arrow frames, and NumPy tables with categories, through the pipeline to features."""
 
-from __future__ import annotations
-
-import sys
-import warnings
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gradfit.errors import DataWarning, InputError
-from gradfit.tables.cells.coded import Cells, Coded, Typed, days
-from gradfit.tables.kinds.rule import Context, Verdict, as_kind, convert, decide, level_codes
-from gradfit.tables.kinds.tally import Tally
-from gradfit.tables.names import Names, listing, several
-from gradfit.tables.notes import unseen_notes
-from gradfit.tables.terms.schema import MAX_LEVELS, Array, Column, Features, Schema, too_many_levels
+from gradfit.errors import InputError
+from gradfit.problem.features import Features
+from gradfit.tables.cells.coded import Coded
+from gradfit.tables.cells.column import ColumnCells
+from gradfit.tables.cells.typed import Typed
+from gradfit.tables.formats.frame import Frame, is_frame
+from gradfit.tables.kinds.context import Context
+from gradfit.tables.kinds.labels import LabelCounts
+from gradfit.tables.kinds.rule import Request, Verdict
+from gradfit.tables.kinds.tally import Origin, Tally
+from gradfit.tables.names import ColumnChoice, Names, several
+from gradfit.tables.notes import merged_note, unseen_notes, warn_once
+from gradfit.tables.pipeline import (
+    Tallied,
+    check_verdicts,
+    convert_cells,
+    decide_columns,
+    merge_tallies,
+    requests_of,
+    tally_cells,
+)
+from gradfit.tables.terms.column import Column
+from gradfit.tables.terms.gaps import refuse_gaps
+from gradfit.tables.terms.levels import MAX_LEVELS, Levels, find_levels, too_many_levels
+from gradfit.tables.terms.schema import Schema
 
-_FRAMES = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch"))
-_SMALL = 20_000  # cells, below which one copy costs less than a call for each column
+__all__ = [
+    "PartitionTally",
+    "encode",
+    "infer_schema",
+    "is_frame",
+    "merge_partitions",
+    "schema_and_features",
+    "tally_partition",
+]
 
-
-def _library(X: object) -> str | None:
-    for module, name in _FRAMES:
-        if isinstance(X, getattr(sys.modules.get(module), name, ())):
-            return module
-    return None
-
-
-def is_frame(X: object) -> bool:
-    """Whether `X` is a pandas, Polars or Arrow table held in memory."""
-    return _library(X) is not None
-
-
-def _numpy_cells(values: Array, name: str, exact: bool) -> Cells:
-    kind = values.dtype.kind
-    if kind in "fiub":
-        return Typed("boolean" if kind == "b" else "number", values)
-    if kind == "M":
-        return Typed("date", days(values))
-    if kind == "m":
-        return Typed("number", values / np.timedelta64(1, "s"))
-    if kind == "c":
-        raise InputError(f"Complex data not supported: column {name!r} holds complex numbers.")
-    from gradfit.tables.cells.text import from_objects
-
-    return from_objects(values, name, exact)
-
-
-class _Table:
-    """The columns of a frame or of a 2-D array."""
-
-    def __init__(self, X: Any, first_row: int = 0) -> None:
-        self.first_row = first_row  # for messages, where X is a partition of a larger table
-        self.library = _library(X)
-        if self.library is None:
-            X = np.asarray(X, dtype=None if isinstance(X, np.ndarray) else object)
-            if X.ndim != 2:
-                raise InputError(f"X must be a table of rows and columns, but its shape is {X.shape}.")
-            self.names = _positional(X.shape[1])
-        elif self.library == "pandas":
-            self.names = tuple(map(str, X.columns.tolist()))
-        else:
-            self.names = tuple(X.columns if self.library == "polars" else X.column_names)
-        if len(set(self.names)) < len(self.names):
-            twice = [name for name, count in Counter(self.names).items() if count > 1]
-            raise InputError(f"X has more than one column called {listing(twice)}. Rename or drop one.")
-        self.X = X
-
-    def all_numbers(self) -> bool:
-        if self.library == "pandas":
-            return all(isinstance(t, np.dtype) and t.kind in "fiu" for t in self.X.dtypes.tolist())
-        if self.library == "polars":
-            return all(t.is_float() or t.is_integer() for t in self.X.dtypes)
-        return self.library is None and self.X.dtype.kind in "fiu"
-
-    def whole(self) -> Array | None:
-        """All the columns as one array of floats, where that is quicker than taking each."""
-        X = self.X
-        small = len(X) * len(self.names) <= _SMALL
-        if self.library is None:
-            values = X
-        elif self.library == "pandas" and (small or (self.all_numbers() and self._one_block())):
-            values = X.to_numpy()
-        elif self.library == "polars" and small and self.all_numbers():
-            values = X.to_numpy()
-            if values.dtype.kind == "f" and np.isnan(values).any():  # perhaps a null
-                return None
-        else:
-            return None
-        if values.dtype.kind not in "fiu":
-            return None
-        result: Array = values if values.dtype in (np.float32, np.float64) else values.astype(np.float64)
-        return result
-
-    def _one_block(self) -> bool:
-        """Whether a pandas frame is a view of a single 2-D array."""
-        top = self.X.iloc[:2]
-        return bool(np.may_share_memory(top.to_numpy(), top.iloc[:, 0].to_numpy()))
-
-    @cached_property
-    def _frame(self) -> Any:
-        import narwhals as nw
-
-        batch = self.library == "pyarrow" and not hasattr(self.X, "to_batches")
-        return nw.from_native(sys.modules["pyarrow"].Table.from_batches([self.X]) if batch else self.X)
-
-    def cells(self, at: int, exact: bool = False) -> Cells:
-        """A column's cells. A null where NaN cannot stand for it is an error."""
-        name = self.names[at]
-        if self.library is None:
-            return _numpy_cells(self.X[:, at], name, exact)
-        if self.library == "pandas":
-            native = self.X.iloc[:, at]
-            if isinstance(native.dtype, np.dtype) or hasattr(native, "sparse"):
-                return _numpy_cells(native.to_numpy(), name, exact)
-            if native.dtype.name.startswith("period"):
-                return _numpy_cells(native.dt.to_timestamp().to_numpy(), name, exact)
-            if native.dtype.name == "category":
-                labels = [*map(str, native.cat.categories), ""]
-                codes = native.cat.codes.to_numpy().astype(np.intp) % len(labels)
-                return Coded(labels, codes, np.array([not label.strip() for label in labels]))
-        return self._series_cells(self._frame.get_column(self._frame.columns[at]), name, exact)
-
-    def _series_cells(self, series: Any, name: str, exact: bool) -> Cells:
-        import narwhals as nw
-
-        if series.null_count():
-            raise _missing(name, self.first_row + int(series.is_null().arg_true()[0]))
-        kind = series.dtype
-        if kind.is_float() or kind.is_integer() or kind in (nw.Boolean, nw.Date, nw.Duration, nw.Object):
-            return _numpy_cells(series.to_numpy(), name, exact)
-        if kind.is_decimal():
-            return Typed("number", series.cast(nw.Float64).to_numpy())
-        if kind == nw.Datetime:
-            if kind.time_zone is not None:
-                series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-            return _numpy_cells(series.to_numpy(), name, exact)
-        if kind in (nw.Categorical, nw.Enum) and self.library == "polars":
-            words = series.cast(nw.String)
-            labels = words.unique().to_list()
-            codes = words.cast(nw.Enum(labels)).to_native().to_physical().to_numpy().astype(np.intp)
-            return Coded(labels, codes, np.array([not label.strip() for label in labels], dtype=bool))
-        from gradfit.tables.cells.text import from_arrow
-
-        return from_arrow(series.to_arrow(), name, exact)
-
-    def find(self, schema: Schema) -> Sequence[int]:
-        """Where a model's columns are: by name, or by position if either side has no names."""
-        wanted = schema.names
-        if self.names == wanted:
-            return range(len(wanted))
-        unnamed = wanted == _positional(len(wanted)) and not set(wanted) <= set(self.names)
-        if self.library is not None and not unnamed:
-            return Names(self.names, "X").match(wanted)
-        if len(self.names) != len(wanted):
-            raise InputError(f"X has {len(self.names)} features, but the model is expecting {len(wanted)}.")
-        return range(len(wanted))
+_MAX_LABELS = 2 * MAX_LEVELS  # leaves room for several spellings of a level
 
 
-def _positional(count: int) -> tuple[str, ...]:
-    return tuple(f"x{j}" for j in range(count))
+def schema_and_features(X: object, categorical: ColumnChoice = None) -> tuple[Schema, Features]:
+    """The schema that `X` suggests, and its features. `categorical` holds names, or positions from 0."""
+    frame = Frame(X)
+    if categorical is None and frame.all_numbers():
+        schema = Schema.numeric(frame.names)
+        return schema, _encode(frame, schema)
+    requests = _requests(frame, categorical)
+    tallied = _tally(frame, requests, range(len(requests)))
+    verdicts = _decide(requests, tallied.tallies)
+    values = convert_cells(tallied.cells, verdicts).values
+    refuse_gaps(frame.names, tallied.cells, values)
+    columns = _columns(requests, verdicts)
+    for j, column in enumerate(columns):
+        if column.kind == "category":
+            levels, values[j] = _levels_and_codes(column.name, tallied.cells[j].coded(), values[j])
+            columns[j] = replace(column, levels=levels)
+    _warn_of_text_as_numbers(columns, tallied.tallies)
+    schema = Schema(tuple(columns))
+    return schema, _features(schema, values, len(frame))
 
 
-def _missing(name: str, row: int, word: str = "") -> InputError:
-    return InputError(
-        f"X has a missing value (NaN) in column {name!r}, row {row} (counted from 0). Drop or fill such rows."
-        + f" If {word!r} is a level, give the column a categorical type." * (word.strip() not in ("", "nan"))
-    )
+def infer_schema(X: object, categorical: ColumnChoice = None) -> Schema:
+    """The schema that `X` suggests, for a frame that stands for others, such as a Dask frame's empty one."""
+    frame = Frame(X)
+    if categorical is None and frame.all_numbers():
+        return Schema.numeric(frame.names)
+    return merge_partitions([tally_partition(X, categorical)])
 
 
-def _context(tallies: Iterable[Tally], first_row: int = 0) -> Context:
-    def locate(part: Any, row: int) -> str:
-        return f"row {first_row + row}"
+def encode(X: object, schema: Schema, first_row: int = 0) -> Features:
+    """The features of `X`, with its columns read as `schema` says. NaN in a column of floats stays.
 
-    return Context(locate, has_options=False).given(tallies)
+    Messages count the rows from `first_row`, for a partition of a larger frame."""
+    return _encode(Frame(X), schema, first_row)
 
 
-def _accept(verdict: Verdict) -> Verdict:
-    if verdict.problem is not None:
-        raise InputError(verdict.problem())
-    return verdict
+def _encode(frame: Frame, schema: Schema, first_row: int = 0) -> Features:
+    places = frame.find(schema.names)
+    is_whole_frame = schema.all_numbers and places == range(len(frame.names))
+    if is_whole_frame and (array := frame.as_one_array()) is not None:
+        return array
+    requests = requests_of(schema)
+    tallied = _tally(frame, requests, places, first_row)
+    values, unseen = convert_cells(tallied.cells, _decide(requests, tallied.tallies))
+    refuse_gaps(schema.names, tallied.cells, values, first_row)
+    for note in unseen_notes(unseen):
+        warn_once(note)
+    return _features(schema, values, len(frame))
+
+
+def _requests(frame: Frame, categorical: ColumnChoice) -> list[Request]:
+    names = Names(frame.names, "X", first_position=0)
+    named = {names.resolve(column) for column in several(categorical)}
+    return [
+        Request(name, Column(name, "category") if at in named else None)
+        for at, name in enumerate(frame.names)
+    ]
+
+
+def _tally(frame: Frame, requests: Sequence[Request], places: Sequence[int], first_row: int = 0) -> Tallied:
+    cells = (frame.cells(at, request.is_category) for at, request in zip(places, requests, strict=True))
+    return tally_cells(requests, cells, origin=(0, first_row))
+
+
+def _row_number(origin: Origin, row: int) -> str:
+    _, first_row = origin
+    return f"row {first_row + row}"
+
+
+def _decide(requests: Sequence[Request], tallies: Sequence[Tally]) -> list[Verdict]:
+    verdicts = decide_columns(requests, tallies, Context(locate=_row_number))
+    check_verdicts(verdicts)
+    return verdicts
+
+
+def _columns(requests: Sequence[Request], verdicts: Sequence[Verdict]) -> list[Column]:
+    """A frame keeps every column. An empty one counts as numbers, all of them gaps."""
+    pairs = zip(requests, verdicts, strict=True)
+    return [verdict.column or Column(request.name) for request, verdict in pairs]
+
+
+def _levels_and_codes(name: str, cells: Coded, own_codes: np.ndarray) -> tuple[Levels, np.ndarray]:
+    """A category's levels, and each cell's code among them in place of its code among the labels."""
+    levels, codes = find_levels(name, cells.labels, cells.counts, cells.declared)
+    used = cells.counts > 0
+    if len(levels) < np.count_nonzero(used):
+        _warn_of_merged_spellings(name, cells.labels.select(used).tolist())
+    unchanged = np.array_equal(codes, np.arange(len(codes)))
+    return levels, own_codes if unchanged else codes.take(own_codes)
+
+
+def _features(schema: Schema, values: list[np.ndarray], n_rows: int) -> Features:
+    if not values:
+        return np.empty((n_rows, 0))
+    if schema.all_numbers and all(value.dtype == np.float32 for value in values):
+        return tuple(map(np.ascontiguousarray, values))
+    return schema.expand(values)
+
+
+def _warn_of_text_as_numbers(columns: Sequence[Column], tallies: Sequence[Tally]) -> None:
+    for column, tally in zip(columns, tallies, strict=True):
+        if column.kind == "number" and tally.filled:
+            unit = f" in the unit {column.unit!r}" if column.unit else ""
+            warn_once(
+                f"Column {column.name!r} holds text, which was read as numbers{unit}. If they are labels, "
+                "name it in categorical=. If not, give it a numeric type, and this warning will stop."
+            )
+
+
+def _warn_of_merged_spellings(name: str, labels: Iterable[str]) -> None:
+    if note := merged_note(name, labels):
+        warn_once(f"{note} To keep them apart, give it the type of a pandas categorical or a Polars enum.")
 
 
 @dataclass
 class PartitionTally:
     """What one partition of a frame shows about its columns. It can be pickled."""
 
-    names: tuple[str, ...]
+    requests: list[Request]
     tallies: list[Tally]
-    levels: list[Counter[str] | None]  # None where there are too many
+    labels: list[LabelCounts]
 
 
-def _renumber(part: PartitionTally, first_row: int) -> PartitionTally:
-    """Count the rows of a partition's examples from `first_row`, as the whole frame does."""
-    shown: list[dict[Any, Any]] = [each for tally in part.tallies for each in (tally.examples, tally.others)]
-    for examples in shown:
-        examples.update({key: e._replace(row=first_row + e.row) for key, e in examples.items()})
-    return part
+def tally_partition(X: object, categorical: ColumnChoice = None, first_row: int = 0) -> PartitionTally:
+    """Sum up one partition, for `merge_partitions`. Messages count its rows from `first_row`."""
+    frame = Frame(X)
+    requests = _requests(frame, categorical)
+    cells, tallies = _tally(frame, requests, range(len(requests)), first_row)
+    return PartitionTally(requests, tallies, [_label_counts(each) for each in cells])
 
 
-def tally_partition(X: Any, categorical: Any = None, first_row: int = 0) -> PartitionTally:
-    """Sum up one partition, for `merge_partitions`."""
-    return _renumber(_survey(_Table(X, first_row), categorical, whole=False), first_row)
+def _label_counts(cells: ColumnCells) -> LabelCounts:
+    """Text is counted whatever it looks like, since another partition may show it to be a category."""
+    labels = LabelCounts(_MAX_LABELS)
+    if not isinstance(cells, Typed):
+        labels.add(cells.coded())
+    return labels
 
 
-def _survey(table: _Table, categorical: Any, whole: bool) -> PartitionTally:
-    names = Names(table.names, "X", first_position=0)
-    declared = {names.resolve(column) for column in several(categorical)}
-    result = PartitionTally(table.names, [], [])
-    for at in range(len(table.names)):
-        cells = table.cells(at, exact=at in declared)
-        tally = Tally({"category"}) if at in declared else Tally.of(cells)
-        levels: Counter[str] | None = Counter()
-        numbers = whole and 0 < tally.filled == tally.fits["number"] and not tally.fits["band"]
-        if at in declared or not (isinstance(cells, Typed) or numbers):
-            coded = cells.coded()
-            levels = coded.counts() if len(coded.absent) <= 2 * MAX_LEVELS else None
-        result.tallies.append(tally)
-        result.levels.append(levels)
-    return result
-
-
-def merge_partitions(surveys: Iterable[PartitionTally]) -> Schema:
-    """The schema of a frame whose partitions gave `surveys`. Pass it to `encode` with each partition."""
-    parts = list(surveys)
-    names = parts[0].names
-    if any(part.names != names for part in parts):
+def merge_partitions(partitions: Iterable[PartitionTally]) -> Schema:
+    """The schema of a frame from the tallies of its partitions. Pass it to `encode` with each of them."""
+    parts = list(partitions)
+    requests = parts[0].requests
+    if any(part.requests != requests for part in parts):
         raise InputError("The partitions of X have different columns.")
-    tallies = [Tally() for _ in names]
+    tallies = [Tally() for _ in requests]
     for part in parts:
-        for total, tally in zip(tallies, part.tallies, strict=True):
-            total.merge(tally)
-    context, columns = _context(tallies), []
-    for at, (name, tally) in enumerate(zip(names, tallies, strict=True)):
-        column = _accept(decide(name, tally, context)).column
-        if column is not None and column.kind == "category":
-            counts: Counter[str] = Counter()
-            for part in parts:
-                if part.levels[at] is None or len(counts) > 2 * MAX_LEVELS:
-                    raise too_many_levels(name)
-                counts.update(part.levels[at])
-            column = column.with_levels(counts) if counts else None
-        columns.append(column or Column(name))  # `encode` names an empty column's first missing cell
+        merge_tallies(tallies, part.tallies)
+    columns = _columns(requests, _decide(requests, tallies))
+    for j, column in enumerate(columns):
+        if column.kind == "category":
+            columns[j] = _with_levels(column, [part.labels[j] for part in parts])
+    _warn_of_text_as_numbers(columns, tallies)
     return Schema(tuple(columns))
 
 
-def infer_schema(X: Any, categorical: Any = None) -> Schema:
-    """The kinds and levels of the columns of `X`. `categorical` holds names, or positions from 0."""
-    table = _Table(X)
-    if categorical is None and table.all_numbers():
-        return Schema.numeric(table.names)
-    return merge_partitions([_survey(table, categorical, whole=True)])
-
-
-def encode(X: Any, schema: Schema, first_row: int = 0) -> Features:
-    """The features of `X`, with its columns read as `schema` says. NaN in a column of floats stays.
-
-    Messages count the rows from `first_row`."""
-    table = _Table(X, first_row)
-    places = table.find(schema)
-    if schema.all_numbers and places == range(len(table.names)) and (whole := table.whole()) is not None:
-        return whole
-    columns = list(schema.columns)
-    cells = [as_kind(table.cells(at, bool(c.levels)), c.kind) for at, c in zip(places, columns, strict=True)]
-    tallies = [Tally() if c.levels else Tally.of(run) for run, c in zip(cells, columns, strict=True)]
-    context, values, unseen = _context(tallies, first_row), [], {}
-    for column, run, tally in zip(columns, cells, tallies, strict=True):
-        if column.kind == "category":
-            value, unseen[column.name] = level_codes(run, column)
-        else:
-            value = convert(run, _accept(decide(column.name, tally, context, column)))
-        if (column.kind != "number" or not isinstance(run, Typed)) and (gaps := np.isnan(value)).any():
-            row = int(gaps.argmax())
-            word = "" if isinstance(run, Typed) else run.labels[run.codes[row]]
-            raise _missing(column.name, first_row + row, word)
-        values.append(value)
-    for message in unseen_notes(unseen):
-        warnings.warn(message, DataWarning, stacklevel=3)
-    if not values:
-        return np.empty((len(table.X), 0))
-    if schema.all_numbers and all(value.dtype == np.float32 for value in values):
-        return tuple(map(np.ascontiguousarray, values))
-    return schema.expand(values)
-
-
-def schema_and_features(X: Any, categorical: Any = None) -> tuple[Schema, Features]:
-    """The schema that `X` suggests, and its features under that schema."""
-    schema = infer_schema(X, categorical)
-    return schema, encode(X, schema)
+def _with_levels(column: Column, parts: Iterable[LabelCounts]) -> Column:
+    labels = LabelCounts(_MAX_LABELS)
+    for part in parts:
+        labels.merge(part)
+    if labels.overflowed:
+        raise too_many_levels(column.name)
+    if not labels.filled:
+        return Column(column.name)
+    levels, _ = labels.levels(column.name)
+    if len(levels) < len(used := labels.used()):
+        _warn_of_merged_spellings(column.name, used)
+    return replace(column, levels=levels)

@@ -2,29 +2,34 @@
 
 import codecs
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from numbers import Integral, Real
 
 from gradfit.errors import InputError
 from gradfit.tables.cells.dates import date_order
+from gradfit.tables.cells.notation import MARKS
 from gradfit.tables.files.dataset import Chunk, Dataset
-from gradfit.tables.files.fileset import Table
-from gradfit.tables.files.loading import Loader
-from gradfit.tables.files.scoring import Batch, stream_rows
+from gradfit.tables.files.fileset import FileSet
+from gradfit.tables.files.loading import load
+from gradfit.tables.files.scoring import Batch, Scorer
 from gradfit.tables.files.selection import choose, model_columns
-from gradfit.tables.files.wide import is_wide, load_wide, wide_rows
-from gradfit.tables.formats.delimited import SPACES, Delimited
-from gradfit.tables.formats.libsvm import Libsvm, is_libsvm
-from gradfit.tables.formats.source import Options, Source
-from gradfit.tables.formats.streams import Input
-from gradfit.tables.terms.schema import MARKS, Schema
+from gradfit.tables.files.wide import load_wide, wide_batches
+from gradfit.tables.formats.delimited import Delimited
+from gradfit.tables.formats.detect import open_readers
+from gradfit.tables.formats.dialect import SPACES
+from gradfit.tables.formats.libsvm import Libsvm
+from gradfit.tables.formats.reader import Options
+from gradfit.tables.names import ColumnChoice
+from gradfit.tables.terms.schema import Schema
 
 __all__ = ["Batch", "Chunk", "Dataset", "Scan", "scan"]
 
 Path = str | os.PathLike[str]
-_PARQUET, _WORKBOOKS = b"PAR1\x15", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_SEPARATORS = {
+
+_MAX_SKIPPED_ROWS = 1_000_000  # each is kept as an empty line, so that the others keep their numbers
+_SEPARATOR_NAMES = {
     "tab": "\t",
     "\\t": "\t",
     "comma": ",",
@@ -37,33 +42,33 @@ _SEPARATORS = {
 class Scan:
     """A table whose header has been read. Pass it as `X`, with a column's name as `y`."""
 
-    def __init__(self, sources: Sequence[Source]) -> None:
-        self._table = Table(sources)
+    def __init__(self, files: FileSet) -> None:
+        self._files = files
 
     def __repr__(self) -> str:
-        return f"<Scan of {self._table.label}: {len(self._table.first.names)} columns>"
+        return f"<Scan of {self._files.label}: {len(self._files.first.names)} columns>"
 
     @property
     def names(self) -> tuple[str, ...]:
         """The columns' names. Without a header they are column1, column2 and so on."""
-        return tuple(self._table.first.names)
+        return tuple(self._files.first.names)
 
     @property
     def notes(self) -> list[str]:
         """What has been skipped or assumed so far, as sentences."""
-        return self._table.notes()
+        return self._files.notes()
 
     def resolve(self, column: str | int) -> str:
         """The name of a column given by its name or its position, from 1. A name wins."""
-        return self._table.first.names[self._table.names.resolve(column)]
+        return self._files.first.names[self._files.names.resolve(column)]
 
     def select(
         self,
-        target: Any,
+        target: ColumnChoice,
         *,
-        use: Any = None,
-        drop: Any = None,
-        categorical: Any = None,
+        use: ColumnChoice = None,
+        drop: ColumnChoice = None,
+        categorical: ColumnChoice = None,
         weight: str | int | None = None,
         schema: Schema | None = None,
         progress: Callable[[int], None] | None = None,
@@ -73,35 +78,40 @@ class Scan:
         `target`, `use`, `drop` and `categorical` each take one column or several. With a model's `schema`,
         the inputs are its columns, read as its kinds. `progress` is called with the rows read so far.
         """
-        table = self._table if schema is None else self._table_for(schema)
-        selection = choose(table, target, use, drop, categorical, weight, schema)
-        if is_wide(table, len(selection.inputs)):
-            return load_wide(table, selection)
-        return Loader(table, selection, progress).load()
+        files = self._files_for(schema)
+        selection = choose(files, target, use, drop, categorical, weight, schema)
+        if isinstance(files.first, Libsvm) and files.first.is_better_sparse(len(selection.inputs)):
+            return load_wide(files, files.first, selection)
+        return load(files, selection, progress)
 
     def rows(self, schema: Schema) -> Iterator[Batch]:
         """Every row in order, in batches, read as the inputs of a model with this `schema`."""
-        table = self._table_for(schema).with_empty_rows()
-        inputs = model_columns(table, schema)
-        if isinstance(table.first, Libsvm) and schema.all_numbers and is_wide(table, len(inputs)):
-            return wide_rows(table.first, inputs)
-        return stream_rows(table, schema, inputs)
+        files = self._files_for(schema)
+        inputs = model_columns(files, schema)
+        if (
+            isinstance(files.first, Libsvm)
+            and schema.all_numbers
+            and files.first.is_better_sparse(len(inputs))
+        ):
+            return wide_batches(files.first, inputs)
+        return Scorer(files, schema, inputs).batches()
 
-    def _table_for(self, schema: Schema) -> Table:
-        first = self._table.first
+    def _files_for(self, schema: Schema | None) -> FileSet:
+        """The files as they were scanned, or as a model's columns show them to be."""
+        self._files.check_unchanged()
+        if schema is None:
+            return self._files
+        first = self._files.first
         if isinstance(first, Libsvm):
             first.widen(schema.names)
-            self._table = Table(self._table.sources)
-        elif isinstance(first, Delimited) and (len(schema.names), len(first.names), first.has_header) == (
-            1,
-            2,
-            False,
-        ):
-            # One name above decimal commas looks like a title above two columns.
-            lone = Table([Delimited(first.file, replace(first.options, separator=";"))])
-            if len(self._table.sources) == 1 and lone.names.find(schema.names[0]) is not None:
-                self._table = lone
-        return self._table
+            self._files = FileSet([first])
+        # One name above decimal commas looks like a title above two columns.
+        has_one_input = len(self._files.readers) == len(schema.names) == 1
+        if has_one_input and isinstance(first, Delimited) and len(first.names) == 2 and not first.has_header:
+            one_column = FileSet([Delimited(first.file, replace(first.options, separator=";"))])
+            if one_column.names.find(schema.names[0]) is not None:
+                self._files = one_column
+        return self._files
 
 
 def scan(
@@ -113,57 +123,85 @@ def scan(
     decimal: str | None = None,
     header: bool | None = None,
     skip_rows: int | None = None,
+    max_rows: int | None = None,
     date_format: str | None = None,
+    na: str | float | Iterable[str | float] | None = None,
 ) -> Scan:
-    """Open a table: delimited text, Parquet, a workbook or LIBSVM, compressed or not.
+    """Open a table: delimited text, a workbook, Parquet, Feather, Stata, ARFF or LIBSVM, compressed or not.
 
-    `path` is a file, several with the same columns, or "-" for standard input. The options overrule what
-    would be found from the file: a workbook's `sheet` (a name, or a position from 1), the text's `encoding`,
-    the `separator`, the `decimal` mark ("." or ","), whether there is a `header`, how many lines to pass over
-    before it (`skip_rows`), and the `date_format` ("dmy", "mdy", "ymd" or a pattern such as "%d/%m/%Y").
+    `path` is a file, several with the same columns, a folder of Parquet files, or "-" for standard input.
+    The options overrule what would be found from the file: a workbook's `sheet` (a name, or a position from
+    1), the text's `encoding`, the `separator`, the `decimal` mark ("." or ","), whether there is a `header`,
+    how many lines to pass over before it (`skip_rows`), and the `date_format` ("dmy", "mdy", "ymd" or a
+    pattern such as "%d/%m/%Y"). `max_rows` is the most rows of data to read from each file, and `na` holds
+    more spellings of a missing cell, such as "n.v." or -999.
     """
-    paths = [path] if isinstance(path, str | os.PathLike) else path
-    if (
-        not isinstance(paths, Iterable)
-        or not (paths := list(paths))
-        or not all(isinstance(p, str | os.PathLike) for p in paths)
-    ):
-        raise InputError(f"scan needs a path, a list of paths, or '-' for standard input, not {path!r}.")
-    separator = separator and _SEPARATORS.get(separator, separator)
-    if separator is not None and (len(separator.encode()) != 1 or separator in '"\r\n\0'):
-        raise InputError(f"separator must be one ASCII character, 'tab' or 'whitespace', not {separator!r}.")
+    paths = _checked_paths(path)
     if decimal not in (None, *MARKS):
         raise InputError(f"decimal must be '.' or ',', not {decimal!r}.")
     if header is not None and not isinstance(header, bool):
         raise InputError(f"header must be True, False or None, not {header!r}. skip_rows passes over lines.")
-    if not isinstance(skip_rows or 0, int) or not 0 <= (skip_rows or 0) <= 1_000_000:
-        raise InputError(f"skip_rows must be a whole number from 0 to 1,000,000, not {skip_rows!r}.")
-    if encoding is not None:
-        try:
-            b"\0\0\0\0".decode(encoding := codecs.lookup(encoding).name)
-        except (LookupError, UnicodeError):
-            raise InputError(f"{encoding!r} is not a known encoding. Try utf-8, cp1252 or gb18030.") from None
+    skip_rows = skip_rows or 0
+    if not isinstance(skip_rows, Integral) or not 0 <= skip_rows <= _MAX_SKIPPED_ROWS:
+        raise InputError(
+            f"skip_rows must be a whole number from 0 to {_MAX_SKIPPED_ROWS:,}, not {skip_rows!r}."
+        )
     options = Options(
-        sheet, separator, decimal, header, skip_rows or 0, date_format and date_order(date_format)
+        sheet=sheet,
+        separator=_checked_separator(separator),
+        decimal=decimal,
+        header=header,
+        skip_rows=int(skip_rows),
+        date_order=date_order(date_format) if date_format else None,
+        na=_checked_na(na),
+        max_rows=_checked_max_rows(max_rows),
     )
-    files = [Input(os.path.expanduser(os.fspath(one)), encoding) for one in paths]
-    if not options.separator and all(_holds_libsvm(file) for file in files):
-        return Scan([Libsvm(files, options)])
-    return Scan([_open(file, options) for file in files])
+    return Scan(FileSet(open_readers(paths, _checked_encoding(encoding), options)))
 
 
-def _open(file: Input, options: Options) -> Source:
-    """A file's first bytes tell its format, whatever it is called."""
-    if file.start.startswith(_PARQUET):
-        from gradfit.tables.formats.parquet import Parquet
-
-        return Parquet(file, options)
-    if file.start.startswith(_WORKBOOKS):
-        from gradfit.tables.formats.workbook import Workbook
-
-        return Workbook(file, options)
-    return Delimited(file, options)
+def _checked_paths(path: object) -> list[str]:
+    paths = list(path) if isinstance(path, Iterable) and not isinstance(path, str) else [path]
+    usable = [each for each in paths if isinstance(each, str | os.PathLike)]
+    if not paths or len(usable) < len(paths):
+        raise InputError(f"scan needs a path, a list of paths, or '-' for standard input, not {path!r}.")
+    return [os.path.expanduser(os.fspath(each)) for each in usable]
 
 
-def _holds_libsvm(file: Input) -> bool:
-    return not file.start.startswith((_PARQUET, *_WORKBOOKS)) and is_libsvm(next(file.blocks(1 << 18), b""))
+def _checked_separator(separator: str | None) -> str | None:
+    if separator is None:
+        return None
+    separator = _SEPARATOR_NAMES.get(separator, separator)
+    if len(separator.encode()) != 1 or separator in '"\r\n\0':
+        raise InputError(f"separator must be one ASCII character, 'tab' or 'whitespace', not {separator!r}.")
+    return separator
+
+
+def _checked_encoding(encoding: str | None) -> str | None:
+    if encoding is None:
+        return None
+    try:
+        b"\0\0\0\0".decode(encoding)  # Python also has codecs, such as rot13, that are not encodings
+    except (LookupError, UnicodeError):
+        raise InputError(f"{encoding!r} is not a known encoding. Try utf-8, cp1252 or gb18030.") from None
+    return codecs.lookup(encoding).name
+
+
+def _checked_max_rows(max_rows: object) -> int | None:
+    if max_rows is None:
+        return None
+    if (
+        isinstance(max_rows, bool)
+        or not isinstance(max_rows, Integral)
+        or not 1 <= int(max_rows) <= sys.maxsize
+    ):
+        raise InputError(f"max_rows must be a whole number from 1 up, not {max_rows!r}.")
+    return int(max_rows)
+
+
+def _checked_na(na: object) -> tuple[str, ...]:
+    if na is None:
+        return ()
+    words = list(na) if isinstance(na, Iterable) and not isinstance(na, str) else [na]
+    if isinstance(na, dict | bytes) or not all(isinstance(word, str | Real) for word in words):
+        raise InputError(f"na must be a word or a number, or a list of them, not {na!r}.")
+    return tuple(map(str, words))

@@ -1,14 +1,12 @@
 """Rows as CSV, in which no text can act as a spreadsheet's formula."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gradfit.tables.cells import arrow
-from gradfit.tables.terms.schema import Array
 
 _FORMULA = r"^[\s\pZ\pC]*[=+\-@＝＋－＠]"
 _SIGNED_NUMBER = r"^\s*[+-]\s*\p{Sc}?(?:[0-9.,'\pZ]*[0-9][.,]?(?:[eE][+-]?[0-9]+)?)?\pZ*[%\p{Sc}]?\s*$"
@@ -18,12 +16,14 @@ _NOTHING, _COMMA, _QUOTE, _APOSTROPHE, _NEW_LINE = arrow.strings(["", ",", '"', 
 
 
 def header_line(names: Sequence[str]) -> bytes:
+    """The first line of a CSV file with these columns."""
     return (",".join(_defused(arrow.strings(names)).to_pylist()) + "\n").encode()
 
 
-def lines(cells: pa.Table, numbers: Array, missing: Array) -> Any:
-    """The bytes of each row's text `cells` and then its `numbers` (a row of them for each column), at full
-    precision. The numbers of `missing` rows are left empty."""
+def lines(cells: pa.Table, numbers: np.ndarray, missing: np.ndarray) -> memoryview:
+    """Each row's text `cells` and then its `numbers` at full precision, as lines of CSV.
+
+    `numbers` has a row for each column. Those of the rows in the mask `missing` are left empty."""
     columns = [_defused(column.combine_chunks().cast(pa.large_string())) for column in cells.columns]
     for values in numbers:
         text = arrow.from_numpy(values).cast(pa.large_string())
@@ -32,19 +32,23 @@ def lines(cells: pa.Table, numbers: Array, missing: Array) -> Any:
     return _bytes(pc.binary_join_element_wise(*columns, _COMMA)).data
 
 
-def _bytes(words: pa.Array) -> Array:
-    ends = np.frombuffer(words.buffers()[1], np.int64)[[words.offset, words.offset + len(words)]]
-    return np.frombuffer(words.buffers()[2] or b"", np.uint8)[ends[0] : ends[1]]
+def _bytes(words: pa.Array) -> np.ndarray:
+    """The bytes of all the words, end to end, as Arrow stores them."""
+    offsets = np.frombuffer(words.buffers()[1], np.int64)
+    start, stop = offsets[words.offset], offsets[words.offset + len(words)]
+    return np.frombuffer(words.buffers()[2] or b"", np.uint8)[start:stop]
 
 
 def _only_decimals(words: pa.Array) -> bool:
-    """A quick test for the usual column: digits, points, and minus signs at the start of a cell."""
+    """A quick test for the usual column: digits, points and slashes, or numbers that start with a minus."""
     data = _bytes(words)
     if len(data) and not ord("-") <= data.min() <= data.max() <= ord("9"):
         return False
     signs = np.count_nonzero(data == ord("-"))
-    leading = signs and np.count_nonzero(arrow.flags(pc.starts_with(words, "-")))
-    return bool(signs == leading) and not (signs and (data == ord("/")).any())
+    if not signs:
+        return True
+    leading = np.count_nonzero(arrow.flags(pc.starts_with(words, "-")))
+    return bool(signs == leading) and not (data == ord("/")).any()
 
 
 def _defused(words: pa.Array) -> pa.Array:
@@ -57,8 +61,7 @@ def _defused(words: pa.Array) -> pa.Array:
         marked = pc.binary_join_element_wise(_APOSTROPHE, words, _NOTHING)
         words = pc.if_else(arrow.from_numpy(formulas), marked, words)
     if (quoted := arrow.matches(words, _NEEDS_QUOTES)).any():
-        wrapped = pc.binary_join_element_wise(
-            _QUOTE, pc.replace_substring(words, '"', '""'), _QUOTE, _NOTHING
-        )
+        escaped = pc.replace_substring(words, '"', '""')
+        wrapped = pc.binary_join_element_wise(_QUOTE, escaped, _QUOTE, _NOTHING)
         words = pc.if_else(arrow.from_numpy(quoted), wrapped, words)
     return words

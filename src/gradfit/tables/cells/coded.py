@@ -1,59 +1,102 @@
-"""A run of one column's cells, as a file or a frame holds them."""
+"""Cells that are labels, each kept as a code into the column's distinct labels."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gradfit.tables.terms.schema import Array, Kind
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# From this many labels on, it pays to load pyarrow and have it work on all of them at once.
+MANY_LABELS = 2000
 
 
-class Typed(NamedTuple):
-    """Numbers, booleans or days that need no parsing. NaN is missing."""
+class Labels:
+    """Distinct labels, left as integers or Arrow strings until someone wants them as Python's strings."""
 
-    kind: Kind
-    values: Array
+    def __init__(self, values: list[str] | np.ndarray | pa.Array) -> None:
+        self.values = values
 
-    def coded(self) -> Coded:
-        distinct, codes = np.unique(self.values, return_inverse=True)
-        if self.kind == "boolean":
-            labels = ["true" if value else "false" for value in distinct]
-        elif self.kind == "date":
-            seconds = np.round(np.nan_to_num(distinct) * 86400).astype("datetime64[s]")
-            labels = [str(moment).replace("T", " ").removesuffix(" 00:00:00") for moment in seconds]
-        else:
-            labels = [str(int(value) if float(value).is_integer() else value) for value in distinct]
-        return Coded(labels, codes, np.isnan(distinct))
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def tolist(self) -> list[str]:
+        if isinstance(self.values, list):
+            return self.values
+        if isinstance(self.values, np.ndarray):
+            return list(map(str, self.values.tolist()))
+        words: list[str] = self.values.to_pylist()
+        return words
+
+    def select(self, mask: np.ndarray) -> Labels:
+        """The labels where `mask` is true."""
+        if mask.all():
+            return self
+        if isinstance(self.values, list):
+            return Labels([self.values[at] for at in np.flatnonzero(mask).tolist()])
+        if isinstance(self.values, np.ndarray):
+            return Labels(self.values[mask])
+        from gradfit.tables.cells import arrow
+
+        return Labels(arrow.select(self.values, mask))
+
+    def blank(self) -> np.ndarray:
+        """A mask of the labels that are empty, or nothing but white space."""
+        if isinstance(self.values, list):
+            return np.array([not label.strip() for label in self.values], dtype=bool)
+        if isinstance(self.values, np.ndarray):
+            return np.zeros(len(self), bool)
+        from gradfit.tables.cells import arrow
+
+        return arrow.matches(self.values, r"^[\s\pZ]*$")
 
 
 class Coded:
-    """Cells as codes into their distinct labels. `absent` marks the labels that stand for no value."""
+    """Cells as codes into their distinct labels."""
 
-    def __init__(self, labels: Sequence[str], codes: Array, absent: Array) -> None:
-        self.labels, self.codes, self.absent = labels, codes, absent
+    def __init__(
+        self,
+        labels: Labels,
+        codes: np.ndarray,
+        absent: np.ndarray,
+        declared: bool = False,
+        counts: np.ndarray | None = None,
+    ) -> None:
+        """`absent` marks the labels that stand for no value. `declared` says that the column's own type
+        lists these labels as its levels, in this order. `counts` saves counting again, if it is known."""
+        self.labels = labels
+        self.codes = codes
+        self.absent = absent
+        self.declared = declared
+        self._counts = counts
+
+    @classmethod
+    def from_categories(cls, labels: Labels, codes: np.ndarray, declared: bool) -> Coded:
+        """The cells of a categorical type, in which a negative code or a blank label is a gap."""
+        if len(codes) and codes.min() < 0:
+            codes = np.where(codes < 0, len(labels), codes.astype(np.intp))
+            labels = Labels([*labels.tolist(), ""])
+        return cls(labels, codes, labels.blank(), declared)
+
+    def __len__(self) -> int:
+        return len(self.codes)
 
     def coded(self) -> Coded:
         return self
 
-    def counts(self, rows: Array | None = None) -> Counter[str]:
-        """How often each label occurs, among all cells or those in the mask `rows`."""
-        totals = np.bincount(self.codes if rows is None else self.codes[rows], minlength=len(self.absent))
-        counts: Counter[str] = Counter()
-        for label, total in zip(self.labels, np.where(self.absent, 0, totals).tolist(), strict=True):
-            if total:
-                counts[label] += total
-        return counts
+    @property
+    def counts(self) -> np.ndarray:
+        """How many cells hold each label."""
+        if self._counts is None:
+            self._counts = np.bincount(self.codes, minlength=len(self.labels))
+        return self._counts
 
-
-Cells: TypeAlias = Typed | Coded
-
-
-def days(moments: Array) -> Array:
-    """NumPy datetimes as days since 1970-01-01, with NaN for NaT."""
-    whole = moments.astype("datetime64[D]")
-    day = np.timedelta64(1, "D")
-    result: Array = (whole - np.datetime64(0, "D")) / day + (moments - whole) / day
-    return result
+    def counted(self, mask: np.ndarray) -> Counter[str]:
+        """How many cells hold each of the labels in `mask`, by label."""
+        if not mask.any():
+            return Counter()
+        mask = mask & (self.counts > 0)
+        return Counter(dict(zip(self.labels.select(mask).tolist(), self.counts[mask].tolist(), strict=True)))

@@ -2,104 +2,135 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Sequence
+import unicodedata
+from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gradfit.errors import InputError
 from gradfit.tables.cells import arrow
-from gradfit.tables.cells.coded import Cells, Coded, Typed, days
-from gradfit.tables.cells.dates import read_dates, read_iso
-from gradfit.tables.cells.numerals import Numerals, read_numerals
-from gradfit.tables.terms.schema import ORDERS, Array
+from gradfit.tables.cells.coded import Coded, Labels
+from gradfit.tables.cells.dates import DATE_START, MONTH_AND_SHORT_YEAR, read_dates, read_iso
+from gradfit.tables.cells.notation import ORDERS
+from gradfit.tables.cells.numerals import NUMERAL_START, Numerals, read_numerals
 
+# These stand for no value in any column.
 MISSING = (
     *("", "na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "(null)", "<na>", "\\n", "?", "-", "--", "."),
-    *("#n/a", "#na", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
+    *("#n/a", "#na", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#spill!", "#calc!"),
 )
 # These can be levels of a category, but among numbers, dates or booleans they stand for no value.
-NO_VALUE = (
-    "none",
-    "nil",
-    "missing",
-    "unknown",
-    "n.a",
-    "n.d.",
-    "nd",
-    "---",
-    "..",
-    "...",
-    "(blank)",
-    "undefined",
-)
-BOOLEANS = (("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"))
+NO_VALUE = ("none", "nil", "missing", "unknown", "n.a", "n.d.", "nd", "(blank)", "undefined")
+_PUNCTUATION = r"[-*?._#/\\~=!:·]+"  # and so does a cell of nothing but these
+_NO = ("false", "no", "n", "f")
+_YES = ("true", "yes", "y", "t")
+_REGIONS = "^ *(EU|AS|AF|SA|EMEA|APAC|ZA) *$"  # beside one of these, NA is North America or Namibia
+_LISTED = "|".join(rf"\Q{word}\E" for word in MISSING + NO_VALUE + _NO + _YES)
+_MAYBE_NOT_A_LABEL = rf"^(?:{NUMERAL_START}|{DATE_START}|(?:{_PUNCTUATION}|{_LISTED})$)"
+
+Value = TypeVar("Value")
 
 
-T = TypeVar("T")
-
-
-class _once(Generic[T]):
+class _once(Generic[Value]):
     """A cached property. Python 3.11's own holds one lock for all instances, which stalls other threads."""
 
-    def __init__(self, compute: Callable[[Any], T]) -> None:
-        self.compute = compute
+    def __init__(self, compute: Callable[[Any], Value]) -> None:
+        self._compute = compute
 
-    def __get__(self, instance: Any, owner: Any = None) -> T:
-        instance.__dict__[self.compute.__name__] = value = self.compute(instance)
+    def __get__(self, instance: object, owner: type | None = None) -> Value:
+        value = self._compute(instance)
+        setattr(instance, self._compute.__name__, value)
         return value
 
 
-def _among(words: pa.Array, known: Sequence[str]) -> Array:
-    return arrow.flags(pc.is_in(words, value_set=arrow.strings(known)))
+class Text:
+    """Cells whose kind is still open. Each distinct word is parsed once, and only when asked.
 
-
-class Text(Coded):
-    """Cells whose kind is still open. Each distinct word is parsed once, and only when asked."""
+    Every mask and reading here has an entry for each of `words`. Index it with `codes` to get the cells'."""
 
     def __init__(self, cells: pa.Array) -> None:
         if cells.null_count:
-            cells = pc.coalesce(cells, arrow.strings([""]).cast(cells.type)[0])
+            cells = pc.coalesce(cells, arrow.empty_string(cells))
         self.words, self.codes = arrow.distinct(cells)
 
+    @classmethod
+    def from_coded(cls, cells: Coded) -> Text:
+        """Labels as text, in which a gap is an empty cell."""
+        words = ["" if gap else label for label, gap in zip(cells.labels.tolist(), cells.absent, strict=True)]
+        return cls(arrow.strings(words).take(arrow.from_numpy(cells.codes)))
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def coded(self) -> Coded:
+        """These cells as labels."""
+        return self._coded
+
     @_once
-    def labels(self) -> list[str]:  # type: ignore[override]
-        labels: list[str] = self.words.to_pylist()
-        return labels
+    def _coded(self) -> Coded:
+        return Coded(Labels(self.words), self.codes, self.absent)
 
     @_once
     def clean(self) -> pa.Array:
         """The words trimmed and in lower case, with plain digits, spaces and minus signs."""
         words = self.words
-        if not arrow.flags(pc.string_is_ascii(words)).all():
+        is_ascii = arrow.flags(pc.string_is_ascii(words))
+        if not is_ascii.all():
             words = pc.replace_substring_regex(words, "[0-9][⁰¹²³⁴-⁹]", r"\0^")  # 10² is not 102
-            words = pc.utf8_normalize(words, "NFKC")
+            # Arrow's own normalisation leaves accents apart from their letters before its version 26.
+            words = arrow.rewrite(words, ~is_ascii, lambda word: unicodedata.normalize("NFKC", word))
             for old, new in (("[−‐-―]", "-"), ("’", "'"), ("[\u200b\u200e\u200f\ufeff]", "")):
                 words = pc.replace_substring_regex(words, old, new)
         return pc.utf8_lower(pc.utf8_trim(words, " \t\r\n\0\x1a"))
 
     @_once
-    def absent(self) -> Array:
-        absent = _among(self.clean, MISSING)
-        if absent.any() and _among(self.clean, ["+", "++"]).any():
-            absent = absent & ~_among(self.clean, ["-", "--"])  # the other sign
-        if _among(self.words, ["NA"]).any() and not absent.all():
-            codes = arrow.matches(self.words, "^ *[A-Z]{2,4} *$")
-            if (codes | absent).all() and arrow.matches(self.words, "^ *(EU|AS|AF|SA|EMEA|APAC|ZA) *$").any():
-                return absent & ~_among(self.clean, ["na"])  # among such codes, North America or Namibia
+    def _candidates(self) -> np.ndarray:
+        """The words that may be values or gaps. One pass sets the rest aside, as most labels are neither."""
+        return arrow.matches(self.clean, _MAYBE_NOT_A_LABEL)
+
+    @_once
+    def _candidate_words(self) -> pa.Array:
+        return arrow.select(self.clean, self._candidates)
+
+    def _spread(self, among_candidates: np.ndarray) -> np.ndarray:
+        mask = np.zeros(len(self.words), bool)
+        mask[self._candidates] = among_candidates
+        return mask
+
+    def among(self, *known: str) -> np.ndarray:
+        """Which words are one of some spellings of a value or a gap."""
+        return self._spread(arrow.among(self._candidate_words, known))
+
+    def matches(self, pattern: str) -> np.ndarray:
+        """Which words match a pattern for a value or a gap."""
+        return self._spread(arrow.matches(self._candidate_words, pattern))
+
+    @_once
+    def absent(self) -> np.ndarray:
+        """Which words hold no value, if the column is a category."""
+        absent = self.among(*MISSING)
+        if not absent.any():
+            return absent
+        if self.among("+", "++").any():
+            absent &= ~self.among("-", "--")  # the other sign
+        if arrow.among(self.words, ["NA"]).any():
+            all_codes = (arrow.matches(self.words, "^ *[A-Z]{2,4} *$") | absent).all()
+            if all_codes and arrow.matches(self.words, _REGIONS).any():
+                absent &= ~self.among("na")
         return absent
 
     @_once
-    def blank(self) -> Array:
+    def blank(self) -> np.ndarray:
         """Which words hold no value, if the column is not a category."""
-        return _among(self.clean, MISSING + NO_VALUE)
+        result: np.ndarray = self.among(*MISSING, *NO_VALUE) | self.matches(f"^{_PUNCTUATION}$")
+        return result
 
     @_once
-    def _iso(self) -> Array | None:
-        found = read_iso(self.clean.filter(arrow.from_numpy(~self.blank)))
+    def _iso_dates(self) -> np.ndarray | None:
+        """Each word's days since 1970, if all that are not blank are ISO dates."""
+        found = read_iso(arrow.select(self.clean, ~self.blank))
         if found is None:
             return None
         values = np.full(len(self.words), np.nan)
@@ -108,68 +139,46 @@ class Text(Coded):
 
     @_once
     def numerals(self) -> Numerals:
-        if self._iso is None:
-            return read_numerals(self.clean)
-        return Numerals(dict.fromkeys(".,", self._iso * np.nan), [""], np.zeros(len(self.words), np.int32))
+        if self._iso_dates is not None:
+            return Numerals.none(len(self.words))
+        return read_numerals(self.clean, self._candidates & ~self.blank)
 
     @_once
-    def dates(self) -> dict[str, Array]:
-        return read_dates(self.clean) if self._iso is None else dict.fromkeys(ORDERS, self._iso)
+    def dates(self) -> dict[str, np.ndarray]:
+        """Each word's days since 1970 under each order of parts, with NaN where it does not fit."""
+        if self._iso_dates is not None:
+            return dict.fromkeys(ORDERS, self._iso_dates)
+        return read_dates(self.clean, self.matches(r"\d\d"))
 
     @_once
-    def booleans(self) -> Array:
-        no, yes = (_among(self.clean, words) for words in zip(*BOOLEANS, strict=True))
-        return np.where(yes, 1.0, np.where(no, 0.0, np.nan))
+    def booleans(self) -> np.ndarray:
+        """1 for each word that means yes, 0 for no, and NaN for any other."""
+        return np.where(self.among(*_YES), 1.0, np.where(self.among(*_NO), 0.0, np.nan))
 
-    def matches(self, pattern: str) -> Array:
-        return arrow.matches(self.clean, pattern)
+    @_once
+    def valued(self) -> np.ndarray:
+        """Which words are numbers or dates on their own evidence."""
+        plain = self.numerals.plain
+        if (plain | self.blank).all():
+            return plain
+        result: np.ndarray = plain | ~np.isnan(np.fmax(self.dates["dmy"], self.dates["mdy"]))
+        return result
 
-    def example(self, which: Array) -> tuple[str, int]:
-        """The first cell that holds one of the words in the mask `which`, and its row."""
-        row = int(np.argmax(which[self.codes]))
-        return self.words[int(self.codes[row])].as_py(), row
+    def widths(self, mask: np.ndarray) -> set[int]:
+        """The lengths of the words in `mask`."""
+        lengths = arrow.floats(pc.utf8_length(arrow.select(self.clean, mask)))
+        return set(np.flatnonzero(np.bincount(lengths.astype(np.intp))).tolist())
 
+    def short_years(self) -> set[int]:
+        """The numbers in words such as Jan-19, which are read as years but could be days of the month."""
+        _, parts = arrow.extract(self._candidate_words, MONTH_AND_SHORT_YEAR.replace("^(", "^(?:"))
+        return set(map(int, parts["year"].unique().to_pylist()))
 
-def as_text(cells: Cells) -> Text:
-    if isinstance(cells, Text):
-        return cells
-    coded = cells.coded()
-    labels = ["" if absent else label for label, absent in zip(coded.labels, coded.absent, strict=True)]
-    return Text(arrow.strings(labels).take(arrow.from_numpy(coded.codes)))
+    @_once
+    def _highest_code_so_far(self) -> np.ndarray:
+        return np.maximum.accumulate(self.codes)
 
-
-def from_arrow(array: pa.Array | pa.ChunkedArray, name: str, exact: bool = False) -> Cells:
-    """An Arrow column's cells. With `exact`, integers keep all their digits, as codes must."""
-    array = arrow.whole(array)
-    kind, types = array.type, pa.types
-    if types.is_floating(kind) or types.is_decimal(kind) or (types.is_integer(kind) and not exact):
-        return Typed("number", arrow.floats(array))
-    if types.is_boolean(kind):
-        return Typed("boolean", arrow.floats(array))
-    if types.is_date(kind):
-        array = array.cast(kind := pa.timestamp("ms"))
-    if types.is_timestamp(kind) or types.is_duration(kind):
-        gaps = np.where(arrow.flags(array.is_null()), np.nan, 0.0)
-        if types.is_timestamp(kind):
-            return Typed("date", days(arrow.raw(array, f"datetime64[{kind.unit}]")) + gaps)
-        return Typed("number", arrow.raw(array, f"timedelta64[{kind.unit}]") / np.timedelta64(1, "s") + gaps)
-    try:
-        text = Text(array if types.is_string(kind) else array.cast(pa.large_string()))
-    except pa.ArrowException:
-        what = re.sub(r"[<\[].*", "", str(kind))
-        raise InputError(
-            f"Column {name!r} holds {what} values, which cannot be fitted. Leave it out."
-        ) from None
-    if types.is_dictionary(kind):
-        return Coded(text.labels, text.codes, _among(text.clean, [""]))
-    return text
-
-
-def from_objects(values: Array, name: str, exact: bool = False) -> Cells:
-    """The cells of a NumPy array of strings or of any Python objects."""
-    objects = values.tolist()
-    try:
-        array = pa.array(objects, from_pandas=True)
-    except (pa.ArrowException, OverflowError, UnicodeError, TypeError):
-        array = arrow.strings(["" if value is None else str(value) for value in objects])
-    return from_arrow(array, name, exact)
+    def first_cell(self, code: int) -> tuple[str, int]:
+        """A word, and the row where it first appears. Words are numbered in that order."""
+        row = np.searchsorted(self._highest_code_so_far, np.int32(code))
+        return self.words[code].as_py(), int(row)

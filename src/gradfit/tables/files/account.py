@@ -1,65 +1,119 @@
 """What the user is told of how a table was read."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from gradfit.errors import InputError
-from gradfit.tables.files.fileset import Table
+from gradfit.tables.cells.numerals import is_currency
+from gradfit.tables.files.fileset import FileSet
+from gradfit.tables.kinds.rule import are_codes
+from gradfit.tables.kinds.tally import Tally
 from gradfit.tables.names import listing
-from gradfit.tables.terms.schema import Column, Schema, fold, spell
+from gradfit.tables.notes import merged_note, stray_mark_note
+from gradfit.tables.spelling import spell
+from gradfit.tables.terms.column import Column
+from gradfit.tables.terms.schema import Schema
+
+_SHOWN = 5  # columns in one message
 
 
-def check_usable(
-    table: Table, rows: int, read: int, missing: dict[str, int], width: int, left_out: dict[str, str]
-) -> None:
-    if not read:
-        raise InputError(f"{table.label} has a header but no rows of data.")
-    if not rows:
-        worst = ", ".join(f"{name!r} is missing in {count:,}" for name, count in list(missing.items())[:5])
-        raise InputError(
-            f"{table.label} has no complete row: of its {read:,} rows, {worst}. "
-            "Fill in those cells, or leave out such inputs with --drop (in Python, drop=)."
-        )
-    if not width:
-        reasons = "".join(f" {name!r} was left out: {why}." for name, why in list(left_out.items())[:5])
-        raise InputError(
-            f"{table.label} has no column to predict from.{reasons} Choose some with --use, or check "
-            "--separator (in Python, use= and separator=)."
-        )
+@dataclass(frozen=True)
+class Account:
+    """What became of a table's rows and columns."""
+
+    rows_read: int
+    rows_kept: int
+    gaps: Mapping[str, int]  # by column
+    left_out: dict[str, str]  # by column, with the reason
+
+    @property
+    def missing(self) -> dict[str, int]:
+        """The columns that have gaps, the one with the most first."""
+        return dict((+Counter(self.gaps)).most_common())
+
+    def check_usable(self, files: FileSet, n_inputs: int) -> None:
+        """Raise if nothing is left to fit."""
+        if not self.rows_read:
+            raise no_rows(files)
+        if not self.rows_kept:
+            worst = [f"{name!r} is missing in {count:,}" for name, count in self.missing.items()][:_SHOWN]
+            remedy = " ".join(files.gap_causes()) or (
+                "Fill in those cells, or leave out such inputs with --drop (in Python, drop=)."
+            )
+            raise InputError(
+                f"{files.label} has no complete row: of its {self.rows_read:,} rows, "
+                f"{', '.join(worst)}. {remedy}"
+            )
+        if not n_inputs:
+            reasons = [f"{name!r} was left out: {why}." for name, why in self.left_out.items()][:_SHOWN]
+            remedy = " ".join(files.gap_causes()) or (
+                "Choose some with --use, or check --separator (in Python, use= and separator=)."
+            )
+            raise InputError(" ".join([f"{files.label} has no column to predict from.", *reasons, remedy]))
+
+    def describe(self, files: FileSet, schema: Schema, notes: list[str]) -> dict[str, Any]:
+        """How a table was read, as plain data. `notes` are added to those of its files."""
+        kinds: dict[str, str] = dict.fromkeys(schema.names, "number")
+        if not schema.all_numbers:
+            kinds = {column.name: column.kind for column in schema.columns}
+        return {
+            **files.facts(),
+            "columns": kinds,
+            "left_out": self.left_out,
+            "rows_read": self.rows_read,
+            "rows_dropped": self.rows_read - self.rows_kept,
+            "missing": self.missing,
+            "notes": files.notes() + notes,
+        }
 
 
-def describe(
-    table: Table, schema: Schema, left_out: dict[str, str], read: int, rows: int, missing: dict[str, int]
-) -> dict[str, Any]:
-    """How a table was read, as plain data."""
-    kinds = (
-        dict.fromkeys(schema.names, "number")
-        if schema.all_numbers
-        else {c.name: c.kind for c in schema.columns}
-    )
-    counts = {"rows_read": read, "rows_dropped": read - rows, "missing": missing}
-    return {**table.facts(), "columns": kinds, "left_out": left_out, **counts, "notes": table.notes()}
+def no_rows(files: FileSet) -> InputError:
+    return InputError(f"{files.label} has a header but no rows of data.")
 
 
-def unit_note(column: Column) -> str:
+def unit_notes(column: Column) -> list[str]:
+    """A sentence on a unit that changes a column's values, or that may be part of a code."""
+    if not column.unit or is_currency(column.unit):
+        return []
     if column.unit == "%":
-        return f"Column {column.name!r} is in percent: 50% was read as 0.5."
-    return (
+        return [f"Column {column.name!r} is in percent: 50% was read as 0.5."]
+    return [
         f"Column {column.name!r} was read as numbers in the unit {column.unit!r}. If they are labels, "
         "name it in --categorical (in Python, categorical=)."
-    )
+    ]
 
 
-def spelling_notes(column: Column, labels: Iterable[str]) -> list[str]:
-    """Of levels that were merged for their case, which matters in a genotype, or that nearly were."""
-    notes, spellings = [], sorted(set(map(spell, labels)))
-    keys = set(map(fold, spellings))
-    if len(keys) < len(spellings):
-        common = Counter(map(fold, spellings)).most_common(1)[0][0]
-        merged = listing([word for word in spellings if fold(word) == common], 4)
-        notes.append(f"In column {column.name!r}, spellings such as {merged} count as one level.")
-    if stray := [word for word in spellings if word[-1:] in ".,;" and fold(word[:-1]) in keys]:
-        pair = listing([stray[0][:-1], stray[0]])
-        notes.append(f"In column {column.name!r}, {pair} are separate levels. If they are one, respell it.")
-    return notes
+def kind_notes(column: Column, tally: Tally) -> list[str]:
+    """A sentence on a column whose cells could have been meant another way."""
+    if column.kind == "category" and are_codes(tally):
+        return [
+            f"Column {column.name!r} has leading zeros, so it was read as labels. "
+            "If it holds amounts, write them without."
+        ]
+    if column.kind == "date" and tally.short_years:
+        return [f"In column {column.name!r}, a date such as Jan-19 was read as a month and a year."]
+    return []
+
+
+def spelling_notes(column: Column, labels: list[str]) -> list[str]:
+    """Sentences on levels that were merged for their case, or that nearly were."""
+    if column.levels.declared:
+        return []
+    spellings = list(map(spell, labels))
+    merged = merged_note(column.name, spellings) if len(column.levels) < len(labels) else None
+    return [note for note in (merged, stray_mark_note(column.name, spellings)) if note]
+
+
+def check_some_level_is_known(
+    files: FileSet, unseen: Mapping[str, Counter[str]], filled: Mapping[str, int]
+) -> None:
+    """Raise if a guessed encoding may be why none of a column's `filled` cells is a level of the model."""
+    doubt = files.encoding_doubt()
+    for name, labels in unseen.items():
+        if doubt and labels.total() >= filled[name] and not all(label.isascii() for label in labels):
+            raise InputError(
+                f"None of the levels in column {name!r} is known to the model: "
+                f"{listing(list(labels), _SHOWN)}. {doubt}"
+            )

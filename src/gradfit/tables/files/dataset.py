@@ -1,18 +1,28 @@
 """The selected columns of a table, parsed once and ready to be read in any order."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from gradfit.tables.terms.schema import Array, Features, Schema
+import numpy as np
 
-Ranges = Sequence[tuple[int, int]]
+from gradfit.problem.features import Features
+from gradfit.tables.spill import Runs
+from gradfit.tables.terms.schema import Schema
 
 
 class Chunk(NamedTuple):
+    """Some rows of a dataset."""
+
     X: Features
-    y: Array  # one row for each target
-    w: Array | None
+    y: np.ndarray  # one row for each target
+    w: np.ndarray | None
+
+    @classmethod
+    def of(cls, X: Features, outcomes: np.ndarray, weighted: bool) -> "Chunk":
+        """`outcomes` has a column for each target, and then one for the weight."""
+        rows = outcomes.T.copy()
+        return cls(X, rows[:-1], rows[-1]) if weighted else cls(X, rows, None)
 
 
 @dataclass(frozen=True)
@@ -25,17 +35,11 @@ class Dataset:
     reading: dict[str, Any] = field(repr=False)
     weighted: bool
     row_bytes: int  # about what one row takes once read, for sizing blocks
-    _fetch: Callable[[Ranges], Chunk] = field(repr=False)
+    _fetch: Callable[[Runs], Chunk] = field(repr=False)
 
-    def read(self, ranges: Ranges) -> Chunk:
-        """The rows of the half-open `ranges`, one run after another, in new arrays. Threads may share it."""
-        runs = [(int(start), int(stop)) for start, stop in ranges]
+    def read(self, runs: Runs) -> Chunk:
+        """The rows of some half-open runs, one after another, in new arrays. Threads may share a dataset."""
+        runs = [(int(start), int(stop)) for start, stop in runs]
         if not all(0 <= start <= stop <= self.n_rows for start, stop in runs):
             raise IndexError(f"A range of rows lies outside 0 to {self.n_rows}.")
         return self._fetch(runs)
-
-
-def make_chunk(X: Features, outcomes: Array, weighted: bool) -> Chunk:
-    """`outcomes` has a column for each target, and then one for the weight."""
-    rows = outcomes.T.copy()
-    return Chunk(X, rows[:-1], rows[-1]) if weighted else Chunk(X, rows, None)

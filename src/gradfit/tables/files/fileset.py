@@ -1,87 +1,139 @@
-"""Several files as one table, parsed block by block on a few threads."""
+"""Several files as one table, whose columns are those of the first."""
 
 from collections.abc import Iterator, Sequence
-from copy import copy
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gradfit.errors import InputError
-from gradfit.tables.formats.source import Parsed, Source
-from gradfit.tables.kinds.rule import Context
-from gradfit.tables.names import Names, listing
+from gradfit.tables.cells.sentinels import Sentinels
+from gradfit.tables.formats.reader import Parsed, Reader, Wanted, second_table_advice
+from gradfit.tables.kinds.context import Context
+from gradfit.tables.kinds.tally import Origin
+from gradfit.tables.names import Names, listing, shorten, unnamed
 
 
 class Piece(NamedTuple):
-    """A block of rows, not yet parsed."""
+    """A run of one file's rows, not yet parsed."""
 
     file: int
     number: int
-    block: Any
+    content: object
 
     @property
-    def origin(self) -> tuple[int, int]:
+    def origin(self) -> Origin:
         return self.file, self.number
 
 
-class Table:
-    def __init__(self, sources: Sequence[Source]) -> None:
-        self.sources, self.first = sources, sources[0]
-        self.label = self.first.file.label
-        self.names = Names(self.first.names, self.label)
-        self._places: list[Sequence[int]] = [self._align(source) for source in sources]
+class FileSet:
+    """The readers of some files. Its methods are theirs, with columns numbered as in the first file."""
 
-    def _align(self, source: Source) -> Sequence[int]:
+    def __init__(self, readers: Sequence[Reader[Any]]) -> None:
+        self.readers = readers
+        self.first = readers[0]
+        self.label = self.first.label
+        self.names = Names(self.first.names, self.label, doubt=self.encoding_doubt())
+        self._places = [self._align(reader) for reader in readers]
+        options = self.first.options
+        self._sentinels = Sentinels(options.na, options.decimal) if options.na else None
+
+    def _align(self, reader: Reader[Any]) -> Sequence[int]:
         """Where the first file's columns are in another."""
-        ours, theirs = self.first.names, source.names
-        if ours == theirs or (len(ours) == len(theirs) and not source.has_header):
+        ours, theirs = self.first.names, reader.names
+        if ours == theirs or (len(ours) == len(theirs) and not reader.has_header):
             return range(len(ours))
-        named = [name for at, name in enumerate(theirs, 1) if name != f"column{at}"]
+        named = [name for at, name in enumerate(theirs) if name != unnamed(at)]
         if extra := [name for name in named if self.names.find(name) is None]:
             raise InputError(
-                f"{source.file.label} has columns that {self.label} lacks: {listing(extra)}. "
+                f"{reader.label} has columns that {self.label} lacks: {listing(extra)}. "
                 "Files read together must have the same columns."
             )
-        return Names(theirs, source.file.label).match(ours, f", which {self.label} has")
+        return Names(theirs, reader.label).match(ours, f", which {self.label} has")
 
-    def with_empty_rows(self) -> "Table":
-        """The same files, for a result that must have a row for each of theirs."""
-        sources = list(map(copy, self.sources))
-        for source in sources:
-            source.keeps_empty_rows = True
-        return Table(sources)
+    def _wanted_of(self, file: int, wanted: Wanted) -> Wanted:
+        if not file:
+            return wanted
+        places = self._places[file]
+        columns = [places[at] for at in wanted.columns]
+        return replace(wanted, columns=columns, as_labels={places[at] for at in wanted.as_labels})
 
-    def pieces(self, wanted: Sequence[int] | None = None) -> Iterator[Piece]:
-        for file, (source, places) in enumerate(zip(self.sources, self._places, strict=True)):
-            for number, block in enumerate(source.blocks(wanted and [places[at] for at in wanted])):
-                yield Piece(file, number, block)
+    def check_unchanged(self) -> None:
+        for reader in self.readers:
+            for file in reader.files:
+                file.check_unchanged()
 
-    def parse(self, piece: Piece, wanted: Sequence[int], exact: set[int], text: bool = False) -> Parsed:
-        places = self._places[piece.file]
-        parsed = self.sources[piece.file].parse(
-            piece.block, [places[at] for at in wanted], {places[at] for at in exact}, text
-        )
-        if text and piece.file:
-            return parsed._replace(text=parsed.text.select(list(places)).rename_columns(self.first.names))
+    def pieces(self, wanted: Wanted) -> Iterator[Piece]:
+        """Every file's pieces in turn. The files must not change before or while they are read."""
+        self.check_unchanged()
+        for file, reader in enumerate(self.readers):
+            for number, content in enumerate(reader.pieces(self._wanted_of(file, wanted))):
+                yield Piece(file, number, content)
+        self.check_unchanged()
+
+    def parse(self, piece: Piece, wanted: Wanted) -> Parsed:
+        reader = self.readers[piece.file]
+        parsed = reader.parse(piece.number, piece.content, self._wanted_of(piece.file, wanted))
+        if self._sentinels is not None:
+            parsed = parsed._replace(cells=[self._sentinels.remove(cells) for cells in parsed.cells])
+        if parsed.text is not None and piece.file:
+            text = parsed.text.select(list(self._places[piece.file]))
+            parsed = parsed._replace(text=text.rename_columns(self.first.names))
         return parsed
 
-    def locate(self, origin: tuple[int, int], row: int) -> str:
-        source = self.sources[origin[0]]
-        return f"{source.locate(origin[1], row)} of {source.file.label}"
+    def mentions(self, piece: Piece, wanted: Wanted, pattern: str) -> np.ndarray | None:
+        reader = self.readers[piece.file]
+        return reader.mentions(piece.number, piece.content, self._wanted_of(piece.file, wanted), pattern)
 
-    def context(self) -> Context:
-        options, marks = self.first.options, frozenset().union(*(source.marks for source in self.sources))
-        usual = all(source.point_is_usual for source in self.sources)
-        return Context(self.locate, options.decimal, options.date_order, marks, usual)
+    def locate(self, wanted: Wanted, origin: Origin, row: int) -> str:
+        """Where a user finds a row, such as "line 12 of sales.csv"."""
+        file, number = origin
+        reader = self.readers[file]
+        return f"{reader.locate(number, row, self._wanted_of(file, wanted))} of {reader.label}"
+
+    def _advise(self, wanted: Wanted, origin: Origin, row: int) -> str:
+        file, number = origin
+        return second_table_advice(
+            self.readers[file].rows_above_break(number, row, self._wanted_of(file, wanted))
+        )
+
+    def context(self, wanted: Wanted) -> Context:
+        """What the typing rule may know of these files."""
+        return Context(
+            locate=partial(self.locate, wanted),
+            advise=partial(self._advise, wanted),
+            has_options=True,
+            decimal=self.first.options.decimal,
+            date_order=self.first.options.date_order,
+            settled=frozenset(mark for reader in self.readers for mark in reader.marks),
+            point_is_usual=all(reader.point_is_usual for reader in self.readers),
+        )
+
+    def encoding_doubt(self) -> str:
+        """A sentence on the first file whose encoding is only a guess, if there is one."""
+        for file in (file for reader in self.readers for file in reader.files if file.guessed_from):
+            return (
+                f"The encoding of {file.label} was guessed to be {file.encoding}, under which it has "
+                f"{shorten(file.guessed_from)}. Name the right one with --encoding (in Python, encoding=), "
+                "such as gb18030 or cp1252."
+            )
+        return ""
+
+    def gap_causes(self) -> list[str]:
+        return [cause for reader in self.readers for cause in reader.gap_causes.values()]
 
     def notes(self) -> list[str]:
-        many = len(self.sources) > 1
-        return [f"{s.file.label}: {note}" if many else note for s in self.sources for note in s.notes]
+        if len(self.readers) == 1:
+            return list(self.first.notes)
+        return [f"{reader.label}: {note}" for reader in self.readers for note in reader.notes]
 
-    def facts(self) -> dict[str, Any]:
-        unknown = dict.fromkeys(("format", "encoding", "separator", "sheet"))
-        own = {"compression": self.first.file.compression, "header": self.first.has_header}
+    def facts(self) -> dict[str, object]:
+        """How the first file is stored. What its format does not have is None."""
         return {
-            "files": [source.file.label for source in self.sources],
-            **unknown,
+            "files": [reader.label for reader in self.readers],
+            **dict.fromkeys(("format", "encoding", "encoding_guessed_from", "separator", "sheet")),
             **self.first.facts(),
-            **own,
+            "compression": self.first.files[0].compression,
+            "header": self.first.has_header,
         }

@@ -2,88 +2,118 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from gradfit.errors import InputError
-from gradfit.tables.files.fileset import Piece, Table
-from gradfit.tables.formats.source import Parsed
-from gradfit.tables.kinds.rule import Verdict, as_kind, convert, decide, level_codes
-from gradfit.tables.kinds.tally import Tally
-from gradfit.tables.terms.schema import UNSEEN, Array, Features, Schema
+from gradfit.problem.features import Features
+from gradfit.tables.files.account import check_some_level_is_known
+from gradfit.tables.files.fileset import FileSet, Piece
+from gradfit.tables.formats.reader import Wanted
+from gradfit.tables.kinds.rule import Verdict
+from gradfit.tables.kinds.tally import Origin, Tally
+from gradfit.tables.pipeline import (
+    Tallied,
+    check_verdicts,
+    convert_cells,
+    decide_columns,
+    merge_tallies,
+    requests_of,
+    tally_cells,
+)
+from gradfit.tables.terms.gaps import zero_gaps
+from gradfit.tables.terms.levels import UNSEEN
+from gradfit.tables.terms.schema import Schema
 from gradfit.tables.threads import in_order
 
-_ENTRIES = 4_000_000  # features in one batch, at most
+_MAX_BATCH_ENTRIES = 4_000_000  # 32 MB of features
 
 
 class Batch(NamedTuple):
-    """A batch of a table's rows."""
+    """Some of a table's rows, to be predicted."""
 
-    cells: Any  # a pyarrow table of the original cells as text; an empty one may be null
+    cells: pa.Table  # the original cells as text; an empty one may be null
     X: Features  # finite everywhere, but meaningless where `missing`
-    missing: Array  # True for each row that lacks an input
+    missing: np.ndarray  # True for each row that lacks an input
     unseen: dict[str, Counter[str]]  # per column, the rows of each level that the model never met
 
 
-def stream_rows(table: Table, schema: Schema, inputs: list[int]) -> Iterator[Batch]:
-    columns = list(schema.columns)
-    exact = {at for at, column in zip(inputs, columns, strict=True) if column.levels}
+class _ParsedPiece(NamedTuple):
+    origin: Origin
+    text: pa.Table
+    tallied: Tallied
 
-    def parse(piece: Piece, text: bool = True) -> tuple[Piece, Parsed, list[Tally]]:
-        parsed = table.parse(piece, inputs, exact, text)
-        parsed.cells[:] = [as_kind(cells, c.kind) for cells, c in zip(parsed.cells, columns, strict=True)]
-        runs = zip(parsed.cells, columns, strict=True)
-        return piece, parsed, [Tally() if c.levels else Tally.of(cells, piece.origin) for cells, c in runs]
 
-    def judge(tallies: list[Tally]) -> list[Verdict]:
-        context = table.context().given(tallies)
-        return [decide(c.name, tally, context, c) for c, tally in zip(columns, tallies, strict=True)]
+class Scorer:
+    """Reads a table's columns `inputs` as those of a model."""
 
-    def add(totals: list[Tally], tallies: list[Tally]) -> list[Tally]:
-        return [total.merge(tally) for total, tally in zip(totals, tallies, strict=True)]
+    def __init__(self, files: FileSet, schema: Schema, inputs: list[int]) -> None:
+        self._files = files
+        self._schema = schema
+        self._requests = requests_of(schema)
+        as_labels = {inputs[j] for j in schema.categories}
+        self._wanted = Wanted(inputs, as_labels, every_row=True, text=True)
 
-    totals, plan = [Tally() for _ in columns], None
-    for piece, parsed, tallies in in_order(parse, table.pieces()):
-        if plan is None and any(tally.in_doubt() for tally in add(totals, tallies)):
-            # Rows cannot be taken back, so a doubt about a format is settled on the whole table first.
-            whole = [Tally() for _ in columns]
-            for _, _, later in in_order(lambda piece: parse(piece, False), table.pieces()):
-                add(whole, later)
-            plan = judge(whole)
-        verdicts = plan or judge(totals)
-        if problem := next((verdict.problem for verdict in verdicts if verdict.problem), None):
-            raise InputError(problem())
-        values, unseen = np.empty((len(columns), parsed.rows)), {}
-        for row, column, cells, verdict in zip(values, columns, parsed.cells, verdicts, strict=True):
-            if column.levels:
-                row[:], unseen[column.name] = level_codes(cells, column)
-            else:
-                row[:] = convert(cells, verdict)
-        if (infinite := np.isinf(values)).any():
-            at, line = np.argwhere(infinite)[0].tolist()
-            where = table.locate(piece.origin, line)
-            raise InputError(
-                f"Column {columns[at].name!r} has an infinite number at {where}. Correct or empty it."
+    def batches(self) -> Iterator[Batch]:
+        so_far = [Tally() for _ in self._requests]
+        final: list[Verdict] | None = None
+        for piece in self._pieces(self._wanted):
+            merge_tallies(so_far, piece.tallied.tallies)
+            if final is None and any(tally.in_doubt() for tally in so_far):
+                # Rows cannot be taken back, so a doubt about a format is settled on the whole table first.
+                final = self._decide(self._tally_everything())
+            yield from self._expand(*self._convert(piece, final or self._decide(so_far)))
+
+    def _pieces(self, wanted: Wanted) -> Iterator[_ParsedPiece]:
+        def parse(piece: Piece) -> _ParsedPiece:
+            parsed = self._files.parse(piece, wanted)
+            return _ParsedPiece(
+                piece.origin, parsed.text, tally_cells(self._requests, parsed.cells, piece.origin)
             )
-        missing = np.asarray(np.isnan(values).any(axis=0))
-        values[:, missing] = 0.0
-        yield from _batches(
-            schema, Batch(parsed.text, values, missing, {k: v for k, v in unseen.items() if v})
-        )
 
+        return in_order(parse, self._files.pieces(wanted))
 
-def _batches(schema: Schema, rows: Batch) -> Iterator[Batch]:
-    """Expand a block's values in slices, since a row with an unseen level fills all of its indicators."""
-    values: Any = rows.X
-    if not schema.categories and not schema.sparse:
-        yield rows._replace(X=values.T)
-        return
-    entries = np.full(values.shape[1], len(values) if schema.sparse else len(schema.feature_names))
-    for at in schema.categories:
-        entries += schema.columns[at].width * (values[at] == UNSEEN)
-    cuts = [0, *(np.flatnonzero(np.diff(entries.cumsum() // _ENTRIES)) + 1).tolist(), len(entries)]
-    for start, stop in pairwise(cuts):
-        X = schema.expand(values[:, start:stop])
-        yield Batch(rows.cells[start:stop], X, rows.missing[start:stop], {} if start else rows.unseen)
+    def _tally_everything(self) -> list[Tally]:
+        tallies = [Tally() for _ in self._requests]
+        for piece in self._pieces(replace(self._wanted, text=False)):
+            merge_tallies(tallies, piece.tallied.tallies)
+        return tallies
+
+    def _decide(self, tallies: list[Tally]) -> list[Verdict]:
+        verdicts = decide_columns(self._requests, tallies, self._files.context(self._wanted))
+        check_verdicts(verdicts)
+        return verdicts
+
+    def _convert(self, piece: _ParsedPiece, verdicts: list[Verdict]) -> tuple[np.ndarray, Batch]:
+        """A piece's values, with a row for each column, and the piece as one batch of those values."""
+        columns, unseen = convert_cells(piece.tallied.cells, verdicts)
+        values = np.array(columns, dtype=np.float64)
+        if (infinite := np.isinf(values)).any():
+            j, row = np.argwhere(infinite)[0].tolist()
+            where = self._files.locate(self._wanted, piece.origin, row)
+            raise InputError(
+                f"Column {self._schema.names[j]!r} has an infinite number at {where}. Correct or empty it."
+            )
+        gaps = zero_gaps(values)
+        if unseen and piece.origin[1] == 0:
+            filled = (values.shape[1] - gaps.by_column).tolist()
+            check_some_level_is_known(self._files, unseen, dict(zip(self._schema.names, filled, strict=True)))
+        return values, Batch(piece.text, values.T, gaps.rows, unseen)
+
+    def _expand(self, values: np.ndarray, batch: Batch) -> Iterator[Batch]:
+        """A batch with features, in slices, since a row with an unseen level fills all of its indicators."""
+        schema = self._schema
+        if not schema.categories and not schema.sparse:
+            yield batch
+            return
+        entries = np.full(values.shape[1], len(values) if schema.sparse else schema.n_features)
+        for j in schema.categories:
+            entries[values[j] == UNSEEN] += schema.columns[j].width
+        cuts = np.flatnonzero(np.diff(entries.cumsum() // _MAX_BATCH_ENTRIES)) + 1
+        for start, stop in pairwise([0, *cuts.tolist(), len(entries)]):
+            X = schema.expand(values[:, start:stop])
+            yield Batch(batch.cells[start:stop], X, batch.missing[start:stop], {} if start else batch.unseen)

@@ -1,11 +1,10 @@
 """Which of a table's columns are the targets, the weight and the inputs."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from gradfit.errors import InputError
-from gradfit.tables.files.fileset import Table
-from gradfit.tables.names import listing, several
+from gradfit.tables.files.fileset import FileSet
+from gradfit.tables.names import ColumnChoice, listing, several, unnamed
 from gradfit.tables.terms.schema import Schema
 
 
@@ -14,64 +13,78 @@ class Selection:
     """Columns by their index in the table."""
 
     inputs: list[int]
-    outcomes: list[int]  # the targets, then the weight
-    weighted: bool
+    targets: list[int]
+    weight: int | None
     categorical: set[int]
-    asked: set[int]  # inputs that the user named, which are never left out
+    asked: set[int]  # inputs that the user or a model named, which are never left out
     model: Schema | None
-    left_out: dict[str, str]
+    left_out: dict[str, str]  # by name, with the reason
 
     @property
-    def targets(self) -> list[int]:
-        return self.outcomes[: len(self.outcomes) - self.weighted]
+    def weighted(self) -> bool:
+        return self.weight is not None
+
+    @property
+    def outcomes(self) -> list[int]:
+        """The targets, then the weight."""
+        return self.targets if self.weight is None else [*self.targets, self.weight]
 
 
 def choose(
-    table: Table, target: Any, use: Any, drop: Any, categorical: Any, weight: Any, model: Schema | None
+    files: FileSet,
+    target: ColumnChoice,
+    use: ColumnChoice,
+    drop: ColumnChoice,
+    categorical: ColumnChoice,
+    weight: ColumnChoice,
+    model: Schema | None,
 ) -> Selection:
-    targets, used, dropped, declared, weights = (
-        list(dict.fromkeys(map(table.names.resolve, several(given))))
-        for given in (target, use, drop, categorical, weight)
+    """The columns that the user's choices come to. A model picks its own inputs."""
+    targets, used, dropped, categories, weights = (
+        list(dict.fromkeys(map(files.names.resolve, several(choice))))
+        for choice in (target, use, drop, categorical, weight)
     )
-    names, outcomes = table.first.names, targets + weights
+    names, outcomes = files.first.names, targets + weights
     if not targets or len(weights) > 1:
         raise InputError(f"Name the target, and at most one weight, among the columns {listing(names)}.")
-    for one, other, fault in (
+    for one, other, roles in (
         (targets, weights, "the target and the weight"),
         (targets, used, "the target and an input"),
-        (outcomes, declared, "categorical and the target or the weight"),
+        (outcomes, categories, "categorical and the target or the weight"),
         (used, dropped, "used and dropped"),
     ):
         if both := set(one) & set(other):
-            raise InputError(f"Column {names[min(both)]!r} cannot be both {fault}.")
+            raise InputError(f"Column {names[min(both)]!r} cannot be both {roles}.")
+    weight_at = weights[0] if weights else None
     if model is not None:
-        inputs = model_columns(table, model)
-        return Selection(inputs, outcomes, bool(weights), set(), set(inputs), model, {})
-    asked, skipped, left_out = {*used, *declared}, {*outcomes, *dropped}, {}
-    if (labels := table.first.row_labels) is not None and not used and labels not in asked | skipped:
-        skipped.add(labels)
-        left_out[names[labels]] = "it only numbers the rows"
-    inputs = used or [at for at in range(len(names)) if at not in skipped]
-    return Selection(inputs, outcomes, bool(weights), set(declared), asked, None, left_out)
+        inputs = model_columns(files, model)
+        return Selection(inputs, targets, weight_at, set(), set(inputs), model, {})
+    asked = {*used, *categories}
+    if used:
+        return Selection(used, targets, weight_at, set(categories), asked, None, {})
+    others = {*outcomes, *dropped}
+    not_data = {at: why for at, why in files.first.left_out.items() if at not in asked and at not in others}
+    inputs = [at for at in range(len(names)) if at not in others and at not in not_data]
+    left_out = {names[at]: why for at, why in not_data.items()}
+    return Selection(inputs, targets, weight_at, set(categories), asked, None, left_out)
 
 
-def model_columns(table: Table, model: Schema) -> list[int]:
+def model_columns(files: FileSet, model: Schema) -> list[int]:
     """Where a model's inputs are in a table: by name, or in order if the file holds them and no names."""
-    width, count = len(table.first.names), len(model.names)
-    if table.first.has_header and not (model.file_width and table.names.find(model.names[0]) is None):
-        return table.names.match(model.names)
+    width, n_inputs = len(files.first.names), len(model.names)
+    model_has_no_names = bool(model.file_width) and files.names.find(model.names[0]) is None
+    if files.first.has_header and not model_has_no_names:
+        return files.names.match(model.names)
     if width == model.file_width:
-        unnamed = {f"column{at + 1}": at for at in range(width)}
-        return (
-            [unnamed[name] for name in model.names]
-            if unnamed.keys() >= set(model.names)
-            else table.names.match(model.names)
-        )
-    if width == count and (model.file_width or not table.first.has_header):
-        table.first.note([f"The columns were taken, in order, as {listing(model.names)}."])
-        return list(range(count))
+        positions = {unnamed(at): at for at in range(width)}
+        if positions.keys() >= set(model.names):
+            return [positions[name] for name in model.names]
+        return files.names.match(model.names)
+    if width == n_inputs and (model.file_width or not files.first.has_header):
+        files.first.note([f"The columns were taken, in order, as {listing(model.names)}."])
+        return list(range(n_inputs))
     trained = f", or the {model.file_width} of the training file" if model.file_width else ""
     raise InputError(
-        f"The {width} columns of {table.label} cannot be matched by name, so they must be the model's "
-        f"{count} in order ({listing(model.names)}){trained}. Or give the file a header with those names."
+        f"The {width} columns of {files.label} cannot be matched by name, so they must be the model's "
+        f"{n_inputs} in order ({listing(model.names)}){trained}. Or give the file a header with those names."
     )

@@ -1,83 +1,94 @@
-"""LIBSVM tables with many columns, which stay sparse from the file to the fit."""
+"""LIBSVM tables with many columns, which stay sparse from the file to the fit.
+
+They hold nothing but numbers, so of the pipeline only the rule for gaps applies."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from gradfit.errors import InputError
-from gradfit.tables.files.account import check_usable, describe
-from gradfit.tables.files.dataset import Chunk, Dataset, Ranges, make_chunk
-from gradfit.tables.files.fileset import Table
+from gradfit.tables.files.account import Account
+from gradfit.tables.files.dataset import Chunk, Dataset
+from gradfit.tables.files.fileset import FileSet
 from gradfit.tables.files.scoring import Batch
 from gradfit.tables.files.selection import Selection
 from gradfit.tables.formats.libsvm import Libsvm, label_text
+from gradfit.tables.spill import Runs
+from gradfit.tables.terms.gaps import find_sparse_gaps, zero_sparse_gaps
 from gradfit.tables.terms.schema import Schema
 
-
-def is_wide(table: Table, inputs: int) -> bool:
-    """Whether so many inputs of this table are better kept sparse."""
-    source = table.first
-    if not isinstance(source, Libsvm) or inputs <= 100:
-        return False
-    return inputs > 1000 or 4 * source.n_entries < source.n_rows * len(source.names)
+_ENTRY_BYTES = 12  # a value and its index
+_ROW_BYTES = 8
 
 
-def _runs(source: Libsvm) -> list[tuple[int, int]]:
-    return source.runs(source.n_entries / source.n_rows)
-
-
-def load_wide(table: Table, selection: Selection) -> Dataset:
-    source = table.first
-    assert isinstance(source, Libsvm)
-    names = source.names
+def load_wide(files: FileSet, reader: Libsvm, selection: Selection) -> Dataset:
+    """The complete rows of the selected columns, as sparse matrices."""
     if selection.categorical or (selection.model and not selection.model.all_numbers):
         raise InputError(
-            f"{table.label} is kept sparse, so its columns cannot be categories. Use fewer of them."
+            f"{files.label} is kept sparse, so its columns cannot be categories. Use fewer of them."
         )
-    inputs, outcomes = np.array(selection.inputs), np.array(selection.outcomes)
-    all_but_label = len(inputs) == len(names) - 1 and (inputs == np.arange(1, len(names))).all()
-    missing: dict[str, int] = {}
-    dropped: list[int] = []
-    wanted = np.concatenate([inputs, outcomes])
-    for start, stop in _runs(source) if source.has_gaps or selection.weighted else ():
-        entries = source.matrix([(start, stop)])[:, wanted].tocoo()
-        gaps = np.isnan(entries.data)
-        if selection.weighted and (negative := (entries.col == len(wanted) - 1) & (entries.data < 0)).any():
-            raise InputError(
-                f"{table.label} has a negative weight in row {start + entries.row[negative][0] + 1}."
-            )
-        dropped += (start + np.unique(entries.row[gaps])).tolist()
-        for at in wanted[entries.col[gaps]]:
-            missing[names[at]] = missing.get(names[at], 0) + 1
-    n_rows = source.n_rows - len(dropped)
-    check_usable(table, n_rows, source.n_rows, missing, len(inputs), {})
-    kept_before = np.array(dropped, dtype=np.int64) - np.arange(len(dropped))
-
-    def fetch(ranges: Ranges) -> Chunk:
-        spans = np.array(ranges, dtype=np.int64).reshape(-1, 2)
-        spans += np.searchsorted(kept_before, spans, "right")
-        matrix: Any = source.matrix([(start, stop) for start, stop in spans])
-        if dropped and len(spans):
-            matrix = matrix[~np.isin(np.concatenate([np.arange(*span) for span in spans]), dropped)]
-        if all_but_label:
-            return make_chunk(matrix[:, 1:], matrix[:, :1].toarray(), False)
-        return make_chunk(matrix[:, inputs], matrix[:, outcomes].toarray(), selection.weighted)
-
+    names = reader.names
+    dropped, gaps = _incomplete_rows(reader, selection)
+    n_rows = reader.n_rows - len(dropped)
+    outcome = Account(reader.n_rows, n_rows, gaps, left_out={})
+    outcome.check_usable(files, len(selection.inputs))
     schema = selection.model or Schema.numeric([names[at] for at in selection.inputs], stored_sparse=True)
-    reading = describe(table, schema, {}, source.n_rows, n_rows, missing)
-    targets, row_bytes = (
-        tuple(names[at] for at in selection.targets),
-        12 * source.n_entries // source.n_rows + 8,
+    return Dataset(
+        schema=schema,
+        target_names=tuple(names[at] for at in selection.targets),
+        n_rows=n_rows,
+        reading=outcome.describe(files, schema, notes=[]),
+        weighted=selection.weighted,
+        row_bytes=_ENTRY_BYTES * reader.n_entries // reader.n_rows + _ROW_BYTES,
+        _fetch=_CompleteRows(reader, selection, dropped).read,
     )
-    return Dataset(schema, targets, n_rows, reading, selection.weighted, row_bytes, fetch)
 
 
-def wide_rows(source: Libsvm, inputs: list[int]) -> Iterator[Batch]:
+def _incomplete_rows(reader: Libsvm, selection: Selection) -> tuple[np.ndarray, dict[str, int]]:
+    """The indices of the rows with a gap, and the gaps in each column. Weights are checked on the way."""
+    if not reader.has_gaps and not selection.weighted:
+        return np.zeros(0, np.int64), {}
+    columns = np.array(selection.inputs + selection.outcomes)
+    rows, by_column = [], np.zeros(len(columns), np.int64)
+    for start, stop in reader.sparse_runs():
+        matrix = reader.matrix([(start, stop)])[:, columns]
+        if selection.weighted and (negative := matrix[:, -1:].toarray() < 0).any():
+            raise InputError(f"{reader.label} has a negative weight in row {start + negative.argmax() + 1}.")
+        gaps = find_sparse_gaps(matrix)
+        rows.append(start + np.flatnonzero(gaps.rows))
+        by_column += gaps.by_column
+    counts = {reader.names[columns[at]]: int(by_column[at]) for at in np.flatnonzero(by_column)}
+    return np.concatenate(rows), counts
+
+
+class _CompleteRows:
+    """Reads the rows that are left once some are dropped, numbered without those."""
+
+    def __init__(self, reader: Libsvm, selection: Selection, dropped: np.ndarray) -> None:
+        self._reader = reader
+        self._weighted = selection.weighted
+        self._dropped = dropped
+        self._kept_before = dropped - np.arange(len(dropped))  # for each dropped row
+        self._inputs: np.ndarray | slice = np.array(selection.inputs)
+        self._outcomes: np.ndarray | slice = np.array(selection.outcomes)
+        if selection.outcomes == [0] and np.array_equal(self._inputs, np.arange(1, len(reader.names))):
+            self._inputs, self._outcomes = slice(1, None), slice(1)  # SciPy takes a slice much faster
+
+    def read(self, runs: Runs) -> Chunk:
+        in_file = np.array(runs, dtype=np.int64).reshape(-1, 2)
+        in_file += np.searchsorted(self._kept_before, in_file, "right")
+        matrix = self._reader.matrix([(start, stop) for start, stop in in_file])
+        if len(self._dropped) and len(in_file):
+            rows = np.concatenate([np.arange(start, stop) for start, stop in in_file])
+            matrix = matrix[~np.isin(rows, self._dropped)]
+        return Chunk.of(matrix[:, self._inputs], matrix[:, self._outcomes].toarray(), self._weighted)
+
+
+def wide_batches(reader: Libsvm, inputs: list[int]) -> Iterator[Batch]:
+    """Every row in order, as sparse matrices of the columns `inputs`."""
     columns = np.array(inputs)
-    for run in _runs(source):
-        matrix = source.matrix([run])
+    for run in reader.sparse_runs():
+        matrix = reader.matrix([run])
         X = matrix[:, columns]
-        missing = np.isnan(X.sum(axis=1))
-        X.data[np.isnan(X.data)] = 0.0
-        yield Batch(label_text(matrix[:, :1].toarray().ravel()), X, missing, {})
+        gaps = zero_sparse_gaps(X)
+        yield Batch(label_text(matrix[:, :1].toarray().ravel()), X, gaps.rows, {})

@@ -1,225 +1,209 @@
-"""The typing rule: what a column is, judged on every one of its cells.
+"""The typing rule: what a column is, judged on the tally of every one of its cells.
 
-Runs of cells are summed up in tallies, tallies merge, and `decide` reads the total. A format must fit all
-the cells. Where two fit and disagree, other columns or the model break the tie, or else the user is asked.
+First comes the kind, then the format. A format must fit all the cells. Where two fit and disagree, other
+columns or the model break the tie, or else the user is asked.
 """
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
+from gradfit.tables.cells.notation import MARKS, ORDERS
+from gradfit.tables.cells.typed import Kind
+from gradfit.tables.kinds import problems
+from gradfit.tables.kinds.context import Context
+from gradfit.tables.kinds.tally import FEW, ZERO_OR_ONE, Example, Tally
+from gradfit.tables.terms.column import Column
 
-from gradfit.tables.cells.coded import Cells, Typed
-from gradfit.tables.kinds.tally import FEW, Example, Tally
-from gradfit.tables.names import shorten
-from gradfit.tables.terms.schema import MARKS, ORDERS, Array, Column, Kind
+NEARLY_ALL = 0.9  # if this share of the cells are numbers, or dates, the rest are typos and never levels
+_LEADING_ZERO_SHARE = 0.1  # of codes that are dealt out evenly, one in ten starts with a zero
+# Days of the month run up to one of these, over three weeks or more. Years of two digits seldom do both.
+_LAST_DAYS = range(28, 32)
+_THREE_WEEKS = 21
 
-_PLURAL = {"number": "numbers", "date": "dates", "boolean": "booleans"}
 
+class Request(NamedTuple):
+    """A column to be read, and what is known of it beforehand."""
 
-@dataclass(frozen=True)
-class Context:
-    """What is known beyond one column: the user's options, and what the rest of the table shows."""
+    name: str
+    known: Column | None = None  # a model's column, or a category without levels if the user named it one
+    numeric: bool = False  # a target or a weight, which cannot be a category
 
-    locate: Callable[[Any, int], str]
-    decimal: str | None = None
-    date_order: str | None = None
-    settled: frozenset[str] = frozenset()
-    point_is_usual: bool = True
-    has_options: bool = True
-
-    def given(self, tallies: Iterable[Tally]) -> Context:
-        shown = (tally.settles() for tally in tallies if tally.filled)
-        return replace(self, settled=self.settled.union(*shown))
-
-    def show(self, example: Example) -> str:
-        return f"{shorten(example.word)} ({self.locate(example.origin, example.row)})"
-
-    def remedy(self, option: str, *values: str) -> str:
-        if not self.has_options:
-            return "Convert the column before passing it."
-        flags = " or ".join(f"--{option.replace('_', '-')} {value}" for value in values)
-        return f"Say which with {flags} (in Python, {option}={values[0]!r})."
+    @property
+    def is_category(self) -> bool:
+        return self.known is not None and self.known.kind == "category"
 
 
 class Verdict(NamedTuple):
     """How to read a column. `column` is None if it is empty, and only a guess if there is a `problem`."""
 
     column: Column | None
-    problem: Callable[[], str] | None = None
     reading: str = ""  # the format to convert with; `column.format` is set only where the cells needed one
+    problem: Callable[[], str] | None = None
+
+    @property
+    def is_category(self) -> bool:
+        return self.column is not None and self.column.kind == "category"
 
 
-def decide(
-    name: str, tally: Tally, context: Context, model: Column | None = None, numeric: bool = False
-) -> Verdict:
-    """The kind and format of a column. `model` fixes its kind; `numeric` rules out a category."""
-    if model is not None and model.kind == "category":
-        return Verdict(model)
-    kind = model.kind if model is not None else _kind(tally, numeric)
-    if kind is None or kind == "category":
-        return Verdict(kind and Column(name, kind))
-    column = model or Column(name, kind)
-    if strangers := tally.typed - ({kind} if kind == "date" else {"number", "boolean"}):
-        stranger = _PLURAL.get(min(strangers), "categories")
-        return Verdict(column, lambda: f"Column {name!r} should hold {_PLURAL[kind]}, but holds {stranger}.")
+def decide(request: Request, tally: Tally, context: Context) -> Verdict:
+    """The kind and format of a column."""
+    column = request.known
+    if column is None:
+        kind = _kind(tally, request.numeric)
+        if kind is None:
+            return Verdict(None)
+        is_boolean_input = kind == "boolean" and not request.numeric
+        column = Column(request.name, kind, true_share=_true_share(tally) if is_boolean_input else None)
+    if column.kind == "category":
+        return Verdict(column)
+    acceptable: set[Kind] = {"date"} if column.kind == "date" else {"number", "boolean"}
+    if strangers := tally.typed - acceptable:
+        return Verdict(column, problem=partial(problems.wrong_type, column, min(strangers)))
+    if column.kind == "boolean" or (column.kind == "number" and tally.filled and tally.all_fit("boolean")):
+        return _as_boolean(column, tally, context)
     if not tally.filled:
-        return Verdict(column, None, "dmy" if kind == "date" else ".")
-    if kind == "boolean" or (kind == "number" and tally.fits["boolean"] == tally.filled):
-        odd = tally.examples.get(("not", "0 or 1"))
-        return Verdict(column, odd and (lambda: _misfit(column, [odd], context, False)), "boolean")
-    return _choose_format(column, tally, context, free=model is None, as_input=model is None and not numeric)
+        return Verdict(column, "dmy" if column.kind == "date" else ".")
+    return _choose_format(request, column, tally, context)
 
 
 def _kind(tally: Tally, numeric: bool) -> Kind | None:
+    """The kind of a column that nothing is known of, or None if it is empty."""
     if "category" in tally.typed:
         return "number" if numeric else "category"
-    filled, fits = tally.filled, tally.fits
-    if not filled:
-        return max(tally.typed) if tally.typed else ("category" if tally.present and not numeric else None)
-    if tally.typed - {"number"}:
-        return max(tally.typed)
-    if fits["date"] == filled and not tally.typed and not (numeric and fits["number"] == filled):
-        return "date"
-    if fits["band"] == filled and not (tally.typed or numeric):  # ages 50-, 55-, 60- are not negative
+    if tally.typed:
+        return max(tally.typed)  # if there are several, `decide` names the odd one
+    if not tally.filled:
+        return "category" if tally.has_labels and not numeric else None
+    if numeric:
+        return _kind_of_outcome(tally)
+    if _are_days_of_months(tally):
         return "category"
-    if fits["boolean"] == filled and not tally.typed:
-        if ("word", "unknown") in tally.examples and not numeric:  # an answer, like yes and no
-            return "category"
-        letters = {word.strip().lower() for word in tally.others}
-        if any(len(word) > 1 for word in letters) or letters in ({"n", "y"}, {"f", "t"}):
-            return "boolean"
-    if numeric or tally.typed or (tally.fitting(MARKS) and len(tally.units) <= 1):
+    if tally.all_fit("date"):
+        return "date"
+    if tally.shapes["band"] == tally.filled or are_codes(tally):  # ages 50-, 55-, 60- are not negative
+        return "category"
+    if tally.all_fit("boolean") and _are_yes_and_no(tally) and not tally.shapes["unknown"]:
+        return "boolean"  # with "unknown" as a third answer, it is a category
+    if tally.fitting(MARKS) and len(tally.units) <= 1:
         return "number"
-    # Nearly all numbers is a typo, never a category. So is a majority of them, unless they look like codes.
+    return _kind_despite_typos(tally)
+
+
+def _kind_of_outcome(tally: Tally) -> Kind:
+    if tally.all_fit("date") and not tally.all_fit("number"):
+        return "date"
+    return "boolean" if tally.all_fit("boolean") and _are_yes_and_no(tally) else "number"
+
+
+def _kind_despite_typos(tally: Tally) -> Kind:
+    """Nearly all numbers is a typo, never a category. So is a majority, unless they look like codes."""
+    filled, numbers, dates = tally.filled, tally.fits["number"], tally.fits["date"]
     measured = len(tally.numbers) > FEW or any(not number.is_integer() for number in tally.numbers)
-    for kind, varied in (("number", measured and len(tally.others) <= FEW), ("date", False)):
-        if fits[kind] >= 0.9 * filled or (2 * fits[kind] >= filled and (varied or filled - fits[kind] == 1)):
-            return "number" if kind == "number" else "date"
+    has_few_typos = filled - numbers == 1 or (measured and len(tally.words) <= FEW)
+    if numbers >= NEARLY_ALL * filled or (2 * numbers >= filled and has_few_typos):
+        return "number"
+    if dates >= NEARLY_ALL * filled or (2 * dates >= filled and filled - dates == 1):
+        return "date"
     return "category"
 
 
-def _misfit(column: Column, examples: list[Example], context: Context, as_input: bool) -> str:
-    cells = ", ".join(map(context.show, examples[:3])) + (" and more" if len(examples) > 3 else "")
-    labels = ", or name the column in --categorical (in Python, categorical=) if they are labels"
-    return (
-        f"Column {column.name!r} should hold {_PLURAL[column.kind]}, but has {cells}. "
-        f"Correct or empty such cells{labels if as_input else ''}."
-    )
+def are_codes(tally: Tally) -> bool:
+    """Whether cells are digits whose leading zeros show them to be labels. One stray 05 does not."""
+    zeros = tally.shapes["leading zero"]
+    if not zeros or tally.shapes["digits"] < tally.filled:
+        return False
+    return len(tally.code_widths) == 1 or zeros >= _LEADING_ZERO_SHARE * tally.filled
 
 
-def _mixed_units(column: Column, tally: Tally, context: Context) -> str:
-    cells = ", ".join(context.show(tally.examples["unit", unit]) for unit in tally.units[:3])
-    trained = f" with the {column.unit!r} of training" if column.unit else ""
-    return f"Column {column.name!r} mixes units{trained}: {cells}. Write all its numbers in one unit."
+def _are_days_of_months(tally: Tally) -> bool:
+    """Whether cells such as Jan-19 are a month and a day, which is no date, and not a month and a year."""
+    if not tally.short_years:
+        return False
+    first, last = min(tally.short_years), max(tally.short_years)
+    return first >= 1 and last in _LAST_DAYS and last - first >= _THREE_WEEKS
 
 
-def _mixed_formats(column: Column, form: str, tally: Tally, context: Context) -> str:
-    number = column.kind == "number"
-    rule = f"the decimal mark {form!r}" if number else f"the order {form}"
-    why = (
-        "that was asked for" if (context.decimal if number else context.date_order) else "of its other cells"
-    )
-    return (
-        f"In column {column.name!r}, {context.show(tally.examples['not', form])} does not fit {rule} {why}. "
-        f"Write all its {_PLURAL[column.kind]} one way."
-    )
+def _are_yes_and_no(tally: Tally) -> bool:
+    """Single letters count only as a pair: F alone, or beside N, is the initial of something else."""
+    words = {word.strip().lower() for word in tally.words}
+    return any(len(word) > 1 for word in words) or words in ({"n", "y"}, {"f", "t"})
 
 
-def _ambiguous(column: Column, clash: Example, formats: list[str], context: Context) -> str:
-    doubt, option = "is a date in several orders", "date_format"
-    if column.kind == "number":
-        doubt, option = "may have a decimal mark or a thousands separator", "decimal"
-    remedy = context.remedy(option, *formats)
-    return f"In column {column.name!r}, {context.show(clash)} {doubt}, and nothing settles it. {remedy}"
+def _true_share(tally: Tally) -> float | None:
+    total = tally.answers.total()
+    return tally.answers[True] / total if total else None
 
 
-def _choose_format(column: Column, tally: Tally, context: Context, free: bool, as_input: bool) -> Verdict:
-    number, examples, others = column.kind == "number", tally.examples, list(tally.others.values())
-    family, forced = (MARKS, context.decimal) if number else (ORDERS, context.date_order)
+def _as_boolean(column: Column, tally: Tally, context: Context) -> Verdict:
+    """A word other than yes or no is an unseen level, if the model knows the average. A 2 never is."""
+    odd = tally.misfits.get(ZERO_OR_ONE)
+    if odd is None or (column.true_share is not None and not tally.shapes["other number"]):
+        return Verdict(column, "boolean")
+    return Verdict(column, "boolean", partial(problems.misfit, column, [odd], context, False))
+
+
+def _choose_format(request: Request, column: Column, tally: Tally, context: Context) -> Verdict:
+    """The decimal mark of numbers, or the order of a date's parts."""
+    is_number, is_new = column.kind == "number", request.known is None
+    family, forced = (MARKS, context.decimal) if is_number else (ORDERS, context.date_order)
     allowed = [forced] if forced else list(family)
-    found = tally.fitting(allowed)
-    best = found[0] if found else max(allowed, key=lambda form: tally.fits[form])
-    units = {*tally.units, *([""] if tally.typed else [])} if number else set()
+    fitting = tally.fitting(allowed)
+    best = fitting[0] if fitting else max(allowed, key=lambda form: tally.fits[form])
+    units = set(tally.units) if is_number else set()
+    if is_number and tally.typed:
+        units.add("")
+    words = list(tally.words.values())
 
-    def failed(explain: Callable[..., str], *facts: Any) -> Verdict:
-        return Verdict(column, partial(explain, column, *facts), best)
+    def misfit(examples: list[Example]) -> Verdict:
+        may_be_labels = is_new and not request.numeric
+        return Verdict(column, best, partial(problems.misfit, column, examples, context, may_be_labels))
 
-    if not _units_agree(units, column, free):
-        if others and (len(units) > 1 or not found):
-            return failed(_misfit, others, context, as_input)
-        return failed(_mixed_units, tally, context)
-    if not found and ("not", column.kind) in examples:
-        odd = others if number and not any(units) else [examples["not", best]]
-        return failed(_misfit, odd, context, as_input)
-    if not found:
-        return failed(_mixed_formats, best, tally, context)
-    if clash := tally.clash(found):
-        shown = context.settled & set(family)
-        usual = "," not in clash.word and context.point_is_usual and ("whole", "hundreds") not in examples
-        hints = (tally.settles(), shown, {column.format}, {"."} if usual and not shown else set())
-        chosen = next((both for hint in hints if len(both := hint & set(found)) == 1), None)
+    if not _units_agree(units, column, is_new):
+        if words and (len(units) > 1 or not fitting):
+            return misfit(words)
+        return Verdict(column, best, partial(problems.mixed_units, column, tally, context))
+    if not fitting and column.kind in tally.misfits:
+        return misfit(words if is_number and not any(units) else [tally.misfits[best]])
+    if not fitting:
+        return Verdict(column, best, partial(problems.mixed_formats, column, best, tally, context))
+    if clash := tally.clash(fitting):
+        chosen = _break_tie(fitting, clash, column, tally, context)
         if chosen is None:
-            return failed(_ambiguous, clash, found, context)
-        (best,) = chosen
-    if free:
-        needed = clash or (best != "." and (forced or len(found) == 1))
-        column = replace(column, format=best if needed else "", unit=max(units, default=""))
-    return Verdict(column, None, best)
+            return Verdict(column, best, partial(problems.ambiguous, column, clash, fitting, context))
+        best = chosen
+    if not is_new:
+        return Verdict(column, best)
+    worth_keeping = clash or (best != "." and (forced or len(fitting) == 1))
+    return Verdict(replace(column, format=best if worth_keeping else "", unit=max(units, default="")), best)
 
 
-def _units_agree(units: set[str], column: Column, free: bool) -> bool:
-    """Whether numbers are all in one unit. Only a currency sign may be left off some of them."""
+def _break_tie(
+    fitting: list[str], clash: Example, column: Column, tally: Tally, context: Context
+) -> str | None:
+    """The one format that the column, its table, the model or custom points to, asked in that order."""
+    shown = context.settled.intersection(MARKS if column.kind == "number" else ORDERS)
+    point_by_custom = (
+        context.point_is_usual and not shown and "," not in clash.word and not tally.shapes["hundreds"]
+    )
+    for hint in (tally.settles(), shown, {column.format}, {"."} if point_by_custom else set()):
+        agreeing = [form for form in fitting if form in hint]
+        if len(agreeing) == 1:
+            return agreeing[0]
+    return None
+
+
+def _units_agree(units: set[str], column: Column, is_new: bool) -> bool:
+    """Whether numbers are all in one unit, the model's. Only a currency sign may be left off some of them."""
     from gradfit.tables.cells.numerals import is_currency, is_symbol
 
     named = units - {""}
     if len(named) != 1:
         return not named
     (unit,) = named
-    if not free and unit != column.unit and (column.unit or not is_symbol(unit)):
+    if not is_new and unit != column.unit and (column.unit or not is_symbol(unit)):
         return False
     return "" not in units or is_currency(unit)
-
-
-def convert(cells: Cells, verdict: Verdict) -> Array:
-    """The values of a column that is not a category, with NaN where a cell is missing or does not fit."""
-    if isinstance(cells, Typed):
-        return cells.values
-    from gradfit.tables.cells.text import as_text
-
-    text, form = as_text(cells), verdict.reading
-    if form == "boolean":
-        values = np.where(np.isnan(text.booleans), text.numerals.values["."], text.booleans)
-    else:
-        values = text.dates[form] if form in ORDERS else text.numerals.values[form or "."]
-    result: Array = values[text.codes]
-    return result
-
-
-def as_kind(cells: Cells, kind: Kind) -> Cells:
-    """Cells ready to be tallied as `kind`: those typed as something else are judged by their text."""
-    if kind == "category" or (isinstance(cells, Typed) and _serves(cells, kind)):
-        return cells
-    from gradfit.tables.cells.text import as_text
-
-    return as_text(cells)
-
-
-def _serves(cells: Typed, kind: Kind) -> bool:
-    if (cells.kind, kind) == ("number", "boolean"):
-        return bool(((cells.values == 0) | (cells.values == 1) | np.isnan(cells.values)).all())
-    return cells.kind == kind or (cells.kind, kind) == ("boolean", "number")
-
-
-def level_codes(cells: Cells, column: Column) -> tuple[Array, Counter[str]]:
-    """Each cell's level in a model's category (NaN if missing), and the rows of each unseen label."""
-    coded = cells.coded()
-    codes = column.codes(coded.labels)
-    codes[coded.absent & (codes < 0)] = np.nan
-    values = codes[coded.codes]
-    return values, coded.counts(values < 0) if (codes < 0).any() else Counter()

@@ -1,0 +1,83 @@
+"""Arrow arrays and arrays of Python's objects, as cells."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gradfit.errors import InputError
+from gradfit.tables.cells import arrow
+from gradfit.tables.cells.coded import Coded, Labels
+from gradfit.tables.cells.column import ColumnCells
+from gradfit.tables.cells.text import Text
+from gradfit.tables.cells.typed import Typed, days, seconds
+
+
+def pandas_categoricals(schema: pa.Schema) -> set[str]:
+    """The columns that were categorical in the pandas frame that a table was made from, if it was."""
+    columns = (schema.pandas_metadata or {}).get("columns", [])
+    return {column.get("field_name") for column in columns if column.get("pandas_type") == "categorical"}
+
+
+def from_arrow(
+    column: pa.Array | pa.ChunkedArray, name: str, as_labels: bool = False, categorical: bool = False
+) -> ColumnCells:
+    """An Arrow column's cells.
+
+    With `as_labels`, integers keep all their digits, as codes must. `categorical` says that the column's
+    owner declared it a category, which Arrow's own type may no longer show."""
+    array = arrow.whole(column)
+    try:
+        if pa.types.is_dictionary(array.type):
+            return _from_dictionary(array, declared=categorical or array.type.ordered)
+        cells = _from_values(array, as_labels or categorical)
+    except pa.ArrowException:
+        what = re.sub(r"[<\[].*", "", str(array.type))
+        raise InputError(
+            f"Column {name!r} holds {what} values, which cannot be fitted. Leave it out."
+        ) from None
+    return cells.coded() if categorical else cells
+
+
+def _from_dictionary(array: pa.DictionaryArray, declared: bool) -> Coded:
+    words = array.dictionary.cast(pa.large_string())
+    codes = arrow.raw(array.indices.cast(pa.int32()), np.int32)
+    if array.null_count:
+        codes = np.where(arrow.flags(array.indices.is_null()), -1, codes)
+    # Arrow lets a dictionary hold a null, or one value twice.
+    labels, places = arrow.distinct(pc.coalesce(words, arrow.empty_string(words)))
+    if len(labels) < len(words):
+        codes = np.where(codes < 0, -1, places[codes])
+    return Coded.from_categories(Labels(labels), codes, declared)
+
+
+def _from_values(array: pa.Array, as_labels: bool) -> Typed | Text:
+    dtype, types = array.type, pa.types
+    if types.is_floating(dtype) or types.is_decimal(dtype):
+        return Typed("number", arrow.floats(array))
+    if types.is_integer(dtype) and not as_labels:
+        return Typed("number", arrow.floats(array))
+    if types.is_boolean(dtype):
+        return Typed("boolean", arrow.floats(array))
+    if types.is_date(dtype):
+        return _from_values(array.cast(pa.timestamp("ms")), as_labels)
+    if types.is_timestamp(dtype):
+        return Typed("date", _with_gaps(days(arrow.raw(array, f"datetime64[{dtype.unit}]")), array))
+    if types.is_duration(dtype):
+        return Typed("number", _with_gaps(seconds(arrow.raw(array, f"timedelta64[{dtype.unit}]")), array))
+    return Text(array if types.is_string(dtype) else array.cast(pa.large_string()))
+
+
+def _with_gaps(values: np.ndarray, array: pa.Array) -> np.ndarray:
+    return np.where(arrow.flags(array.is_null()), np.nan, values)
+
+
+def from_objects(values: np.ndarray, name: str, as_labels: bool = False) -> ColumnCells:
+    """The cells of a NumPy array of strings or of any Python objects."""
+    objects = values.tolist()
+    try:
+        array = pa.array(objects, from_pandas=True)
+    except (pa.ArrowException, OverflowError, UnicodeError, TypeError):  # they are of several types
+        array = arrow.strings(["" if value is None else str(value) for value in objects])
+    return from_arrow(array, name, as_labels)

@@ -1,0 +1,155 @@
+"""One pass over a table: its complete rows are stored under a plan, while every cell is tallied."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from gradfit.errors import InputError
+from gradfit.tables.cells.coded import Coded
+from gradfit.tables.files.fileset import Piece
+from gradfit.tables.files.planning import Plan, Planner
+from gradfit.tables.formats.totals import MENTION, find_totals
+from gradfit.tables.kinds.tally import Origin, Tally
+from gradfit.tables.pipeline import Tallied, convert_cells, merge_tallies
+from gradfit.tables.spill import Spill
+from gradfit.tables.terms.gaps import drop_gaps
+
+_MIN_ROWS_WITH_TOTAL = 3
+
+
+class ConvertedPiece(NamedTuple):
+    """What a thread makes of one piece, ready to be stored."""
+
+    origin: Origin
+    tallies: list[Tally]
+    n_rows: int  # without the totals
+    totals: np.ndarray  # the rows that add up others
+    inputs: np.ndarray  # the complete rows; a category whose levels are open holds the piece's own codes
+    outcomes: np.ndarray
+    gaps: np.ndarray  # in each kept column
+    labelled: dict[int, Coded]  # the cells of the slots whose labels are gathered
+    counted: dict[int, np.ndarray]  # the values of the slots that may be counters
+    unseen: dict[str, Counter[str]]
+    fault: Callable[[], str] | None
+
+
+class Store:
+    """The rows of one pass. `convert` runs in many threads, and `add` in one, in the table's order.
+
+    A category whose levels are open is stored as the numbers that its `LabelCounts` gives."""
+
+    def __init__(self, planner: Planner, plan: Plan) -> None:
+        self.plan = plan
+        self.kept = plan.kept
+        self.findings = planner.no_findings(plan.verdicts)
+        self.inputs, self.outcomes = Spill(), Spill()
+        self.n_inputs = len(self.kept) - len(planner.selection.outcomes)
+        self.rows_read = 0
+        self.rows_kept = 0
+        self.gaps = np.zeros(len(self.kept), np.int64)
+        self.unseen: dict[str, Counter[str]] = {}
+        self.totals: dict[int, np.ndarray] = {}  # by file
+        self.fault: Callable[[], str] | None = None  # the first cell that cannot be fitted, if the plan holds
+        self._planner = planner
+        self._places = {slot: place for place, slot in enumerate(self.kept)}
+        self._locate = partial(planner.files.locate, planner.wanted())
+
+    def convert(self, piece: Piece, tallied: Tallied) -> ConvertedPiece:
+        cells, verdicts = tallied.cells, self.plan.verdicts
+        labelled = {slot: cells[slot].coded() for slot in self.findings.labels}
+        counted = {s: convert_cells([cells[s]], [verdicts[s]]).values[0] for s in self.findings.counters}
+        columns, unseen = convert_cells([cells[s] for s in self.kept], [verdicts[s] for s in self.kept])
+        values = np.array(columns, dtype=np.float64)
+        fault = self._find_fault(piece.origin, values)
+        totals = self._find_totals(piece, values)
+        if len(totals):
+            values = np.delete(values, totals, axis=1)
+        complete, gaps = drop_gaps(values)
+        return ConvertedPiece(
+            origin=piece.origin,
+            tallies=tallied.tallies,
+            n_rows=values.shape[1],
+            totals=totals,
+            inputs=complete[: self.n_inputs].T.copy(),
+            outcomes=complete[self.n_inputs :].T.copy(),
+            gaps=gaps.by_column,
+            labelled=labelled,
+            counted=counted,
+            unseen=unseen,
+            fault=fault,
+        )
+
+    def _find_fault(self, origin: Origin, values: np.ndarray) -> Callable[[], str] | None:
+        if (infinite := np.isinf(values)).any():
+            place, row = np.argwhere(infinite)[0].tolist()
+            return partial(self._fault_message, "an infinite number", place, origin, row)
+        if self._planner.selection.weighted and (negative := values[-1] < 0).any():
+            return partial(self._fault_message, "a negative weight", -1, origin, int(negative.argmax()))
+        return None
+
+    def _fault_message(self, what: str, place: int, origin: Origin, row: int) -> str:
+        name = self._planner.requests[self.kept[place]].name
+        return f"Column {name!r} has {what} at {self._locate(origin, row)}. Correct or empty that cell."
+
+    def _find_totals(self, piece: Piece, values: np.ndarray) -> np.ndarray:
+        """Sums are sought in a file's first piece, which is all of any table that was added up by hand."""
+        planner, n_rows = self._planner, values.shape[1]
+        if piece.number or n_rows < _MIN_ROWS_WITH_TOTAL:
+            return np.zeros(0, np.intp)
+
+        def labelled() -> np.ndarray:
+            found = planner.files.mentions(piece, planner.wanted(), MENTION)
+            return np.zeros(n_rows, bool) if found is None else found
+
+        slots = self.kept[:-1] if planner.selection.weighted else self.kept
+        columns = [self.plan.verdicts[slot].column for slot in slots]
+        summed = [place for place, column in enumerate(columns) if column and column.kind == "number"]
+        return np.flatnonzero(find_totals(values[summed], labelled) if summed else ())
+
+    def add(self, piece: ConvertedPiece) -> None:
+        merge_tallies(self.findings.tallies, piece.tallies)
+        for slot, cells in piece.labelled.items():
+            self._add_labels(slot, cells, piece.inputs)
+        for slot, values in piece.counted.items():
+            self.findings.counters[slot].add(np.delete(values, piece.totals))
+        for name, labels in piece.unseen.items():
+            self.unseen.setdefault(name, Counter()).update(labels)
+        self.inputs.append(piece.inputs)
+        self.outcomes.append(piece.outcomes)
+        self.gaps += piece.gaps
+        self.fault = self.fault or piece.fault
+        self.rows_read += piece.n_rows
+        self.rows_kept += len(piece.outcomes)
+        file, _ = piece.origin
+        if len(piece.totals):
+            self.totals[file] = piece.totals
+        elif file in self.totals:
+            raise InputError(
+                f"There are totals among the rows, from {self._first_total(file)} on, and the "
+                "file is too long to tell them all from data. Remove them."
+            )
+
+    def _add_labels(self, slot: int, cells: Coded, inputs: np.ndarray) -> None:
+        """Gather a piece's labels, and put their numbers in `inputs` in place of the piece's own codes."""
+        labels = self.findings.labels[slot]
+        if slot not in self._places:
+            labels.add(cells)
+            if labels.overflowed:
+                self._planner.abandoned.setdefault(slot, str(labels.objection()))
+            return
+        own_codes = inputs[:, self._places[slot]].astype(np.intp)
+        numbers = labels.add(cells, np.bincount(own_codes, minlength=len(cells.labels)))
+        inputs[:, self._places[slot]] = numbers[own_codes]
+
+    def _first_total(self, file: int) -> str:
+        return self._locate((file, 0), int(self.totals[file][0]))
+
+    def notes_on_totals(self) -> list[str]:
+        notes = []
+        for file, rows in self.totals.items():
+            which = "a total" if len(rows) == 1 else f"{len(rows):,} totals, the first"
+            notes.append(f"Skipped {which} at {self._first_total(file)}, since it adds up other rows.")
+        return notes

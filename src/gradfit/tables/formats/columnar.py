@@ -1,0 +1,167 @@
+"""Formats whose columns come with their types, as Arrow batches: Parquet and Feather."""
+
+import os
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from gradfit.errors import InputError
+from gradfit.tables.cells import arrow
+from gradfit.tables.cells.foreign import from_arrow, pandas_categoricals
+from gradfit.tables.formats.reader import Options, Parsed, Reader, Wanted
+from gradfit.tables.formats.streams import InputFile
+from gradfit.tables.names import listing
+
+_PIECE_CELLS = 500_000  # 4 MB as numbers, like a piece of text
+_MIN_PIECE_ROWS = 256
+_PARQUET_BUFFER_BYTES = 64 << 10  # for each column, so that a large row group is never in memory whole
+
+
+class Columnar(Reader[pa.RecordBatch]):
+    """A table of typed columns, whose pieces are Arrow batches."""
+
+    format_name: str
+
+    def __init__(self, files: Sequence[InputFile], options: Options, label: str | None = None) -> None:
+        super().__init__(files, options, label)
+        with self._explained():
+            schema = self._schema()
+        self.names = schema.names
+        if not self.names:
+            raise self.empty()
+        self.check_width(len(self.names))
+        if twice := [name for name, count in Counter(self.names).items() if count > 1]:
+            raise InputError(f"{self.label} has more than one column called {listing(twice)}. Rename one.")
+        self._categoricals = pandas_categoricals(schema)
+        index = [*(schema.pandas_metadata or {}).get("index_columns", []), "__index_level_0__"]
+        self.left_out = {
+            at: "it is the index of the frame that was saved"
+            for at, name in enumerate(self.names)
+            if name in index
+        }
+        self._piece_rows = max(_MIN_PIECE_ROWS, _PIECE_CELLS // len(self.names))
+        self._first_rows: dict[int, int] = {}  # of each piece that has been read
+
+    @abstractmethod
+    def _schema(self) -> pa.Schema:
+        """The columns' names and types."""
+
+    @abstractmethod
+    def _batches(self, names: list[str]) -> Iterator[pa.RecordBatch]:
+        """All the rows, with at least these columns, in batches of any size."""
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (pa.ArrowException, OSError) as error:
+            raise InputError(f"{self.label} is a damaged {self.format_name} file: {error}") from None
+
+    def facts(self) -> dict[str, object]:
+        return {"format": self.format_name.lower()}
+
+    def pieces(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
+        names = self.names if wanted.text else [self.names[at] for at in set(wanted.columns)]
+        limit = self.options.max_rows
+        number = n_rows = 0
+        with self._explained():
+            for batch in self._batches(names):
+                batch = batch if limit is None else batch[: limit - n_rows]
+                for start in range(0, batch.num_rows, self._piece_rows):
+                    self._first_rows[number] = n_rows + start
+                    yield batch[start : start + self._piece_rows]
+                    number += 1
+                n_rows += batch.num_rows
+                if n_rows == limit:
+                    return
+
+    def parse(self, number: int, content: pa.RecordBatch, wanted: Wanted) -> Parsed:
+        cells = []
+        for at in wanted.columns:
+            name = self.names[at]
+            cells.append(
+                from_arrow(content.column(name), name, at in wanted.as_labels, name in self._categoricals)
+            )
+        if not wanted.text:
+            return Parsed(content.num_rows, cells)
+        text = pa.Table.from_arrays([_as_text(content.column(name)) for name in self.names], self.names)
+        return Parsed(content.num_rows, cells, text)
+
+    def locate(self, number: int, row: int, wanted: Wanted) -> str:
+        return f"row {self._first_rows[number] + row + 1}"
+
+
+def _as_text(column: pa.Array) -> pa.Array:
+    try:
+        return column.cast(pa.string())
+    except pa.ArrowException:  # lists and records
+        cells = ["" if cell is None else str(cell) for cell in column.to_pylist()]
+        return arrow.strings(cells).cast(pa.string())
+
+
+class Parquet(Columnar):
+    """One Parquet file."""
+
+    format_name = "Parquet"
+
+    def _schema(self) -> pa.Schema:
+        with self.files[0].open() as stream:
+            return pq.ParquetFile(stream).schema_arrow
+
+    def _batches(self, names: list[str]) -> Iterator[pa.RecordBatch]:
+        with self.files[0].open() as stream:
+            file = pq.ParquetFile(stream, buffer_size=_PARQUET_BUFFER_BYTES, pre_buffer=False)
+            yield from file.iter_batches(self._piece_rows, columns=names, use_threads=False)
+
+
+class ParquetFolder(Columnar):
+    """A folder of Parquet files, in which a subfolder such as site=a gives its rows a column."""
+
+    format_name = "Parquet"
+
+    def __init__(self, path: str, options: Options) -> None:
+        import pyarrow.dataset as ds
+
+        try:
+            found = ds.dataset(path, format="parquet", partitioning="hive")
+            stored = {name for file in list(found.get_fragments())[:1] for name in file.physical_schema.names}
+            # The keys stay text, for the typing rule: pyarrow would make a number of zip=02139.
+            keys = pa.schema([(name, pa.string()) for name in found.schema.names if name not in stored])
+            self._dataset = ds.dataset(
+                path, format="parquet", partitioning=ds.partitioning(keys, flavor="hive")
+            )
+        except (pa.ArrowException, OSError) as error:
+            raise InputError(
+                f"{path} is a folder, and not one of Parquet files alone ({error}). Name the files to read."
+            ) from None
+        if not self._dataset.files:
+            raise InputError(f"{path} is a folder with no Parquet file in it. Name the files to read.")
+        super().__init__([InputFile(os.fspath(file)) for file in self._dataset.files], options, label=path)
+
+    def _schema(self) -> pa.Schema:
+        return self._dataset.schema
+
+    def _batches(self, names: list[str]) -> Iterator[pa.RecordBatch]:
+        yield from self._dataset.to_batches(
+            columns=names, batch_size=self._piece_rows, batch_readahead=1, fragment_readahead=1
+        )
+
+
+class Feather(Columnar):
+    """A file in Arrow's own format, which is also Feather's."""
+
+    format_name = "Feather"
+
+    def _schema(self) -> pa.Schema:
+        with self.files[0].open() as stream:
+            return pa.ipc.open_file(stream).schema
+
+    def _batches(self, names: list[str]) -> Iterator[pa.RecordBatch]:
+        with self.files[0].open() as stream:
+            file = pa.ipc.open_file(stream)
+            for number in range(file.num_record_batches):
+                yield file.get_batch(number)

@@ -1,0 +1,234 @@
+"""A pandas, Polars or Arrow frame, or a 2-D array, as named columns of cells.
+
+None of those libraries is imported here: whoever made the frame has done that."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gradfit.errors import InputError
+from gradfit.tables.cells.coded import MANY_LABELS, Coded, Labels
+from gradfit.tables.cells.column import ColumnCells
+from gradfit.tables.cells.typed import Typed, coded_integers, days, seconds
+from gradfit.tables.names import Names, listing
+
+if TYPE_CHECKING:
+    import narwhals as nw
+    import pandas as pd
+    import polars as pl
+
+_FRAMES = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch"))
+_SMALL = 20_000  # cells, below which one copy costs less than a call for each column
+
+
+def _library(X: object) -> str | None:
+    for module, name in _FRAMES:
+        if isinstance(X, getattr(sys.modules.get(module), name, ())):
+            return module
+    return None
+
+
+def is_frame(X: object) -> bool:
+    """Whether `X` is a pandas, Polars or Arrow table held in memory."""
+    return _library(X) is not None
+
+
+def _positional_names(count: int) -> tuple[str, ...]:
+    return tuple(f"x{j}" for j in range(count))
+
+
+class Frame:
+    """The columns of a frame or of a 2-D array."""
+
+    def __init__(self, X: Any) -> None:
+        self._library = _library(X)
+        if self._library is None:
+            X = np.asarray(X, dtype=None if isinstance(X, np.ndarray) else object)
+            if X.ndim != 2:
+                raise InputError(f"X must be a table of rows and columns, but its shape is {X.shape}.")
+            self.names = _positional_names(X.shape[1])
+        elif self._library == "pandas":
+            self.names = tuple(map(str, X.columns.tolist()))
+        else:
+            self.names = tuple(X.columns if self._library == "polars" else X.column_names)
+        if len(set(self.names)) < len(self.names):
+            twice = [name for name, count in Counter(self.names).items() if count > 1]
+            raise InputError(f"X has more than one column called {listing(twice)}. Rename or drop one.")
+        self._native = X
+
+    def __len__(self) -> int:
+        return len(self._native)
+
+    def find(self, wanted: tuple[str, ...]) -> Sequence[int]:
+        """Where a model's columns are: by name, or by position if either side has no names."""
+        if self.names == wanted:
+            return range(len(wanted))
+        model_is_unnamed = wanted == _positional_names(len(wanted)) and not set(wanted) <= set(self.names)
+        if self._library is not None and not model_is_unnamed:
+            return Names(self.names, "X").match(wanted)
+        if len(self.names) != len(wanted):
+            raise InputError(f"X has {len(self.names)} features, but the model is expecting {len(wanted)}.")
+        return range(len(wanted))
+
+    def all_numbers(self) -> bool:
+        """Whether the columns' types alone show them all to be numbers."""
+        X = self._native
+        if self._library == "pandas":
+            return all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in X.dtypes.tolist())
+        if self._library == "polars":
+            return all(dtype.is_float() or dtype.is_integer() for dtype in X.dtypes)
+        return self._library is None and X.dtype.kind in "fiu"
+
+    def as_one_array(self) -> np.ndarray | None:
+        """All the columns as one array of floats, where that is quicker than taking each."""
+        X = self._native
+        small = len(X) * len(self.names) <= _SMALL
+        if self._library is None:
+            values = X
+        elif self._library == "pandas" and (small or (self.all_numbers() and _is_one_block(X))):
+            values = X.to_numpy()
+        elif self._library == "polars" and small and self.all_numbers():
+            values = X.to_numpy()
+            if values.dtype.kind == "f" and np.isnan(values).any():  # perhaps a null
+                return None
+        else:
+            return None
+        if values.dtype.kind not in "fiu":
+            return None
+        result: np.ndarray = values if values.dtype in (np.float32, np.float64) else values.astype(np.float64)
+        return result
+
+    def cells(self, at: int, as_labels: bool = False) -> ColumnCells:
+        """A column's cells. With `as_labels`, integers keep all their digits, as codes must."""
+        name, X = self.names[at], self._native
+        if self._library is None:
+            return _from_numpy(X[:, at], name, as_labels)
+        if self._library == "pyarrow":
+            return self._arrow_cells(at, as_labels)
+        if self._library == "pandas":
+            cells = _from_pandas(X.iloc[:, at], name, as_labels)
+        else:
+            cells = _from_polars_categories(X.to_series(at))
+        return self._narwhals_cells(at, as_labels) if cells is None else cells
+
+    def _arrow_cells(self, at: int, as_labels: bool) -> ColumnCells:
+        import pyarrow as pa
+
+        from gradfit.tables.cells import arrow
+        from gradfit.tables.cells.foreign import from_arrow
+
+        name, array = self.names[at], arrow.whole(self._native.column(at))
+        categorical = name in self._pandas_categoricals
+        is_number = pa.types.is_floating(array.type) or pa.types.is_integer(array.type)
+        if is_number and not array.null_count and not categorical:
+            return _from_numpy(array.to_numpy(), name, as_labels)
+        return from_arrow(array, name, as_labels, categorical)
+
+    @cached_property
+    def _pandas_categoricals(self) -> set[str]:
+        from gradfit.tables.cells.foreign import pandas_categoricals
+
+        return pandas_categoricals(self._native.schema)
+
+    @cached_property
+    def _narwhals(self) -> nw.DataFrame[Any]:
+        import narwhals as nw
+
+        frame: nw.DataFrame[Any] = nw.from_native(self._native, eager_only=True)
+        return frame
+
+    def _narwhals_cells(self, at: int, as_labels: bool) -> ColumnCells:
+        """Through NumPy where that can hold the values, which spares loading pyarrow. Otherwise as Arrow."""
+        import narwhals as nw
+
+        name, series = self.names[at], self._narwhals[:, at]
+        dtype = series.dtype
+        if dtype == nw.Object:
+            return _from_numpy(series.to_numpy(), name, as_labels)
+        if not series.null_count():
+            if dtype.is_decimal():
+                return Typed("number", series.cast(nw.Float64).to_numpy())
+            if isinstance(dtype, nw.Datetime) and dtype.time_zone is not None:
+                series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+            if dtype.is_numeric() or dtype in (nw.Boolean, nw.Date, nw.Datetime, nw.Duration):
+                return _from_numpy(series.to_numpy(), name, as_labels)
+        from gradfit.tables.cells.foreign import from_arrow
+
+        return from_arrow(series.to_arrow(), name, as_labels)
+
+
+def _is_one_block(X: pd.DataFrame) -> bool:
+    """Whether a pandas frame is a view of a single 2-D array."""
+    top = X.iloc[:2]
+    return bool(np.may_share_memory(top.to_numpy(), top.iloc[:, 0].to_numpy()))
+
+
+def _from_numpy(values: np.ndarray, name: str, as_labels: bool) -> ColumnCells:
+    kind = values.dtype.kind
+    if kind in "fiu":
+        return Typed("number", values, in_place=True)
+    if kind == "b":
+        return Typed("boolean", values)
+    if kind == "M":
+        return Typed("date", days(values))
+    if kind == "m":
+        return Typed("number", seconds(values))
+    if kind == "c":
+        raise InputError(f"Complex data not supported: column {name!r} holds complex numbers.")
+    from gradfit.tables.cells.foreign import from_objects
+
+    return from_objects(values, name, as_labels)
+
+
+def _from_pandas(series: pd.Series, name: str, as_labels: bool) -> ColumnCells | None:
+    """The cells of a column in one of the types that only pandas has, or that NumPy holds as it is."""
+    if isinstance(series.dtype, np.dtype) or hasattr(series, "sparse"):
+        return _from_numpy(series.to_numpy(), name, as_labels)
+    if series.dtype.name.startswith("period"):
+        return _from_numpy(series.dt.to_timestamp().to_numpy(), name, as_labels)
+    if series.dtype.name != "category":
+        return None
+    categories, declared = series.array.categories, True
+    if categories.dtype.kind in "iu":
+        labels = Labels(categories.to_numpy())
+    elif len(categories) >= MANY_LABELS and categories.inferred_type == "string":
+        import pyarrow as pa
+
+        from gradfit.tables.cells import arrow
+
+        labels = Labels(arrow.whole(pa.array(categories)))
+    else:
+        labels = Labels([str(category) for category in categories.tolist()])
+        declared = len(set(labels.tolist())) == len(labels)  # 1 and "1" cannot be told apart once saved
+    return Coded.from_categories(labels, series.array.codes, declared)
+
+
+def _from_polars_categories(series: pl.Series) -> Coded | None:
+    """The cells of an enum or a categorical. Only an enum declares its levels and their order."""
+    import polars as pl
+
+    dtype = series.dtype
+    if not isinstance(dtype, pl.Enum | pl.Categorical):
+        return None
+    physical = series.to_physical()
+    if series.null_count():
+        physical = physical.cast(pl.Int64).fill_null(-1)
+    codes = physical.to_numpy()
+    if isinstance(dtype, pl.Enum):
+        return Coded.from_categories(_polars_labels(dtype.categories), codes, declared=True)
+    # A categorical's codes may be shared with other columns, so each label is fetched from a row with it.
+    coded = coded_integers(codes)
+    rows = np.empty(len(coded.labels), np.uint32)
+    rows[coded.codes] = np.arange(len(codes), dtype=np.uint32)
+    labels = _polars_labels(series.gather(rows).cast(pl.String).fill_null(""))
+    return Coded(labels, coded.codes, labels.blank(), counts=coded.counts)
+
+
+def _polars_labels(words: pl.Series) -> Labels:
+    return Labels(words.to_arrow() if len(words) >= MANY_LABELS else words.to_list())

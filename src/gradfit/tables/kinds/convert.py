@@ -1,0 +1,72 @@
+"""A column's cells as values, once the typing rule has said how to read them. NaN is a gap."""
+
+from collections import Counter
+
+import numpy as np
+
+from gradfit.tables.cells.coded import Coded
+from gradfit.tables.cells.column import ColumnCells, as_text
+from gradfit.tables.cells.notation import ORDERS
+from gradfit.tables.cells.typed import Kind, Typed
+from gradfit.tables.kinds.rule import Request, Verdict
+from gradfit.tables.terms.levels import UNSEEN, Levels
+
+
+def prepare(cells: ColumnCells, request: Request) -> ColumnCells:
+    """Cells in the form that serves the request. Those typed as another kind are judged by their text."""
+    if request.is_category:
+        return cells.coded()
+    if request.known is not None and not _serve_as(cells, request.known.kind):
+        return as_text(cells)
+    if request.numeric and isinstance(cells, Coded):
+        return as_text(cells)
+    return cells
+
+
+def _serve_as(cells: ColumnCells, kind: Kind) -> bool:
+    if not isinstance(cells, Typed):
+        return False
+    if (cells.kind, kind) == ("number", "boolean"):
+        return bool(((cells.values == 0) | (cells.values == 1) | np.isnan(cells.values)).all())
+    return cells.kind == kind or (cells.kind, kind) == ("boolean", "number")
+
+
+def convert(cells: ColumnCells, verdict: Verdict) -> tuple[np.ndarray, Counter[str] | None]:
+    """Each cell's value, and the rows of each label that the model never met.
+
+    A category's value is its level's code. While it has no levels yet, it is the cells' own code."""
+    column = verdict.column
+    if column is not None and column.kind == "category":
+        coded = cells.coded()
+        return _level_codes(coded, column.levels) if column.levels else (_own_codes(coded), None)
+    if isinstance(cells, Typed):
+        return cells.values, None
+    text, unseen = as_text(cells), None
+    if verdict.reading in ORDERS:
+        values = text.dates[verdict.reading]
+    elif verdict.reading != "boolean":
+        values = text.numerals.values[verdict.reading or "."]
+    else:
+        values = np.where(np.isnan(text.booleans), text.numerals.values["."], text.booleans)
+        if column is not None and column.true_share is not None:
+            third_answers = ((values != 0) & (values != 1) & ~text.blank) | text.among("unknown")
+            values[third_answers] = column.true_share
+            unseen = text.coded().counted(third_answers)
+    return values.take(text.codes), unseen
+
+
+def _own_codes(cells: Coded) -> np.ndarray:
+    if not cells.absent.any() or not cells.counts[cells.absent].any():
+        return cells.codes
+    return np.where(cells.absent[cells.codes], np.nan, cells.codes)
+
+
+def _level_codes(cells: Coded, levels: Levels) -> tuple[np.ndarray, Counter[str]]:
+    """A word such as NA is a gap only if it is not one of the model's levels."""
+    codes = np.zeros(len(cells.labels), np.int32)
+    used = cells.counts > 0  # a few rows of a categorical type still carry all its labels
+    codes[used] = levels.codes(cells.labels.select(used))
+    unknown = codes == UNSEEN
+    gaps = unknown & cells.absent
+    values = np.where(gaps, np.nan, codes) if gaps.any() else codes
+    return values.take(cells.codes), cells.counted(unknown & ~gaps)
