@@ -1,5 +1,7 @@
 """The command as a real process."""
 
+import errno
+import io
 import json
 import os
 import signal
@@ -7,9 +9,13 @@ import subprocess
 import sys
 from pathlib import Path
 from subprocess import PIPE
+from types import SimpleNamespace
 
+import click
 import pandas as pd
 import pytest
+
+from gradfit.cli.process import run
 
 GRADFIT = [sys.executable, "-m", "gradfit"]
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and resource limits")
@@ -93,3 +99,36 @@ def test_a_disk_with_no_room_leaves_the_old_file(command):
     )
     assert (done.returncode, done.stderr) == (1, b"Error: Cannot write out.csv: File too large.\n")
     assert (Path("out.csv").read_text(), len(os.listdir())) == ("old", 3)
+
+
+@pytest.mark.parametrize("words", ["show m.json", "show m.json --json", "predict m.json houses.csv"])
+def test_a_closed_pipe_as_windows_reports_it_ends_it_quietly(command, monkeypatch, words):
+    class ClosedPipe(io.RawIOBase):
+        def writable(self):
+            return True
+
+        def write(self, data):
+            raise OSError(errno.EINVAL, "Invalid argument")
+
+    command("fit houses.csv -t price -o m.json")
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", io.TextIOWrapper(ClosedPipe(), write_through=True))
+        result = command(words)
+    assert (result.status, result.err) == (141, "")
+
+
+def test_on_windows_a_star_is_a_pattern_only_among_the_files(command, monkeypatch, capsys):
+    houses = pd.read_csv("houses.csv").rename(columns={"area": "h*"})  # which matches houses.csv
+    houses[:100].to_csv("part1.csv", index=False)
+    houses[100:].to_csv("part2.csv", index=False)
+    monkeypatch.setattr(click.core, "os", SimpleNamespace(**vars(os) | {"name": "nt"}))
+    monkeypatch.setattr(sys, "argv", ["gradfit", "fit", "part*.csv", "-t", "price", "--use", "h*", "--json"])
+    assert run() == 0
+    found = json.loads(capsys.readouterr().out)
+    assert (found["rows_used"], list(found["terms"])) == (300, ["intercept", "h*"])
+
+
+def test_a_files_own_name_is_no_pattern_and_one_that_matches_nothing_is_named(command):
+    pd.read_csv("houses.csv")[:50].to_csv("[h]ouses.csv", index=False)
+    assert command("fit [h]ouses.csv -t price --json").json["rows_used"] == 50
+    assert "no*.csv" in command("fit no*.csv -t price").err

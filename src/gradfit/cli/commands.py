@@ -13,6 +13,8 @@ from gradfit.version import __version__
 
 
 class _Commands(click.Group):
+    """Lists the commands in the order given, which is that of their use, and not by name."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 

@@ -32,7 +32,8 @@ def compare(report: str | None, as_json: bool, **given: Any) -> None:
     from gradfit.cli import inputs
     from gradfit.inputs.scanned import dataset_table, reading_notes
 
-    given |= {name: [word for text in given[name] for word in _split(text)] for name in _VARIED}
+    for name in _VARIED:
+        given[name] = [word for text in given[name] for word in _split(text)]
     plan = Plan(inputs.given_settings(given))
     inputs.check_output(report, given["files"])
     dataset = inputs.read_dataset(given)
@@ -51,7 +52,8 @@ def compare(report: str | None, as_json: bool, **given: Any) -> None:
 
 
 def _split(text: str) -> list[str]:
-    """The commas among a schedule's or an optimizer's constants separate nothing."""
-    return (
-        [text] if ":" in text or "(" in text else [word for word in text.split(",") if word.strip()] or [text]
-    )
+    """Split a list of values at its commas, unless they are a schedule's or an optimizer's constants."""
+    if ":" in text or "(" in text:
+        return [text]
+    words = [word for word in text.split(",") if word.strip()]
+    return words or [text]

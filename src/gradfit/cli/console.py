@@ -1,26 +1,41 @@
 """Results go to standard output, and everything else to standard error."""
 
+import errno
 import json
 import os
 import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from gradfit.analysis.display import harmless
 
 
+@contextmanager
+def _writing() -> Iterator[None]:
+    """Report a pipe whose reader has gone as a broken pipe. Windows calls it an invalid argument."""
+    try:
+        yield
+    except OSError as fault:
+        if fault.errno == errno.EINVAL:
+            raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE)) from fault
+        raise
+
+
+@_writing()
 def result(text: str) -> None:
+    """Print text for a person to read, with any control character in it made harmless."""
     print("\n".join(map(harmless, text.split("\n"))), flush=True)
 
 
-def result_as_json(data: Any) -> None:
+@_writing()
+def result_as_json(data: object) -> None:
     print(json.dumps(data, indent=2), flush=True)  # ASCII, and so right in any console's encoding
 
 
-def result_as_bytes(data: Any) -> None:
-    """Whole lines of UTF-8. Only a terminal gets them in its own encoding, and made harmless."""
+@_writing()
+def result_as_bytes(data: bytes | memoryview) -> None:
+    """Write whole lines of UTF-8. Only a terminal gets them in its own encoding, and made harmless."""
     if sys.stdout.isatty():
         result(str(data, "utf-8").removesuffix("\n"))
         return
@@ -30,8 +45,9 @@ def result_as_bytes(data: Any) -> None:
     sys.stdout.buffer.flush()
 
 
+@_writing()
 def remark(sentences: Iterable[str], label: str = "") -> None:
-    """One line each."""
+    """Print each sentence on a line of standard error, after `label`."""
     for sentence in sentences:
         print(label + harmless(sentence), file=sys.stderr, flush=True)
 
@@ -49,20 +65,22 @@ def error(sentence: str) -> None:
 
 
 def quoted(word: str) -> str:
-    """As it is typed in a shell."""
+    """The word as it must be typed in a shell."""
+    if word.isalnum():
+        return word
     if os.name == "nt":
-        return word if word.isalnum() else '"' + word.replace('"', '""') + '"'
-    return word if word.isalnum() else shlex.quote(word)
+        return '"' + word.replace('"', '""') + '"'
+    return shlex.quote(word)
 
 
 def adding(option: str, columns: Sequence[str]) -> str:
-    """Advice with options that can be pasted."""
+    """Advice to add an option for each of the columns, in words that can be pasted."""
     return "add " + " ".join(f"--{option} {quoted(name)}" for name in columns)
 
 
 @contextmanager
 def row_counter(verb: str) -> Iterator[Callable[[int], None]]:
-    """Takes the rows done so far, and shows them on a terminal once the work has taken a second."""
+    """Give a function that takes the rows done so far. A terminal shows them, once a second has passed."""
     if not sys.stderr.isatty():
         yield lambda rows: None
         return

@@ -32,7 +32,8 @@ def evaluate(
     from gradfit.model.fit import require_weight
     from gradfit.model.loading import load
 
-    model, table = load(model_file), inputs.open_table(given)
+    model = load(model_file)
+    table = inputs.open_table(given)
     try:
         names = [table.resolve(name) for name in target or model.layout.targets]
     except InputError as error:
@@ -47,12 +48,12 @@ def evaluate(
     scores = dict(zip(names, Scores.of(model, rows), strict=True))
     if as_json:
         dropped = {"rows_dropped": dataset.reading["rows_dropped"]}
-        each = {name: {"target": name, **vars(found), **dropped} for name, found in scores.items()}
-        console.result_as_json(each if len(names) > 1 else each[names[0]])
+        by_target = {name: {"target": name, **vars(score), **dropped} for name, score in scores.items()}
+        console.result_as_json(by_target if len(names) > 1 else by_target[names[0]])
         return
-    for name, found in scores.items():
+    for name, score in scores.items():
         console.result(
-            f"{harmless(name)}, on {counted(found.rows_used, 'row')}\n"
-            f"R2 {found.r2:z.4f}   RMSE {number(found.rmse)}   MAE {number(found.mae)}\n"
-            f"Predicting these rows' mean would give RMSE {number(found.std)}."
+            f"{harmless(name)}, on {counted(score.rows_used, 'row')}\n"
+            f"R2 {score.r2:z.4f}   RMSE {number(score.rmse)}   MAE {number(score.mae)}\n"
+            f"Predicting these rows' mean would give RMSE {number(score.std)}."
         )

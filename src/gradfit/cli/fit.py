@@ -11,7 +11,10 @@ from gradfit.cli.options import option
 if TYPE_CHECKING:
     from gradfit.model.model import Model
 
-_LONG_FIT = 1 << 30  # bytes of numbers, from which a fit shows its progress; far fewer if it takes steps
+# The bytes of numbers from which a fit takes a second or so, and shows its progress.
+_LONG_DIRECT_FIT = 1 << 30
+_LONG_STEPPED_FIT = 1 << 23  # it reads them some hundred times
+_METHOD_NAMES = {"batch": "Batch", "minibatch": "Mini-batch", "sgd": "Stochastic"}
 
 
 @click.command(cls=options.Command)
@@ -43,13 +46,14 @@ def fit(
     from gradfit.cli import inputs
     from gradfit.model.intervals import checked_level
 
-    settings, level = inputs.checked_settings(given), checked_level(level)
+    settings = inputs.checked_settings(given)
+    level = checked_level(level)
     inputs.check_output(output, given["files"])
     inputs.check_output(report, [*given["files"], output])
     dataset = inputs.read_dataset(given)
     direct = settings.method_for(dataset.n_rows) == "auto"
-    long = dataset.n_rows * dataset.row_bytes > (_LONG_FIT if direct else _LONG_FIT >> 7)
-    running = replace(settings, verbose=True) if long and sys.stderr.isatty() else settings
+    is_long = dataset.n_rows * dataset.row_bytes > (_LONG_DIRECT_FIT if direct else _LONG_STEPPED_FIT)
+    running = replace(settings, verbose=True) if is_long and sys.stderr.isatty() else settings
     findings = investigate(dataset, running, covariance_kind(robust), level)
     if output:
         from gradfit.model.saving import save
@@ -60,17 +64,19 @@ def fit(
         console.result_as_json(findings.to_dict())
     else:
         console.remark([""])
-        lines = [
-            findings.summary.text(),
-            findings.held_out_text(),
-            "" if direct else descent_text(findings.model),
-        ]
+        lines = [findings.summary.text(), findings.held_out_text()]
+        if not direct:
+            lines.append(descent_text(findings.model))
         console.result("\n".join(filter(None, lines)))
-    warnings, notes = findings.warnings(console.adding), findings.notes(console.adding)
-    console.remark([""] * bool(not as_json and (warnings or notes or output)))
+
+    warnings = findings.warnings(console.adding)
+    notes = findings.notes(console.adding)
+    if not as_json and (warnings or notes or output):
+        console.remark([""])
     console.warn(warnings)
     console.note(notes)
-    console.remark([f"Saved the model as {output}."] * bool(output))
+    if output:
+        console.remark([f"Saved the model as {output}."])
     if report:
         from gradfit.report.fit import fit_report
 
@@ -78,8 +84,9 @@ def fit(
 
 
 def descent_text(model: "Model") -> str:
+    """Say in a sentence how the descent ended."""
     from gradfit.analysis.display import counted
 
-    method = {"batch": "Batch", "minibatch": "Mini-batch", "sgd": "Stochastic"}[model.method]
+    method = _METHOD_NAMES[model.method]
     ending = "converged in" if model.converged else "stopped after"
     return f"{method} descent {ending} {counted(model.n_iter, 'epoch')}."

@@ -6,6 +6,8 @@ from typing import Any
 
 import click
 
+from gradfit.cli.patterns import matching_files
+
 Decorator = Callable[[Any], Any]
 _CONSTANTS = re.compile(r"\s*([A-Za-z][\w-]*)\s*(?::(.*)|\((.*)\))?\s*")
 
@@ -69,7 +71,7 @@ def schedule_or_optimizer(setting: str, text: str) -> Any:
     return build(setting, found[1], values, {part[0]: value(part[1]) for part in parts if len(part) == 2})
 
 
-files = click.argument("files", metavar="FILE...", nargs=-1, required=True)
+files = click.argument("files", metavar="FILE...", nargs=-1, required=True, callback=matching_files)
 model_file = click.argument("model_file", metavar="MODEL.json")
 as_json = option("Output", "--json as_json", None, "Print JSON in place of text.")
 report = option("Output", "--report", "FILE.html", "Write one self-contained page, with pictures.")

@@ -1,5 +1,6 @@
 """`gradfit predict`"""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +35,7 @@ def predict(model_file: str, output: str | None, interval: float | None, **given
     """
     import numpy as np
 
+    from gradfit.analysis.display import counted
     from gradfit.analysis.extrapolation import Extrapolation
     from gradfit.cli import inputs
     from gradfit.inputs.scanned import Scoring
@@ -47,41 +49,48 @@ def predict(model_file: str, output: str | None, interval: float | None, **given
     inputs.check_output(output, [model_file, *given["files"]])
     model = load(model_file)
     intervals = None if interval is None else Intervals.of(model, interval)
-    scoring, doubts = Scoring(inputs.open_table(given), model.layout), Extrapolation(model)
-    stems = [f"prediction_{name}" for name in model.layout.targets]
-    ends = ("", "_low", "_high") if intervals else ("",)
-    wanted = [stem + end for stem in (stems if len(stems) > 1 else ["prediction"]) for end in ends]
+    scoring = Scoring(inputs.open_table(given), model.layout)
+    extrapolation = Extrapolation(model)
+    added = _added_names(model.layout.targets, with_bounds=intervals is not None)
 
     def answer(batch: "Batch") -> tuple["Batch", np.ndarray, Any]:
+        """The batch, its predictions, and its lines of output. Several of these run at once."""
         predictions = model.predict(batch.X)
         results = predictions[:, None]
         if intervals:
             results = np.concatenate([results, intervals.around(predictions, batch.X).swapaxes(1, 2)], axis=1)
-        return batch, predictions, writing.lines(batch.cells, results.reshape(len(wanted), -1), batch.missing)
+        return batch, predictions, writing.lines(batch.cells, results.reshape(len(added), -1), batch.missing)
 
     with (
         replacing(output) if output else nullcontext() as file,
         console.row_counter("predicting") as progress,
     ):
         write: Any = file.write if file else console.result_as_bytes
-        for at, (batch, predictions, lines) in enumerate(in_order(answer, iter(scoring))):
-            if not at:
-                write(writing.header_line(_header(batch.cells.column_names, wanted)))
+        for number, (batch, predictions, lines) in enumerate(in_order(answer, iter(scoring))):
+            if number == 0:
+                write(writing.header_line(_header(batch.cells.column_names, added)))
             write(lines)
-            doubts.add(batch.X, predictions, ~batch.missing)
+            extrapolation.add(batch.X, predictions, ~batch.missing)
             progress(scoring.rows)
 
     console.note(scoring.scan.notes)
     console.warn(scoring.warnings())
-    console.note(doubts.notes())
+    console.note(extrapolation.notes())
     if intervals and model.memory and (rows := model.memory.quadratics[0]).weight != rows.weighted_rows:
         console.note(["The model was fitted with weights, and these intervals are for rows of weight 1."])
     if output:
-        console.remark([f"Wrote {scoring.rows:,} row{'s' * (scoring.rows != 1)} to {output}."])
+        console.remark([f"Wrote {counted(scoring.rows, 'row')} to {output}."])
+
+
+def _added_names(targets: Sequence[str], with_bounds: bool) -> list[str]:
+    """The names of the columns that are added to the table."""
+    stems = [f"prediction_{name}" for name in targets] if len(targets) > 1 else ["prediction"]
+    suffixes = ["", "_low", "_high"] if with_bounds else [""]
+    return [stem + suffix for stem in stems for suffix in suffixes]
 
 
 def _header(own: list[str], added: list[str]) -> list[str]:
-    """The added columns keep their names, so the table's own give way."""
+    """The names of the output's columns. The added ones keep theirs, so the table's own give way."""
     names = list(own)
     for at, name in enumerate(own):
         if name in added:

@@ -15,12 +15,14 @@ from gradfit.cli.console import error
 from gradfit.errors import DivergenceError, InputError
 
 _INTERRUPTED, _CLOSED_PIPE = 130, 141  # as a shell reports those signals
+_RARE_COLLECTIONS = 200_000, 50, 50  # the usual ones, during the imports, take a tenth of a small fit
 
 
 def run(arguments: list[str] | None = None) -> int:
-    """The exit status. A user's mistake becomes one message."""
+    """Run the command, and return its exit status. A user's mistake becomes one message."""
     try:
-        status = gradfit.main(arguments, "gradfit", standalone_mode=False)
+        # On Windows, click would take the * of a column's name or a formula for a pattern of files.
+        status = gradfit.main(arguments, "gradfit", standalone_mode=False, windows_expand_args=False)
         sys.stdout.flush()
         return status or 0
     except click.ClickException as mistake:
@@ -28,8 +30,10 @@ def run(arguments: list[str] | None = None) -> int:
         return mistake.exit_code
     except (click.Abort, KeyboardInterrupt):
         return _INTERRUPTED
-    except (BrokenPipeError, SystemExit) as end:  # click turns a broken pipe into an exit
-        return _CLOSED_PIPE if getattr(end, "code", True) else 0
+    except BrokenPipeError:
+        return _CLOSED_PIPE
+    except SystemExit as end:  # click turns a broken pipe into an exit with a status
+        return _CLOSED_PIPE if end.code else 0
     except (InputError, DivergenceError) as mistake:
         error(str(mistake))
     except OSError as fault:
@@ -40,11 +44,12 @@ def run(arguments: list[str] | None = None) -> int:
 
 
 def main() -> NoReturn:
+    """Set the process up, run the command, and exit."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a half-written file is removed
-    gc.set_threshold(200_000, 50, 50)  # collections during the imports take a tenth of a small fit
+    gc.set_threshold(*_RARE_COLLECTIONS)
     status = run()
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError):

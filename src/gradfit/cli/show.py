@@ -1,8 +1,14 @@
 """`gradfit show`"""
 
+from typing import TYPE_CHECKING, Any
+
 import click
 
 from gradfit.cli import console, options
+
+if TYPE_CHECKING:
+    from gradfit.analysis.summary import Summary
+    from gradfit.model.model import Model
 
 
 @click.command(cls=options.Command)
@@ -18,51 +24,79 @@ def show(model_file: str, as_json: bool) -> None:
 
     import msgspec
 
-    from gradfit.analysis.display import clipped, harmless, number, text_table
     from gradfit.analysis.statistics import plain_terms
     from gradfit.analysis.summary import Summary
-    from gradfit.cli.fit import descent_text
-    from gradfit.cli.inputs import column_kinds
     from gradfit.model.loading import damage_in, load
-    from gradfit.problem.plain import settings_to_data
 
     model = load(model_file)
     with damage_in(model_file):
         summary = None if model.summary is None else msgspec.convert(model.summary, Summary)
-    settings, schema = settings_to_data(model.settings), model.layout.schema
-    terms = {name: plain_terms(model, j) for j, name in enumerate(model.layout.targets)}
     if summary and not summary.terms:
         summary = replace(summary, terms=plain_terms(model, 0))
     if as_json:
-        about = {
-            "converged": model.converged,
-            "method": model.method,
-            "epochs": model.n_iter,
-            "settings": settings,
-        }
-        each = {
-            target: (
-                summary.to_dict() if summary else {"target": target, "terms": msgspec.to_builtins(found)}
-            )
-            | about
-            for target, found in terms.items()
-        }
-        console.result_as_json(each if len(each) > 1 else each.popitem()[1])
+        console.result_as_json(_as_data(model, summary))
         return
+
     if summary:
         console.result(summary.text(limit=None))
-    for target, found in () if summary else terms.items():
-        rows = [[clipped(name), number(term.coef, 6)] for name, term in found.items()]
+    else:
+        _print_coefficients(model)
+    _print_inputs_and_settings(model)
+    if model.warning:
+        console.warn([model.warning])
+    if summary:
+        console.warn(summary.warnings(lambda columns: console.adding("drop", columns)))
+
+
+def _as_data(model: "Model", summary: "Summary | None") -> dict[str, Any]:
+    """What --json prints: one record or, for several targets, a record under each one's name."""
+    import msgspec
+
+    from gradfit.analysis.statistics import plain_terms
+    from gradfit.problem.plain import settings_to_data
+
+    about = {
+        "converged": model.converged,
+        "method": model.method,
+        "epochs": model.n_iter,
+        "settings": settings_to_data(model.settings),
+    }
+    by_target = {}
+    for j, target in enumerate(model.layout.targets):
+        if summary:
+            record = summary.to_dict()
+        else:
+            record = {"target": target, "terms": msgspec.to_builtins(plain_terms(model, j))}
+        by_target[target] = record | about
+    return by_target if len(by_target) > 1 else by_target[model.layout.targets[0]]
+
+
+def _print_coefficients(model: "Model") -> None:
+    from gradfit.analysis.display import clipped, harmless, number, text_table
+    from gradfit.analysis.statistics import plain_terms
+
+    for j, target in enumerate(model.layout.targets):
+        rows = [[clipped(name), number(term.coef, digits=6)] for name, term in plain_terms(model, j).items()]
         console.result(f"{harmless(target)}\n\n{text_table([['term', 'coefficient'], *rows])}")
-    chosen = ", ".join(
-        f"{name}={value}" for name, value in settings.items() if (name, value) != ("random_state", 0)
-    )
+
+
+def _print_inputs_and_settings(model: "Model") -> None:
+    from gradfit.analysis.display import harmless
+    from gradfit.cli.fit import descent_text
+    from gradfit.cli.inputs import column_kinds
+    from gradfit.problem.plain import settings_to_data
+
+    chosen = [
+        f"{name}={value}"
+        for name, value in settings_to_data(model.settings).items()
+        if (name, value) != ("random_state", 0)  # the command's own default
+    ]
+    schema = model.layout.schema
     lines = [
         "",
         "Inputs",
         *column_kinds(schema, len(schema.columns)),
-        f"Settings: {chosen or 'the defaults'}",
+        f"Settings: {', '.join(chosen) or 'the defaults'}",
+        descent_text(model),
     ]
-    console.result("\n".join(map(harmless, [*lines, descent_text(model)])))
-    console.warn([model.warning] * bool(model.warning))
-    console.warn(summary.warnings(lambda columns: console.adding("drop", columns)) if summary else [])
+    console.result("\n".join(map(harmless, lines)))

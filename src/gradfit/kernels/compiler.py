@@ -1,29 +1,49 @@
-"""How kernels are compiled and cached."""
+"""How kernels are compiled."""
 
-import zlib
+import threading
 from collections.abc import Callable
-from pathlib import Path
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.compiler_lock import global_compiler_lock
+
+from gradfit.kernels.cache import KernelCache
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# Numba notices a change only in a kernel's own file, and kernels here call across files. Their cached code
-# is therefore filed under a name that changes with any file that they are compiled from.
-_PACKAGE = Path(__file__).parent.parent
-_SOURCES = [*sorted(_PACKAGE.glob("kernels/*.py")), _PACKAGE / "problem/loss.py", _PACKAGE / "optimizers.py"]
-_VERSION = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel(function: F) -> F:
     """A function that Python calls: it releases the GIL, and is cached on disk."""
-    function.__qualname__ += f"_{_VERSION:08x}"
-    try:
-        return cast(F, numba.njit(nogil=True, cache=True, **_OPTIONS)(function))
-    except RuntimeError:  # no writable cache folder: compile in each process
-        return cast(F, numba.njit(nogil=True, **_OPTIONS)(function))
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    with suppress(RuntimeError):  # with no folder to write to, each process compiles for itself
+        dispatcher._cache = KernelCache(function)
+    dispatcher.compile = partial(_off_the_main_thread, dispatcher.compile)
+    return cast(F, dispatcher)
+
+
+def _off_the_main_thread(compile_for: Callable[[object], object], signature: object) -> object:
+    """Compile where Ctrl-C cannot land.
+
+    Python raises `KeyboardInterrupt` on the main thread. Inside LLVM's callbacks it would be swallowed, and
+    leave a kernel half built. Raised in the wait below it is prompt, and the compiler is left to finish."""
+    compiling_already = global_compiler_lock.is_locked()  # by this thread, so no other could start
+    if compiling_already or threading.current_thread() is not threading.main_thread():
+        return compile_for(signature)
+    outcome: Future[object] = Future()
+
+    def work() -> None:
+        try:
+            outcome.set_result(compile_for(signature))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=work, name="gradfit compiler").start()
+    return outcome.result()
 
 
 def inner(function: F) -> F:
