@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -14,10 +13,15 @@ from gradfit.plot import style
 from gradfit.rows.block import Block
 from gradfit.rows.source import Rows
 
-_DOTS = 10_000
+_DOTS = 10_000  # more than this hide each other
 _VECTOR_DOTS = 1000  # more than this are stored as an image in SVG and PDF
 _MOST_ROWS = 4_000_000  # beyond this, rows are thinned evenly
-_BINS = 130, 90
+_BINS_ACROSS, _BINS_UP = 130, 90
+_WHOLE_WIDTHS_FROM = 1 / 3  # bins narrower than this leave clear gaps between whole numbers, and not stripes
+_VALUES_CHECKED = 1000  # to tell whether they are whole numbers
+
+# Dots get smaller and fainter as their number grows from about 30 to 10,000.
+_LOG_COUNTS, _DOT_AREAS, _DOT_OPACITIES = (1.5, 4), (26, 4), (0.75, 0.3)
 _DENSITY = LinearSegmentedColormap.from_list("density", ["#a9cfe8", style.BLUE, "#032740"])
 
 Measure = Callable[[Block], list[np.ndarray]]
@@ -35,25 +39,32 @@ def points(rows: Rows, measure: Measure) -> np.ndarray:
     return rows.require_finite(np.hstack(list(rows.map(partial(_measured, measure, stride)))))
 
 
-def _cells(values: np.ndarray, count: int) -> tuple[np.ndarray, float, float]:
+def _binned(values: np.ndarray, count: int) -> tuple[np.ndarray, float, float]:
     """Each value's bin, and the bins' two ends. Whole numbers get whole widths, or they would stripe."""
     low, high = float(values.min()), float(values.max())
-    width = (high - low) / (count - 1) or max(abs(low), 1.0) / count
-    if width > 1 / 3 and (values[:1000] % 1 == 0).all():
+    width = (high - low) / (count - 1) if high > low else max(abs(low), 1.0) / count
+    if width > _WHOLE_WIDTHS_FROM and (values[:_VALUES_CHECKED] % 1 == 0).all():
         width = float(math.ceil(width))
-    cells = ((values - low) / width + 0.5).astype(np.intp)
-    return cells, low - width / 2, low + width * (int((high - low) / width + 0.5) + 0.5)
+    bins = ((values - low) / width + 0.5).astype(np.intp)  # the first is centred on the lowest value
+    last_bin = int((high - low) / width + 0.5)
+    return bins, low - width / 2, low + width * (last_bin + 0.5)
 
 
-def draw(ax: Axes, x: np.ndarray, y: np.ndarray, colour: str = style.BLUE) -> Any:
-    if len(x) <= _DOTS:
-        size, alpha = (
-            float(np.interp(math.log10(len(x)), [1.5, 4], ends)) for ends in ([26, 4], [0.75, 0.3])
-        )
-        return ax.scatter(x, y, size, colour, alpha=alpha, linewidths=0, rasterized=len(x) > _VECTOR_DOTS)
-    (across, left, right), (up, bottom, top) = _cells(x, _BINS[0]), _cells(y, _BINS[1])
-    shape = int(up.max()) + 1, int(across.max()) + 1
-    counts = np.bincount(up * shape[1] + across, minlength=shape[0] * shape[1]).reshape(shape)
+def draw(ax: Axes, x: np.ndarray, y: np.ndarray, colour: str = style.BLUE) -> None:
+    """Draw the points as dots of `colour` or, if there are too many, as a map."""
+    if len(x) > _DOTS:
+        _draw_density(ax, x, y)
+        return
+    area = float(np.interp(math.log10(len(x)), _LOG_COUNTS, _DOT_AREAS))
+    opacity = float(np.interp(math.log10(len(x)), _LOG_COUNTS, _DOT_OPACITIES))
+    ax.scatter(x, y, area, colour, alpha=opacity, linewidths=0, rasterized=len(x) > _VECTOR_DOTS)
+
+
+def _draw_density(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
+    across, left, right = _binned(x, _BINS_ACROSS)
+    up, bottom, top = _binned(y, _BINS_UP)
+    height, width = int(up.max()) + 1, int(across.max()) + 1
+    counts = np.bincount(up * width + across, minlength=height * width).reshape(height, width)
     image = ax.imshow(
         np.ma.masked_equal(counts, 0),
         _DENSITY,
@@ -64,8 +75,7 @@ def draw(ax: Axes, x: np.ndarray, y: np.ndarray, colour: str = style.BLUE) -> An
         zorder=1,
         extent=(left, right, bottom, top),
     )
-    ax.use_sticky_edges = False
+    ax.use_sticky_edges = False  # leave the same margins as dots would
     ax.autoscale()
     bar = ax.figure.colorbar(image, ax=ax, label="rows", pad=0.02, aspect=30, format=EngFormatter(sep=""))
     bar.ax.yaxis.set_minor_formatter(NullFormatter())
-    return image

@@ -11,14 +11,16 @@ from matplotlib.axes import Axes
 from gradfit.errors import InputError
 from gradfit.model.model import Model
 from gradfit.plot import cloud, style
-from gradfit.plot.subjects import first_model, legend_title, position, subjects, table_for
-from gradfit.plot.terms import term_spreads
+from gradfit.plot.subjects import Runs, first_model, legend_title, position, subjects, table_for
+from gradfit.plot.terms import numeric_features, term_spreads
 from gradfit.problem.terms import make_terms
 from gradfit.rows.block import Block
 from gradfit.rows.dense import plain_basis
 from gradfit.rows.source import Rows
 
 _GUIDE: dict[str, Any] = {"color": style.VERMILION, "linewidth": 1.4, "linestyle": "--", "zorder": 3}
+_CURVE_POINTS = 300
+_OVERSHOOT = 0.25  # of the rows' range: how far a wild curve may stretch the axis, so as not to squash them
 
 
 def _outcomes(model: Model, target: int, feature: int | None, block: Block) -> list[np.ndarray]:
@@ -30,7 +32,8 @@ def _outcomes(model: Model, target: int, feature: int | None, block: Block) -> l
     return found
 
 
-def _scored(runs: Any, X: Any, y: Any, target: int | str) -> tuple[np.ndarray, np.ndarray, str]:
+def _scored(runs: Runs, X: Any, y: Any, target: int | str) -> tuple[np.ndarray, np.ndarray, str]:
+    """A target's actual and predicted values in each row, and its name."""
     model = first_model(runs)
     j = position(model.layout.targets, target, "target")
     actual, prediction = cloud.points(table_for(runs, X, y).rows, partial(_outcomes, model, j, None))
@@ -38,7 +41,7 @@ def _scored(runs: Any, X: Any, y: Any, target: int | str) -> tuple[np.ndarray, n
 
 
 def residuals(
-    model: Any, X: Any = None, y: Any = None, *, target: int | str = 0, ax: Axes | None = None
+    model: Runs, X: Any = None, y: Any = None, *, target: int | str = 0, ax: Axes | None = None
 ) -> Axes:
     """Actual minus predicted, against predicted. A bend or a fan is something that the model misses."""
     actual, prediction, name = _scored(model, X, y, target)
@@ -50,7 +53,7 @@ def residuals(
 
 
 def predicted(
-    model: Any, X: Any = None, y: Any = None, *, target: int | str = 0, ax: Axes | None = None
+    model: Runs, X: Any = None, y: Any = None, *, target: int | str = 0, ax: Axes | None = None
 ) -> Axes:
     """Predicted against actual, with the line on which they are equal."""
     actual, prediction, name = _scored(model, X, y, target)
@@ -64,9 +67,13 @@ def predicted(
 
 
 def _along(model: Model, target: int, feature: int, means: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """The prediction as one feature takes `values`, with the others at their means."""
-    degree, (low, high) = len(model.basis.terms.ends), (values.min(), values.max())
-    middle, half = (low + high) / 2, (high - low) / 2 or 1.0
+    """The prediction as one feature takes `values`, with the others at their means.
+
+    That is a polynomial in the feature, so a few predictions give it exactly, for any number of values."""
+    degree = len(model.basis.terms.ends)
+    low, high = values.min(), values.max()
+    middle = (low + high) / 2
+    half = (high - low) / 2 or 1.0
 
     def at(places: np.ndarray) -> np.ndarray:
         rows = np.tile(means, (len(places), 1))
@@ -78,15 +85,16 @@ def _along(model: Model, target: int, feature: int, means: np.ndarray, values: n
 
 def _main_feature(model: Model, rows: Rows, target: int) -> int:
     """The number or date whose own spread moves the prediction most."""
-    if (d := model.basis.terms.n_inputs) == 1:
+    d = model.basis.terms.n_inputs
+    if d == 1:
         return 0
     slopes = model.theta[target, 1 : 1 + d] / model.basis.scale
     effects = abs(slopes) * term_spreads(rows, replace(model.basis, terms=make_terms(d)))
-    return int(np.argmax(np.where(np.array(model.layout.schema.groups) < 0, effects, -1.0)))
+    return int(np.argmax(np.where(numeric_features(model.layout), effects, -1.0)))
 
 
 def fit(
-    runs: Any,
+    runs: Runs,
     X: Any = None,
     y: Any = None,
     *,
@@ -100,7 +108,8 @@ def fit(
     means, and each row is moved by what the first model makes of that."""
     model, rows = first_model(runs), table_for(runs, X, y).rows
     schema, ranges = model.layout.schema, rows.ranges()
-    j, d = position(model.layout.targets, target, "target"), model.basis.terms.n_inputs
+    j = position(model.layout.targets, target, "target")
+    d = model.basis.terms.n_inputs
     if column is None:
         feature = _main_feature(model, rows, j)
     else:
@@ -110,23 +119,32 @@ def fit(
     if d > 1:
         actual = actual - prediction + _along(model, j, feature, means, x)
 
-    found = [each for each in subjects(runs) if isinstance(each.result, Model)]
-    ax, grid, lines = style.axes(ax), np.linspace(x.min(), x.max(), 300), []
-    cloud.draw(ax, x, actual, style.BLUE if len(found) == 1 else style.GREY)
+    models = [(each.label, each.result) for each in subjects(runs) if isinstance(each.result, Model)]
+    labels = [label for label, _ in models]
+    ax = style.axes(ax)
+    cloud.draw(ax, x, actual, style.BLUE if len(models) == 1 else style.GREY)
     low, high = ax.get_ylim()
-    for at, each in enumerate(found):
-        assert isinstance(each.result, Model)
-        if each.result.layout.schema.feature_names != schema.feature_names:
+    grid = np.linspace(x.min(), x.max(), _CURVE_POINTS)
+    lines = []
+    for at, (_, each) in enumerate(models):
+        if each.layout.schema.feature_names != schema.feature_names:
             raise InputError("The models were fitted to different columns, so they cannot share a picture.")
-        pen = style.pen(at) if len(found) > 1 else {"color": style.VERMILION}
-        lines += ax.plot(grid, _along(each.result, j, feature, means, grid), **pen | {"linewidth": 2.2})
-    bottom, top = ax.get_ylim()  # a wild curve must not squash the rows
-    ax.set_ylim(max(bottom, low - (high - low) / 4), min(top, high + (high - low) / 4))
+        pen = style.pen(at) if len(models) > 1 else {"color": style.VERMILION}
+        lines += ax.plot(grid, _along(each, j, feature, means, grid), **pen | {"linewidth": 2.2})
+    bottom, top = ax.get_ylim()
+    room = _OVERSHOOT * (high - low)
+    ax.set_ylim(max(bottom, low - room), min(top, high + room))
+
     if schema.columns[schema.feature_columns[feature]].kind == "date":
-        ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=6))  # type: ignore[no-untyped-call]
-        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
-    names = schema.feature_names[feature], model.layout.targets[j]
-    style.label(ax, *names, "other columns held at their means" * (d > 1))
-    if found[0].label:
-        style.legend(ax, lines, [each.label for each in found], "" if d > 1 else legend_title(runs))
+        _tick_dates(ax)
+    note = "other columns held at their means" if d > 1 else ""
+    style.label(ax, schema.feature_names[feature], model.layout.targets[j], note)
+    if labels[0]:
+        style.legend(ax, lines, labels, note or legend_title(runs))
     return ax
+
+
+def _tick_dates(ax: Axes) -> None:
+    locator = dates.AutoDateLocator(minticks=3, maxticks=6)  # type: ignore[no-untyped-call]
+    ax.xaxis.set_major_locator(locator)
+    ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]

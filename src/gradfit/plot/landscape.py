@@ -15,7 +15,7 @@ from gradfit.errors import DivergenceError, InputError
 from gradfit.inputs.table import Table
 from gradfit.model.fit import fit
 from gradfit.model.model import Model
-from gradfit.plot.subjects import first_model, position, subjects, table_for
+from gradfit.plot.subjects import Runs, first_model, position, subjects, table_for
 from gradfit.plot.terms import term_spreads
 from gradfit.problem.settings import Settings
 from gradfit.rows.source import Rows
@@ -24,24 +24,34 @@ _REPLAY_CELLS = 1 << 24  # numbers in a path that is recorded again
 _WILD_EPOCHS = 4  # of a diverging run: enough to show it overshoot by more and more
 _SAMPLE_CELLS = 30_000  # that a loss other than the squared one is measured on, at each place on the grid
 
+# The places along each axis at which a height is computed. The dearer each one is, the fewer.
+_SAMPLED_DETAIL, _FUNCTION_DETAIL, _PARABOLA_DETAIL, _CURVE_DETAIL = 50, 140, 300, 400
+
+Height = Callable[[np.ndarray, np.ndarray], np.ndarray]  # the objective, at arrays of the two coordinates
+
 
 class Trail(NamedTuple):
+    """One run's path, in the coordinates of the slice."""
+
     label: str
     steps: np.ndarray  # (1 + updates, 2)
     diverged: bool = False
 
 
 class Landscape(NamedTuple):
+    """The objective over a plane through its minimum, with the runs' trails."""
+
     trails: list[Trail]
     lowest: np.ndarray  # where the minimum is
-    height: Callable[[np.ndarray, np.ndarray], np.ndarray]  # of arrays of places
+    height: Height
     detail: int  # how many places along an axis it can afford
-    names: list[str]
+    names: list[str]  # of the two axes
     note: str = ""
     curve: bool = False  # whether the second axis is the value of a function of one variable
 
 
-def landscape(runs: Any, X: Any, y: Any, plane: Sequence[int | str] | None, target: int | str) -> Landscape:
+def landscape(runs: Runs, X: Any, y: Any, plane: Sequence[int | str] | None, target: int | str) -> Landscape:
+    """The landscape of some fits, or of some results of `minimize`."""
     found = subjects(runs)
     results = [(each.label, each.result) for each in found if isinstance(each.result, Minimum)]
     if len(results) == len(found):
@@ -61,23 +71,26 @@ def landscape(runs: Any, X: Any, y: Any, plane: Sequence[int | str] | None, targ
     pair = _pair(names, plane) if plane is not None else _telling_pair(objective.rows, lowest)
 
     trails = []
-    for each, own in zip(found, settings, strict=True):
+    for each, run_settings in zip(found, settings, strict=True):
         if isinstance(each.result, Model):
             raw = _raw_path(each.result, table)
-        elif own:
-            raw = _by_epoch(
-                Table(table.rows.with_basis(basis), table.layout), replace(own, max_iter=_WILD_EPOCHS), None
-            )
+        elif run_settings:  # a comparison's run that diverged left no model, so start it again
+            in_basis = Table(table.rows.with_basis(basis), table.layout)
+            raw = _by_epoch(in_basis, replace(run_settings, max_iter=_WILD_EPOCHS), None)
         else:
             raw = np.zeros((0, *model.raw.shape))
         trails.append(Trail(each.label, basis.from_raw(raw[:, j])[:, pair], each.result is None))
-    scaled = not basis.is_identity
     titles = [f"coefficient of {names[at]}" if at else "intercept" for at in pair]
-    note = "; ".join(["standardised columns"] * scaled + ["other terms at the optimum"] * (basis.size > 2))
-    return Landscape(trails, lowest[pair], *_heights(objective, lowest, pair), titles, note)
+    notes = []
+    if not basis.is_identity:
+        notes.append("standardised columns")
+    if basis.size > 2:
+        notes.append("other terms at the optimum")
+    return Landscape(trails, lowest[pair], *_heights(objective, lowest, pair), titles, "; ".join(notes))
 
 
 def _pair(names: list[str], plane: Sequence[int | str]) -> list[int]:
+    """The positions of the two parameters that `plane` names."""
     pair = [position(names, each, "parameter") for each in plane]
     if len(pair) != 2 or pair[0] == pair[1]:
         raise InputError(f"plane must name two different parameters, not {plane!r}.")
@@ -100,15 +113,17 @@ def _raw_path(model: Model, table: Table) -> np.ndarray:
         return model.raw[None]
     if model.settings.textbook:
         table = Table(table.rows.with_basis(model.basis), table.layout)
-    cells = model.theta.size * int(model.history["updates"][-1]) / model.n_iter
+    cells_per_epoch = model.theta.size * int(model.history["updates"][-1]) / model.n_iter
     again = replace(model.settings, max_iter=model.n_iter, tol=None)
-    if cells > _REPLAY_CELLS:
+    if cells_per_epoch > _REPLAY_CELLS:
         return _by_epoch(table, again, model.start)
-    epochs = min(model.n_iter, math.floor(_REPLAY_CELLS / cells))
+    epochs = min(model.n_iter, math.floor(_REPLAY_CELLS / cells_per_epoch))
     path = _refit(table, replace(again, max_iter=epochs, keep_path=True, callback=None), model.start).path
     assert path is not None
-    elsewhere = not np.allclose(path[-1], model.raw, atol=0)  # cut short, averaged, or shuffled another way
-    return np.concatenate([model.start[None], path, *[model.raw[None]] * elsewhere])
+    pieces = [model.start[None], path]
+    if not np.allclose(path[-1], model.raw, atol=0):  # cut short, averaged, or shuffled another way
+        pieces.append(model.raw[None])
+    return np.concatenate(pieces)
 
 
 def _refit(table: Table, settings: Settings, start: np.ndarray | None) -> Model:
@@ -119,20 +134,21 @@ def _refit(table: Table, settings: Settings, start: np.ndarray | None) -> Model:
 
 
 def _by_epoch(table: Table, settings: Settings, start: np.ndarray | None) -> np.ndarray:
+    """Run a fit again. Returns its parameters at the start and after each epoch, while they are finite."""
     shape = table.rows.n_targets, table.rows.basis.size
     path = [np.zeros(shape) if start is None else start]
 
-    def note(state: Any) -> None:
+    def record(state: Any) -> None:
         path.append(np.column_stack([np.ravel(state.intercept), state.coef.reshape(shape[0], -1)]))
 
     try:
-        _refit(table, replace(settings, callback=note, keep_path=False, tol=None), start)
+        _refit(table, replace(settings, callback=record, keep_path=False, tol=None), start)
     except DivergenceError:
         return np.array([each for each in path if np.isfinite(each).all()])
     return np.array(path)
 
 
-def _heights(objective: Objective, lowest: np.ndarray, pair: list[int]) -> tuple[Any, int]:
+def _heights(objective: Objective, lowest: np.ndarray, pair: list[int]) -> tuple[Height, int]:
     """J over the plane of `pair` through `lowest`, and how fine a grid that allows."""
     rows, penalty = objective.rows, objective.penalty
 
@@ -144,7 +160,7 @@ def _heights(objective: Objective, lowest: np.ndarray, pair: list[int]) -> tuple
     if objective.loss.bounded or objective.loss.dead_zone or penalty.l1:
         share = max(_SAMPLE_CELLS / rows.basis.size, 1000) / rows.size.weighted_rows
         sample = replace(objective, rows=rows.part(share, 0, True)) if share < 1 else objective
-        return np.vectorize(lambda a, b: sample.at(moved(a, b)).value[0]), 50
+        return np.vectorize(lambda a, b: sample.at(moved(a, b)).value[0]), _SAMPLED_DETAIL
 
     # A parabola: the gradient at three places gives all of it.
     reach = np.where(lowest[pair] != 0, abs(lowest[pair]), 1.0)
@@ -157,17 +173,19 @@ def _heights(objective: Objective, lowest: np.ndarray, pair: list[int]) -> tuple
         move = np.stack([a, b], -1) - lowest[pair]
         return centre.value[0] + move @ slope + (move @ hessian * move).sum(-1) / 2
 
-    return height, 300
+    return height, _PARABOLA_DETAIL
 
 
 def _of_function(results: list[tuple[str, Minimum]], plane: Sequence[int | str] | None) -> Landscape:
+    """The landscape of results of `minimize`. A function of one variable is drawn as its graph."""
     best = min((result for _, result in results), key=lambda result: result.fun)
     lowest, f = best.x.ravel(), best.function.value
     if len(lowest) == 1:
         along = np.vectorize(lambda a, _: f(np.array([a])))
         places = [(label, result.path.ravel()) for label, result in results]
         trails = [Trail(label, np.column_stack([x, along(x, 0)])) for label, x in places]
-        return Landscape(trails, np.array([lowest[0], best.fun]), along, 400, ["x", "f(x)"], curve=True)
+        minimum = np.array([lowest[0], best.fun])
+        return Landscape(trails, minimum, along, _CURVE_DETAIL, ["x", "f(x)"], curve=True)
     names = [f"x[{j}]" for j in range(len(lowest))]
     pair = _pair(names, (0, 1) if plane is None else plane)
 
@@ -177,5 +195,6 @@ def _of_function(results: list[tuple[str, Minimum]], plane: Sequence[int | str] 
         return f(x)
 
     trails = [Trail(label, result.path.reshape(-1, len(lowest))[:, pair]) for label, result in results]
-    note = "other variables at the minimum" * (len(lowest) > 2)
-    return Landscape(trails, lowest[pair], np.vectorize(height), 140, [names[j] for j in pair], note)
+    note = "other variables at the minimum" if len(lowest) > 2 else ""
+    titles = [names[j] for j in pair]
+    return Landscape(trails, lowest[pair], np.vectorize(height), _FUNCTION_DETAIL, titles, note)

@@ -9,14 +9,21 @@ from matplotlib.ft2font import FT2Font
 
 from gradfit.analysis.display import clipped, harmless, width
 
+# Words in the name of a font's file.
+_STYLED = ("bold", "italic", "oblique", "light", "thin", "black", "mono")
+_SANS_SERIF = ("sans", "hei", "gothic")
+_NOT_LETTERS = ("lastresort", "emoji")
+_WRAPPING_SLACK = 6  # cells kept free on two lines, so that the break can fall on a space
+
 
 def lettered(text: str, limit: int = 44) -> str:
+    """The text made harmless, and cut to `limit` cells."""
     return clipped(harmless(text), limit)
 
 
 def wrapped(text: str, limit: int) -> str:
-    """On two lines of about `limit` cells, if one is too short."""
-    text = lettered(text, 2 * limit - 6)
+    """The text on one line of `limit` cells or, if that is too short, on two."""
+    text = lettered(text, 2 * limit - _WRAPPING_SLACK)
     if width(text) <= limit:
         return text
     middle = text.find("...") + 3 if "..." in text else len(text) // 2
@@ -34,6 +41,7 @@ def as_written(*texts: str) -> dict[str, Any]:
 
 
 def _lacking(path: str, characters: frozenset[str]) -> frozenset[str]:
+    """Those of the characters that the font at `path` cannot draw."""
     try:
         font = FT2Font(path)
     except (OSError, RuntimeError):
@@ -43,28 +51,41 @@ def _lacking(path: str, characters: frozenset[str]) -> frozenset[str]:
 
 @lru_cache(maxsize=1)
 def _installed() -> list[str]:
-    """Plain sans-serif faces first. matplotlib's own list misses fonts installed since it was made."""
+    """The fonts' paths, with plain sans-serif faces first. matplotlib's own list misses the newest."""
 
     def rank(path: str) -> tuple[bool, bool, str]:
         name = path.lower()
-        fancy = any(word in name for word in ("bold", "italic", "oblique", "light", "thin", "black", "mono"))
-        return fancy, not any(word in name for word in ("sans", "hei", "gothic")), name
+        styled = any(word in name for word in _STYLED)
+        serif = not any(word in name for word in _SANS_SERIF)
+        return styled, serif, name
 
     paths = font_manager.findSystemFonts()
-    return sorted((p for p in paths if not any(w in p.lower() for w in ("lastresort", "emoji"))), key=rank)
+    usable = [path for path in paths if not any(word in path.lower() for word in _NOT_LETTERS)]
+    return sorted(usable, key=rank)
 
 
 @lru_cache(maxsize=256)
 def _fallbacks(characters: frozenset[str]) -> list[str]:
-    wanted = frozenset(c for c in characters if not c.isascii())
-    missing = wanted and _lacking(font_manager.findfont(font_manager.FontProperties()), wanted)
-    families: list[str] = []
-    for path in _installed() if missing else ():
-        if (left := _lacking(path, missing)) != missing:
+    """Font families that supply the characters which the default font lacks."""
+    missing = frozenset(c for c in characters if not c.isascii())
+    if missing:
+        missing = _lacking(font_manager.findfont(font_manager.FontProperties()), missing)
+    if not missing:
+        return []
+    families = []
+    for path in _installed():
+        still_missing = _lacking(path, missing)
+        if still_missing != missing:
             with suppress(OSError, RuntimeError):
-                if all(known.fname != path for known in font_manager.fontManager.ttflist):
-                    font_manager.fontManager.addfont(path)
-                families.append(FT2Font(path).family_name)
-                if not (missing := left):
-                    break
+                families.append(_registered_family(path))
+                missing = still_missing
+        if not missing:
+            break
     return families
+
+
+def _registered_family(path: str) -> str:
+    """Make sure that matplotlib knows a font, and return the name to ask for it by."""
+    if all(known.fname != path for known in font_manager.fontManager.ttflist):
+        font_manager.fontManager.addfont(path)
+    return FT2Font(path).family_name

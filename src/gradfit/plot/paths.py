@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,17 +10,28 @@ from matplotlib.lines import Line2D
 
 from gradfit.errors import InputError
 from gradfit.plot import style
-from gradfit.plot.landscape import Landscape, landscape
-from gradfit.plot.subjects import legend_title
+from gradfit.plot.landscape import Landscape, Trail, landscape
+from gradfit.plot.subjects import Runs, legend_title
 
 _MOST_STEPS = 4000  # drawn for one run
-_DOTTED_BELOW = 150
+_MARKED_STEPS = 150  # the first steps of a run each get a marker
+_LONG_TRAIL = 1000  # steps, from which a run is a thin line with no markers
 _SHAPE = np.array([1.4, 1.0])  # of the usual axes
 _LEVELS = 14
+_SAME_PLACE = 1e-4  # paths that stay this near the minimum, for its size, give the window no scale
+_DIVERGING_REACH = 2.5  # how far a diverging path is followed, in units of the other paths' extent
+_PATH_MARGIN, _MINIMUM_MARGIN = 0.1, 0.25  # around them, in the same units
+_LIKE_SIZE = 4  # parameters whose ranges are within this factor are drawn to the same scale
+
+
+class _DrawnTrail(NamedTuple):
+    line: Line2D
+    tip: Line2D  # the marker at its end
+    updates: np.ndarray  # those that the line passes through
 
 
 def _thinned(steps: np.ndarray) -> np.ndarray:
-    """Every early step, since those travel; of the later ones, fewer and fewer."""
+    """The positions of the steps to draw: every early one, since those travel, and then fewer and fewer."""
     if len(steps) <= _MOST_STEPS:
         return np.arange(len(steps))
     half = _MOST_STEPS // 2
@@ -28,24 +39,33 @@ def _thinned(steps: np.ndarray) -> np.ndarray:
 
 
 def _window(land: Landscape) -> tuple[np.ndarray, np.ndarray]:
-    """Room for the minimum and the paths, and for a diverging path only as long as it stays near."""
-    places = np.vstack([land.lowest, *(each.steps[: 1 if each.diverged else None] for each in land.trails)])
-    if np.allclose(places, land.lowest, rtol=1e-4, atol=0):
+    """The corners of the view. It holds the minimum and the paths, and a diverging one while that is near."""
+    sound = [each.steps[:1] if each.diverged else each.steps for each in land.trails]
+    places = np.vstack([land.lowest, *sound])
+    if np.allclose(places, land.lowest, rtol=_SAME_PLACE, atol=0):
         places = np.array([0 * land.lowest, 2 * land.lowest])
-    wild = np.vstack([each.steps for each in land.trails if each.diverged] or [places])
-    places = np.vstack([places, wild[(abs(wild - land.lowest) <= 2.5 * np.ptp(places, axis=0)).all(1)]])
-    low, high = places.min(0), places.max(0)
+    reach = _DIVERGING_REACH * np.ptp(places, axis=0)
+    for trail in land.trails:
+        if trail.diverged:
+            near = (abs(trail.steps - land.lowest) <= reach).all(axis=1)
+            places = np.vstack([places, trail.steps[near]])
+
+    low, high = places.min(axis=0), places.max(axis=0)
     span = np.where(high > low, high - low, np.where(low != 0, abs(low), 1.0))
-    low = np.minimum(low - span / 10, land.lowest - span / 4)
-    high = np.maximum(high + span / 10, land.lowest + span / 4)
-    even = (high - low) / _SHAPE
-    # Parameters of like size get the same scale, so that steps are seen to cross the contours squarely.
-    extra = (even.max() - even) * _SHAPE / 2 * (even.max() < 4 * even.min() and not land.curve)
+    low = np.minimum(low - _PATH_MARGIN * span, land.lowest - _MINIMUM_MARGIN * span)
+    high = np.maximum(high + _PATH_MARGIN * span, land.lowest + _MINIMUM_MARGIN * span)
+
+    # At the same scale, steps are seen to cross the contours squarely.
+    scales = (high - low) / _SHAPE
+    if land.curve or not scales.max() < _LIKE_SIZE * scales.min():
+        return low, high
+    extra = (scales.max() - scales) * _SHAPE / 2
     return low - extra, high + extra
 
 
 @np.errstate(all="ignore")
 def _ground(ax: Axes, land: Landscape) -> None:
+    """Draw the contours or, for a function of one variable, its graph."""
     low, high = _window(land)
     across, up = np.linspace(low, high, land.detail).T
     ax.grid(False)
@@ -61,23 +81,36 @@ def _ground(ax: Axes, land: Landscape) -> None:
     style.label(ax, land.names[0], land.names[1], land.note)
 
 
-def _draw(ax: Axes, land: Landscape, title: str) -> list[tuple[Line2D, Line2D, np.ndarray]]:
-    """For each run: its line, the marker at its end, and the updates that the line passes through."""
+def _draw_trail(ax: Axes, run: int, trail: Trail) -> tuple[_DrawnTrail, Line2D]:
+    """Draw one run's path. Returns it, and its entry for the legend."""
+    updates = _thinned(trail.steps)
+    steps = trail.steps[updates]
+    is_long = len(trail.steps) > _LONG_TRAIL
+    pen = style.pen(run) | {"linestyle": "-", "marker": style.marker(run)}
+    layer = 2.1 if trail.diverged else 3 - len(trail.steps) ** 0.01 / 2  # the longer, the further back
+    line_pen: dict[str, Any] = pen | {"linewidth": 0.7 if is_long else 1.4, "markersize": 3, "zorder": layer}
+    tip_pen: dict[str, Any] = pen | {
+        "linewidth": 1.4,
+        "markersize": 7,
+        "markeredgecolor": "white",
+        "zorder": 4,
+    }
+
+    (line,) = ax.plot(*steps.T, markevery=slice(0 if is_long else _MARKED_STEPS), **line_pen)
+    (tip,) = ax.plot(*steps[-1:].T, **tip_pen)
+    start = steps[:1] if len(steps) > 1 else steps[:0]
+    ax.plot(*start.T, "o", color=style.BLACK, markerfacecolor="white", zorder=3.5)
+    return _DrawnTrail(line, tip, updates), Line2D([], [], **tip_pen)
+
+
+def _draw(ax: Axes, land: Landscape, title: str) -> list[_DrawnTrail]:
+    """Draw the contours, the paths and the legend."""
     _ground(ax, land)
     drawn, handles = [], []
-    for at, trail in enumerate(land.trails):
-        kept, pen = _thinned(trail.steps), style.pen(at)
-        steps, many = trail.steps[kept], len(trail.steps) > 1000
-        layer = 2.1 if trail.diverged else 3 - len(trail.steps) ** 0.01 / 2  # the longer, the further back
-        pen.update(linestyle="-", linewidth=0.7 if many else 1.4, zorder=layer)
-        every = slice(_DOTTED_BELOW if not many else 0)
-        (line,) = ax.plot(*steps.T, marker=style.marker(at), markersize=3, markevery=every, **pen)
-        tip = dict(pen)
-        tip.update(marker=style.marker(at), markersize=7, markeredgecolor="white", linewidth=1.4, zorder=4)
-        (end,) = ax.plot(*steps[-1:].T, **tip)
-        ax.plot(*steps[: int(len(steps) > 1)].T, "o", color=style.BLACK, markerfacecolor="white", zorder=3.5)
-        drawn.append((line, end, kept))
-        handles.append(Line2D([], [], **tip))
+    for run, trail in enumerate(land.trails):
+        drawn_trail, handle = _draw_trail(ax, run, trail)
+        drawn.append(drawn_trail)
+        handles.append(handle)
     labels = [each.label or "descent" for each in land.trails]
     if any(len(each.steps) > 1 for each in land.trails):
         handles.append(Line2D([], [], color=style.BLACK, marker="o", markerfacecolor="white", linestyle=""))
@@ -88,7 +121,7 @@ def _draw(ax: Axes, land: Landscape, title: str) -> list[tuple[Line2D, Line2D, n
 
 
 def contours(
-    runs: Any,
+    runs: Runs,
     X: Any = None,
     y: Any = None,
     *,
@@ -108,7 +141,7 @@ def contours(
 
 
 def animate(
-    runs: Any,
+    runs: Runs,
     X: Any = None,
     y: Any = None,
     path: str | os.PathLike[str] | None = None,
@@ -132,16 +165,14 @@ def animate(
     ax = style.axes(ax)
     drawn = _draw(ax, land, legend_title(runs))
     last = max(len(each.steps) for each in land.trails) - 1
-    growth = np.geomspace(1, max(last - frames + 2, 1), frames).round().astype(int) - 1
-    counts = np.unique(np.minimum(np.arange(frames) + growth, last))
     box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85}
     counter = ax.text(0.98, 0.03, "", transform=ax.transAxes, ha="right", bbox=box, zorder=6)
 
     def show(count: int) -> list[Line2D]:
-        for (line, end, kept), trail in zip(drawn, land.trails, strict=True):
-            steps = trail.steps[kept[kept <= count]]
+        for (line, tip, updates), trail in zip(drawn, land.trails, strict=True):
+            steps = trail.steps[updates[updates <= count]]
             line.set_data(*steps.T)
-            end.set_data(*steps[-1:].T)
+            tip.set_data(*steps[-1:].T)
         counter.set_text(f"update {count:,}")
         return []
 
@@ -150,8 +181,15 @@ def animate(
     if figure.get_layout_engine():  # lay it out once, or it would be slow and shake
         figure.draw_without_rendering()
         figure.set_layout_engine("none")
-    animation = FuncAnimation(figure, show, [*counts, *[last] * round(fps)], interval=1000 / fps)
+    pause = [last] * round(fps)  # a second on the finished picture
+    animation = FuncAnimation(figure, show, [*_frame_updates(last, frames), *pause], interval=1000 / fps)
     if path is not None:
         FuncAnimation.save(animation, os.fspath(path), PillowWriter(fps), dpi=80)  # type: ignore[arg-type]
     ax.animation = animation  # type: ignore[attr-defined]
     return ax
+
+
+def _frame_updates(last: int, frames: int) -> np.ndarray:
+    """The update that each frame shows: its own number, plus a part that grows geometrically."""
+    growth = np.geomspace(1, max(last - frames + 2, 1), frames).round().astype(int) - 1
+    return np.unique(np.minimum(np.arange(frames) + growth, last))

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, ScalarFormatter
 
@@ -25,9 +26,13 @@ GREY = "#666666"
 _DASHES = ("-", (0, (5, 1.5)), (0, (4, 1, 1, 1)), (0, (1, 1)))
 _RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _MARKERS = "os^DvPX"
+_X_LABEL_CELLS, _Y_LABEL_CELLS = 48, 36  # that fit on one line along each axis
+_LEGEND_CELLS_PER_INCH = 16
+_LEGEND_HANDLE_CELLS = 7  # the sample of the line, and the gaps beside it
 
 
 def axes(ax: Axes | None) -> Axes:
+    """The given axes, or those of a new figure, in the shared look."""
     if ax is None:
         from matplotlib import pyplot
 
@@ -39,6 +44,7 @@ def axes(ax: Axes | None) -> Axes:
 
 
 def pen(run: int) -> dict[str, Any]:
+    """The properties of the line of the run with this number."""
     return {"color": COLOURS[run % len(COLOURS)], "linestyle": _DASHES[run % len(_DASHES)], "linewidth": 1.7}
 
 
@@ -50,6 +56,7 @@ class _Compact(ScalarFormatter):
     """Ticks such as 250k and 1.2M, where matplotlib would put a power of ten in a corner."""
 
     def _unit(self) -> tuple[float, str] | None:
+        """The unit's size and letter. None if the ticks are small, huge, or too close to differ in it."""
         low, high = self.axis.get_view_interval() if self.axis else (0, 0)
         largest = max(abs(low), abs(high))
         if not 1e4 <= largest < 1e12 or abs(high - low) < largest / 100:
@@ -58,33 +65,38 @@ class _Compact(ScalarFormatter):
         return 1000.0**power, " kMB"[power]
 
     def __call__(self, x: float, pos: int | None = None) -> str:
-        if not (unit := self._unit()):
+        unit = self._unit()
+        if unit is None:
             return super().__call__(x, pos)
-        return self.fix_minus(f"{x / unit[0]:g}{unit[1]}") if x else "0"
+        size, letter = unit
+        return self.fix_minus(f"{x / size:g}{letter}") if x else "0"
 
     def get_offset(self) -> str:
         return "" if self._unit() else super().get_offset()
 
 
-def _power(value: float, _: float) -> str:
+def _logarithmic_tick(value: float, position: float) -> str:
+    """A tick such as 0.02, 10⁻⁶ or 2×10⁸."""
     if 1e-3 <= value < 1e5:
         return f"{value:,g}"
     digit, exponent = f"{value:.0e}".split("e")
-    return f"{digit}×" * (digit != "1") + "10" + str(int(exponent)).translate(_RAISED)
+    power = "10" + str(int(exponent)).translate(_RAISED)
+    return power if digit == "1" else f"{digit}×{power}"
 
 
-def logarithmic(ax: Axes, which: str) -> None:
-    """With ticks in plain text, which is far quicker to set than formulas."""
+def logarithmic(ax: Axes, which: Literal["x", "y"]) -> None:
+    """Make an axis logarithmic, with ticks in plain text, which is far quicker to set than formulas."""
     ax.set(**{f"{which}scale": "log"})
     axis = ax.xaxis if which == "x" else ax.yaxis
     low, high = axis.get_view_interval()
     axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,), numticks=7))
-    axis.set_major_formatter(_power)
+    axis.set_major_formatter(_logarithmic_tick)
     axis.set_minor_locator(NullLocator())
 
 
 def label(ax: Axes, x: str, y: str, title: str = "", whole_x: bool = False) -> None:
-    x, y = wrapped(x, 48), wrapped(y, 36)
+    """Name the axes, and give linear ones compact ticks: along x whole numbers only, with `whole_x`."""
+    x, y = wrapped(x, _X_LABEL_CELLS), wrapped(y, _Y_LABEL_CELLS)
     ax.set_xlabel(x, **as_written(x))
     ax.set_ylabel(y, **as_written(y))
     if title:
@@ -95,21 +107,17 @@ def label(ax: Axes, x: str, y: str, title: str = "", whole_x: bool = False) -> N
             axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=whole_x and axis is ax.xaxis))
 
 
-def legend(ax: Axes, handles: Sequence[Any], labels: Sequence[str], title: str = "") -> None:
-    """Above the axes, where it can cover nothing."""
+def legend(ax: Axes, handles: Sequence[Artist], labels: Sequence[str], title: str = "") -> None:
+    """Put a legend above the axes, where it can cover nothing. It takes over the axes' title."""
     shown = [lettered(each) for each in labels]
-    room = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi * 16  # characters
-    widths = np.array([width(each) + 7 for each in shown])
-    tries = (math.ceil(len(shown) / lines) for lines in range(1, len(shown) + 1))
-    columns = next((n for n in tries if sum(part.max() for part in np.array_split(widths, n)) <= room), 1)
     heading = title or ax.get_title()
     ax.set_title("")
     box = ax.legend(
         handles,
-        [""] * len(shown),
+        [""] * len(shown),  # set below: matplotlib would leave out a label that starts with _
         loc="lower center",
         bbox_to_anchor=(0.5, 1.0),
-        ncols=columns,
+        ncols=_legend_columns(ax, shown),
         frameon=False,
         fontsize="small",
         columnspacing=1.2,
@@ -118,3 +126,14 @@ def legend(ax: Axes, handles: Sequence[Any], labels: Sequence[str], title: str =
     box.get_title().update(as_written(heading) | {"color": GREY})
     for text, words in zip(box.get_texts(), shown, strict=True):
         text.update(as_written(words) | {"text": words})
+
+
+def _legend_columns(ax: Axes, labels: Sequence[str]) -> int:
+    """The number of columns that puts the labels on the fewest lines, within the width of the axes."""
+    inches = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
+    widths = np.array([width(each) + _LEGEND_HANDLE_CELLS for each in labels])
+    for lines in range(1, len(labels) + 1):
+        columns = math.ceil(len(labels) / lines)
+        if sum(column.max() for column in np.array_split(widths, columns)) <= inches * _LEGEND_CELLS_PER_INCH:
+            return columns
+    return 1

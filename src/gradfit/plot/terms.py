@@ -11,13 +11,23 @@ from gradfit.analysis.statistics import plain_terms, summaries
 from gradfit.analysis.summary import Summary, Term
 from gradfit.analysis.survey import Survey
 from gradfit.errors import InputError
+from gradfit.inputs.table import Layout
 from gradfit.model.intervals import checked_level
 from gradfit.model.model import Model
 from gradfit.plot import style
 from gradfit.plot.lettering import as_written, lettered, wrapped
-from gradfit.plot.subjects import first_model, position, table_for
+from gradfit.plot.subjects import Runs, first_model, position, table_for
 from gradfit.problem.basis import Basis
 from gradfit.rows.source import Rows
+
+_LABEL_CELLS = 28  # of a term's name, on one line
+_ROOM_TO_WRAP = 9  # terms; more than this leave no room for names on two lines
+_ROOMY_TERMS, _ROOMY_CELLS = 12, 20  # more terms, or longer names, get smaller letters
+
+
+def numeric_features(layout: Layout) -> np.ndarray:
+    """Which features are numbers or dates, and not the indicators of a category."""
+    return np.array(layout.schema.groups) < 0
 
 
 def term_spreads(rows: Rows, basis: Basis) -> np.ndarray:
@@ -30,12 +40,12 @@ def term_spreads(rows: Rows, basis: Basis) -> np.ndarray:
 def term_steps(model: Model, spreads: np.ndarray) -> np.ndarray:
     """A typical change in each term: its standard deviation, but for an indicator from 0 to 1."""
     steps = spreads.copy()
-    steps[np.flatnonzero(np.array(model.layout.schema.groups) >= 0)] = 1.0
+    steps[np.flatnonzero(~numeric_features(model.layout))] = 1.0
     return steps
 
 
 def coefficients(
-    model: Any,
+    model: Runs,
     X: Any = None,
     y: Any = None,
     sample_weight: Any = None,
@@ -70,25 +80,31 @@ def coefficients(
 def draw_terms(
     ax: Axes | None, terms: dict[str, Term], level: float, spreads: np.ndarray | None, top: int
 ) -> Axes:
-    names = [name for name in terms if name != "intercept"]
-    values = np.array([[(t := terms[name]).coef, t.ci_low, t.ci_high] for name in names], dtype=float)
-    values *= 1.0 if spreads is None else spreads[:, None]
+    """Draw the `top` largest coefficients with their intervals, each times its spread if those are given."""
+    slopes = {name: term for name, term in terms.items() if name != "intercept"}
+    names = list(slopes)
+    values = np.array([[term.coef, term.ci_low, term.ci_high] for term in slopes.values()], dtype=float)
+    if spreads is not None:
+        values *= spreads[:, None]
     order = np.argsort(-abs(values[:, 0]), kind="stable")[:top]
-    (coef, low, high), places = values[order].T, np.arange(len(order))
+    coef, low, high = values[order].T
+    places = np.arange(len(order))
+
     ax = style.axes(ax)
     ax.axvline(0, color=style.GREY, linewidth=1)
     ax.hlines(places, low, high, color=style.BLUE, linewidth=1.8)
     ax.plot(coef, places, "o", color=style.BLUE, markersize=5)
-    shown = [(wrapped if len(order) <= 9 else lettered)(names[at], 28) for at in order]
-    ax.set_yticks(
-        places,
-        shown,
-        fontsize="small" if len(shown) > 12 or max(map(width, shown)) > 20 else None,
-        **as_written(*shown),
-    )
-    ax.set_ylim(len(order) - 0.4, -0.6)
-    notes = [f"{level * 100:g}% intervals"] * bool(np.isfinite(low).any())
-    notes += [f"largest {len(order)} of {len(names):,}"] * (len(order) < len(names))
+    shorten = wrapped if len(order) <= _ROOM_TO_WRAP else lettered
+    shown = [shorten(names[at], _LABEL_CELLS) for at in order]
+    crowded = len(shown) > _ROOMY_TERMS or max(map(width, shown)) > _ROOMY_CELLS
+    ax.set_yticks(places, shown, fontsize="small" if crowded else None, **as_written(*shown))
+    ax.set_ylim(len(order) - 0.4, -0.6)  # the largest on top
+
+    notes = []
+    if np.isfinite(low).any():
+        notes.append(f"{level * 100:g}% intervals")
+    if len(order) < len(names):
+        notes.append(f"largest {len(order)} of {len(names):,}")
     style.label(ax, "coefficient" if spreads is None else "standardised coefficient", "", "; ".join(notes))
     ax.locator_params("x", nbins=4)
     return ax

@@ -7,13 +7,18 @@ from gradfit import plot
 from gradfit.analysis.comparison import Comparison
 from gradfit.analysis.statistics import summaries
 from gradfit.analysis.survey import Survey
+from gradfit.plot.terms import numeric_features
 from gradfit.report.page import gallery, page, paragraphs, picture, section, table
 
-_DRAWN_RUNS = 12
+_DRAWN_RUNS = 12  # more lines than this cannot be told apart
+
+# A picture's height in inches has room for a legend of four runs, and grows with each further one.
+_HEIGHT, _RUNS_IN_HEIGHT, _HEIGHT_PER_RUN = 3.7, 4, 0.15
+_CONTOUR_KEY_HEIGHT = 0.3  # for the marks of the start and the minimum
 
 
 def comparison_report(comparison: Comparison, reading: Sequence[str]) -> str:
-    """`reading` says how the file was read."""
+    """The comparison as a page of HTML. `reading` says how the file was read."""
     return page(
         f"Predicting {comparison.data.layout.targets[0]}: a comparison by {comparison.varied}",
         paragraphs([comparison.verdict()], "result"),
@@ -27,7 +32,9 @@ def comparison_report(comparison: Comparison, reading: Sequence[str]) -> str:
 
 
 def _coefficients(comparison: Comparison) -> str:
-    if not ((best := comparison.best) and best.model):
+    """The section on the best run's coefficients, if any run gave a model."""
+    best = comparison.best
+    if not (best and best.model):
         return ""
     rows = comparison.data.rows.with_basis(best.model.layout.raw)
     summary = summaries(Survey.of(best.model, rows))[0]
@@ -41,14 +48,16 @@ def _coefficients(comparison: Comparison) -> str:
 
 def _pictures(comparison: Comparison) -> Iterator[str]:
     shown = comparison.thinned(_DRAWN_RUNS)
-    some = f" Of the {len(comparison)} runs, {len(shown)} are drawn." * (len(shown) < len(comparison))
-    height = 3.7 + 0.15 * max(len(shown) - 4, 0)
-    if not comparison.optimum:
+    some = ""
+    if len(shown) < len(comparison):
+        some = f" Of the {len(comparison)} runs, {len(shown)} are drawn."
+    height = _HEIGHT + _HEIGHT_PER_RUN * max(len(shown) - _RUNS_IN_HEIGHT, 0)
+    if not comparison.optimum:  # the runs are different models, and not ways to fit the same one
         yield picture(
             partial(plot.comparison, shown),
             f"Error on the rows fitted and on held-out rows. Held-out error decides.{some}",
         )
-        if comparison.best and min(comparison.data.layout.schema.groups) < 0:
+        if comparison.best and numeric_features(comparison.data.layout).any():
             yield picture(partial(plot.fit, shown), f"The rows, and each model's curve.{some}", height)
         return
     yield picture(
@@ -59,7 +68,9 @@ def _pictures(comparison: Comparison) -> Iterator[str]:
     yield picture(partial(plot.loss, shown, x="time"), "The same, by the time taken.", height)
     if comparison.best:
         yield picture(
-            partial(plot.contours, shown), "Each run's path across the contours of the loss.", height + 0.3
+            partial(plot.contours, shown),
+            "Each run's path across the contours of the loss.",
+            height + _CONTOUR_KEY_HEIGHT,
         )
     if any(callable(run.settings.learning_rate) for run in shown):
         yield picture(partial(plot.schedule, shown), "The learning rate in each epoch.", height)

@@ -10,21 +10,26 @@ from gradfit import plot
 from gradfit.analysis.display import counted, listed, number
 from gradfit.analysis.findings import Advice, Findings
 from gradfit.inputs.table import Table
-from gradfit.plot.terms import draw_terms, term_spreads, term_steps
+from gradfit.model.model import Model
+from gradfit.plot.terms import draw_terms, numeric_features, term_spreads, term_steps
 from gradfit.report.page import gallery, page, paragraphs, picture, section, table
 
-_LISTED_TERMS, _DRAWN_TERMS, _TOLD_TERMS = 500, 15, 3
+_LISTED_TERMS = 500  # in the table of coefficients
+_DRAWN_TERMS = 15  # in their picture
+_TOLD_TERMS = 3  # in the opening sentences
+_CANDIDATE_TERMS = 100  # the strongest terms, among which those to tell of are looked for
+_NEARLY_ALL = 0.999  # an R² above this would print as 100.0%
 
 
 def fit_report(findings: Findings, reading: Sequence[str], advice: Advice) -> str:
-    """`reading` says how the file was read."""
-    summary, warnings = findings.summary, findings.warnings(advice)
+    """The fit as a page of HTML. `reading` says how the file was read."""
+    summary = findings.summary
+    warnings = findings.warnings(advice)
     spreads = term_spreads(findings.sample, findings.model.basis)
-    caution = f"Read the warning{'s' * (len(warnings) > 1)} below before relying on this." * bool(warnings)
     return page(
         f"Predicting {summary.target}",
         paragraphs([_quality(findings), _on_new_rows(findings), _effects(findings, spreads)], "result"),
-        paragraphs([caution], "caution"),
+        paragraphs([_caution(warnings)], "caution"),
         section("How the file was read", paragraphs([*reading, *findings.reading_notes()])),
         section("Warnings", paragraphs(warnings, "caution")),
         section("Suggestions", paragraphs(findings.notes(advice))),
@@ -40,22 +45,40 @@ def fit_report(findings: Findings, reading: Sequence[str], advice: Advice) -> st
     )
 
 
+def _caution(warnings: Sequence[str]) -> str:
+    if not warnings:
+        return ""
+    return f"Read the {'warning' if len(warnings) == 1 else 'warnings'} below before relying on this."
+
+
 def _quality(findings: Findings) -> str:
-    summary, degree = findings.summary, findings.model.settings.degree
+    """Say how well the model fits its own rows."""
+    summary = findings.summary
+    degree = findings.model.settings.degree
     shape = "A linear model" if degree == 1 else f"A polynomial of degree {degree}"
-    subject = (
-        f"{shape} of {counted(summary.n_columns, 'column')}, fitted to {counted(summary.rows_used, 'row')},"
-    )
-    what = f"the variation in {summary.target}" + " about zero" * (summary.r2_about == "zero")
-    share = "over 99.9%" if 0.999 < summary.r2 < 1 else f"{summary.r2:.1%}" if summary.r2 > 0 else "none"
-    unfinished = " The fit stopped before it converged." * (not summary.converged)
-    return (
-        f"{subject} explains {share} of {what}. On average it is off by {number(summary.mae, 3)}.{unfinished}"
-    )
+    columns, rows = counted(summary.n_columns, "column"), counted(summary.rows_used, "row")
+    variation = f"the variation in {summary.target}"
+    if summary.r2_about == "zero":
+        variation += " about zero"
+    sentences = [
+        f"{shape} of {columns}, fitted to {rows}, explains {_share(summary.r2)} of {variation}.",
+        f"On average it is off by {number(summary.mae, 3)}.",
+    ]
+    if not summary.converged:
+        sentences.append("The fit stopped before it converged.")
+    return " ".join(sentences)
+
+
+def _share(r2: float) -> str:
+    if _NEARLY_ALL < r2 < 1:
+        return f"over {_NEARLY_ALL:.1%}"
+    return f"{r2:.1%}" if r2 > 0 else "none"
 
 
 def _on_new_rows(findings: Findings) -> str:
-    if not (held := findings.held_out):
+    """Say how well a trial fit predicted rows that it had not seen."""
+    held = findings.held_out
+    if not held:
         return ""
     rows = "the latest rows, which were" if held.latest_by else "rows that were"
     return (
@@ -65,39 +88,58 @@ def _on_new_rows(findings: Findings) -> str:
 
 
 def _effects(findings: Findings, spreads: np.ndarray) -> str:
-    """The strongest terms in words, where a coefficient means something by itself."""
-    summary, model, schema = findings.summary, findings.model, findings.model.layout.schema
+    """Put the strongest terms into words, where a coefficient means something by itself."""
+    summary, model = findings.summary, findings.model
     if not (summary.converged and model.basis.terms.linear):
         return ""
-    terms = list(summary.terms.values())[bool(model.settings.fit_intercept) :]
-    tangled = {name for group in summary.collinear for name in group}
-    phrases: list[str] = []
-    for j in np.argsort(-abs(model.raw[0, 1:]) * spreads)[:100].tolist():
-        term, column = terms[j], schema.columns[schema.feature_columns[j]]
-        if column.name in tangled or not term.coef * spreads[j] or (term.p_value or 0.0) > 1 - summary.level:
-            continue
-        name, step = listed([column.name]), 1.0
-        if column.kind == "category":
-            level = column.levels[1 + j - schema.feature_columns.index(schema.feature_columns[j])]
-            cause = f"where {name} is {listed([level])} and not {listed(column.levels[:1])}"
-        elif column.kind == "boolean":
-            cause = f"where {name} is true"
-        else:
-            step = 10.0 ** min(math.floor(math.log10(spreads[j])), 0)  # a rise that the column can make
-            cause = f"for each rise of {step:g}{' day' * (column.kind == 'date')} in {name}"
-        phrases.append(f"{number(abs(term.coef) * step, 3)} {'higher' if term.coef > 0 else 'lower'} {cause}")
+    schema = model.layout.schema
+    terms = list(summary.terms.values())
+    if model.settings.fit_intercept:
+        terms = terms[1:]
+    collinear = {name for group in summary.collinear for name in group}
+    strongest = np.argsort(-abs(model.raw[0, 1:]) * spreads)[:_CANDIDATE_TERMS]
+    phrases = []
+    for j in strongest.tolist():
+        term = terms[j]
+        column = schema.columns[schema.feature_columns[j]]
+        may_be_chance = term.p_value is not None and term.p_value > 1 - summary.level
+        if not may_be_chance and column.name not in collinear and term.coef * spreads[j] != 0:
+            phrases.append(_effect(model, j, term.coef, spreads[j]))
     if not phrases:
         return ""
-    others = "With the other columns unchanged, the" if summary.n_columns > 1 else "The"
-    return f"{others} prediction is {'; '.join(phrases[:_TOLD_TERMS])}. That shows association, not cause."
+    opening = "With the other columns unchanged, the" if summary.n_columns > 1 else "The"
+    return f"{opening} prediction is {'; '.join(phrases[:_TOLD_TERMS])}. That shows association, not cause."
+
+
+def _effect(model: Model, j: int, coef: float, spread: float) -> str:
+    """One term's effect, such as "3.2 higher for each rise of 1 in area"."""
+    schema = model.layout.schema
+    column = schema.columns[schema.feature_columns[j]]
+    name = listed([column.name])
+    rise = 1.0
+    if column.kind == "category":
+        level = column.levels[1 + j - schema.feature_columns.index(schema.feature_columns[j])]
+        cause = f"where {name} is {listed([level])} and not {listed(column.levels[:1])}"
+    elif column.kind == "boolean":
+        cause = f"where {name} is true"
+    else:
+        rise = 10.0 ** min(math.floor(math.log10(spread)), 0)  # 1, or less if the column never moves that far
+        unit = " day" if column.kind == "date" else ""
+        cause = f"for each rise of {rise:g}{unit} in {name}"
+    direction = "higher" if coef > 0 else "lower"
+    return f"{number(abs(coef) * rise, 3)} {direction} {cause}"
 
 
 def _how(findings: Findings) -> str:
+    """Say by which method and settings the model was fitted."""
     model, settings = findings.model, findings.model.settings
     facts = [f"loss {settings.loss}"]
-    facts += [f"quantile {settings.quantile:g}"] * (settings.loss == "quantile")
-    facts += [f"alpha {settings.alpha:g}, l1_ratio {settings.l1_ratio:g}"] * bool(settings.alpha)
-    facts += ["no negative coefficients"] * bool(settings.positive)
+    if settings.loss == "quantile":
+        facts.append(f"quantile {settings.quantile:g}")
+    if settings.alpha:
+        facts.append(f"alpha {settings.alpha:g}, l1_ratio {settings.l1_ratio:g}")
+    if settings.positive:
+        facts.append("no negative coefficients")
     return f"Fitted in {counted(model.n_iter, 'epoch')}, with method {model.method}, {', '.join(facts)}."
 
 
@@ -111,9 +153,9 @@ def _pictures(findings: Findings, spreads: np.ndarray) -> Iterator[str]:
         partial(plot.residuals, model, data),
         "What the model misses. An even band is good; a bend or a fan is a pattern that it has not caught.",
     )
-    if min(model.layout.schema.groups) < 0:
-        caption = "The rows and the fit" + ", along the most influential column" * (summary.n_columns > 1)
-        yield picture(partial(plot.fit, model, data), f"{caption}.")
+    if numeric_features(model.layout).any():
+        along = ", along the most influential column" if summary.n_columns > 1 else ""
+        yield picture(partial(plot.fit, model, data), f"The rows and the fit{along}.")
     if len(spreads) > 1 and model.basis.terms.linear:
         yield picture(
             partial(draw_terms, terms=summary.terms, level=summary.level, spreads=spreads, top=_DRAWN_TERMS),

@@ -17,9 +17,12 @@ _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 # Text stays text in the SVG, and so shows in the reader's fonts, whichever ones this machine lacks.
 _DRAWING = {"svg.fonttype": "none", "svg.hashsalt": "gradfit", "font.size": 10.5}
 _NO_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+_PICTURE_WIDTH = 4.8  # inches: narrow enough to be read on a phone
+_RASTER_DPI = 150  # of the parts that are stored as images, such as thousands of dots
 
 
 def page(title: str, *parts: str) -> str:
+    """A whole page, from its title and the HTML of its parts."""
     css = files("gradfit.report").joinpath("page.css").read_text("utf-8")
     return f"""<!DOCTYPE html>
 <html lang="en">
@@ -41,11 +44,14 @@ def page(title: str, *parts: str) -> str:
 
 
 def section(heading: str, *parts: str) -> str:
-    """Nothing, if it would be empty."""
-    return f"<section><h2>{html_text(heading)}</h2>\n{''.join(parts)}</section>\n" if any(parts) else ""
+    """The HTML of some parts under a heading, or nothing if they are all empty."""
+    if not any(parts):
+        return ""
+    return f"<section><h2>{html_text(heading)}</h2>\n{''.join(parts)}</section>\n"
 
 
 def paragraphs(sentences: Iterable[str], kind: str = "") -> str:
+    """A paragraph for each sentence that is not empty. `kind` is a class of the style sheet."""
     opening = f'<p class="{kind}">' if kind else "<p>"
     return "".join(f"{opening}{html_text(each.strip())}</p>\n" for each in sentences if each)
 
@@ -55,19 +61,21 @@ def table(rows: Sequence[Sequence[str]], kind: str) -> str:
 
 
 def gallery(pictures: Iterable[str]) -> str:
-    return f'<div class="pictures">\n{joined}</div>\n' if (joined := "".join(pictures)) else ""
+    joined = "".join(pictures)
+    return f'<div class="pictures">\n{joined}</div>\n' if joined else ""
 
 
 def picture(draw: Callable[..., Axes], caption: str, height: float = 3.6) -> str:
-    """`draw(ax=...)` as inline SVG, narrow enough to be read on a phone."""
+    """What `draw(ax=...)` draws, as inline SVG with a caption. `height` is in inches."""
     svg = io.StringIO()
     with style.context(["default", _DRAWING]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
-        figure = Figure((4.8, height), layout="constrained")
+        figure = Figure((_PICTURE_WIDTH, height), layout="constrained")
         draw(ax=figure.add_subplot())
-        figure.savefig(svg, format="svg", dpi=150, metadata=_NO_METADATA)
+        figure.savefig(svg, format="svg", dpi=_RASTER_DPI, metadata=_NO_METADATA)
     # Inline, it needs no prologue or namespaces, and its groups' ids would clash with the next one's.
     head, _, body = svg.getvalue().partition("<svg")[2].partition(">")
-    box, body = re.search(r'viewBox="[^"]*"', head), re.sub(r'<g id="[^"]*"', "<g", body)
+    box = re.search(r'viewBox="[^"]*"', head)
+    body = re.sub(r'<g id="[^"]*"', "<g", body)
     opening = f'<svg {box[0] if box else ""} role="img" aria-label="{html_text(caption)}">'
     return f"<figure>{opening}{body}<figcaption>{html_text(caption)}</figcaption></figure>\n"
