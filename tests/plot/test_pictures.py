@@ -216,7 +216,9 @@ def test_mistakes_are_explained(ax):
 
 def test_the_script_makes_every_picture_in_the_docs(tmp_path):
     script = ROOT / "examples" / "tutorial_pictures.py"
-    subprocess.run([sys.executable, "-W", "error::UserWarning", script, tmp_path], check=True)
+    # Before 3.10.7, matplotlib draws deprecations from pyparsing that count as UserWarnings too.
+    filters = ["-W", "error::UserWarning", "-W", "ignore::DeprecationWarning"]
+    subprocess.run([sys.executable, *filters, script, tmp_path], check=True)
     pages = "".join(page.read_text("utf-8") for page in (ROOT / "docs").glob("*.md"))
     made = {file.name for file in tmp_path.iterdir()}
     assert made == {file.name for file in (ROOT / "docs" / "images").iterdir()} - {
