@@ -2,6 +2,8 @@
 
 from typing import Any
 
+GAP_REMEDY = 'Fit with missing="fill" to fill the gaps in X, or with missing="drop" to leave such rows out.'
+
 
 class InputError(ValueError):
     """The data, a file or a setting cannot be used. The message says what, where, and what to do."""

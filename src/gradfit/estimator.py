@@ -66,6 +66,10 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     fit_intercept : bool
     categorical : list or None
         Columns of numeric codes to treat as categories. Text columns always are.
+    missing : {"auto", "error", "drop", "fill"}
+        What becomes of a row with a missing cell. "fill" gives a number its training mean and an indicator
+        term, and a category a level of its own; a row with no target is dropped. "auto" is "error" for
+        arrays and frames. For a file it is "drop", or "fill" if that would lose over half of the rows.
     loss : {"squared_error", "huber", "quantile", "epsilon_insensitive", "squared_epsilon_insensitive"}
     epsilon : "auto" or float
         In y's units. "auto" is 1.345 standard deviations of the noise for Huber, and 0.1 for the other two.
@@ -118,6 +122,7 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         interaction_only: bool = False,
         fit_intercept: bool = True,
         categorical: Any = None,
+        missing: str = "auto",
         loss: str = "squared_error",
         epsilon: float | str = "auto",
         quantile: float = 0.5,
@@ -308,6 +313,7 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.missing == "fill"
         tags.target_tags.multi_output = True
         return tags
 

@@ -48,7 +48,12 @@ def test_published_files_need_only_their_columns(command, shared_data, name, wor
             "-t 1",
             ["'column9' is left out", "Dropped 6 of 398", "'column4' in 6", "no header"],
         ),
-        ("a_lvr_land_a.csv", "-t 總價元", ["Only 161 of 923 rows were complete", "--drop 車位類別"]),
+        ("a_lvr_land_a.csv", "-t 總價元", ["Only 161 of 923 rows are complete, so the gaps were filled"]),
+        (
+            "a_lvr_land_a.csv",
+            "-t 總價元 --missing drop",
+            ["Only 161 of 923 rows were complete", "--drop 車位類別"],
+        ),
     ],
 )
 def test_it_says_what_it_found(command, shared_data, name, words, said):

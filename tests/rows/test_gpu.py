@@ -304,6 +304,16 @@ class TestWhereDataGoes:
             assert passes.pop()
             passes.clear()
 
+    def test_gaps_are_filled_there_for_predictions_but_not_for_a_fit(self):
+        X, y = tame(60, 3)
+        X[::4, 1] = np.nan
+        model = on_gpu(missing="fill").fit(X, y)
+        X[::5, 2] = np.nan
+        x = there(X, torch.float32)
+        np.testing.assert_allclose(model.predict(x).cpu(), model.predict(X.astype(np.float32)), rtol=1e-12)
+        with pytest.raises(InputError, match="missing='fill' does not take data on the GPU"):
+            model.fit(x, y)
+
     def test_a_model_needs_neither_a_gpu_nor_pytorch_afterwards(self, tmp_path):
         X, y = tame()
         models = [on_gpu().fit(there(X), y), on_gpu(loss="huber").fit(there(X), y)]

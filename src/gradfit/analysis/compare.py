@@ -32,6 +32,7 @@ _PLURALS = {
     "alphas": "alpha",
     "losses": "loss",
 }
+_OF_THE_DATA = ("categorical", "missing")  # all the runs share one table, so these cannot vary
 _METHODS = ["batch", "minibatch", "sgd"]
 _PATH_CELLS = 1 << 22
 _RUN_TIME = 4e8  # rough nanoseconds that a run may take, unless max_iter is given
@@ -164,7 +165,7 @@ def _sorted_out(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, lis
             hint = f"Did you mean {close[0]!r}?" if close else "It takes GDRegressor's parameters."
             raise InputError(f"compare has no setting {key!r}. {hint}")
         several = (
-            isinstance(value, Iterable) and not isinstance(value, str | Mapping) and name != "categorical"
+            isinstance(value, Iterable) and not isinstance(value, str | Mapping) and name not in _OF_THE_DATA
         )
         if several or (key in _PLURALS and value is not None):
             lists.setdefault(name, []).extend(itertools.islice(value, MAX_RUNS + 1) if several else [value])

@@ -51,10 +51,10 @@ class Findings:
         read, missing = self.reading["rows_read"], self.reading["missing"]
         inputs = self.reading["columns"]
         gappy = [name for name, count in missing.items() if count > _GAPPY * read and name in inputs]
-        if gappy and len(gappy) < len(inputs):
+        if gappy and not self.reading["filled"] and len(gappy) < len(inputs):
             found.append(
                 f"Only {self.summary.rows_used:,} of {read:,} rows were complete. To keep more of them, "
-                f"{advice('drop', gappy)}"
+                f"add --missing fill, or {advice('drop', gappy)}"
             )
         found += self.summary.warnings(lambda columns: advice("drop", columns))
         aims_at_mean = self.model.settings.loss != "quantile" or self.model.settings.quantile == 0.5

@@ -102,6 +102,7 @@ def _summary(survey: Survey, target: int, covariance: str, level: float, colline
         autocorrelation=float(survey.sums.lagged[target] / (error * weight)) if noisy else None,
         reference_levels={column.name: column.levels[0] for column in typed if column.levels},
         date_columns=[column.name for column in typed if column.kind == "date"],
+        filled=schema.filled_cells,
         collinear=collinear.groups,
         constant_columns=collinear.constant,
         spare_columns=collinear.spare,

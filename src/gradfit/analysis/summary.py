@@ -65,6 +65,7 @@ class Summary:
     autocorrelation: float | None = None  # of the residuals of neighbouring rows
     reference_levels: dict[str, str] = field(default_factory=dict)
     date_columns: list[str] = field(default_factory=list)
+    filled: dict[str, int] = field(default_factory=dict)  # the gaps that training filled, by column
     collinear: list[list[str]] = field(default_factory=list)
     constant_columns: list[str] = field(default_factory=list)
     spare_columns: list[str] = field(default_factory=list)  # can be dropped without changing the fit
@@ -103,6 +104,11 @@ class Summary:
             notes.append(f"Levels are measured against {listed(levels)}.")
         if self.date_columns:
             notes.append(f"Dates ({listed(self.date_columns)}) count in days since 1970-01-01.")
+        if self.filled:
+            notes.append(
+                f"Filled {counted(sum(self.filled.values()), 'gap')} in {listed(list(self.filled))}. "
+                "A number got its mean and a term [missing], and a category the level (missing)."
+            )
         if self.no_std_errors_because:
             notes.append(f"No standard errors: {self.no_std_errors_because}.")
         elif self.covariance != "classical":

@@ -73,7 +73,8 @@ def read_dataset(given: dict[str, Any]) -> Dataset:
     if len(target) != 1:
         wanted = "Name one column to predict" if target else "Name the column to predict"
         raise InputError(f"{wanted}, with --target. The columns are {listed(table.names, 20)}.")
-    return select(table, target, use=use, drop=drop, categorical=categorical, weight=given["weight"])
+    choices = {"use": use, "drop": drop, "categorical": categorical, "weight": given["weight"]}
+    return select(table, target, missing=options.setting("missing", given["missing"] or "auto"), **choices)
 
 
 def select(table: Scan, targets: Sequence[str], **choices: Any) -> Dataset:

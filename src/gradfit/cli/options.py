@@ -110,6 +110,8 @@ _SETTINGS = [
     ("Model", "--degree", "N", "Fit a polynomial of this degree. [1]"),
     ("Model", "--interaction-only", None, "Keep products of columns, but no powers."),
     ("Model", "--fit-intercept/--no-fit-intercept", None, "Whether there is a constant term. [yes]"),
+    ("Model", "--missing", "RULE", "Rows with a missing cell: error, drop or fill. auto drops them, or fills "
+        "if that would lose over half. [auto]"),
     ("Model", "--loss", "NAME", "squared_error, huber (resists outliers), quantile, "
         "epsilon_insensitive or squared_epsilon_insensitive. [squared_error]"),
     ("Model", "--epsilon", "X", "Those losses' threshold, in the target's units. [auto]"),

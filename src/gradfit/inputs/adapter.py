@@ -21,6 +21,13 @@ class RowFunction(NamedTuple):
     basis: Basis  # that of the blocks which `compute` takes
     n_jobs: int | None
     parts: tuple[str, ...] = ()  # the names of one result's numbers, where it has several
+    skips_gaps: bool = False  # whether a row in memory that lacks an input gets NaN, and not an error
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        """The shape of one row's result."""
+        target_axis = () if self.layout.flat else (len(self.layout.targets),)
+        return (*target_axis, len(self.parts)) if self.parts else target_axis
 
     def by_row(self, values: Values) -> Values:
         """Put the rows of `compute`'s result first, and leave out the targets' axis if y was flat."""

@@ -2,7 +2,7 @@
 
 import sys
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from gradfit.problem.features import Features
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
+
+F = TypeVar("F", bound="Features")
 
 FLOAT = np.dtype(np.float64)
 NUMBER_KINDS = "fiu"  # NumPy's codes for floats and for signed and unsigned integers
@@ -67,7 +69,7 @@ def matrix(X: Any) -> "np.ndarray | csr_array":
     return array.astype(np.float64, copy=False)
 
 
-def without_duplicates(features: Features) -> Features:
+def without_duplicates(features: F) -> F:
     """Return features that are fit to be squared: a sparse matrix may store one entry in several pieces.
 
     Predictions only add the pieces up, and so are spared the search for them.
@@ -80,7 +82,7 @@ def without_duplicates(features: Features) -> Features:
     if not csr.has_canonical_format:
         csr = csr.copy()
         csr.sum_duplicates()
-    return csr
+    return cast(F, csr)
 
 
 def _not_a_table(X: object) -> InputError:
@@ -148,15 +150,25 @@ def target_names(y: object, count: int) -> tuple[str, ...]:
 
 def weights(sample_weight: Any, n_rows: int, first_row: int = 0) -> np.ndarray | None:
     """Return a weight for each row, or None if none was given. Messages count rows from `first_row`."""
+    w = unchecked_weights(sample_weight, n_rows)
+    if w is not None:
+        check_weights(w, first_row)
+    return w
+
+
+def unchecked_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+    """Return `weights` whose shape is right, but whose values may be anything."""
     if sample_weight is None:
         return None
     given = numbers(sample_weight, "sample_weight")
     check_weight_shape(given.shape, n_rows)
-    w = np.ascontiguousarray(given) if given.ndim else np.full(n_rows, given)
-    if n_rows and not (w.min() >= 0 and w.max() < np.inf):
+    return np.ascontiguousarray(given) if given.ndim else np.full(n_rows, given)
+
+
+def check_weights(w: np.ndarray, first_row: int = 0) -> None:
+    if len(w) and not (w.min() >= 0 and w.max() < np.inf):
         row = int(np.argmin((w >= 0) & (w < np.inf)))
         raise bad_weight(w[row], first_row + row)
-    return w
 
 
 def check_weight_shape(shape: tuple[int, ...], n_rows: int) -> None:

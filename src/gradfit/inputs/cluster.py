@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from typing import Any
 
 import dask
@@ -10,7 +11,7 @@ import numpy as np
 from distributed import Client
 
 from gradfit.errors import InputError
-from gradfit.inputs import arrays
+from gradfit.inputs import arrays, gaps
 from gradfit.inputs.adapter import Adapter, RowFunction
 from gradfit.inputs.labels import Labels
 from gradfit.inputs.lazy import map_lazily
@@ -33,8 +34,9 @@ from gradfit.rows.cluster import ClusterRows
 from gradfit.rows.local import Threads
 from gradfit.rows.remote import Cluster
 from gradfit.rows.source import make_block
-from gradfit.rows.workers import Collection, Handle, Workers, is_array, is_collection
+from gradfit.rows.workers import Collection, Function, Handle, Workers, is_array, is_collection
 from gradfit.tables import frames
+from gradfit.tables.terms.filling import ColumnTotals
 from gradfit.tables.terms.schema import Schema
 
 
@@ -58,9 +60,18 @@ class DaskAdapter(Adapter):
             {"X": self._X, "y": y, "sample_weight": sample_weight},
             lambda name: _labels(workers, computed[name]),
         )
+        for_workers = Settings(categorical=settings.categorical, missing=settings.missing)  # no user's code
+        columns = layout.schema if layout else _columns(workers, x, for_workers)
+        if settings.allows_gaps:
+            n_given = x.n_rows
+            x, targets, weights = _rows_to_fit(workers, x, targets, weights, for_workers, _schema(columns))
+            if x.n_rows < n_given and not layout:  # a level may have gone with those rows
+                columns = _columns(workers, x, for_workers)
         if not layout:
+            if settings.missing == "fill":
+                columns = _learn_to_fill(workers, x, _schema(columns))
             names = arrays.target_names(y._meta if is_collection(y) else y, n_targets)
-            layout = partition_adapter(X._meta).layout(_columns(workers, x, settings), settings, names, flat)
+            layout = partition_adapter(X._meta).layout(columns, settings, names, flat)
         layout.check_targets(n_targets)
 
         spans = x.spans()
@@ -123,15 +134,55 @@ def _columns(workers: Workers, x: Partitions, settings: Settings) -> Schema | in
     X = x.collection
     if settings.categorical is None and partition_adapter(X._meta).holds_only_numbers():
         return count_columns(X) if is_array(X) else frames.infer_schema(X._meta)
-    for_workers = Settings(categorical=settings.categorical)  # the rest may hold code of the user's
     calls = [[span.handle, span.start] for span in x.spans()]
-    return frames.merge_partitions(workers.run(partial(_tally, settings=for_workers), calls))
+    return frames.merge_partitions(workers.run(partial(_tally, settings=settings), calls))
+
+
+def _schema(columns: Schema | int) -> Schema:
+    return Schema.positional(columns) if isinstance(columns, int) else columns
+
+
+def _rows_to_fit(
+    workers: Workers,
+    x: Partitions,
+    targets: list[Handle],
+    weights: list[Any],
+    settings: Settings,
+    schema: Schema,
+) -> tuple[Partitions, list[Handle], list[Any]]:
+    """Return X, y and the weights without the rows that the rule for gaps leaves out."""
+    spans = x.spans()
+    calls = [[span.handle, y, w, span.start] for span, y, w in zip(spans, targets, weights, strict=True)]
+    masks = workers.keep(partial(_kept_rows, settings=settings, schema=schema), calls)
+    lengths = workers.run(np.count_nonzero, [[mask] for mask in masks])
+    if sum(lengths) == x.n_rows:
+        return x, targets, weights
+    workers.run(partial(_check_cells, settings=settings, schema=schema), [[s.handle, s.start] for s in spans])
+    gaps.report_dropped(sum(lengths), x.n_rows, settings.missing)
+    places = np.flatnonzero(lengths).tolist()
+
+    def kept(function: Function, handles: Sequence[Handle]) -> list[Handle]:
+        return workers.keep(function, [[handles[at], masks[at]] for at in places])
+
+    features = kept(_take_cells, [span.handle for span in spans])
+    one_weight = weights[0] is None or np.isscalar(weights[0])
+    weights = weights[: len(places)] if one_weight else kept(gaps.take_rows, weights)
+    return (
+        Partitions(x.collection, features, [lengths[at] for at in places]),
+        kept(gaps.take_rows, targets),
+        weights,
+    )
+
+
+def _learn_to_fill(workers: Workers, x: Partitions, schema: Schema) -> Schema:
+    calls = [[span.handle, span.start] for span in x.spans()]
+    return schema.filled_from(reduce(add, workers.run(partial(_column_totals, schema=schema), calls)))
 
 
 def _is_read_in_place(X: Collection, layout: Layout) -> bool:
     """Whether X's partitions are features as they are, so that nothing more need be kept."""
     dense_numbers = isinstance(X._meta, np.ndarray) and partition_adapter(X._meta).holds_only_numbers()
-    return dense_numbers and not layout.has_categories
+    return dense_numbers and not layout.has_categories and not layout.fills
 
 
 def _targets(workers: Workers, x: Partitions, y: Any) -> tuple[list[Handle], int, bool]:
@@ -151,7 +202,7 @@ def _weights(workers: Workers, x: Partitions, weights: Any) -> list[Any]:
     if isinstance(weights, Partitions):
         arrays.check_weight_shape(weights.shape, x.n_rows)
     else:
-        weights = arrays.weights(weights, x.n_rows)
+        weights = arrays.unchecked_weights(weights, x.n_rows)
     return _cut_like(workers, x, weights, "sample_weight")
 
 
@@ -179,6 +230,24 @@ def _length(partition: Any) -> int:
 
 def _tally(partition: Any, first_row: int, settings: Settings) -> frames.PartitionTally:
     return partition_adapter(partition, first_row).tally(settings)
+
+
+def _kept_rows(
+    partition: Any, y: Any, w: Any, first_row: int, settings: Settings, schema: Schema
+) -> np.ndarray:
+    return partition_adapter(partition, first_row).kept_rows(y, w, settings, schema)
+
+
+def _check_cells(partition: Any, first_row: int, settings: Settings, schema: Schema) -> None:
+    partition_adapter(partition, first_row).check_cells(settings, schema)
+
+
+def _take_cells(partition: Any, kept: np.ndarray) -> Any:
+    return partition_adapter(partition).take(kept).X
+
+
+def _column_totals(partition: Any, first_row: int, schema: Schema) -> ColumnTotals:
+    return partition_adapter(partition, first_row).column_totals(schema)
 
 
 def _features(partition: Any, first_row: int, layout: Layout) -> Features:

@@ -33,6 +33,11 @@ class GpuAdapter(Adapter):
 
     @within_memory()
     def table(self, y: Any, sample_weight: Any, settings: Settings, layout: Layout | None) -> Table:
+        if settings.allows_gaps and not layout:
+            raise InputError(
+                f"missing={settings.missing!r} does not take data on the GPU. Pass the table from the host, "
+                "with device='cuda'."
+            )
         x = self._features(layout)
         if not layout and settings.categorical is not None and len(settings.categorical):
             raise InputError(_NO_CATEGORIES)
@@ -61,6 +66,10 @@ class GpuAdapter(Adapter):
         arrays.check_matrix_shape(tuple(x.shape))
         if layout:
             layout.check_columns(x.shape[1])
+        if layout and layout.typed and (filling := layout.typed.filling) is not None:
+            missing = x.isnan()
+            filled = torch.where(missing, sent(filling.values, x.device), x)
+            return torch.cat([filled, missing[:, filling.marked.tolist()]], dim=1)
         if x.dtype in (torch.float32, torch.float64):
             return x
         fits_float32 = x.element_size() < 4

@@ -20,7 +20,7 @@ def map_lazily(X: Collection, function: RowFunction, weight: Any) -> Collection:
         mapper = _Mapper(function, weight, [0, *[math.nan] * X.npartitions])
         return X.map_partitions(mapper.of_frame, meta=mapper.of_frame(X._meta))
     mapper = _Mapper(function, weight, np.cumsum([0, *X.chunks[0]]).tolist())
-    chunks = (X.chunks[0], *mapper.row_shape)
+    chunks = (X.chunks[0], *function.row_shape)
     meta = np.empty((0,) * len(chunks))
     drop_axis = 1 if len(chunks) == 1 else None
     new_axis = 2 if len(chunks) == 3 else None
@@ -36,13 +36,6 @@ class _Mapper:
     first_rows: Sequence[float]  # of each partition; NaN where the lengths before it are unknown
 
     @property
-    def row_shape(self) -> tuple[int, ...]:
-        """The shape of one row's result."""
-        layout, parts = self.function.layout, self.function.parts
-        target_axis = () if layout.flat else (len(layout.targets),)
-        return (*target_axis, len(parts)) if parts else target_axis
-
-    @property
     def column_names(self) -> list[str]:
         """The names of the numbers in one row's result, if there are several."""
         layout, parts = self.function.layout, self.function.parts
@@ -54,7 +47,7 @@ class _Mapper:
 
     def of_block(self, block: Any, block_id: tuple[int, ...] = (0,)) -> np.ndarray:
         if not block.shape[0]:
-            return np.empty((0, *self.row_shape))
+            return np.empty((0, *self.function.row_shape))
         first_row = self.first_rows[block_id[0]]
         if not math.isnan(first_row):
             return self._results(block, int(first_row))
@@ -68,7 +61,7 @@ class _Mapper:
 
         number = partition_info["number"] if partition_info else 0
         values = self.of_block(frame, (number,))
-        if not self.row_shape:
+        if not self.function.row_shape:
             return pd.Series(values, frame.index, name="prediction")
         names = self.column_names
         return pd.DataFrame(values.reshape(len(frame), len(names)), frame.index, names)

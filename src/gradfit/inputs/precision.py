@@ -26,16 +26,13 @@ def machine_epsilon(dtype: object) -> float:
 def feature_precision(epsilons: float | Sequence[float], columns: Schema | int) -> np.ndarray | None:
     """Return `Layout.precision`, from the epsilon of each column or one for them all.
 
-    A category's indicators are exact, whatever type its codes came in.
+    An indicator is exact, whatever type its column came in.
     """
     coarsest = epsilons if isinstance(epsilons, float | int) else max(epsilons, default=DOUBLE)
     if coarsest == DOUBLE:
         return None
     if isinstance(columns, int):
         return np.full(columns, epsilons)
-    by_column = np.full(len(columns.columns), epsilons)
-    if columns.all_numbers:
-        return by_column
-    by_column[list(columns.categories)] = DOUBLE
-    by_feature = by_column[list(columns.feature_columns)]
+    by_feature = np.full(len(columns.columns), epsilons)[list(columns.feature_columns)]
+    by_feature[np.array(columns.groups) >= 0] = DOUBLE
     return by_feature if (by_feature > DOUBLE).any() else None

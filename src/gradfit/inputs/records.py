@@ -10,9 +10,7 @@ from gradfit.inputs.adapter import Adapter, RowFunction
 from gradfit.inputs.arrays import is_sparse
 from gradfit.inputs.memory import ArrayAdapter
 from gradfit.inputs.table import Layout, Table
-from gradfit.problem.features import Features
 from gradfit.problem.settings import Settings
-from gradfit.tables import frames
 from gradfit.tables.names import Names
 
 Record = Mapping[Any, Any]
@@ -72,5 +70,5 @@ class RecordsAdapter(Adapter):
 class _Cells(ArrayAdapter):
     """An array of Python objects of any type, such as dates, which only the model's schema can read."""
 
-    def features(self, layout: Layout) -> Features:
-        return frames.encode(self.X, layout.schema)
+    def cells(self) -> Any:
+        return self.X

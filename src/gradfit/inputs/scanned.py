@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gradfit.errors import DataWarning, InputError
-from gradfit.inputs import arrays, devices
+from gradfit.inputs import arrays, devices, gaps
 from gradfit.inputs.adapter import Adapter, RowFunction
 from gradfit.inputs.table import Layout, Table
 from gradfit.problem.settings import Settings
@@ -66,9 +66,13 @@ class ScanAdapter(Adapter):
             if not all(isinstance(column, str | int) for column in columns):
                 raise InputError("With a scanned file, y and sample_weight are the names of its columns.")
             schema = layout.schema if layout else None
-            return source.select(y, categorical=settings.categorical, weight=weight, schema=schema)
+            return source.select(
+                y, categorical=settings.categorical, weight=weight, missing=settings.missing, schema=schema
+            )
         if y is not None or weight is not None or settings.categorical is not None:
             raise InputError("A selection already has its target, weight and categories: pass y=None.")
+        if not layout and settings.missing != "auto":
+            raise InputError("A selection's gaps are dealt with already: give missing= to select.")
         if layout and source.schema != layout.schema:
             raise InputError("This selection's columns are not the model's. Pass the scan itself.")
         return source
@@ -78,7 +82,8 @@ def reading_notes(reading: dict[str, Any]) -> list[str]:
     """Say in sentences what of a file was dropped, left out or assumed."""
     notes = [f"Column {listing([name])} is left out: {why}." for name, why in reading["left_out"].items()]
     if dropped := reading["rows_dropped"]:
-        counts = [f"{listing([name])} in {count:,}" for name, count in reading["missing"].items()]
+        causes = {name: count for name, count in reading["missing"].items() if name not in reading["filled"]}
+        counts = [f"{listing([name])} in {count:,}" for name, count in causes.items()]
         if len(counts) > _LISTED_COLUMNS:
             counts[_LISTED_COLUMNS:] = ["and more"]
         where = ", ".join(counts)
@@ -128,6 +133,5 @@ class Scoring:
     def warnings(self) -> list[str]:
         notes = unseen_notes(self._unseen)
         if self.missing:
-            missing = f"No prediction for {self.missing:,} of {self.rows:,} rows, where an input is missing."
-            notes.insert(0, missing)
+            notes.insert(0, gaps.unanswered_note(self.missing, self.rows))
         return notes

@@ -57,7 +57,7 @@ class Layout:
         if settings.degree == 1:
             raw = plain_basis(n_features)
         else:
-            groups = None if schema is None or schema.all_numbers else schema.groups
+            groups = None if schema is None or (schema.all_numbers and not schema.marked) else schema.groups
             terms = make_terms(n_features, settings.degree, bool(settings.interaction_only), groups)
             raw = Basis.identity(terms)
         return cls(schema, raw, tuple(targets), flat, named, precision)
@@ -65,7 +65,7 @@ class Layout:
     @cached_property
     def schema(self) -> Schema:
         """The columns, which for a plain array are numbers called x0, x1 and so on."""
-        return self.typed or Schema.numeric(f"x{j}" for j in range(self.raw.terms.n_inputs))
+        return self.typed or Schema.positional(self.raw.terms.n_inputs)
 
     @cached_property
     def n_columns(self) -> int:
@@ -74,6 +74,11 @@ class Layout:
     @cached_property
     def has_categories(self) -> bool:
         return self.typed is not None and bool(self.typed.categories)
+
+    @cached_property
+    def fills(self) -> bool:
+        """Whether the model has learnt to fill gaps."""
+        return self.typed is not None and self.typed.filling is not None
 
     @cached_property
     def term_names(self) -> list[str]:

@@ -13,21 +13,24 @@ from gradfit.rows.block import Block
 
 def predict(model: Model, X: Any) -> Any:
     """Return (rows,), or (rows, targets) if y had columns, in X's own kind of container."""
-    function = RowFunction(_Predictor(model), model.layout, model.basis, model.settings.n_jobs)
-    return adapter_for(X, model.settings.device).map_rows(function)
+    return adapter_for(X, model.settings.device).map_rows(_row_function(model, None, ()))
 
 
 def predict_interval(model: Model, X: Any, level: float, sample_weight: Any = None) -> Any:
     """Return (rows, 2), or (rows, targets, 2) if y had columns, in X's own kind of container."""
-    bounds = _Predictor(model, Intervals.of(model, level))
-    function = RowFunction(bounds, model.layout, model.basis, model.settings.n_jobs, ("low", "high"))
+    function = _row_function(model, Intervals.of(model, level), ("low", "high"))
     return adapter_for(X, model.settings.device).map_rows(function, sample_weight)
+
+
+def _row_function(model: Model, intervals: Intervals | None, parts: tuple[str, ...]) -> RowFunction:
+    compute, settings = _Predictor(model, intervals), model.settings
+    return RowFunction(compute, model.layout, model.basis, settings.n_jobs, parts, settings.missing == "drop")
 
 
 class _Predictor:
     """Gives the predictions for a block of new rows or, with `intervals`, the bounds around them."""
 
-    def __init__(self, model: Model, intervals: Intervals | None = None) -> None:
+    def __init__(self, model: Model, intervals: Intervals | None) -> None:
         self._model = model
         self._intervals = intervals
 

@@ -38,6 +38,7 @@ class Settings:
     interaction_only: bool = False
     fit_intercept: bool = True
     categorical: Any = None
+    missing: str = "auto"
     loss: str = "squared_error"
     epsilon: Any = "auto"
     quantile: float = 0.5
@@ -89,6 +90,11 @@ class Settings:
         if isinstance(self.optimizer, optimizers.Optimizer):
             return self.optimizer
         return optimizers.BY_NAME["plain" if self.optimizer == "auto" else self.optimizer]
+
+    @property
+    def allows_gaps(self) -> bool:
+        """Whether an array or a frame may have missing cells."""
+        return self.missing in ("drop", "fill")
 
     @property
     def l1(self) -> float:
@@ -197,6 +203,7 @@ _RULES = {
     "interaction_only": _FLAG,
     "fit_intercept": _FLAG,
     "categorical": _Rule(lambda v: v is None or isinstance(v, int | Sized), "None or a list of columns"),
+    "missing": _one_of("auto", "error", "drop", "fill"),
     "loss": _one_of(*LOSSES),
     "epsilon": _Rule(lambda v: _is_auto(v) or _is_number(v), "'auto' or a number, 0 or more"),
     "quantile": _FRACTION,

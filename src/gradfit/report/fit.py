@@ -117,7 +117,9 @@ def _effect(model: Model, j: int, coef: float, spread: float) -> str:
     column = schema.columns[schema.feature_columns[j]]
     name = listed([column.name])
     rise = 1.0
-    if column.kind == "category":
+    if j >= schema.n_features - len(schema.marked):
+        cause = f"where {name} is missing"
+    elif column.kind == "category":
         level = column.levels[1 + j - schema.feature_columns.index(schema.feature_columns[j])]
         cause = f"where {name} is {listed([level])} and not {listed(column.levels[:1])}"
     elif column.kind == "boolean":

@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from gradfit.errors import InputError
+from gradfit.errors import GAP_REMEDY, InputError
 from gradfit.problem.basis import Basis
 from gradfit.problem.features import CodedFeatures
 from gradfit.problem.loss import Loss
@@ -170,10 +170,12 @@ class Rows(ABC):
         before = first_row
         for n_rows, bad in self.map(lambda block: (block.n_rows, block.first_bad())):
             if bad:
-                what = "NaN" if np.isnan(bad.value) else "infinity"
+                what, remedy = (
+                    ("NaN", GAP_REMEDY) if np.isnan(bad.value) else ("infinity", "Correct that cell.")
+                )
                 raise InputError(
                     f"Column {self.names()[bad.column]!r} has {what} in row {before + bad.row} "
-                    "(counting from 0). Drop that row or fill in the cell."
+                    f"(counting from 0). {remedy}"
                 )
             before += n_rows
 

@@ -18,6 +18,7 @@ from gradfit.tables.kinds.tally import Origin, Tally
 from gradfit.tables.names import ColumnChoice, Names, several
 from gradfit.tables.notes import merged_note, unseen_notes, warn_once
 from gradfit.tables.pipeline import (
+    Converted,
     Tallied,
     check_verdicts,
     convert_cells,
@@ -27,13 +28,16 @@ from gradfit.tables.pipeline import (
     tally_cells,
 )
 from gradfit.tables.terms.column import Column
-from gradfit.tables.terms.gaps import refuse_gaps
+from gradfit.tables.terms.filling import ColumnTotals
+from gradfit.tables.terms.gaps import incomplete_rows, refuse_gaps
 from gradfit.tables.terms.levels import MAX_LEVELS, Levels, find_levels, too_many_levels
 from gradfit.tables.terms.schema import Schema
 
 __all__ = [
     "PartitionTally",
+    "column_totals",
     "encode",
+    "find_incomplete",
     "infer_schema",
     "is_frame",
     "merge_partitions",
@@ -44,24 +48,33 @@ __all__ = [
 _MAX_LABELS = 2 * MAX_LEVELS  # leaves room for several spellings of a level
 
 
-def schema_and_features(X: object, categorical: ColumnChoice = None) -> tuple[Schema, Features]:
-    """The schema that `X` suggests, and its features. `categorical` holds names, or positions from 0."""
+def schema_and_features(
+    X: object, categorical: ColumnChoice = None, fill: bool = False
+) -> tuple[Schema, Features]:
+    """The schema that `X` suggests, and its features. `categorical` holds names, or positions from 0.
+
+    With `fill`, the schema learns to fill gaps."""
     frame = Frame(X)
     if categorical is None and frame.all_numbers():
         schema = Schema.numeric(frame.names)
+        if fill:
+            schema = schema.filled_from(column_totals(X, schema))
         return schema, _encode(frame, schema)
     requests = _requests(frame, categorical)
     tallied = _tally(frame, requests, range(len(requests)))
     verdicts = _decide(requests, tallied.tallies)
     values = convert_cells(tallied.cells, verdicts).values
-    refuse_gaps(frame.names, tallied.cells, values)
+    if not fill:
+        refuse_gaps(frame.names, tallied.cells, values)
     columns = _columns(requests, verdicts)
     for j, column in enumerate(columns):
         if column.kind == "category":
             levels, values[j] = _levels_and_codes(column.name, tallied.cells[j].coded(), values[j])
-            columns[j] = replace(column, levels=levels)
+            columns[j] = replace(column, levels=levels) if levels else Column(column.name)
     _warn_of_text_as_numbers(columns, tallied.tallies)
     schema = Schema(tuple(columns))
+    if fill:
+        schema = schema.filled_from(ColumnTotals.of_columns(values))
     return schema, _features(schema, values, len(frame))
 
 
@@ -84,14 +97,43 @@ def _encode(frame: Frame, schema: Schema, first_row: int = 0) -> Features:
     places = frame.find(schema.names)
     is_whole_frame = schema.all_numbers and places == range(len(frame.names))
     if is_whole_frame and (array := frame.as_one_array()) is not None:
-        return array
-    requests = requests_of(schema)
-    tallied = _tally(frame, requests, places, first_row)
-    values, unseen = convert_cells(tallied.cells, _decide(requests, tallied.tallies))
-    refuse_gaps(schema.names, tallied.cells, values, first_row)
+        return schema.expand_matrix(array)
+    cells, (values, unseen) = _convert(frame, requests_of(schema), places, first_row)
+    if schema.filling is None:
+        refuse_gaps(schema.names, cells, values, first_row)
     for note in unseen_notes(unseen):
         warn_once(note)
     return _features(schema, values, len(frame))
+
+
+def column_totals(X: object, schema: Schema, first_row: int = 0) -> ColumnTotals:
+    """What the rows of `X` contribute to `Schema.filled_from`."""
+    frame = Frame(X)
+    _, converted = _convert(frame, requests_of(schema), frame.find(schema.names), first_row)
+    return ColumnTotals.of_columns(converted.values)
+
+
+def find_incomplete(
+    X: object, schema: Schema | None, categorical: ColumnChoice, first_row: int = 0
+) -> np.ndarray:
+    """A mask of the rows with a gap, in the columns of `schema` or else in all of them."""
+    frame = Frame(X)
+    places: Sequence[int]
+    if schema is None:
+        requests, places = _requests(frame, categorical), range(len(frame.names))
+    else:
+        requests, places = requests_of(schema), frame.find(schema.names)
+    if not requests:
+        return np.zeros(len(frame), bool)
+    _, converted = _convert(frame, requests, places, first_row)
+    return incomplete_rows([request.name for request in requests], converted.values, first_row)
+
+
+def _convert(
+    frame: Frame, requests: Sequence[Request], places: Sequence[int], first_row: int
+) -> tuple[list[ColumnCells], Converted]:
+    cells, tallies = _tally(frame, requests, places, first_row)
+    return cells, convert_cells(cells, _decide(requests, tallies))
 
 
 def _requests(frame: Frame, categorical: ColumnChoice) -> list[Request]:
@@ -127,10 +169,15 @@ def _columns(requests: Sequence[Request], verdicts: Sequence[Verdict]) -> list[C
 
 def _levels_and_codes(name: str, cells: Coded, own_codes: np.ndarray) -> tuple[Levels, np.ndarray]:
     """A category's levels, and each cell's code among them in place of its code among the labels."""
-    levels, codes = find_levels(name, cells.labels, cells.counts, cells.declared)
-    used = cells.counts > 0
+    counts = np.where(cells.absent, 0, cells.counts)
+    used = counts > 0
+    if not used.any():
+        return Levels(), own_codes
+    levels, codes = find_levels(name, cells.labels, counts, cells.declared)
     if len(levels) < np.count_nonzero(used):
         _warn_of_merged_spellings(name, cells.labels.select(used).tolist())
+    if own_codes.dtype.kind == "f":  # it has gaps
+        return levels, np.where(cells.absent, np.nan, codes).take(cells.codes)
     unchanged = np.array_equal(codes, np.arange(len(codes)))
     return levels, own_codes if unchanged else codes.take(own_codes)
 
@@ -138,7 +185,7 @@ def _levels_and_codes(name: str, cells: Coded, own_codes: np.ndarray) -> tuple[L
 def _features(schema: Schema, values: list[np.ndarray], n_rows: int) -> Features:
     if not values:
         return np.empty((n_rows, 0))
-    if schema.all_numbers and all(value.dtype == np.float32 for value in values):
+    if schema.all_numbers and schema.filling is None and all(value.dtype == np.float32 for value in values):
         return tuple(map(np.ascontiguousarray, values))
     return schema.expand(values)
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from numbers import Integral, Real
 
 from gradfit.errors import InputError
+from gradfit.problem.settings import Settings
 from gradfit.tables.cells.dates import date_order
 from gradfit.tables.cells.notation import MARKS
 from gradfit.tables.files.dataset import Chunk, Dataset
@@ -70,16 +71,18 @@ class Scan:
         drop: ColumnChoice = None,
         categorical: ColumnChoice = None,
         weight: str | int | None = None,
+        missing: str = "auto",
         schema: Schema | None = None,
         progress: Callable[[int], None] | None = None,
     ) -> Dataset:
-        """Parse the chosen columns, and keep the rows in which none of them is missing.
+        """Parse the chosen columns, and deal with their gaps as `GDRegressor` does under the rule `missing`.
 
         `target`, `use`, `drop` and `categorical` each take one column or several. With a model's `schema`,
         the inputs are its columns, read as its kinds. `progress` is called with the rows read so far.
         """
         files = self._files_for(schema)
         selection = choose(files, target, use, drop, categorical, weight, schema)
+        selection = replace(selection, missing=Settings.checked(missing=missing).missing)
         if isinstance(files.first, Libsvm) and files.first.is_better_sparse(len(selection.inputs)):
             return load_wide(files, files.first, selection)
         return load(files, selection, progress)
@@ -93,7 +96,7 @@ class Scan:
             and schema.all_numbers
             and files.first.is_better_sparse(len(inputs))
         ):
-            return wide_batches(files.first, inputs)
+            return wide_batches(files.first, inputs, schema)
         return Scorer(files, schema, inputs).batches()
 
     def _files_for(self, schema: Schema | None) -> FileSet:

@@ -14,9 +14,11 @@ from gradfit.tables.names import listing
 from gradfit.tables.notes import merged_note, stray_mark_note
 from gradfit.tables.spelling import spell
 from gradfit.tables.terms.column import Column
+from gradfit.tables.terms.gaps import RowCounts
 from gradfit.tables.terms.schema import Schema
 
 _SHOWN = 5  # columns in one message
+FILE_GAP_REMEDY = 'To fill the gaps in the inputs, add --missing fill (in Python, missing="fill").'
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Account:
     rows_kept: int
     gaps: Mapping[str, int]  # by column
     left_out: dict[str, str]  # by column, with the reason
+    fills: bool = False  # whether rows that lack an input were kept
 
     @property
     def missing(self) -> dict[str, int]:
@@ -40,7 +43,9 @@ class Account:
         if not self.rows_kept:
             worst = [f"{name!r} is missing in {count:,}" for name, count in self.missing.items()][:_SHOWN]
             remedy = " ".join(files.gap_causes()) or (
-                "Fill in those cells, or leave out such inputs with --drop (in Python, drop=)."
+                "A row with no target or no weight is never filled."
+                if self.fills
+                else f"Leave out such inputs with --drop (in Python, drop=). {FILE_GAP_REMEDY}"
             )
             raise InputError(
                 f"{files.label} has no complete row: of its {self.rows_read:,} rows, "
@@ -65,12 +70,23 @@ class Account:
             "rows_read": self.rows_read,
             "rows_dropped": self.rows_read - self.rows_kept,
             "missing": self.missing,
+            "filled": [name for name in self.missing if name in kinds] if self.fills else [],
             "notes": files.notes() + notes,
         }
 
 
 def no_rows(files: FileSet) -> InputError:
     return InputError(f"{files.label} has a header but no rows of data.")
+
+
+def filling_notes(rule: str, counts: RowCounts) -> list[str]:
+    """A sentence if gaps were filled though the user did not ask for that."""
+    if rule != "auto":
+        return []
+    return [
+        f"Only {counts.complete:,} of {counts.fillable:,} rows are complete, so the gaps were filled. "
+        'To leave those rows out, add --missing drop (in Python, missing="drop").'
+    ]
 
 
 def unit_notes(column: Column) -> list[str]:

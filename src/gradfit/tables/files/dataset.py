@@ -27,7 +27,7 @@ class Chunk(NamedTuple):
 
 @dataclass(frozen=True)
 class Dataset:
-    """The complete rows of a table. `reading` says, in plain data, how the files were read."""
+    """The rows of a table that can be fitted. `reading` says, in plain data, how the files were read."""
 
     schema: Schema
     target_names: tuple[str, ...]

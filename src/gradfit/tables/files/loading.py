@@ -24,6 +24,7 @@ from gradfit.tables.notes import unseen_notes
 from gradfit.tables.pipeline import check_verdicts
 from gradfit.tables.spill import Runs, Spill
 from gradfit.tables.terms.column import Column
+from gradfit.tables.terms.gaps import should_fill
 from gradfit.tables.terms.schema import Schema
 from gradfit.tables.threads import in_order
 
@@ -33,33 +34,39 @@ _BYTES_PER_VALUE = 8
 
 
 def load(files: FileSet, selection: Selection, progress: Progress | None) -> Dataset:
-    """The complete rows of the selected columns. `progress` is called with the rows read so far."""
+    """The rows to fit, in the selected columns. `progress` is called with the rows read so far."""
     planner = Planner(files, selection)
-    plan = None
+    plan, fills = None, None
     while True:
-        store = _read_all(planner, plan, progress)
+        store = _read_all(planner, plan, fills, progress)
         if _abandon_jottings(planner, store):
-            plan = None
+            plan, fills = None, None
             continue
+        fills = should_fill(selection.missing, selection.model, store.counts)
         plan = planner.plan(store.findings)
         if _must_parse_otherwise(planner, store):
             continue
         check_verdicts(plan.verdicts[slot] for slot in plan.kept)
-        if plan.stores_the_same_as(store.plan, store.findings.tallies):
+        if fills == store.fills and plan.stores_the_same_as(store.plan, store.findings.tallies):
             if store.fault is not None:
                 raise InputError(store.fault())
             return _dataset(planner, plan, store)
 
 
-def _read_all(planner: Planner, plan: Plan | None, progress: Progress | None) -> Store:
-    """Store every piece under `plan`, or else under the plan that the first piece suggests."""
+def _read_all(planner: Planner, plan: Plan | None, fills: bool | None, progress: Progress | None) -> Store:
+    """Store every piece under `plan`, with gaps or without. What is None, the first piece suggests."""
     pieces = planner.files.pieces(planner.wanted())
     if (first := next(pieces, None)) is None:
         raise account.no_rows(planner.files)
     opening = planner.tally(first)
-    store = Store(planner, plan or planner.guess(opening))
+    plan, selection = plan or planner.guess(opening), planner.selection
+    store = Store(planner, plan, bool(fills))
+    first_converted = store.convert(first, opening)
+    if fills is None and should_fill(selection.missing, selection.model, first_converted.counts):
+        store = Store(planner, plan, fills=True)
+        first_converted = store.convert(first, opening)
     rest = in_order(lambda piece: store.convert(piece, planner.tally(piece)), pieces)
-    for converted in chain([store.convert(first, opening)], rest):
+    for converted in chain([first_converted], rest):
         store.add(converted)
         if progress is not None:
             progress(store.rows_read)
@@ -112,8 +119,8 @@ class _StoredRows:
     def read(self, runs: Runs) -> Chunk:
         inputs = self.inputs.rows(runs, len(self.schema.columns))
         outcomes = self.outcomes.rows(runs, self.n_outcomes)
-        if not self.schema.categories and not self.schema.sparse:
-            return Chunk.of(inputs, outcomes, self.weighted)
+        if not (self.schema.categories or self.schema.sparse or self.level_codes):
+            return Chunk.of(self.schema.expand_matrix(inputs), outcomes, self.weighted)
         values = list(inputs.T)
         for j, codes in self.level_codes.items():
             values[j] = codes.take(values[j].astype(np.intp))
@@ -125,7 +132,7 @@ def _dataset(planner: Planner, plan: Plan, store: Store) -> Dataset:
     names = [request.name for request in planner.requests]
     gaps = {names[slot]: count for slot, count in zip(store.kept, store.gaps.tolist(), strict=True)}
     left_out = selection.left_out | {names[slot]: why for slot, why in plan.left_out.items()}
-    outcome = account.Account(store.rows_read, store.rows_kept, gaps, left_out)
+    outcome = account.Account(store.rows_read, store.rows_kept, gaps, left_out, store.fills)
     outcome.check_usable(files, store.n_inputs)
     account.check_some_level_is_known(
         files, store.unseen, {name: store.rows_read - n for name, n in gaps.items()}
@@ -136,12 +143,17 @@ def _dataset(planner: Planner, plan: Plan, store: Store) -> Dataset:
         column = plan.verdicts[slot].column or Column(names[slot])
         if (labels := store.findings.labels.get(slot)) is not None:
             levels, level_codes[place] = labels.levels(column.name)
-            column = replace(column, levels=levels)
+            if store.fills:
+                level_codes[place] = np.append(level_codes[place], np.nan)  # at GAP_NUMBER
+            column = replace(column, levels=levels) if levels else Column(column.name)
             notes += account.spelling_notes(column, labels.used())
         notes += account.unit_notes(column) + account.kind_notes(column, store.findings.tallies[slot])
         columns.append(column)
     file_width = 0 if files.first.has_header else len(files.first.names)
     schema = selection.model or Schema(tuple(columns[: store.n_inputs]), file_width)
+    if store.fills and selection.model is None:
+        schema = schema.filled_from(store.column_totals)
+        notes += account.filling_notes(selection.missing, store.counts)
 
     n_outcomes = len(selection.outcomes)
     stored = _StoredRows(schema, store.inputs, store.outcomes, n_outcomes, selection.weighted, level_codes)

@@ -25,7 +25,7 @@ from gradfit.tables.pipeline import (
     requests_of,
     tally_cells,
 )
-from gradfit.tables.terms.gaps import zero_gaps
+from gradfit.tables.terms.gaps import find_gaps, zero_gaps
 from gradfit.tables.terms.levels import UNSEEN
 from gradfit.tables.terms.schema import Schema
 from gradfit.tables.threads import in_order
@@ -38,7 +38,7 @@ class Batch(NamedTuple):
 
     cells: pa.Table  # the original cells as text; an empty one may be null
     X: Features  # finite everywhere, but meaningless where `missing`
-    missing: np.ndarray  # True for each row that lacks an input
+    missing: np.ndarray  # True for each row that lacks an input, unless the model fills it
     unseen: dict[str, Counter[str]]  # per column, the rows of each level that the model never met
 
 
@@ -98,21 +98,23 @@ class Scorer:
             raise InputError(
                 f"Column {self._schema.names[j]!r} has an infinite number at {where}. Correct or empty it."
             )
-        gaps = zero_gaps(values)
+        fills = self._schema.filling is not None
+        gaps = find_gaps(values) if fills else zero_gaps(values)
         if unseen and piece.origin[1] == 0:
             filled = (values.shape[1] - gaps.by_column).tolist()
             check_some_level_is_known(self._files, unseen, dict(zip(self._schema.names, filled, strict=True)))
-        return values, Batch(piece.text, values.T, gaps.rows, unseen)
+        unanswered = np.zeros_like(gaps.rows) if fills else gaps.rows
+        return values, Batch(piece.text, values.T, unanswered, unseen)
 
     def _expand(self, values: np.ndarray, batch: Batch) -> Iterator[Batch]:
         """A batch with features, in slices, since a row with an unseen level fills all of its indicators."""
         schema = self._schema
         if not schema.categories and not schema.sparse:
-            yield batch
+            yield batch._replace(X=schema.expand_matrix(values.T))
             return
         entries = np.full(values.shape[1], len(values) if schema.sparse else schema.n_features)
         for j in schema.categories:
-            entries[values[j] == UNSEEN] += schema.columns[j].width
+            entries[(values[j] == UNSEEN) | np.isnan(values[j])] += schema.columns[j].width
         cuts = np.flatnonzero(np.diff(entries.cumsum() // _MAX_BATCH_ENTRIES)) + 1
         for start, stop in pairwise([0, *cuts.tolist(), len(entries)]):
             X = schema.expand(values[:, start:stop])

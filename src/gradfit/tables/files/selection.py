@@ -19,6 +19,7 @@ class Selection:
     asked: set[int]  # inputs that the user or a model named, which are never left out
     model: Schema | None
     left_out: dict[str, str]  # by name, with the reason
+    missing: str = "auto"  # the rule for gaps
 
     @property
     def weighted(self) -> bool:

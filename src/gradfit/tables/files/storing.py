@@ -1,4 +1,4 @@
-"""One pass over a table: its complete rows are stored under a plan, while every cell is tallied."""
+"""One pass over a table: the rows to fit are stored under a plan, while every cell is tallied."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -9,15 +9,18 @@ import numpy as np
 
 from gradfit.errors import InputError
 from gradfit.tables.cells.coded import Coded
+from gradfit.tables.files.account import FILE_GAP_REMEDY
 from gradfit.tables.files.fileset import Piece
 from gradfit.tables.files.planning import Plan, Planner
 from gradfit.tables.formats.totals import MENTION, find_totals
 from gradfit.tables.kinds.tally import Origin, Tally
 from gradfit.tables.pipeline import Tallied, convert_cells, merge_tallies
 from gradfit.tables.spill import Spill
-from gradfit.tables.terms.gaps import drop_gaps
+from gradfit.tables.terms.filling import ColumnTotals
+from gradfit.tables.terms.gaps import RowCounts, find_gaps
 
 _MIN_ROWS_WITH_TOTAL = 3
+GAP_NUMBER = -1  # stored for a gap in a category whose levels are open
 
 
 class ConvertedPiece(NamedTuple):
@@ -27,9 +30,11 @@ class ConvertedPiece(NamedTuple):
     tallies: list[Tally]
     n_rows: int  # without the totals
     totals: np.ndarray  # the rows that add up others
-    inputs: np.ndarray  # the complete rows; a category whose levels are open holds the piece's own codes
+    inputs: np.ndarray  # the rows to fit; a category whose levels are open holds the piece's own codes
     outcomes: np.ndarray
     gaps: np.ndarray  # in each kept column
+    counts: RowCounts
+    column_totals: ColumnTotals | None  # of the inputs, if their gaps are filled
     labelled: dict[int, Coded]  # the cells of the slots whose labels are gathered
     counted: dict[int, np.ndarray]  # the values of the slots that may be counters
     unseen: dict[str, Counter[str]]
@@ -41,8 +46,10 @@ class Store:
 
     A category whose levels are open is stored as the numbers that its `LabelCounts` gives."""
 
-    def __init__(self, planner: Planner, plan: Plan) -> None:
+    def __init__(self, planner: Planner, plan: Plan, fills: bool) -> None:
+        """With `fills`, rows that lack an input are stored too, with their gaps."""
         self.plan = plan
+        self.fills = fills
         self.kept = plan.kept
         self.findings = planner.no_findings(plan.verdicts)
         self.inputs, self.outcomes = Spill(), Spill()
@@ -50,6 +57,8 @@ class Store:
         self.rows_read = 0
         self.rows_kept = 0
         self.gaps = np.zeros(len(self.kept), np.int64)
+        self.counts = RowCounts()
+        self.column_totals = ColumnTotals.empty(self.n_inputs)
         self.unseen: dict[str, Counter[str]] = {}
         self.totals: dict[int, np.ndarray] = {}  # by file
         self.fault: Callable[[], str] | None = None  # the first cell that cannot be fitted, if the plan holds
@@ -65,17 +74,26 @@ class Store:
         values = np.array(columns, dtype=np.float64)
         fault = self._find_fault(piece.origin, values)
         totals = self._find_totals(piece, values)
+        if self._planner.selection.missing == "error":
+            fault = fault or self._find_gap(piece.origin, values, totals)
         if len(totals):
             values = np.delete(values, totals, axis=1)
-        complete, gaps = drop_gaps(values)
+        n_rows, gaps = values.shape[1], find_gaps(values)
+        unfillable = np.isnan(values[self.n_inputs :]).any(axis=0)
+        dropped = unfillable if self.fills else gaps.rows
+        if dropped.any():
+            values = values.compress(~dropped, axis=1)
+        inputs = values[: self.n_inputs].T.copy()
         return ConvertedPiece(
             origin=piece.origin,
             tallies=tallied.tallies,
-            n_rows=values.shape[1],
+            n_rows=n_rows,
             totals=totals,
-            inputs=complete[: self.n_inputs].T.copy(),
-            outcomes=complete[self.n_inputs :].T.copy(),
+            inputs=inputs,
+            outcomes=values[self.n_inputs :].T.copy(),
             gaps=gaps.by_column,
+            counts=RowCounts(n_rows - int(unfillable.sum()), n_rows - int(gaps.rows.sum())),
+            column_totals=ColumnTotals.of_matrix(inputs) if self.fills else None,
             labelled=labelled,
             counted=counted,
             unseen=unseen,
@@ -89,6 +107,17 @@ class Store:
         if self._planner.selection.weighted and (negative := values[-1] < 0).any():
             return partial(self._fault_message, "a negative weight", -1, origin, int(negative.argmax()))
         return None
+
+    def _find_gap(self, origin: Origin, values: np.ndarray, totals: np.ndarray) -> Callable[[], str] | None:
+        missing = np.isnan(values.T)
+        missing[totals] = False
+        if not missing.any():
+            return None
+        row, place = np.argwhere(missing)[0].tolist()
+        name = self._planner.requests[self.kept[place]].name
+        return lambda: (
+            f"Column {name!r} has a missing value at {self._locate(origin, row)}. {FILE_GAP_REMEDY}"
+        )
 
     def _fault_message(self, what: str, place: int, origin: Origin, row: int) -> str:
         name = self._planner.requests[self.kept[place]].name
@@ -120,6 +149,9 @@ class Store:
         self.inputs.append(piece.inputs)
         self.outcomes.append(piece.outcomes)
         self.gaps += piece.gaps
+        self.counts = self.counts.plus(piece.counts)
+        if piece.column_totals is not None:
+            self.column_totals += piece.column_totals
         self.fault = self.fault or piece.fault
         self.rows_read += piece.n_rows
         self.rows_kept += len(piece.outcomes)
@@ -140,9 +172,10 @@ class Store:
             if labels.overflowed:
                 self._planner.abandoned.setdefault(slot, str(labels.objection()))
             return
-        own_codes = inputs[:, self._places[slot]].astype(np.intp)
-        numbers = labels.add(cells, np.bincount(own_codes, minlength=len(cells.labels)))
-        inputs[:, self._places[slot]] = numbers[own_codes]
+        column, n_labels = inputs[:, self._places[slot]], len(cells.labels)
+        own_codes = (np.fmin(column, n_labels) if self.fills else column).astype(np.intp)  # a gap is n_labels
+        numbers = labels.add(cells, np.bincount(own_codes, minlength=n_labels)[:n_labels])
+        column[:] = np.append(numbers, GAP_NUMBER)[own_codes]
 
     def _first_total(self, file: int) -> str:
         return self._locate((file, 0), int(self.totals[file][0]))

@@ -3,18 +3,20 @@
 They hold nothing but numbers, so of the pipeline only the rule for gaps applies."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from gradfit.errors import InputError
-from gradfit.tables.files.account import Account
+from gradfit.tables.files.account import FILE_GAP_REMEDY, Account, filling_notes
 from gradfit.tables.files.dataset import Chunk, Dataset
 from gradfit.tables.files.fileset import FileSet
 from gradfit.tables.files.scoring import Batch
 from gradfit.tables.files.selection import Selection
 from gradfit.tables.formats.libsvm import Libsvm, label_text
 from gradfit.tables.spill import Runs
-from gradfit.tables.terms.gaps import find_sparse_gaps, zero_sparse_gaps
+from gradfit.tables.terms.filling import ColumnTotals
+from gradfit.tables.terms.gaps import RowCounts, find_sparse_gaps, should_fill, zero_sparse_gaps
 from gradfit.tables.terms.schema import Schema
 
 _ENTRY_BYTES = 12  # a value and its index
@@ -22,50 +24,74 @@ _ROW_BYTES = 8
 
 
 def load_wide(files: FileSet, reader: Libsvm, selection: Selection) -> Dataset:
-    """The complete rows of the selected columns, as sparse matrices."""
+    """The rows to fit in the selected columns, as sparse matrices."""
     if selection.categorical or (selection.model and not selection.model.all_numbers):
         raise InputError(
             f"{files.label} is kept sparse, so its columns cannot be categories. Use fewer of them."
         )
     names = reader.names
-    dropped, gaps = _incomplete_rows(reader, selection)
+    survey = _survey(reader, selection)
+    counts = RowCounts(reader.n_rows - len(survey.unfillable), reader.n_rows - len(survey.incomplete))
+    fills = should_fill(selection.missing, selection.model, counts)
+    dropped = survey.unfillable if fills else survey.incomplete
     n_rows = reader.n_rows - len(dropped)
-    outcome = Account(reader.n_rows, n_rows, gaps, left_out={})
+    outcome = Account(reader.n_rows, n_rows, survey.by_column, left_out={}, fills=fills)
     outcome.check_usable(files, len(selection.inputs))
     schema = selection.model or Schema.numeric([names[at] for at in selection.inputs], stored_sparse=True)
+    notes = []
+    if fills and selection.model is None:
+        schema, notes = schema.filled_from(survey.totals), filling_notes(selection.missing, counts)
     return Dataset(
         schema=schema,
         target_names=tuple(names[at] for at in selection.targets),
         n_rows=n_rows,
-        reading=outcome.describe(files, schema, notes=[]),
+        reading=outcome.describe(files, schema, notes),
         weighted=selection.weighted,
         row_bytes=_ENTRY_BYTES * reader.n_entries // reader.n_rows + _ROW_BYTES,
-        _fetch=_CompleteRows(reader, selection, dropped).read,
+        _fetch=_KeptRows(reader, selection, schema, dropped).read,
     )
 
 
-def _incomplete_rows(reader: Libsvm, selection: Selection) -> tuple[np.ndarray, dict[str, int]]:
-    """The indices of the rows with a gap, and the gaps in each column. Weights are checked on the way."""
-    if not reader.has_gaps and not selection.weighted:
-        return np.zeros(0, np.int64), {}
+class _Survey(NamedTuple):
+    """Where a table's gaps are."""
+
+    incomplete: np.ndarray  # the indices of the rows with any gap
+    unfillable: np.ndarray  # and of those that lack a target or the weight
+    by_column: dict[str, int]
+    totals: ColumnTotals  # of the inputs, in the other rows
+
+
+def _survey(reader: Libsvm, selection: Selection) -> _Survey:
+    """Look through the table, unless it is known that nothing would be found. Weights are checked too."""
+    n_inputs, no_rows = len(selection.inputs), np.zeros(0, np.int64)
+    totals = ColumnTotals.empty(n_inputs)
+    if not reader.has_gaps and not selection.weighted and selection.missing != "fill":
+        return _Survey(no_rows, no_rows, {}, totals)
     columns = np.array(selection.inputs + selection.outcomes)
-    rows, by_column = [], np.zeros(len(columns), np.int64)
+    incomplete, unfillable, by_column = [], [], np.zeros(len(columns), np.int64)
     for start, stop in reader.sparse_runs():
         matrix = reader.matrix([(start, stop)])[:, columns]
         if selection.weighted and (negative := matrix[:, -1:].toarray() < 0).any():
             raise InputError(f"{reader.label} has a negative weight in row {start + negative.argmax() + 1}.")
         gaps = find_sparse_gaps(matrix)
-        rows.append(start + np.flatnonzero(gaps.rows))
+        if selection.missing == "error" and gaps.rows.any():
+            row = start + gaps.rows.argmax() + 1
+            raise InputError(f"{reader.label} has a missing value in row {row}. {FILE_GAP_REMEDY}")
+        no_outcome = find_sparse_gaps(matrix[:, n_inputs:]).rows
+        incomplete.append(start + np.flatnonzero(gaps.rows))
+        unfillable.append(start + np.flatnonzero(no_outcome))
         by_column += gaps.by_column
+        totals += ColumnTotals.of_matrix(matrix[~no_outcome][:, :n_inputs])
     counts = {reader.names[columns[at]]: int(by_column[at]) for at in np.flatnonzero(by_column)}
-    return np.concatenate(rows), counts
+    return _Survey(np.concatenate(incomplete), np.concatenate(unfillable), counts, totals)
 
 
-class _CompleteRows:
+class _KeptRows:
     """Reads the rows that are left once some are dropped, numbered without those."""
 
-    def __init__(self, reader: Libsvm, selection: Selection, dropped: np.ndarray) -> None:
+    def __init__(self, reader: Libsvm, selection: Selection, schema: Schema, dropped: np.ndarray) -> None:
         self._reader = reader
+        self._schema = schema
         self._weighted = selection.weighted
         self._dropped = dropped
         self._kept_before = dropped - np.arange(len(dropped))  # for each dropped row
@@ -81,14 +107,15 @@ class _CompleteRows:
         if len(self._dropped) and len(in_file):
             rows = np.concatenate([np.arange(start, stop) for start, stop in in_file])
             matrix = matrix[~np.isin(rows, self._dropped)]
-        return Chunk.of(matrix[:, self._inputs], matrix[:, self._outcomes].toarray(), self._weighted)
+        X = self._schema.expand_matrix(matrix[:, self._inputs])
+        return Chunk.of(X, matrix[:, self._outcomes].toarray(), self._weighted)
 
 
-def wide_batches(reader: Libsvm, inputs: list[int]) -> Iterator[Batch]:
+def wide_batches(reader: Libsvm, inputs: list[int], schema: Schema) -> Iterator[Batch]:
     """Every row in order, as sparse matrices of the columns `inputs`."""
     columns = np.array(inputs)
     for run in reader.sparse_runs():
         matrix = reader.matrix([run])
         X = matrix[:, columns]
-        gaps = zero_sparse_gaps(X)
-        yield Batch(label_text(matrix[:, :1].toarray().ravel()), X, gaps.rows, {})
+        unanswered = zero_sparse_gaps(X).rows if schema.filling is None else np.zeros(X.shape[0], bool)
+        yield Batch(label_text(matrix[:, :1].toarray().ravel()), schema.expand_matrix(X), unanswered, {})

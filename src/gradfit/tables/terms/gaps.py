@@ -1,7 +1,8 @@
 """The rule for gaps: what becomes of a row in which a column in use has no value.
 
-Once converted, every kind of column shows a gap as NaN. A frame with one is refused. A file's row with one
-is dropped from a fit, and keeps its place among predictions but gets none. All of that is decided here."""
+Once converted, every kind of column shows a gap as NaN. By the setting `missing`, its row is refused, filled
+(see `filling.py`) or dropped. A row that would be dropped from a fit keeps its place among predictions, but
+gets none. Under "auto" a frame is refused, and a file's rows are dropped unless most of them would go."""
 
 from __future__ import annotations
 
@@ -10,12 +11,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from gradfit.errors import InputError
+from gradfit.errors import GAP_REMEDY, InputError
 from gradfit.tables.cells.column import ColumnCells
 from gradfit.tables.cells.typed import Typed
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
+
+    from gradfit.tables.terms.schema import Schema
 
 
 class Gaps(NamedTuple):
@@ -41,10 +44,54 @@ def find_sparse_gaps(matrix: csr_array) -> Gaps:
     return Gaps(rows, np.bincount(matrix.indices[entries], minlength=matrix.shape[1]))
 
 
-def drop_gaps(values: np.ndarray) -> tuple[np.ndarray, Gaps]:
-    """For a fit on a file: the complete rows of `values`, which has a row for each column."""
-    gaps = find_gaps(values)
-    return (values.compress(~gaps.rows, axis=1) if gaps.rows.any() else values), gaps
+class RowCounts(NamedTuple):
+    """How many of a file's rows a fit could use."""
+
+    fillable: int = 0  # those with a target and a weight
+    complete: int = 0  # those with every input too
+
+    def plus(self, other: RowCounts) -> RowCounts:
+        return RowCounts(self.fillable + other.fillable, self.complete + other.complete)
+
+
+def should_fill(rule: str, model: Schema | None, counts: RowCounts) -> bool:
+    """Whether a file's gaps are filled, by the setting `missing`. A model fills them if it has learnt to."""
+    if model is not None:
+        return model.filling is not None and rule in ("auto", "fill")
+    return rule == "fill" or (rule == "auto" and 2 * counts.complete < counts.fillable)
+
+
+def incomplete_rows(names: Sequence[str], values: Sequence[np.ndarray], first_row: int = 0) -> np.ndarray:
+    """For rows in memory, some of which may go: a mask of those with a gap, given each column's values."""
+    incomplete = np.zeros(len(values[0]), bool)
+    for name, column in zip(names, values, strict=True):
+        if column.dtype.kind == "f" and not (finite := np.isfinite(column)).all():
+            if (infinite := np.isinf(column)).any():
+                raise _infinity_error(name, first_row + int(infinite.argmax()))
+            incomplete |= ~finite
+    return incomplete
+
+
+def incomplete_matrix_rows(names: Sequence[str], x: np.ndarray | csr_array, first_row: int = 0) -> np.ndarray:
+    """`incomplete_rows` for an array of rows, or a sparse matrix."""
+    from gradfit.kernels.gaps import mark_incomplete
+
+    if isinstance(x, np.ndarray):
+        incomplete = np.zeros(len(x), bool)
+        if x.dtype.kind == "f" and (row := mark_incomplete(x, incomplete)) >= 0:
+            raise _infinity_error(names[np.isinf(x[row]).argmax()], first_row + row)
+        return incomplete
+    if (infinite := np.isinf(x.data)).any():
+        entry = infinite.argmax()
+        row = int(np.searchsorted(x.indptr, entry, "right")) - 1
+        raise _infinity_error(names[x.indices[entry]], first_row + row)
+    return find_sparse_gaps(x).rows
+
+
+def _infinity_error(name: str, row: int) -> InputError:
+    return InputError(
+        f"Column {name!r} has infinity in row {row} (counting from 0). Correct that cell, or make it NaN."
+    )
 
 
 def zero_gaps(values: np.ndarray) -> Gaps:
@@ -78,7 +125,7 @@ def refuse_gaps(
 def _gap_error(name: str, cells: ColumnCells, row: int, first_row: int) -> InputError:
     message = (
         f"X has a missing value (NaN) in column {name!r}, row {first_row + row} (counted from 0). "
-        "Drop or fill such rows."
+        f"{GAP_REMEDY}"
     )
     if not isinstance(cells, Typed):
         coded = cells.coded()

@@ -4,6 +4,7 @@ import math
 from typing import Annotated
 
 import msgspec
+import numpy as np
 
 from gradfit.errors import InputError
 from gradfit.tables.cells.notation import MARKS, ORDERS
@@ -44,12 +45,28 @@ class SavedColumn(msgspec.Struct, omit_defaults=True):
         return Column(self.name, self.kind, levels, self.format, self.unit, self.true_share)
 
 
+class SavedFilling(msgspec.Struct):
+    """For each column, the mean that fills its gaps, or null for a category; and its gaps in training."""
+
+    means: list[float | None]
+    gaps: list[Annotated[int, msgspec.Meta(ge=0, lt=2**63 - 1)]]
+
+    def arrays(self, n_columns: int, categories: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+        """The means and the gaps, if they suit the columns."""
+        means = np.array(self.means, dtype=np.float64)
+        without_mean = tuple(np.flatnonzero(~np.isfinite(means)).tolist())
+        if not len(means) == len(self.gaps) == n_columns or without_mean != categories:
+            raise damaged("what fills their gaps does not match them")
+        return means, np.array(self.gaps, dtype=np.int64)
+
+
 class SavedSchema(msgspec.Struct):
     """A model's columns, of which a plain number is just its name."""
 
     columns: list[str | SavedColumn]
     file_width: Annotated[int, msgspec.Meta(ge=0)] = 0
     stored_sparse: bool = False
+    fill: SavedFilling | msgspec.UnsetType = msgspec.UNSET
 
 
 def save_column(column: Column) -> str | SavedColumn:

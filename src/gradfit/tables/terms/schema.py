@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
 from gradfit.problem.features import Features
 from gradfit.tables.terms.column import Column
+from gradfit.tables.terms.filling import ColumnTotals, Filling, gap_code, with_gap_level
 from gradfit.tables.terms.indicators import dense_features, sparse_features
+from gradfit.tables.terms.levels import UNSEEN
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 # Indicators are written out while there are at most this many features, or this many for each column.
 # Up to there the dense kernels are the quicker, though most of what they multiply is zero.
@@ -41,20 +46,45 @@ class Schema:
     """A model's input columns, in order.
 
     `file_width` is the number of columns in the training file if it had no header, since columns are then
-    known by position alone. `stored_sparse` says that the numbers themselves come sparse.
+    known by position alone. `stored_sparse` says that the numbers themselves come sparse. With a `filling`,
+    rows may have gaps, and the features end with the indicators of those.
     """
 
     columns: Sequence[Column]
     file_width: int = 0
     stored_sparse: bool = False
+    filling: Filling | None = None
 
     @classmethod
     def numeric(cls, names: Iterable[str], stored_sparse: bool = False) -> Schema:
         """The schema of columns that are all plain numbers."""
         return cls(_NumberColumns(tuple(names)), stored_sparse=stored_sparse)
 
+    @classmethod
+    def positional(cls, n_columns: int) -> Schema:
+        """The schema of an array of numbers, whose columns are called x0, x1 and so on."""
+        return cls.numeric(f"x{j}" for j in range(n_columns))
+
+    def filled_from(self, totals: ColumnTotals) -> Schema:
+        """This schema, having learnt from the totals of the training rows how to fill gaps."""
+        columns = self.columns
+        if gappy := [j for j in self.categories if totals.gaps[j]]:
+            changed = list(columns)
+            for j in gappy:
+                levels = with_gap_level(changed[j].levels, totals.gaps[j] / totals.n_rows)
+                changed[j] = replace(changed[j], levels=levels)
+            columns = tuple(changed)
+        return replace(self, columns=columns)._filling_with(totals.means, totals.gaps)
+
+    def _filling_with(self, means: np.ndarray, gaps: np.ndarray) -> Schema:
+        values, has_indicator = means.copy(), gaps > 0
+        for j in self.categories:
+            values[j] = gap_code(self.columns[j].levels) if gaps[j] else UNSEEN
+            has_indicator[j] = False
+        return replace(self, filling=Filling(values, gaps, np.flatnonzero(has_indicator)))
+
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Schema):
+        if not isinstance(other, Schema) or self.filling != other.filling:
             return False
         if (self.file_width, self.stored_sparse) != (other.file_width, other.stored_sparse):
             return False
@@ -82,35 +112,53 @@ class Schema:
         return tuple(j for j, column in enumerate(self.columns) if column.kind == "category")
 
     @cached_property
+    def marked(self) -> tuple[int, ...]:
+        """The indices of the columns whose gaps have an indicator."""
+        return () if self.filling is None else tuple(self.filling.marked.tolist())
+
+    @cached_property
+    def filled_cells(self) -> dict[str, int]:
+        """How many gaps were filled in training, in each column that had any, the one with the most first."""
+        if self.filling is None:
+            return {}
+        gaps = self.filling.gaps
+        return {self.names[j]: int(gaps[j]) for j in sorted(np.flatnonzero(gaps), key=lambda j: -gaps[j])}
+
+    @cached_property
+    def _gap_indicators(self) -> tuple[Column, ...]:
+        return tuple(Column(f"{self.names[j]}[missing]", "boolean") for j in self.marked)
+
+    @cached_property
     def n_features(self) -> int:
         """How many features there are, found without listing them."""
-        return len(self.columns) + sum(self.columns[j].width - 1 for j in self.categories)
+        return len(self.columns) + sum(self.columns[j].width - 1 for j in self.categories) + len(self.marked)
 
     @cached_property
     def feature_names(self) -> tuple[str, ...]:
-        if not self.categories:
-            return self.names
-        return tuple(name for column in self.columns for name in column.feature_names)
+        own = self.names
+        if self.categories:
+            own = tuple(name for column in self.columns for name in column.feature_names)
+        return own + tuple(indicator.name for indicator in self._gap_indicators)
 
     @cached_property
     def feature_columns(self) -> tuple[int, ...]:
         """The index of the column behind each feature."""
         if not self.categories:
-            return tuple(range(len(self.columns)))
+            return tuple(range(len(self.columns))) + self.marked
         return self._for_each_feature(range(len(self.columns)))
 
     @cached_property
     def groups(self) -> tuple[int, ...]:
         """For each feature, -1 if it is a number or a date, and its column's index if it is an indicator."""
         if self.all_numbers:
-            return (-1,) * len(self.columns)
+            return (-1,) * len(self.columns) + self.marked
         kinds = [column.kind for column in self.columns]
         return self._for_each_feature(
             [-1 if kind in ("number", "date") else j for j, kind in enumerate(kinds)]
         )
 
     def _for_each_feature(self, by_column: Sequence[int]) -> tuple[int, ...]:
-        return tuple(np.repeat(by_column, [column.width for column in self.columns]).tolist())
+        return tuple(np.repeat(by_column, [column.width for column in self.columns]).tolist()) + self.marked
 
     @cached_property
     def sparse(self) -> bool:
@@ -119,10 +167,17 @@ class Schema:
         return self.stored_sparse or self.n_features > most_dense
 
     def expand(self, values: Sequence[np.ndarray] | np.ndarray) -> Features:
-        """Features from one array for each column, without gaps. A category's holds its levels' codes."""
-        if self.sparse:
-            return sparse_features(self.columns, values)
-        return dense_features(self.columns, values)
+        """Features from one array for each column. A category's holds its levels' codes.
+
+        They may have gaps only if there is a filling."""
+        columns = self.columns
+        if self.filling is not None:
+            columns, values = (*columns, *self._gap_indicators), self.filling.fill_columns(values)
+        return sparse_features(columns, values) if self.sparse else dense_features(columns, values)
+
+    def expand_matrix(self, x: np.ndarray | csr_array, n_jobs: int | None = 1) -> Features:
+        """`expand` for a matrix of rows, where no column is a category. It is copied only to be filled."""
+        return x if self.filling is None else self.filling.fill_matrix(x, n_jobs)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data for a model file."""
@@ -130,7 +185,13 @@ class Schema:
 
         plain = isinstance(self.columns, _NumberColumns)
         columns = self.names if plain else map(saved.save_column, self.columns)
-        return saved.to_data(saved.SavedSchema(list(columns), self.file_width, self.stored_sparse))
+        record = saved.SavedSchema(list(columns), self.file_width, self.stored_sparse)
+        if self.filling is not None:
+            means: list[float | None] = self.filling.values.tolist()
+            for j in self.categories:
+                means[j] = None
+            record.fill = saved.SavedFilling(means, self.filling.gaps.tolist())
+        return saved.to_data(record)
 
     @classmethod
     def from_dict(cls, data: object) -> Schema:
@@ -147,4 +208,6 @@ class Schema:
         schema = cls(columns, found.file_width, found.stored_sparse)
         if len(set(schema.names)) < len(columns):
             raise saved.damaged("two of them have one name")
+        if isinstance(found.fill, saved.SavedFilling):
+            return schema._filling_with(*found.fill.arrays(len(columns), schema.categories))
         return schema
