@@ -1,10 +1,13 @@
-"""Workbooks, Parquet and LIBSVM."""
+"""Workbooks, typed formats such as Parquet, and LIBSVM."""
 
 import datetime
+import gzip
+import pickle
 
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
 import scipy.sparse
 from sklearn.datasets import dump_svmlight_file
@@ -147,3 +150,145 @@ def test_an_input_can_be_the_weight_too(save, form):
     }
     X, _, w = gradfit.scan(save(content[form])).select("label", use="x1", weight="x1").read([(0, 3)])
     assert X.ravel().tolist() == w.tolist() == [1, 5, 3]
+
+
+def edited(path, change):
+    book = openpyxl.load_workbook(path)
+    change(book)
+    book.save(path)
+    return path
+
+
+def test_durations_and_times_of_day_are_seconds(workbook, load):
+    hours = [0, 5.5, 23, 36, 1400]
+    rows = [
+        [datetime.timedelta(hours=h), min(h, 36) / 24, datetime.time(at, 30), at]
+        for at, h in enumerate(hours)
+    ]
+
+    def as_clock(book):
+        for cell in book["data"]["B"]:
+            cell.number_format = "h:mm"
+
+    path = edited(workbook(data=[["worked", "clock", "start", "y"], *rows]), as_clock)
+    data, X, _ = load(path)
+    assert (X / 3600).T.tolist() == [hours, [0, 5.5, 23, 36, 36], [0.5, 1.5, 2.5, 3.5, 4.5]]
+    assert "read as seconds" in data.reading["notes"][0]
+    assert next(gradfit.scan(path).rows(data.schema)).cells["worked"][4].as_py() == "1400:00:00"
+
+
+def test_a_merged_label_fills_its_rows_and_no_others(workbook, load):
+    rows = [["north", 1, 2], [None, 5, 3], [None, 2, 9], ["south", 7, 1], [None, 4, 4], [None, 3, 8]]
+    path = workbook(data=[["region", "x", "y"], *rows])
+    data, X, _ = load(
+        edited(path, lambda book: [book["data"].merge_cells(cells) for cells in ("A2:A4", "A5:A6")])
+    )
+    assert (X[:, 0].tolist(), data.reading["missing"]) == ([0, 0, 0, 1, 1], {"region": 1})
+
+
+def test_a_new_kind_of_error_is_a_gap_on_any_sheet(workbook, load):
+    def spill(book):
+        for cell in (book["other"]["A1"], book["data"]["A3"]):
+            cell.value = "#SPILL!"
+            cell.data_type = "e"
+
+    path = workbook(other=[["a"]], data=[["x", "y"], [1, 2], [9, 9], [5, 3], [2, 7]])
+    assert load(edited(path, spill))[2].tolist() == [2, 3, 7]
+
+
+def test_formulas_that_were_never_calculated_are_named(workbook, load):
+    path = workbook(cover=[["a"]], data=[["x", "z", "y"], *([x, f"=A{x}*2", x % 3] for x in range(2, 8))])
+    with pytest.raises(InputError, match="'z' has formulas with no saved value, from B2"):
+        load(path, "z")
+    assert "formulas with no saved value" in " ".join(load(path)[0].reading["notes"])
+
+
+def test_a_second_table_on_a_sheet_is_met_with_max_rows(workbook, load):
+    rows = [[x, x * x % 7] for x in range(30)]
+    with pytest.raises(InputError, match="--max-rows 30 "):
+        load(workbook(data=[["x", "y"], *rows, [], ["Yearly"], ["year", "sum"], *rows[:5]]))
+
+
+SHOPS = pd.DataFrame(
+    {
+        "x": [1.5, 2.5, np.nan, 4.5, 8.0, 3.0],
+        "size": pd.Categorical(["small", "large", "small", "small", "large", None], ["small", "large"]),
+        "day": pd.date_range("1970-01-01", periods=6),
+        "y": [3.0, 1, 4, 1, 5, 9],
+    }
+)
+ARFF = """% shops
+@RELATION shops
+@attribute x numeric
+@attribute size {small,large}
+@attribute day date "yyyy-MM-dd"
+@attribute y real
+@data
+"""
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda path: SHOPS.to_feather(path),
+        lambda path: SHOPS.to_stata(path, write_index=False),
+        lambda path: SHOPS.to_stata(path, write_index=False, version=118),
+        lambda path: path.write_text(ARFF + SHOPS.to_csv(index=False, header=False, na_rep="?")),
+    ],
+    ids=["feather", "stata", "later stata", "arff"],
+)
+def test_other_typed_formats_keep_their_types(load, tmp_path, write):
+    write(path := tmp_path / "shops")
+    data, X, y = load(path)
+    assert data.schema.feature_names == ("x", "size[large]", "day")
+    assert (X.tolist(), y.tolist()) == ([[1.5, 0, 0], [2.5, 1, 1], [4.5, 0, 3], [8, 1, 4]], [3, 1, 1, 5])
+    assert sum(len(batch.cells) for batch in gradfit.scan(path).rows(data.schema)) == 6
+    path.write_bytes(path.read_bytes()[:60])
+    with pytest.raises(InputError):
+        load(path)
+
+
+def test_a_parquet_folder_is_one_table_with_its_keys_as_columns(load, tmp_path):
+    table = pd.DataFrame(
+        {"x": [1.0, 5, 2, 9], "zip": ["02139", "10001"] * 2, "year": [2020, 2020, 2021, 2021]}
+    )
+    table.assign(y=range(4)).to_parquet(tmp_path / "t", partition_cols=["year", "zip"])
+    (tmp_path / "t" / "_SUCCESS").touch()
+    data, X, y = load(tmp_path / "t")
+    assert data.schema.feature_names == ("x", "year", "zip[10001]")
+    assert X[np.argsort(y)].tolist() == [[1, 2020, 0], [5, 2020, 1], [2, 2021, 0], [9, 2021, 1]]
+    assert load(tmp_path / "t" / "year=2020" / "zip=02139")[2].tolist() == [0]
+
+
+def test_any_other_folder_is_refused(save, tmp_path):
+    with pytest.raises(InputError, match="no Parquet file"):
+        gradfit.scan(tmp_path)
+    save("x,y\n1,2\n")
+    with pytest.raises(InputError, match="Name the files"):
+        gradfit.scan(tmp_path)
+
+
+def test_zstd_is_unpacked(load):
+    packed = pa.compress(b"x,y\n" + b"1,2\n5,3\n" * 50_000, "zstd", asbytes=True)
+    data = load(packed)[0]
+    assert (data.n_rows, data.reading["compression"]) == (100_000, "zstd")
+    with pytest.raises(InputError, match="Cannot read"):
+        load(packed[:-5])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        np.random.default_rng(0).bytes(5000),
+        np.arange(500.0).tobytes(),
+        np.arange(500, dtype=np.int32).tobytes(),
+        pickle.dumps(SHOPS),
+        gzip.compress(pickle.dumps(SHOPS)),
+        b"%PDF-1.7\n1 0 obj\n",
+        b"SQLite format 3\0\x10\0\x01\x01" + bytes(4000) + b"table",
+    ],
+    ids=["noise", "doubles", "integers", "pickle", "packed pickle", "pdf", "sqlite"],
+)
+def test_any_other_binary_file_is_called_one(load, content):
+    with pytest.raises(InputError, match="is a binary file"):
+        load(content)

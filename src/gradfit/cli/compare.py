@@ -35,7 +35,7 @@ def compare(report: str | None, as_json: bool, **given: Any) -> None:
     for name in _VARIED:
         given[name] = [word for text in given[name] for word in _split(text)]
     plan = Plan(inputs.given_settings(given))
-    inputs.check_output(report, given["files"])
+    inputs.check_output(report, "HTML", given["files"])
     dataset = inputs.read_dataset(given)
     comparison = plan.run(dataset_table(dataset, plan.shared))
     if as_json:

@@ -48,8 +48,8 @@ def fit(
 
     settings = inputs.checked_settings(given)
     level = checked_level(level)
-    inputs.check_output(output, given["files"])
-    inputs.check_output(report, [*given["files"], output])
+    inputs.check_output(output, "JSON", given["files"])
+    inputs.check_output(report, "HTML", [*given["files"], output])
     dataset = inputs.read_dataset(given)
     direct = settings.method_for(dataset.n_rows) == "auto"
     is_long = dataset.n_rows * dataset.row_bytes > (_LONG_DIRECT_FIT if direct else _LONG_STEPPED_FIT)

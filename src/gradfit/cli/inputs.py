@@ -12,10 +12,31 @@ from gradfit.inputs.scanned import reading_notes
 from gradfit.model.atomic import replacing
 from gradfit.problem.settings import Settings
 from gradfit.tables.scan import Dataset, Scan, scan
+from gradfit.tables.terms.column import Column
 from gradfit.tables.terms.schema import Schema
 
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "whitespace": "spaces"}
 _KINDS = {"number": "Numbers", "category": "Categories", "date": "Dates", "boolean": "Yes or no"}
+_FORMAT_NAMES = {
+    "parquet": "Parquet",
+    "feather": "Feather",
+    "stata": "Stata",
+    "arff": "ARFF",
+    "libsvm": "LIBSVM",
+}
+# What the commands write, and the extensions that say so.
+_OUTPUTS = {"CSV": (".csv",), "JSON": (".json",), "HTML": (".html", ".htm")}
+# Other programs would take a file with one of these for something else. Any other extension promises nothing.
+_KNOWN_EXTENSIONS = {
+    *(extension for extensions in _OUTPUTS.values() for extension in extensions),
+    *(".tsv", ".tab", ".jsonl", ".ndjson", ".xml", ".yaml", ".yml", ".toml", ".arff", ".svm", ".libsvm"),
+    *(".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
+    *(".parquet", ".pq", ".feather", ".arrow", ".ipc", ".orc", ".avro"),
+    *(".dta", ".sav", ".sas7bdat", ".rds", ".rda", ".rdata", ".mat", ".h5", ".hdf5", ".npy", ".npz"),
+    *(".pkl", ".pickle", ".joblib", ".onnx", ".pmml", ".pt", ".db", ".sqlite", ".duckdb"),
+    *(".pdf", ".docx", ".doc", ".pptx", ".md", ".tex", ".ipynb", ".png", ".jpg", ".jpeg", ".svg"),
+    *(".gz", ".bz2", ".xz", ".zst", ".zip", ".7z", ".tar"),
+}  # fmt: skip
 
 
 def given_settings(given: dict[str, Any]) -> dict[str, Any]:
@@ -38,8 +59,8 @@ def checked_settings(given: dict[str, Any]) -> Settings:
     return Settings.checked(**{"random_state": 0} | given_settings(given))
 
 
-def check_output(path: str | None, inputs: Iterable[str | None]) -> None:
-    """Find out before the work whether its result has a place to go."""
+def check_output(path: str | None, written_as: str, inputs: Iterable[str | None]) -> None:
+    """Find out before the work whether its result, which is CSV, JSON or HTML, has a place to go."""
     if path is None:
         return
     path = os.path.expanduser(path)
@@ -51,6 +72,13 @@ def check_output(path: str | None, inputs: Iterable[str | None]) -> None:
         both_exist = os.path.isfile(path) and os.path.isfile(other)
         if os.path.samefile(path, other) if both_exist else os.path.abspath(path) == os.path.abspath(other):
             raise InputError(f"Writing {path} would overwrite {other}. Choose another name.")
+    stem, extension = os.path.splitext(path)
+    if extension.lower() in _KNOWN_EXTENSIONS.difference(_OUTPUTS[written_as]):
+        own = _OUTPUTS[written_as][0]
+        raise InputError(
+            f"Cannot write {path}: this output is {written_as}, not {extension}. "
+            f"Call it {stem.removesuffix(own)}{own}."
+        )
 
 
 def write_report(path: str, page: str) -> None:
@@ -80,9 +108,8 @@ def read_dataset(given: dict[str, Any]) -> Dataset:
 def select(table: Scan, targets: Sequence[str], **choices: Any) -> Dataset:
     with console.row_counter("reading") as progress:
         dataset = table.select(list(targets), progress=progress, **choices)
-    console.remark(
-        [how_read(dataset.reading), *([] if "schema" in choices else column_kinds(dataset.schema))]
-    )
+    kinds = [] if "schema" in choices else column_kinds(dataset.schema)  # a model's are no news
+    console.remark([how_read(dataset.reading), *kinds])
     console.note(reading_notes(dataset.reading))
     return dataset
 
@@ -107,29 +134,42 @@ def account(dataset: Dataset) -> list[str]:
 
 
 def how_read(reading: dict[str, Any]) -> str:
-    files, separator = reading["files"], reading["separator"]
-    facts: list[Any] = [
-        reading["compression"],
-        {"parquet": "Parquet", "libsvm": "LIBSVM"}.get(reading["format"]),
-        reading["sheet"] and f"sheet '{reading['sheet']}'",
-        reading["encoding"],
-        separator and f"separated by {_SEPARATORS.get(separator, repr(separator))}",
-        not reading["header"] and reading["format"] != "libsvm" and "no header",
-    ]
+    """One line on the rows, the format and the dialect of what was read."""
+    facts = [reading["compression"], _FORMAT_NAMES.get(reading["format"])]
+    if reading["sheet"]:
+        facts.append(f"sheet '{reading['sheet']}'")
+    if example := reading["encoding_guessed_from"]:
+        facts.append(f"{reading['encoding']} as in {listed([example])}")
+    else:
+        facts.append(reading["encoding"])
+    if separator := reading["separator"]:
+        facts.append(f"separated by {_SEPARATORS.get(separator, repr(separator))}")
+    if not reading["header"]:
+        facts.append("no header")
+    files = reading["files"]
     source = files[0] if len(files) == 1 else f"{len(files):,} files"
     return f"Read {counted(reading['rows_read'], 'row')} from {source} ({', '.join(filter(None, facts))})."
 
 
 def column_kinds(schema: Schema, limit: int = 20) -> list[str]:
-    """A line for each kind of column."""
-    kinds: dict[str, list[str]] = {"number": list(schema.names)} if schema.all_numbers else {}
-    for column in () if schema.all_numbers else schema.columns:
-        detail = (
-            counted(len(column.levels), "level") if column.levels else column.format * (column.kind == "date")
-        )
-        kinds.setdefault(column.kind, []).append(column.name + f" ({detail})" * bool(detail))
-    return [
-        f"  {label}: {', '.join(names[:limit])}" + f" and {len(names) - limit:,} more" * (len(names) > limit)
-        for kind, label in _KINDS.items()
-        if (names := kinds.get(kind))
-    ]
+    """A line for each kind of column, with at most `limit` names."""
+    by_kind: dict[str, list[str]] = {}
+    if schema.all_numbers:
+        by_kind["number"] = list(schema.names)
+    else:
+        for column in schema.columns:
+            by_kind.setdefault(column.kind, []).append(_with_detail(column))
+    lines = []
+    for kind, label in _KINDS.items():
+        if names := by_kind.get(kind):
+            more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+            lines.append(f"  {label}: {', '.join(names[:limit])}{more}")
+    return lines
+
+
+def _with_detail(column: Column) -> str:
+    if column.levels:
+        return f"{column.name} ({counted(len(column.levels), 'level')})"
+    if column.kind == "date" and column.format:
+        return f"{column.name} ({column.format})"
+    return column.name

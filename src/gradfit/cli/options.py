@@ -93,7 +93,17 @@ columns = group(
     weight,
 )
 
-READING = ("sheet", "encoding", "separator", "decimal", "header", "skip_rows", "date_format")
+READING = (
+    "sheet",
+    "encoding",
+    "separator",
+    "decimal",
+    "header",
+    "skip_rows",
+    "max_rows",
+    "date_format",
+    "na",
+)
 _READING = "Reading (found from the file unless given)"
 reading = group(
     option(_READING, "--sheet", "NAME", "A workbook's sheet, by name or position."),
@@ -102,7 +112,15 @@ reading = group(
     option(_READING, "--decimal", "MARK", "The decimal mark: . or ,"),
     option(_READING, "--header/--no-header", None, "Whether the first row names the columns."),
     option(_READING, "--skip-rows", "N", "Lines to pass over before the header.", type=int),
+    option(_READING, "--max-rows", "N", "Read at most this many rows of data from each file.", type=int),
     option(_READING, "--date-format", "ORDER", "dmy, mdy, ymd, or a pattern such as %d/%m/%Y."),
+    option(
+        _READING,
+        "--na",
+        "TEXT",
+        "Another spelling of a missing cell, such as -999. Repeat it for more.",
+        multiple=True,
+    ),
 )
 
 # The estimator's parameters: section, names, metavar and help.

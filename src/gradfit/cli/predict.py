@@ -46,7 +46,7 @@ def predict(model_file: str, output: str | None, interval: float | None, **given
     from gradfit.tables.threads import in_order
 
     output = None if output == "-" else output
-    inputs.check_output(output, [model_file, *given["files"]])
+    inputs.check_output(output, "CSV", [model_file, *given["files"]])
     model = load(model_file)
     intervals = None if interval is None else Intervals.of(model, interval)
     scoring = Scoring(inputs.open_table(given), model.layout)

@@ -16,12 +16,23 @@ def warn_once(message: str) -> None:
 
     Python means to do this itself, but forgets what it has shown whenever the filters are touched, and
     scikit-learn touches them in every fit of a search."""
-    actions = (action for action, _, category, _, _ in warnings.filters if issubclass(DataWarning, category))
-    if next(actions, "default") == "default":
+    if _action_for(message) == "default":
         if message in _already_shown:
             return
         _already_shown.add(message)
     warnings.warn(message, DataWarning, stacklevel=4)
+
+
+def _action_for(message: str) -> str:
+    """What the first of the user's filters that applies to such a warning, from any module, says to do."""
+    for action, pattern, category, module, _ in warnings.filters:
+        if (
+            issubclass(DataWarning, category)
+            and module is None
+            and (pattern is None or pattern.match(message))
+        ):
+            return action
+    return "default"
 
 
 def unseen_notes(unseen: Mapping[str, Counter[str]]) -> list[str]:

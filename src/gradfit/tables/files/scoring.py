@@ -11,20 +11,12 @@ import pyarrow as pa
 
 from gradfit.errors import InputError
 from gradfit.problem.features import Features
+from gradfit.tables import pipeline
 from gradfit.tables.files.account import check_some_level_is_known
 from gradfit.tables.files.fileset import FileSet, Piece
 from gradfit.tables.formats.reader import Wanted
 from gradfit.tables.kinds.rule import Verdict
 from gradfit.tables.kinds.tally import Origin, Tally
-from gradfit.tables.pipeline import (
-    Tallied,
-    check_verdicts,
-    convert_cells,
-    decide_columns,
-    merge_tallies,
-    requests_of,
-    tally_cells,
-)
 from gradfit.tables.terms.gaps import find_gaps, zero_gaps
 from gradfit.tables.terms.levels import UNSEEN
 from gradfit.tables.terms.schema import Schema
@@ -45,7 +37,7 @@ class Batch(NamedTuple):
 class _ParsedPiece(NamedTuple):
     origin: Origin
     text: pa.Table
-    tallied: Tallied
+    tallied: pipeline.Tallied
 
 
 class Scorer:
@@ -54,7 +46,7 @@ class Scorer:
     def __init__(self, files: FileSet, schema: Schema, inputs: list[int]) -> None:
         self._files = files
         self._schema = schema
-        self._requests = requests_of(schema)
+        self._requests = pipeline.requests_of(schema)
         as_labels = {inputs[j] for j in schema.categories}
         self._wanted = Wanted(inputs, as_labels, every_row=True, text=True)
 
@@ -62,7 +54,7 @@ class Scorer:
         so_far = [Tally() for _ in self._requests]
         final: list[Verdict] | None = None
         for piece in self._pieces(self._wanted):
-            merge_tallies(so_far, piece.tallied.tallies)
+            pipeline.merge_tallies(so_far, piece.tallied.tallies)
             if final is None and any(tally.in_doubt() for tally in so_far):
                 # Rows cannot be taken back, so a doubt about a format is settled on the whole table first.
                 final = self._decide(self._tally_everything())
@@ -72,7 +64,7 @@ class Scorer:
         def parse(piece: Piece) -> _ParsedPiece:
             parsed = self._files.parse(piece, wanted)
             return _ParsedPiece(
-                piece.origin, parsed.text, tally_cells(self._requests, parsed.cells, piece.origin)
+                piece.origin, parsed.text, pipeline.tally_cells(self._requests, parsed.cells, piece.origin)
             )
 
         return in_order(parse, self._files.pieces(wanted))
@@ -80,17 +72,17 @@ class Scorer:
     def _tally_everything(self) -> list[Tally]:
         tallies = [Tally() for _ in self._requests]
         for piece in self._pieces(replace(self._wanted, text=False)):
-            merge_tallies(tallies, piece.tallied.tallies)
+            pipeline.merge_tallies(tallies, piece.tallied.tallies)
         return tallies
 
     def _decide(self, tallies: list[Tally]) -> list[Verdict]:
-        verdicts = decide_columns(self._requests, tallies, self._files.context(self._wanted))
-        check_verdicts(verdicts)
+        verdicts = pipeline.decide_columns(self._requests, tallies, self._files.context(self._wanted))
+        pipeline.check_verdicts(verdicts)
         return verdicts
 
     def _convert(self, piece: _ParsedPiece, verdicts: list[Verdict]) -> tuple[np.ndarray, Batch]:
         """A piece's values, with a row for each column, and the piece as one batch of those values."""
-        columns, unseen = convert_cells(piece.tallied.cells, verdicts)
+        columns, unseen = pipeline.convert_cells(piece.tallied.cells, verdicts)
         values = np.array(columns, dtype=np.float64)
         if (infinite := np.isinf(values)).any():
             j, row = np.argwhere(infinite)[0].tolist()

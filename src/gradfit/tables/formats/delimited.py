@@ -44,7 +44,9 @@ class Delimited(Reader[bytes]):
         self.left_out = outline.left_out
         self.point_is_usual = self._dialect.separator != ";"
         self.note(head.notes + outline.notes)
-        self._first_rows = [record for record in records if record.line >= outline.first_line]
+        body = (record for record, is_data in zip(records, outline.body, strict=True) if is_data)
+        titles = outline.header and outline.header.cells
+        self._first_rows = [record for record in body if record.cells != titles and not record.is_marked]
         self._header_line = b""
         if outline.header is not None:
             self._header_line = self._dialect.regular(head.text).split(b"\n")[outline.header.line - 1]
@@ -95,7 +97,7 @@ class Delimited(Reader[bytes]):
     def pieces(self, wanted: Wanted) -> Iterator[bytes]:
         if self.options.max_rows is None:
             return self._all_pieces()
-        return self._first_rows_of(self._all_pieces(), self.options.max_rows, wanted)
+        return self._limited(self._all_pieces(), self.options.max_rows, wanted)
 
     def _all_pieces(self) -> Iterator[bytes]:
         size = PIECE_BYTES * min(max(1, len(self.names) // _COLUMNS_PER_PIECE), _MAX_PIECE_GROWTH)
@@ -110,7 +112,7 @@ class Delimited(Reader[bytes]):
         if last := self._without_footer(held):
             yield last
 
-    def _first_rows_of(self, pieces: Iterable[bytes], count: int, wanted: Wanted) -> Iterator[bytes]:
+    def _limited(self, pieces: Iterable[bytes], count: int, wanted: Wanted) -> Iterator[bytes]:
         for data in pieces:
             rows = list(islice(self._rows(data, wanted), count))
             count -= len(rows)

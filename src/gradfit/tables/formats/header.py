@@ -41,7 +41,8 @@ def find_header(grid: Grid, evidence: Evidence) -> int | None:
         if not may_be_header and not data_rows:
             may_be_header = _numbers_are_names(grid, at, evidence.numeric, is_first=best is None)
         if not may_be_header:
-            if grid.whole[at] and evidence.values[at] and 2 * len(record.filled) > used_columns:
+            is_full = grid.whole[at] and 2 * len(record.filled) > used_columns
+            if is_full and evidence.values[at] and not record.is_prose:
                 data_rows += 1
             if data_rows >= _DATA_ROWS:
                 break
@@ -51,6 +52,8 @@ def find_header(grid: Grid, evidence: Evidence) -> int | None:
         names_most_columns = 2 * score > used_columns or (used_columns == 1 and score > 0)
         if score > best_score and names_most_columns and (not data_rows or (apart and best is None)):
             best, best_score = at, score
+        elif score == best_score and record.is_prose and has_numbers and not data_rows:
+            best = at  # of two equal comments, the one next to the data is its header
         elif score == best_score and apart and (has_numbers or at < _DATA_ROWS):
             best = at  # of two equal rows, the one after an empty line starts the table
         if best is not None and not has_numbers and best_score == used_columns:

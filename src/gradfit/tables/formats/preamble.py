@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from gradfit.errors import InputError
 from gradfit.tables.formats.dialect import after_lines
+from gradfit.tables.formats.quotes import last_record_end
 from gradfit.tables.formats.streams import HEAD_BYTES, MAX_LINE_BYTES, InputFile
 
 _MIN_LINES = 50  # that the head must have below what is passed over, however long they are
@@ -36,8 +37,15 @@ def read_head(file: InputFile, skip_rows: int) -> Head:
         n_lines = comments[-_KEPT_COMMENTS]
         notes.append(f"Skipped the comments above the table, up to line {passed + n_lines:,}.")
         passed, below = passed + n_lines, after_lines(below, n_lines)
+    end = _end_of_comments(below)
+    below = b"".join(map(_without_open_quote, below[:end].splitlines(keepends=True))) + below[end:]
     sampled = below[: len(below) - len(after_lines(below, _MAX_LINES))]
     return Head(b"\n" * passed + sampled, separator, notes)
+
+
+def _without_open_quote(comment: bytes) -> bytes:
+    """A quote that a comment never closes would swallow the table."""
+    return comment if last_record_end(comment, len(comment)) else comment.replace(b'"', b"'")
 
 
 def _below_skipped(file: InputFile, skip_rows: int) -> bytes:

@@ -26,7 +26,7 @@ def is_comment(record: Record, width: int) -> bool:
     """Whether a row among the data is a comment. With a cell for each column, it needs a space after #."""
     if width < 2 or not record.is_marked:
         return False
-    return len(record.cells) != width or record.cells[0] == "#" or record.cells[0].startswith("# ")
+    return len(record.cells) != width or record.is_prose
 
 
 def mend(

@@ -110,7 +110,7 @@ class InputFile:
     def _guess(self, data: bytes, wide: bool) -> str:
         self.encoding = guess_encoding(data, wide)
         if self.encoding in GUESSES:
-            self.guessed_from = first_foreign_cell(data.decode(self.encoding, "replace").encode())
+            self.guessed_from = first_foreign_cell(data, self.encoding)
         return self.encoding
 
     def _decode(self, decoder: codecs.IncrementalDecoder, data: bytes, offset: int) -> bytes:
