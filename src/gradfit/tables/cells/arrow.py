@@ -60,6 +60,8 @@ def select(array: pa.Array, mask: np.ndarray) -> pa.Array:
 
 def matches(words: pa.Array, pattern: str) -> np.ndarray:
     """A mask of the words in which the regular expression finds a match."""
+    if not len(words):  # Arrow compiles the expression on every call
+        return np.zeros(0, bool)
     return flags(pc.match_substring_regex(words, pattern))
 
 

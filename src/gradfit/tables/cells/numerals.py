@@ -19,6 +19,7 @@ _NUMERAL = (
     rf"(?P<unit>[^{_NOT_UNIT}./][^{_NOT_UNIT}]{{0,11}}[23]?)?(?P<close>\))?$"
 )
 _INFINITY = r"^[-+]?(inf|infinity|∞)$"
+NUMERAL_PART = rf"\d|inf|∞|[{_SIGNS}]"  # every number has one of these in it
 NUMERAL_START = rf"[-+(=.,'\d∞]|inf|{_CURRENCY}"  # no word that starts otherwise is a number
 # Groups of three, Indian lakhs, or spaces and apostrophes; then the decimals. G and M stand for the marks.
 _DIGITS = r"^(\d*|[1-9]\d{0,2}(G\d{3})+|[1-9]\d?(G\d\d)+G\d{3}|[1-9]\d{0,2}([ ']\d{3})+)(M\d*)?$"

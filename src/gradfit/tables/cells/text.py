@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gradfit.tables.cells import arrow
-from gradfit.tables.cells.coded import Coded, Labels
+from gradfit.tables.cells.coded import MANY_LABELS, Coded, Labels
 from gradfit.tables.cells.dates import DATE_START, MONTH_AND_SHORT_YEAR, read_dates, read_iso
 from gradfit.tables.cells.notation import ORDERS
-from gradfit.tables.cells.numerals import NUMERAL_START, Numerals, read_numerals
+from gradfit.tables.cells.numerals import NUMERAL_PART, NUMERAL_START, Numerals, read_numerals
 
 # These stand for no value in any column.
 MISSING = (
@@ -87,12 +87,19 @@ class Text:
 
     @_once
     def _candidates(self) -> np.ndarray:
-        """The words that may be values or gaps. One pass sets the rest aside, as most labels are neither."""
+        """The words that may be values or gaps. Among many, it pays to set the others aside in one pass."""
+        if len(self.words) < MANY_LABELS:
+            return np.ones(len(self.words), bool)
         return arrow.matches(self.clean, _MAYBE_NOT_A_LABEL)
 
     @_once
     def _candidate_words(self) -> pa.Array:
         return arrow.select(self.clean, self._candidates)
+
+    @_once
+    def _numeric(self) -> np.ndarray:
+        """The words with a digit or another part of a number. Only these can be numbers or dates."""
+        return self._spread(arrow.matches(self._candidate_words, NUMERAL_PART))
 
     def _spread(self, among_candidates: np.ndarray) -> np.ndarray:
         mask = np.zeros(len(self.words), bool)
@@ -104,8 +111,11 @@ class Text:
         return self._spread(arrow.among(self._candidate_words, known))
 
     def matches(self, pattern: str) -> np.ndarray:
-        """Which words match a pattern for a value or a gap."""
-        return self._spread(arrow.matches(self._candidate_words, pattern))
+        """Which words match a pattern for a number or a date."""
+        mask = self._numeric.copy()
+        if mask.any():
+            mask[self._numeric] = arrow.matches(arrow.select(self.clean, self._numeric), pattern)
+        return mask
 
     @_once
     def absent(self) -> np.ndarray:
@@ -124,12 +134,15 @@ class Text:
     @_once
     def blank(self) -> np.ndarray:
         """Which words hold no value, if the column is not a category."""
-        result: np.ndarray = self.among(*MISSING, *NO_VALUE) | self.matches(f"^{_PUNCTUATION}$")
+        punctuation = self._spread(arrow.matches(self._candidate_words, f"^{_PUNCTUATION}$"))
+        result: np.ndarray = self.among(*MISSING, *NO_VALUE) | punctuation
         return result
 
     @_once
     def _iso_dates(self) -> np.ndarray | None:
         """Each word's days since 1970, if all that are not blank are ISO dates."""
+        if not self._numeric.any():
+            return None
         found = read_iso(arrow.select(self.clean, ~self.blank))
         if found is None:
             return None
@@ -141,7 +154,7 @@ class Text:
     def numerals(self) -> Numerals:
         if self._iso_dates is not None:
             return Numerals.none(len(self.words))
-        return read_numerals(self.clean, self._candidates & ~self.blank)
+        return read_numerals(self.clean, self._numeric)
 
     @_once
     def dates(self) -> dict[str, np.ndarray]:
@@ -166,6 +179,8 @@ class Text:
 
     def widths(self, mask: np.ndarray) -> set[int]:
         """The lengths of the words in `mask`."""
+        if not mask.any():
+            return set()
         lengths = arrow.floats(pc.utf8_length(arrow.select(self.clean, mask)))
         return set(np.flatnonzero(np.bincount(lengths.astype(np.intp))).tolist())
 

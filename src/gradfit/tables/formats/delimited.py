@@ -11,9 +11,9 @@ from gradfit.tables.cells import arrow
 from gradfit.tables.cells.text import Text
 from gradfit.tables.cells.typed import Typed
 from gradfit.tables.formats import ragged
-from gradfit.tables.formats.dialect import SEPARATORS, SPACES, Dialect, after_lines, score
+from gradfit.tables.formats.dialect import SEPARATORS, SPACES, Dialect, Trial, after_lines
 from gradfit.tables.formats.footer import find_footer, footer_notes, row_after_break, tail_rows
-from gradfit.tables.formats.grid import Grid, Record, sample
+from gradfit.tables.formats.grid import Record, sample
 from gradfit.tables.formats.outline import REPEATED_HEADER, find_outline
 from gradfit.tables.formats.preamble import Head, read_head
 from gradfit.tables.formats.quotes import last_record_end
@@ -36,8 +36,8 @@ class Delimited(Reader[bytes]):
         super().__init__([file], options)
         self.file = file
         head = read_head(file, options.skip_rows)
-        self._dialect, records = self._find_dialect(head)
-        grid = Grid(records)
+        best = self._best_trial(head)
+        self._dialect, records, grid = best.dialect, best.records, best.grid
         self._outline = outline = find_outline(grid, options.header)
         self.names = outline.names
         self.has_header = outline.header is not None
@@ -54,7 +54,7 @@ class Delimited(Reader[bytes]):
         self.marks = set(self._numbers.marks)
         self._splitter = self._make_splitter()
 
-    def _find_dialect(self, head: Head) -> tuple[Dialect, list[Record]]:
+    def _best_trial(self, head: Head) -> Trial:
         """The dialect that splits the head best, and the sample that it gives."""
         known = self.options.separator or head.separator
         trials = []
@@ -66,8 +66,8 @@ class Delimited(Reader[bytes]):
                     raise self.empty()
                 records = [Record(1, [""])]
             self.check_width(max(len(record.cells) for record in records))
-            trials.append((dialect, records))
-        return max(trials, key=lambda trial: score(*trial))
+            trials.append(Trial(dialect, records))
+        return max(trials, key=Trial.score)
 
     def _make_splitter(self) -> Splitter:
         """One that converts the columns whose decimal mark is beyond doubt."""

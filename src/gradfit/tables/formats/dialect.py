@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -77,15 +78,27 @@ class Dialect:
         return csv.reader(lines, delimiter=self.delimiter, strict=strict)
 
 
-def score(dialect: Dialect, records: list[Record]) -> float:
-    """How well a dialect splits a sample: by how alike its rows are, and how many cells are values."""
-    one_cell = sum(len(record.cells) == 1 for record in records) / len(records)
-    if one_cell > _ONE_COLUMN_SHARE:
-        return _ONE_COLUMN_SCORE * one_cell + (_COMMA_BONUS if dialect.separator == "," else 0)
-    grid = Grid(records)
-    values = grid.valued[grid.whole].sum() / max(1, (~grid.blank[grid.whole]).sum())
-    merit = _SPACES_DISCOUNT * values if dialect.separator == SPACES else values + _WORDS_SCORE
-    return float(grid.whole.mean() * merit)
+class Trial:
+    """A sample of a file as one dialect splits it."""
+
+    def __init__(self, dialect: Dialect, records: list[Record]) -> None:
+        self.dialect = dialect
+        self.records = records
+
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid(self.records)
+
+    def score(self) -> float:
+        """How well the dialect does: by how alike the rows' lengths are, and how many cells are values."""
+        separator = self.dialect.separator
+        one_cell = sum(len(record.cells) == 1 for record in self.records) / len(self.records)
+        if one_cell > _ONE_COLUMN_SHARE:
+            return _ONE_COLUMN_SCORE * one_cell + (_COMMA_BONUS if separator == "," else 0)
+        grid = self.grid
+        values = grid.valued[grid.whole].sum() / max(1, (~grid.blank[grid.whole]).sum())
+        merit = _SPACES_DISCOUNT * values if separator == SPACES else values + _WORDS_SCORE
+        return float(grid.whole.mean() * merit)
 
 
 def spaces_to_tabs(data: bytes, quoted: bool = True) -> bytes:

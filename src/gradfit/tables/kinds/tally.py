@@ -142,6 +142,7 @@ class _TextCounter:
         self._tally = tally
         self._text = text
         self._origin = origin
+        self._counts = text.coded().counts
         self._filled = ~text.blank
         values = text.numerals.values
         self._number = np.where(np.isnan(values["."]), values[","], values["."])  # under either mark
@@ -154,7 +155,7 @@ class _TextCounter:
         self._remember_words()
 
     def _cells(self, mask: np.ndarray) -> int:
-        return int(self._text.coded().counts[mask].sum())
+        return int(self._counts[mask].sum())
 
     def _example(self, code: int) -> Example:
         word, row = self._text.first_cell(code)
@@ -175,12 +176,13 @@ class _TextCounter:
             tally.fits[reading] = self._cells(fit)
             self._remember(tally.misfits, reading, self._filled & ~fit)
         for one, other in (MARKS, *combinations(ORDERS, 2)):
-            disagree = fits[one] & fits[other] & (values[one] != values[other])
-            self._remember(tally.clashes, (one, other), disagree)
+            if tally.fits[one] and tally.fits[other]:
+                disagree = fits[one] & fits[other] & (values[one] != values[other])
+                self._remember(tally.clashes, (one, other), disagree)
         for order in ORDERS:
-            if fits[order].any():
+            if tally.fits[order]:
                 tally.date_spans[order] = (np.nanmin(values[order]), np.nanmax(values[order]))
-        if fits["date"].any():
+        if tally.fits["date"]:
             tally.short_years = text.short_years()
         tally.answers[True] = self._cells(text.booleans == 1)
         tally.answers[False] = self._cells(text.booleans == 0)
