@@ -56,6 +56,7 @@ del table
 """
     + FIT,
 }
+PEERS["Polars + Ridge"] = PEERS["Polars + LinearRegression"].replace("LinearRegression", "Ridge")
 PREDICT = """
 import json, polars as pl
 intercept, *coef = json.load(open(sys.argv[1]))["coefficients"][0]

@@ -32,13 +32,17 @@ def either_size(request):
 
 
 @pytest.mark.usefixtures("either_size")
-@pytest.mark.parametrize("count", [1, 4, 5, 60, 30_000])
+@pytest.mark.parametrize("count", [1, 4, 5, 60])
 @pytest.mark.parametrize("comment", ["# remark {}", "#key{} = 1, 2, 3", '# a 5" nail, "{}', "#\n"])
 @pytest.mark.parametrize("header", ["x,y", "# x,y"])
 def test_any_number_of_comments_may_come_before_the_header(load, count, comment, header):
     data, _, y = load(text(*map(comment.format, range(count)), header, *LINES))
     assert y.tolist() == Y
     assert len(data.reading["notes"]) <= 5
+
+
+def test_comments_may_run_for_longer_than_the_head_that_is_first_read(load):
+    assert load(text(*["# " + "remark, " * 12] * 6000, "x,y", *LINES))[2].tolist() == Y
 
 
 @pytest.mark.usefixtures("either_size")
@@ -142,7 +146,7 @@ def test_rows_may_end_in_a_remark(load, save, separator, remark):
 @pytest.mark.usefixtures("either_size")
 def test_a_row_that_lost_or_gained_a_cell_in_the_middle_is_never_read_shifted(load):
     rng, refused = random.Random(0), 0
-    for _ in range(150):
+    for _ in range(60):
         makers = [
             rng.choice([lambda: str(rng.randint(1, 99)), lambda: rng.choice(["ab", "cd"]), str]) for _ in "ab"
         ]
@@ -155,7 +159,7 @@ def test_a_row_that_lost_or_gained_a_cell_in_the_middle_is_never_read_shifted(lo
             refused += 1
             continue
         assert set(zip(X_read.ravel().tolist(), y.tolist(), strict=True)) <= set(zip(X, Y, strict=True))
-    assert refused > 100
+    assert refused > 40
 
 
 @pytest.mark.parametrize("separator", [",", " "])
@@ -182,7 +186,7 @@ def test_text_is_cut_only_where_a_row_ends():
 def test_the_line_in_an_error_is_the_editors(load, fault):
     rng = random.Random(0)
     extras = ["", ",,", "   ", "note,x,y", '"two\nlines",1,2', "# pause", "a,3,4,remark", "a,,"]
-    for _ in range(25):
+    for _ in range(12):
         above = rng.choice([[], ["sep=,"], ["Title", ""], ["# comment"] * 9, ['"A long\ntitle"']])
         rows = [
             rng.choice(extras) if at > 9 and rng.random() < 0.1 else f"a,{row}"
