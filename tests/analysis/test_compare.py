@@ -10,6 +10,7 @@ from gradfit.analysis.folds import Folds
 from gradfit.inputs.lookup import as_table
 from gradfit.optimizers import Adam
 from gradfit.problem.settings import Settings
+from gradfit.rows.sums import row_numbers
 from gradfit.schedules import InverseTime
 from tests import reference
 
@@ -130,7 +131,7 @@ def test_an_exact_fit_goes_to_the_lowest_degree_that_makes_it():
 def test_every_row_is_held_out_exactly_once():
     x, target = parabola(103, 0)
     folds = Folds(as_table(x, target, None, Settings()).rows, [Settings(random_state=0)])
-    held = [held_out.block.row_ids() for _, held_out in folds._pairs]
+    held = [row_numbers(held_out.block) for _, held_out in folds._pairs]
     assert sorted(np.concatenate(held)) == list(range(103))
     squares = 0.0
     for rows in held:

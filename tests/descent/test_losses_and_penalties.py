@@ -137,7 +137,7 @@ def test_other_losses_without_a_gram_matrix(loss, monkeypatch):
     X = sparse.random_array((2000, 60), density=0.1, rng=rng, format="csr")
     y, given = X @ rng.standard_normal(60) + rng.standard_t(3, 2000), {"alpha": 1e-3, "l1_ratio": 0.3, **loss}
     best = reached(GDRegressor(**given).fit(X, y), X, y, given)
-    monkeypatch.setattr("gradfit.descent.geometry.MATRIX_TERMS", 10)
+    monkeypatch.setattr("gradfit.linalg.structure.MATRIX_TERMS", 10)
     assert_no_worse(X, y, given, best, 1e-5 if "quantile" in loss else 1e-8)
 
 

@@ -16,7 +16,9 @@ from gradfit.kernels.update import permute
 from gradfit.problem.basis import Basis
 from gradfit.problem.loss import named_loss
 from gradfit.problem.terms import make_terms
-from gradfit.rows.dense import DenseBlock
+from gradfit.rows.block import Detail
+from gradfit.rows.host import make_block
+from gradfit.rows.sums import target_moments
 from tests.reference import loss_of, slope_of
 from tests.rows.suite import LOSSES
 
@@ -35,7 +37,7 @@ def check(X, stored, degree=1, targets=1, weighted=False, loss=LOSSES[0]):
     A = PolynomialFeatures(degree).fit_transform((X - basis.centre) / basis.scale)
     y, theta = rng.normal(size=(targets, n)), rng.normal(size=(targets, A.shape[1]))
     w = rng.integers(0, 3, n) / 2 if weighted else np.ones(n)
-    block = DenseBlock(stored, y, w if weighted else None, basis)
+    block = make_block(stored, y, w if weighted else None, basis)
     residual, origin = theta @ A.T - y, rng.normal(size=targets)
     B = np.c_[A, y.T - origin]
 
@@ -44,10 +46,10 @@ def check(X, stored, degree=1, targets=1, weighted=False, loss=LOSSES[0]):
 
     close(block.predict(theta), theta @ A.T)
     close(block.gram(origin), B.T * w @ B)
-    close(block.moments(origin), np.array([w @ B, w @ B**2]))
-    for precise in (False, True):
+    close(np.hstack([block.term_moments(), target_moments(block, origin)]), np.array([w @ B, w @ B**2]))
+    for detail in (Detail.GRADIENT, Detail.PRECISE):
         sums = block.evaluate(
-            theta, named_loss(loss["loss"], loss.get("epsilon"), loss.get("quantile")), precise
+            theta, named_loss(loss["loss"], loss.get("epsilon"), loss.get("quantile")), detail
         )
         close(sums[:, VALUE], loss_of(residual, **loss) @ w)
         close(sums[:, GRADIENT:], slope_of(residual, **loss) * w @ A)

@@ -231,6 +231,6 @@ def test_damage_gives_only_our_own_errors(path, settings):
             model.predict_interval,
             lambda X, model=model: model.partial_fit(X, y).predict(X),
         ):
-            with suppress(InputError, gradfit.DivergenceError):
+            with suppress(InputError, gradfit.DivergenceError, gradfit.ConvergenceWarning):
                 assert len(use(X)) == 40
     assert refused > 100

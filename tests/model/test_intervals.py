@@ -19,7 +19,7 @@ def test_intervals_equal_statsmodels(degree, fit_intercept):
     w, terms = np.linspace(0.5, 3, 90), PolynomialFeatures(degree, include_bias=fit_intercept).fit_transform
     model, new = GDRegressor(degree=degree, fit_intercept=fit_intercept).fit(X, y, w), 2 * X[:12]
     np.testing.assert_allclose(
-        model.predict_interval(new, 0.9), expected(terms(X), y, terms(new), 0.9, w), 1e-8
+        model.predict_interval(new, 0.9), expected(terms(X), y, terms(new), 0.9, w, w.mean()), 1e-8
     )
     np.testing.assert_allclose(
         model.predict_interval(new, sample_weight=w[:12]),

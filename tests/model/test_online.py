@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from gradfit import ConvergenceWarning, DivergenceError, GDRegressor, InputError, load
+from gradfit import DivergenceError, GDRegressor, InputError, load
 from gradfit.schedules import InverseTime, Plateau
 from tests.real_tables import real_tables
 from tests.reference import awkward, excess, objective, tame
@@ -87,7 +87,7 @@ def test_the_default_carries_on_after_fit(n, d, method):
     X, y = awkward(n, d)
     Y = np.c_[y, -y + X[:, 0]]
     model = GDRegressor(method=method, random_state=0).fit(X[: n * 4 // 5], Y[: n * 4 // 5])
-    stream(model, X[n * 4 // 5 :], Y[n * 4 // 5 :], n // 20)
+    stream(model.set_params(method="auto"), X[n * 4 // 5 :], Y[n * 4 // 5 :], n // 20)
     assert excess(model.predict(X)[:, 0], X, y) <= 1e-6
 
 
@@ -145,10 +145,11 @@ def test_nearly_equal_columns_are_told_apart_also_after_loading(first, tmp_path)
     assert excess(model.predict(X), X, y) <= 1e-8
 
 
-def test_with_too_many_terms_for_that_it_says_so():
+def test_nearly_equal_columns_are_told_apart_among_many():
     X, y = start_and_end_times(300)
-    with pytest.warns(ConvergenceWarning, match="nearly collinear"):
-        assert not stream(GDRegressor(), X, y, 500).converged_
+    model = stream(GDRegressor(), X, y, 500)
+    assert model.converged_
+    assert excess(model.predict(X), X, y) <= 1e-8
     X[:, 1] = X[:, 0]
     assert stream(GDRegressor(), X, y, 500).converged_
 

@@ -22,8 +22,8 @@ from gradfit.problem.basis import Basis
 from gradfit.problem.loss import SQUARED, named_loss
 from gradfit.problem.settings import Settings
 from gradfit.problem.terms import make_terms
-from gradfit.rows.gpu import GpuBlock
-from gradfit.rows.walk import Walk
+from gradfit.rows.gpu import gpu_block
+from gradfit.rows.optimizer_state import OptimizerState
 from gradfit.schedules import Clock, InverseTime
 
 HUBER = named_loss("huber", 1.0, 0.0)
@@ -32,7 +32,7 @@ HUBER = named_loss("huber", 1.0, 0.0)
 def block_of(d, dtype=torch.float32, n=600, degree=1, weighted=False, by_column=False):
     x = torch.zeros((d, n), dtype=dtype).T if by_column else torch.zeros((n, d), dtype=dtype)
     y, w = torch.zeros((1, n), dtype=torch.float64), torch.ones(n, dtype=torch.float64)
-    return GpuBlock(x, y, w if weighted else None, Basis.identity(make_terms(d, degree)))
+    return gpu_block(x, y, w if weighted else None, Basis.identity(make_terms(d, degree)))
 
 
 def gradient(block, loss=SQUARED):
@@ -43,11 +43,11 @@ def epoch(block, batch, everything=False, even=False):
     settings = Settings(optimizer=Adam(), average=True, fit_intercept=False) if everything else Settings()
     zeros, clock = np.zeros(block.basis.size), Clock(InverseTime(0.1, per="step") if everything else 0.1)
     rule = step_rule(settings, batch, 1.0)._replace(even=even)
-    walk = Walk(zeros, HUBER if everything else SQUARED, rule, clock, None)
+    state = OptimizerState(zeros, HUBER if everything else SQUARED, rule, clock, None)
     if everything:
-        walk.penalise(zeros, zeros, zeros, zeros)
-        walk.path = []
-    block.for_steps().walk(walk)
+        state.penalise(zeros, zeros, zeros, zeros)
+        state.path = []
+    block.for_steps().step_through(state)
 
 
 def usual_jobs(d):

@@ -22,8 +22,10 @@ import dask.dataframe as dd  # noqa: E402
 from gradfit import GDRegressor, summarize  # noqa: E402
 from gradfit.inputs.lookup import as_table  # noqa: E402
 from gradfit.model.fit import fit  # noqa: E402
+from gradfit.problem.basis import plain_basis  # noqa: E402
 from gradfit.problem.settings import Settings  # noqa: E402
-from gradfit.rows import cluster, deal, dense, local  # noqa: E402
+from gradfit.rows import cluster, dense_steps, local, shuffle  # noqa: E402
+from gradfit.rows.host import make_block  # noqa: E402
 from gradfit.schedules import InverseTime  # noqa: E402
 from tests.reference import awkward, excess, objective, tame, textbook  # noqa: E402
 from tests.rows.suite import LOSSES, SourceSuite, parameters, weights_for  # noqa: E402
@@ -81,7 +83,7 @@ def kill_the_fullest(client):
 @pytest.fixture
 def small_deals(monkeypatch):
     """Small partitions are dealt out and walked as large ones are."""
-    monkeypatch.setattr(cluster, "DEALT_BYTES", 1)
+    monkeypatch.setattr(cluster, "SHUFFLED_BYTES", 1)
 
 
 @pytest.mark.usefixtures("small_deals")
@@ -96,7 +98,7 @@ class TestUnknownChunksWithoutRoom(SourceSuite):
         monkeypatch.setattr(local, "_memory_is_short", lambda: True)
         monkeypatch.setattr(cluster, "GATHERED_BYTES", 0)
         monkeypatch.setattr(cluster, "_FAN_IN", 2)
-        monkeypatch.setattr(dense, "_COPY_CELLS", 0)
+        monkeypatch.setattr(dense_steps, "_COPY_CELLS", 0)
 
     def store(self, X, y, w):
         return of_unknown_size(X, len(X) // 3 + 1), of_unknown_size(y, 31), w
@@ -346,20 +348,19 @@ def test_partial_fit_takes_collections():
 
 @pytest.mark.parametrize("partitions", [1, 2, 5, 11, 30])
 def test_dealing_gives_every_block_its_share_of_every_partition(monkeypatch, partitions):
-    monkeypatch.setattr(deal, "_MOST_HANDS", 4)
+    monkeypatch.setattr(shuffle, "_MOST_OUTPUTS", 4)
     n = 2_000 * partitions
     rows = np.arange(float(n))
     blocks = [
-        dense.DenseBlock(part[:, None], part[None], part, dense.plain_basis(1))
-        for part in np.split(rows, partitions)
+        make_block(part[:, None], part[None], part, plain_basis(1)) for part in np.split(rows, partitions)
     ]
-    dealt = deal.deal(local.Threads(1, 1), deal.as_it_is, [[[block]] for block in blocks], 0)
+    dealt = shuffle.shuffled(local.Threads(1, 1), shuffle.as_it_is, [[[block]] for block in blocks], 0)
     assert partitions <= len(dealt) <= 3 * partitions
-    assert np.array_equal(np.sort(np.concatenate([block.w for block in dealt])), rows)
+    assert np.array_equal(np.sort(np.concatenate([block.weight for block in dealt])), rows)
     for block in dealt:
         assert np.array_equal(block.x[:, 0], block.y[0])
-        assert np.array_equal(block.w, block.y[0])
-        assert np.ptp(np.bincount(block.w.astype(int) // 2_000, minlength=partitions)) <= 4
+        assert np.array_equal(block.weight, block.y[0])
+        assert np.ptp(np.bincount(block.weight.astype(int) // 2_000, minlength=partitions)) <= 4
 
 
 @pytest.mark.usefixtures("small_deals")

@@ -22,9 +22,12 @@ from gradfit.problem.basis import Basis
 from gradfit.problem.loss import named_loss
 from gradfit.problem.settings import Settings
 from gradfit.problem.terms import make_terms
-from gradfit.rows.dense import DenseBlock
+from gradfit.rows import sums
+from gradfit.rows.block import Whitening
+from gradfit.rows.holdout import Fold
+from gradfit.rows.host import make_block
+from gradfit.rows.optimizer_state import OptimizerState
 from gradfit.rows.source import MemoryRows
-from gradfit.rows.walk import Walk
 from gradfit.schedules import Clock, InverseTime
 from tests.reference import awkward, excess, least_squares, loss_of, slope_of, tame, textbook
 from tests.rows.suite import LOSSES, SourceSuite, parameters, weights_for
@@ -115,7 +118,7 @@ class TestKernels:
         basis = Basis(make_terms(d), rng.normal(3, 0.1, d), np.exp2(rng.integers(-2, 3, d)))
         theta, A = rng.normal(size=(2, d + 1)) / d, np.c_[np.ones(n), (X - basis.centre) / basis.scale]
         formula = named_loss(loss["loss"], loss.get("epsilon"), loss.get("quantile"))
-        sums = gpu.GpuBlock(there(X), there(Y), there(w), basis).evaluate(theta, formula)
+        sums = gpu.gpu_block(there(X), there(Y), there(w), basis).evaluate(theta, formula)
         r = theta @ A.T - Y
         np.testing.assert_allclose(sums[:, VALUE], loss_of(r, **loss) @ w, rtol=1e-12)
         np.testing.assert_allclose(sums[:, GRADIENT:], slope_of(r, **loss) * w @ A, rtol=1e-11, atol=1e-11)
@@ -126,16 +129,22 @@ class TestKernels:
         w, origin = weights_for(y), np.array([0.7])
         basis = Basis(make_terms(d, degree), X.mean(0), np.full(d, 0.5))
         x = there(np.pad(X.repeat(2, 1).repeat(3, 0), 1, constant_values=np.nan))[1:-1:3, 1:-1:2]
-        ours, cpu = gpu.GpuBlock(x, there(y[None]), there(w), basis), DenseBlock(X, y[None], w, basis)
+        ours, cpu = gpu.gpu_block(x, there(y[None]), there(w), basis), make_block(X, y[None], w, basis)
         theta = np.cos(np.arange(basis.size))[None] / d
         for ask in (
-            lambda block: block.evaluate(theta, named_loss("quantile", 0, 0.3)._replace(k=2.0)),
+            lambda block: block.evaluate(theta, named_loss("quantile", 0, 0.3).rounded(0.5)),
             lambda block: block.gram(origin),
-            lambda block: block.moments(origin),
+            lambda block: np.hstack([block.term_moments(), sums.target_moments(block, origin)]),
             lambda block: np.hstack(block.ranges()),
-            lambda block: block.residual_weights(theta, 0.5),
-            lambda block: [block.longest_row(), block.target_squares(), *block.size()[:3]],
-            lambda block: block.part(0.3, 5, False).part(0.5, 2, True).gram(origin),
+            lambda block: sums.residual_histogram(block, theta, 0.5),
+            lambda block: [
+                block.for_steps().longest_row(),
+                sums.target_squares(block),
+                *sums.size_of(block)[:3],
+            ],
+            lambda block: sums.where(
+                rest := sums.where(block, ~Fold(0.3, 5)(block)), Fold(0.5, 2)(rest)
+            ).gram(origin),
         ):
             np.testing.assert_allclose(ask(ours), ask(cpu), rtol=1e-11, atol=1e-12)
 
@@ -150,16 +159,18 @@ class TestKernels:
 
     def test_a_wide_preconditioner_is_built_on_the_device_unless_columns_are_collinear(self, monkeypatch):
         monkeypatch.setattr(gpu, "_HOST_FACTOR", 4)
-        monkeypatch.setattr("gradfit.descent.inverse.lapack", None)
         X, y = awkward(100, 6)
-        assert abs(excess((model := on_gpu().fit(X, y)).intercept_ + X @ model.coef_, X, y)) <= 1e-10
-        rows = as_table(there(X), y, None, Settings(device="cuda")).rows
+        with monkeypatch.context() as patch:
+            patch.setattr("gradfit.linalg.cholesky.lapack", None)
+            assert abs(excess((model := on_gpu().fit(X, y)).intercept_ + X @ model.coef_, X, y)) <= 1e-10
         for gap in 0, 1e-6:
             A = np.c_[X, X[:, 0] * (1 + gap * np.cos(y))]
-            assert rows.whitening(A.T @ A, 1e-10) is None
+            model = on_gpu().fit(A, y)
+            assert model.model_.statistics.hessian.weak.pivots.size == 1  # which only the host's factor finds
+            assert excess(model.predict(A), A, y) <= 1e-8
 
     def test_a_table_with_too_many_terms_for_a_matrix(self, monkeypatch):
-        monkeypatch.setattr("gradfit.descent.geometry.holds_matrix", lambda rows: False)
+        monkeypatch.setattr("gradfit.linalg.structure.MATRIX_TERMS", 0)
         X, y = tame(130, 4)
         for method, reach in ("auto", 1e-10), ("minibatch", 1e-3):
             assert excess(on_gpu(method=method).fit(X, y).predict(X), X, y) <= reach
@@ -203,14 +214,14 @@ class TestSteps:
         settings = Settings.checked(optimizer=optimizer, fit_intercept=False, average=25)
         rule, ends = step_rule(settings, 10, w.mean())._replace(even=even), []
         for rows in (
-            gpu.GpuRows(gpu.GpuBlock(there(X), there(y[None]), there(w), basis), list),
-            MemoryRows(DenseBlock(X, y[None], w, basis), list),
+            gpu.GpuRows(gpu.gpu_block(there(X), there(y[None]), there(w), basis), list),
+            MemoryRows(make_block(X, y[None], w, basis), list),
         ):
-            walk = Walk(np.zeros(5), named_loss("huber", 0.8, 0), rule, Clock(0.05), 7)
+            walk = OptimizerState(np.zeros(5), named_loss("huber", 0.8, 0), rule, Clock(0.05), 7)
             walk.penalise(*penalties * np.outer([1, 1, -3, 1], [0, 1, 1, 1, 1]))
             for _ in range(2):
-                rows.whitened(matrix, theta).epoch(walk)
-            ends.append(np.r_[walk.state.ravel(), walk.counters])
+                rows.for_steps(Whitening(theta, matrix)).epoch(walk)
+            ends.append(np.r_[walk.vectors.ravel(), walk.counters])
         np.testing.assert_allclose(*ends, rtol=0, atol=1e-12)
 
     def test_an_epoch_is_one_launch(self, monkeypatch):

@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 
 from gradfit.inputs import arrays
-from gradfit.rows import dense
+from gradfit.rows import dense, dense_steps
 from gradfit.tables.formats import frame
 from tests.rows.suite import SourceSuite
 
@@ -40,7 +40,8 @@ class TestFloat32(SourceSuite):
 class TestWithoutRoomForACopy(TestColumnMajor):
     @pytest.fixture(autouse=True)
     def small_tiles(self, monkeypatch):
-        monkeypatch.setattr(dense, "_COPY_CELLS", 0)
+        monkeypatch.setattr(dense_steps, "_COPY_CELLS", 0)
+        monkeypatch.setattr(dense_steps, "_TILE_CELLS", 100)
         monkeypatch.setattr(dense, "_TILE_CELLS", 100)
         monkeypatch.setattr(dense, "_BLAS_FROM", 0)
 

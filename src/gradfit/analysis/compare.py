@@ -18,6 +18,7 @@ from gradfit.inputs.table import Layout, Table
 from gradfit.model.fit import require_weight
 from gradfit.problem.settings import Settings
 from gradfit.rows.source import Rows
+from gradfit.rows.sums import target_squares
 
 MAX_RUNS = 200
 _NAMES = [each.name for each in fields(Settings)]
@@ -117,7 +118,7 @@ class Plan:
         if judged := [run for run in runs if math.isfinite(run.held_out_error)]:
             best = lowest = min(judged, key=lambda run: run.held_out_error)
             if list(self.lists) == ["degree"]:
-                rounding = 1e-12 * math.sqrt(rows.target_squares() / rows.size.weight)
+                rounding = 1e-12 * math.sqrt(rows.total(target_squares) / rows.size.weight)
                 equals = [run for run in judged if folds.as_good(losses[run], losses[lowest], rounding)]
                 if (best := min(equals, key=lambda run: run.settings.degree)) is not lowest:
                     notes.append(

@@ -6,6 +6,7 @@ import numpy as np
 
 from gradfit.analysis.display import counted, listed
 from gradfit.model.model import Model
+from gradfit.problem.moments import mean_and_variance
 
 FAR = 0.25  # beyond the training range, as a share of its width
 _DEVIATIONS = 4
@@ -16,11 +17,11 @@ def _likely_ranges(model: Model) -> np.ndarray:
     """The library's fit spends no pass on ranges, but its curvature holds each number's mean and spread."""
     width, schema = model.basis.terms.n_inputs, model.layout.schema
     ranges = np.repeat([[-np.inf], [np.inf]], width + len(model.theta), axis=1)
-    if (memory := model.memory) and not schema.stored_sparse:
-        moments = memory.quadratics[0].moments
-        mean, square = moments[:, 1 : 1 + width] / moments[0, 0]
-        reach = _DEVIATIONS * np.sqrt(square - mean * mean)
-        ends = memory.basis.centre + memory.basis.scale * np.array([mean - reach, mean + reach])
+    if (statistics := model.statistics) and not schema.stored_sparse:
+        moments = statistics.hessian.moments
+        mean, variance = mean_and_variance(moments[:, 1 : 1 + width], weight=moments[0, 0])
+        reach = _DEVIATIONS * np.sqrt(variance)
+        ends = statistics.basis.centre + statistics.basis.scale * np.array([mean - reach, mean + reach])
         known = np.flatnonzero((np.array(schema.groups) < 0) & (reach > 0))
         ranges[:, known] = ends[:, known]
     return ranges

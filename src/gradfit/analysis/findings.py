@@ -11,7 +11,7 @@ from gradfit.analysis.display import counted, listed, number
 from gradfit.analysis.holdout import HeldOut, feature_values, first_date, held_out
 from gradfit.analysis.statistics import summaries
 from gradfit.analysis.summary import Summary
-from gradfit.analysis.survey import Survey, residuals
+from gradfit.analysis.survey import Survey, model_residuals
 from gradfit.inputs.lookup import placed
 from gradfit.inputs.scanned import IN_MEMORY_BYTES, chunk_table, dataset_table, reading_notes
 from gradfit.inputs.table import Table
@@ -106,9 +106,10 @@ def investigate(
     model = fit(placed(table, settings), settings)
     survey, sample = Survey.of(model, table.rows), _sample(dataset, table, settings)
     summary = summaries(survey, covariance, level)[0]
-    # The fit's own memory may come from a sample of the rows. One that has a root comes from all of them.
-    if summary.covariance and not (model.memory and model.memory.quadratics[0].root is not None):
-        model = replace(model, memory=survey.memory())
+    if summary.covariance and not (
+        model.statistics and model.statistics.exact
+    ):  # as after a fit that sampled
+        model = replace(model, statistics=survey.statistics())
     if summary.autocorrelation is not None:
         alike = max(summary.autocorrelation, _autocorrelation_by_date(model, table.rows))
         summary = replace(summary, autocorrelation=alike)
@@ -134,6 +135,8 @@ def _autocorrelation_by_date(model: Model, rows: Rows) -> float:
     if not (date := first_date(model)) or not isinstance(rows, MemoryRows):
         return -1.0
     block = rows.block
-    r = residuals(block, model.basis, model.theta)[0] * (np.sqrt(block.w) if len(block.w) else 1.0)
+    r = model_residuals(block, model.basis, model.theta)[0] * (
+        1.0 if block.weight is None else np.sqrt(block.weight)
+    )
     r = r[np.argsort(feature_values(date[1], block), kind="stable")]
     return float(r[1:] @ r[:-1] / (r @ r))

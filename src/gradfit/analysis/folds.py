@@ -10,16 +10,14 @@ from gradfit.errors import DivergenceError, InputError
 from gradfit.inputs.table import Layout, Table
 from gradfit.model.fit import fit
 from gradfit.model.model import Model
-from gradfit.problem.loss import SQUARED, named_loss
+from gradfit.problem.loss import SQUARED, pinball
 from gradfit.problem.penalty import Penalty
 from gradfit.problem.settings import Settings
+from gradfit.rows.holdout import Fold, hold_out
 from gradfit.rows.source import Rows
 
 _FOLDS = 5
 _ONE_FOLD_FROM = 50_000  # rows, a fifth of which is enough to judge by
-_GOLDEN = (
-    1 + math.sqrt(5)
-) / 2  # moving `Rows.part`'s first row by this times a share moves its part by that
 _SLIGHT = 1e-3  # a gain in error too small to pay for a more flexible model
 
 
@@ -31,20 +29,18 @@ class Folds:
         first, n = variants[0], rows.size.weighted_rows
         if n < 2 * _FOLDS:
             raise InputError(f"Judging models by held-out rows takes at least {2 * _FOLDS} rows, not {n}.")
-        self._loss, self._factor, self.error = named_loss("quantile", 0.0, 0.5), 2.0, "MAE"
+        self._loss, self._factor, self.error = pinball(0.5), 2.0, "MAE"
         if all("squared" in each.loss for each in variants):
             self._loss, self.error = SQUARED, "RMSE"
         elif {(each.loss, each.quantile) for each in variants} == {("quantile", first.quantile)}:
             self._loss, self._factor, self.error = (
-                named_loss("quantile", 0.0, first.quantile),
+                pinball(first.quantile),
                 1.0,
                 "pinball loss",
             )
         start = int(first.generator().integers(rows.size.rows))
-        starts: list[float] = [
-            start + k / _FOLDS * _GOLDEN for k in range(_FOLDS if n < _ONE_FOLD_FROM else 1)
-        ]
-        pairs = [[rows.part(1 / _FOLDS, at, held) for held in (False, True)] for at in starts]  # type: ignore[arg-type]
+        n_folds = _FOLDS if n < _ONE_FOLD_FROM else 1
+        pairs = [hold_out(rows, Fold(1 / _FOLDS, start, index)) for index in range(n_folds)]
         self._pairs = [pair for pair in pairs if all(each.size.weighted_rows for each in pair)]
         self._weights = np.array([held_out.size.weight for _, held_out in self._pairs])
 
@@ -71,7 +67,7 @@ class Folds:
 
     def error_of(self, losses: np.ndarray | float) -> float:
         mean = float(np.average(losses, weights=self._weights) if np.ndim(losses) else losses)
-        return math.sqrt(mean) if self._loss == SQUARED else mean
+        return math.sqrt(mean) if self._loss.is_quadratic else mean
 
     def as_good(self, losses: np.ndarray, lowest: np.ndarray, rounding: float) -> bool:
         """Whether the difference is slight, or less than its own standard error over the folds."""

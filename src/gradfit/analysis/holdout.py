@@ -1,6 +1,7 @@
 """How well a model predicts rows that it was not fitted to."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,7 +14,9 @@ from gradfit.inputs.table import Table
 from gradfit.model.fit import fit
 from gradfit.model.model import Errors, Model
 from gradfit.rows.block import Block
+from gradfit.rows.holdout import Fold, hold_out
 from gradfit.rows.source import Rows
+from gradfit.rows.sums import target_moments
 
 HELD_SHARE = 0.2
 _FEWEST_ROWS = 20
@@ -34,7 +37,7 @@ class Scores:
     @classmethod
     def of(cls, model: Model, rows: Rows) -> list["Scores"]:
         """For each target."""
-        found = Survey.of(model, rows, with_gram=False)
+        found = Survey.of(model, rows, with_hessian=False)
         errors = Errors(found.mean_square, found.target_variance)
         columns = errors.r2, errors.squared**0.5, found.mean_absolute, found.target_mean, errors.variance**0.5
         return [cls(int(rows.size.weighted_rows), *each) for each in np.array(columns).T.tolist()]
@@ -68,16 +71,8 @@ def first_date(model: Model) -> tuple[str, int] | None:
     return next(((schema.names[j], schema.feature_columns.index(j)) for j in dates), None)
 
 
-def _at_random(seed: int, held: bool, block: Block) -> Block:
-    """A row's side depends only on its number (through SplitMix64), however the rows are cut into blocks."""
-    z = (block.row_ids().astype(np.uint64) + np.uint64(seed)) * np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        z = (z ^ z >> np.uint64(shift)) * np.uint64(factor)
-    return block.take(np.flatnonzero((z < HELD_SHARE * 2.0**64) == held))
-
-
-def _after(feature: int, day: float, held: bool, block: Block) -> Block:
-    return block.take(np.flatnonzero((feature_values(feature, block) > day) == held))
+def _after(feature: int, day: float, block: Block) -> np.ndarray:
+    return feature_values(feature, block) > day
 
 
 def _some_dates(feature: int, step: int, block: Block) -> np.ndarray:
@@ -88,24 +83,28 @@ def held_out(model: Model, rows: Rows) -> HeldOut | None:
     """Fit again without a fifth of the raw `rows`, and score on those. None if there are too few."""
     if rows.size.weighted_rows < _FEWEST_ROWS:
         return None
-    side, date = partial(_at_random, int(model.settings.generator().integers(2**62))), None
+    first_row, date = int(model.settings.generator().integers(rows.size.rows)), None
+    is_held_out: Callable[[Block], np.ndarray] = Fold(HELD_SHARE, first_row)
     if found := first_date(model):
         days = np.concatenate([*rows.map(partial(_some_dates, found[1], 1 + rows.size.rows // 100_000))])
         if (earlier := days[days < days.max()]).size >= days.size / 2:
             day = min(np.quantile(days, 1 - HELD_SHARE, method="lower"), earlier.max())
-            side, date = partial(_after, found[1], float(day)), found[0]
-    training, testing = (rows.derive(partial(side, held), True, _size=None) for held in (False, True))
+            is_held_out, date = partial(_after, found[1], float(day)), found[0]
+    training, testing = hold_out(rows, is_held_out)
     if min(training.size.weighted_rows, testing.size.weighted_rows) < 2:
         return None
     settings = replace(model.settings, verbose=False, callback=None, keep_path=False)
     if model.converged:  # every method then ends in the same place, so take the fastest
-        tol: Any = 1e-7 if model.basis.size > _MANY_TERMS and settings.loss == "squared_error" else "auto"
+        tol: Any = 1e-7 if model.basis.size > _MANY_TERMS and settings.squared_loss else "auto"
         settings = replace(settings, method="auto", learning_rate="auto", optimizer="auto", batch_size="auto")
         settings = replace(settings, max_iter=1000, tol=tol, init="zeros", average=False)
     try:
         scores = Scores.of(fit(Table(training, model.layout), settings), testing)[0]
     except (DivergenceError, InputError):  # the fit to all the rows stands without this figure
         return None
-    shift = training.target_moments(np.full(rows.n_targets, scores.mean))[0, 0] / training.size.weight
+    shift = (
+        training.total(partial(target_moments, origin=np.full(rows.n_targets, scores.mean)))[0, 0]
+        / training.size.weight
+    )
     baseline = math.hypot(scores.std, shift)
     return HeldOut(scores.rows_used, int(rows.size.weighted_rows), date, scores.rmse, scores.mae, baseline)

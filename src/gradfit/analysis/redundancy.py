@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.analysis.survey import Survey
-from gradfit.problem.basis import Basis
+from gradfit.problem.moments import mean_and_variance
+from gradfit.problem.penalty import Penalty
 
 _NEGLIGIBLE = 1e-6  # of a null direction's largest entry
 _EXACT, _NEARLY_EXACT, _A_COPY = 1e-12, 1e-5, 1e-3  # shares of the target's variance left unexplained
@@ -33,22 +34,26 @@ def _owners(survey: Survey) -> list[frozenset[int]]:
 
 def collinearity(survey: Survey) -> Collinearity:
     basis, schema = survey.rows.basis, survey.model.layout.schema
-    if not survey.curvature or survey.rank >= min(
+    if not survey.equations or survey.inverse.rank >= min(
         basis.size - (not survey.model.settings.fit_intercept), survey.rows.size.weighted_rows
     ):
         return Collinearity(np.zeros(basis.size, bool), [], [], [])
-    lengths, owners = np.sqrt(survey.curvature.summary.diagonal()), _owners(survey)
+    lengths, owners = np.sqrt(survey.hessian.moments[1]), _owners(survey)
+    unvarying = ~survey.hessian.system(
+        Penalty(basis, fit_intercept=survey.model.settings.fit_intercept)
+    ).varies
+    unvarying[0] = False
     widths = Counter(schema.feature_columns)
     # Of terms that repeat each other, the spare one is a product, or else in the narrowest and latest column.
     order = sorted(
         range(1, basis.size),
         key=lambda t: (t <= basis.terms.n_inputs, max(widths[column] for column in owners[t]), -t),
     )
-    null = np.zeros((0, basis.size)) if survey.factor.null is None else survey.factor.null.T * lengths
+    null = np.zeros((0, basis.size)) if survey.inverse.null is None else survey.inverse.null.T * lengths
     relations, pivots = _echelon(null, order)
     involved = [set().union(*(owners[t] for t in np.flatnonzero(row))) for row in relations]
     lone = {t for t, row in zip(pivots, relations, strict=True) if np.count_nonzero(row[1:]) == 1}
-    flat = lone | set(np.flatnonzero(lengths == 0).tolist())
+    flat = lone | set(np.flatnonzero(unvarying).tolist())
 
     def wholly(terms: set[int], last: int) -> list[int]:
         """The columns that have all their terms, up to the `last`, among `terms`."""
@@ -57,8 +62,8 @@ def collinearity(survey: Survey) -> Collinearity:
         return sorted(inside - outside)
 
     moves, constant = relations / np.where(lengths > 0, lengths, 1), wholly(flat, basis.terms.n_inputs)
-    bound = Basis(basis.terms, -abs(basis.centre), basis.scale).to_raw(abs(moves))
-    undetermined = (abs(basis.to_raw(moves)) > _NEGLIGIBLE * bound).any(0) | (lengths == 0)
+    bound = basis.raw_sizes(moves)
+    undetermined = (abs(basis.to_raw(moves)) > _NEGLIGIBLE * bound).any(0) | unvarying
     groups = [group for group in _joined([each - set(constant) for each in involved]) if group]
     spare = wholly(flat | set(pivots), basis.size - 1)
     named = [[schema.names[j] for j in each] for each in (constant, spare, *groups)]
@@ -93,22 +98,20 @@ def _joined(sets: list[set[int]]) -> list[list[int]]:
 def give_aways(survey: Survey, target: int) -> list[str]:
     """Columns from which the target can simply be worked out: a copy of it, or its parts."""
     names, variance = survey.model.layout.schema.names, survey.target_variance[target]
-    if not (survey.curvature and variance and len(names) > 1):
+    if not (survey.equations and variance and len(names) > 1):
         return []
     left = (survey.mean_square[target] - survey.avoidable[target]) / variance
-    if left > _A_COPY or survey.rows.size.weighted_rows < survey.rank + 5:
+    if left > _A_COPY or survey.rows.size.weighted_rows < survey.inverse.rank + 5:
         return []
-    owners, matrix = _owners(survey), survey.curvature.summary
-    spread = matrix.diagonal() - matrix[0] ** 2
+    owners, moments = _owners(survey), survey.hessian.moments
+    spread = mean_and_variance(moments)[1]
     alone = np.square(survey.covariances(target) / np.sqrt(variance)) > (1 - _A_COPY) * spread
-    copies = np.flatnonzero(
-        (alone & (spread > 1e-9 * matrix.diagonal()))[: 1 + survey.rows.basis.terms.n_inputs]
-    )
+    copies = np.flatnonzero((alone & (spread > 1e-9 * moments[1]))[: 1 + survey.rows.basis.terms.n_inputs])
     columns = set().union(*(owners[t] for t in copies))
     if not columns and left < _NEARLY_EXACT:
         # Without term j, the mean squared error would rise by θⱼ² / (M⁺)ⱼⱼ.
-        best = survey.theta[target] - survey.factor.solve(survey.gradient[target])
-        doubt = np.square(survey.factor.whitening).sum(1)
+        best = survey.theta[target] - survey.inverse.solve(survey.gradient[target])
+        doubt = np.square(survey.whitening).sum(1)
         needed = np.flatnonzero((doubt > 0) & (best * best / variance > max(30 * left, 1e-10) * doubt))
         columns = set().union(*(owners[t] for t in needed))
         if left > _EXACT and len(columns) > min(_FEW_COLUMNS, len(names) - 1):

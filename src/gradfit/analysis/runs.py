@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from gradfit.descent.accuracy import excess_scale
 from gradfit.descent.loop import History
-from gradfit.descent.objective import BASELINE_SHARE, Objective
+from gradfit.descent.objective import Objective
 from gradfit.descent.task import Task
-from gradfit.descent.textbook import Textbook, new_walk, step_rule
+from gradfit.descent.textbook import Textbook, initial_state, step_rule
 from gradfit.errors import DivergenceError
 from gradfit.inputs.table import Table
 from gradfit.model.fit import fit
 from gradfit.model.model import Model
 from gradfit.model.watchers import shaped
-from gradfit.problem.basis import Basis
+from gradfit.problem.basis import Basis, plain_basis
 from gradfit.problem.loss import Loss, named_loss
 from gradfit.problem.penalty import Penalty
 from gradfit.problem.settings import Settings
-from gradfit.rows.dense import plain_basis
 from gradfit.rows.source import Rows
 
 # The settings that change J itself, and not just the way down it.
@@ -96,7 +96,7 @@ class Optimum:
             Objective(rows, model_loss(model, j), Penalty(rows.basis)).of_target(j).at(theta[None]).value[0]
             for j, theta in enumerate(level)
         )
-        self._scale = max(self.loss, BASELINE_SHARE * float(of_mean)) or 1.0
+        self._scale = float(excess_scale(self.loss, of_mean)) or 1.0
 
     def loss_of(self, model: Model) -> float:
         values = (
@@ -115,13 +115,18 @@ def standardised(table: Table, settings: Settings) -> Table:
     rows, terms = table.rows, table.rows.basis.terms
     d, ranges = terms.n_inputs, rows.ranges()
     constrained = not terms.linear and (settings.alpha or settings.positive)
-    centre = np.clip(rows.require_finite(ranges.total) / ranges.weight, ranges.low, ranges.high)[:d]
+    centre = rows.require_finite(ranges.mean)[:d]
     if rows.sparse or constrained or not settings.fit_intercept:
         centre = np.zeros(d)
     inputs = rows.with_basis(replace(plain_basis(d), centre=centre))
     # A ridge counts as variance, or it would make a narrow column the stiffest by far.
-    spread = np.sqrt(rows.require_finite(inputs.moments(np.zeros(0)))[1, 1:] / ranges.weight + settings.l2)
-    return Table(rows.with_basis(Basis(terms, centre, np.where(spread > 0, spread, 1.0))), table.layout)
+    spread = np.sqrt(
+        rows.require_finite(inputs.total(lambda block: block.term_moments()))[1, 1:] / ranges.weight
+        + settings.l2
+    )
+    return Table(
+        rows.with_basis(rows.basis.recentred(centre, np.where(spread > 0, spread, 1.0))), table.layout
+    )
 
 
 def plain_rate(rows: Rows, settings: Settings) -> float:
@@ -130,16 +135,16 @@ def plain_rate(rows: Rows, settings: Settings) -> float:
     penalty, start = Penalty.of(settings, rows.basis), np.zeros(rows.basis.size)
 
     def stable(batch: int) -> float:
-        walk = new_walk(
+        state = initial_state(
             settings, start, loss, step_rule(settings, batch, rows.size.weight / n), penalty, None
         )
-        return Textbook(Objective(rows, loss, penalty).of_target(0), walk, None).stable_rate()
+        return Textbook(Objective(rows, loss, penalty).of_target(0), state, None).stable_rate()
 
     batch = settings.batch_rows(replace(settings, learning_rate=1.0).method_for(n), n, rows.on_gpu)
     if batch >= n:
-        rate = stable(n) * (0.03 if loss.kinked else 0.5)
+        rate = stable(n) * (0.03 if loss.hinges else 0.5)
     else:
-        rate = min(0.15 * stable(n), 0.3 * batch**0.5 * stable(1)) * (0.3 if loss.kinked else 1)
+        rate = min(0.15 * stable(n), 0.3 * batch**0.5 * stable(1)) * (0.3 if loss.hinges else 1)
     if settings.rule.constants().memory == 1:  # AdaGrad's steps shrink by themselves
         rate *= 30
     return float(f"{rate:.2g}") if 0 < rate < np.inf else 0.1

@@ -73,13 +73,17 @@ def _summary(survey: Survey, target: int, covariance: str, level: float, colline
         variance += survey.target_mean[target] ** 2
     r2 = float(Errors(np.array(error), np.array(variance)).r2)
     reason, freedom, statistics = objection(survey, target), None, list[np.ndarray]()
-    if survey.curvature and count > survey.rank and not not_least_squares(model.settings):
-        freedom = count - survey.rank
+    if survey.equations and count > survey.inverse.rank and not not_least_squares(model.settings):
+        freedom = count - survey.inverse.rank
+    withheld: list[str] = []
     noisy = error > 1e-26 * variance and error > 0  # or else the residuals are only rounding
     if freedom and not reason:
         from scipy.special import stdtr
 
-        errors = np.where(collinear.undetermined, np.nan, standard_errors(survey, target, covariance))
+        errors = standard_errors(survey, target, covariance)
+        names = ["intercept", *model.layout.term_names]
+        withheld = [names[j] for j in np.flatnonzero(np.isnan(errors) & ~collinear.undetermined)]
+        errors[collinear.undetermined] = np.nan
         coef, reach = model.raw[target], t_quantile(level, freedom) * errors
         t = coef / errors if noisy else coef * np.nan
         statistics = [errors, t, 2 * stdtr(freedom, -abs(t)), coef - reach, coef + reach]
@@ -99,6 +103,7 @@ def _summary(survey: Survey, target: int, covariance: str, level: float, colline
         level=level,
         covariance=None if reason else covariance,
         no_std_errors_because=reason or None,
+        no_robust_error=withheld,
         autocorrelation=float(survey.sums.lagged[target] / (error * weight)) if noisy else None,
         reference_levels={column.name: column.levels[0] for column in typed if column.levels},
         date_columns=[column.name for column in typed if column.kind == "date"],
@@ -113,6 +118,6 @@ def _summary(survey: Survey, target: int, covariance: str, level: float, colline
 
 def _spans_constant(survey: Survey) -> bool:
     """Whether the model can predict the mean: by its intercept, or by columns that add up to a constant."""
-    if survey.model.settings.fit_intercept or not survey.curvature:
+    if survey.model.settings.fit_intercept or not survey.equations:
         return bool(survey.model.settings.fit_intercept)
-    return bool(np.square(survey.curvature.summary[0] @ survey.factor.whitening).sum() > 1 - 1e-12)
+    return bool(np.square(survey.hessian.moments[0] @ survey.whitening).sum() > 1 - 1e-12)

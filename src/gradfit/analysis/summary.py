@@ -62,6 +62,7 @@ class Summary:
     level: float = 0.95
     covariance: str | None = None  # "classical" or "HC0" to "HC3"; None if there are no standard errors
     no_std_errors_because: str | None = None
+    no_robust_error: list[str] = field(default_factory=list)  # terms that rest on a row of leverage 1
     autocorrelation: float | None = None  # of the residuals of neighbouring rows
     reference_levels: dict[str, str] = field(default_factory=dict)
     date_columns: list[str] = field(default_factory=list)
@@ -113,6 +114,11 @@ class Summary:
             notes.append(f"No standard errors: {self.no_std_errors_because}.")
         elif self.covariance != "classical":
             notes.append(f"Standard errors are robust to uneven noise ({self.covariance}).")
+        if self.no_robust_error:
+            notes.append(
+                f"No robust error for {listed(self.no_robust_error)}: a row behind it has leverage 1, as "
+                "the only row of a level has, so its residual is 0 whatever its noise."
+            )
         return notes
 
     def warnings(self, remedy: Callable[[Sequence[str]], str] = _leave_out) -> list[str]:

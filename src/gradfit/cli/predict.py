@@ -42,6 +42,7 @@ def predict(model_file: str, output: str | None, interval: float | None, **given
     from gradfit.model.atomic import replacing
     from gradfit.model.intervals import Intervals
     from gradfit.model.loading import load
+    from gradfit.rows.host import make_block
     from gradfit.tables import writing
     from gradfit.tables.threads import in_order
 
@@ -58,7 +59,8 @@ def predict(model_file: str, output: str | None, interval: float | None, **given
         predictions = model.predict(batch.X)
         results = predictions[:, None]
         if intervals:
-            results = np.concatenate([results, intervals.around(predictions, batch.X).swapaxes(1, 2)], axis=1)
+            bounds = intervals.around(predictions, make_block(batch.X, None, None, intervals.basis, 1))
+            results = np.concatenate([results, bounds.swapaxes(1, 2)], axis=1)
         return batch, predictions, writing.lines(batch.cells, results.reshape(len(added), -1), batch.missing)
 
     with (
@@ -76,8 +78,8 @@ def predict(model_file: str, output: str | None, interval: float | None, **given
     console.note(scoring.scan.notes)
     console.warn(scoring.warnings())
     console.note(extrapolation.notes())
-    if intervals and model.memory and (rows := model.memory.quadratics[0]).weight != rows.weighted_rows:
-        console.note(["The model was fitted with weights, and these intervals are for rows of weight 1."])
+    if intervals and intervals.mean_weight != 1:
+        console.note(["The model was fitted with weights, and these intervals are for rows of mean weight."])
     if output:
         console.remark([f"Wrote {counted(scoring.rows, 'row')} to {output}."])
 

@@ -1,240 +1,175 @@
-"""The shape of the least-squares bowl: a basis that rounds it, and a preconditioner from a sample of rows."""
+"""The least-squares bowl of a table: its normal equations and its preconditioner, each made when needed."""
+
+from __future__ import annotations
 
 import math
 from functools import cached_property
 
 import numpy as np
 
-from gradfit.descent.curvature import Curvature
-from gradfit.descent.inverse import Diagonal, Factor
-from gradfit.descent.wide import WideFactor
-from gradfit.errors import InputError
-from gradfit.problem.basis import Basis
+from gradfit.descent.conditioning import condition
+from gradfit.descent.objective import Point
+from gradfit.linalg.hessian import Hessian
+from gradfit.linalg.measure import NormalEquations, measure
+from gradfit.linalg.preconditioner import Preconditioner
+from gradfit.linalg.structure import FEW_SPARSE_TERMS, Kind, Structure, choose_structure, stronger_structure
+from gradfit.problem.moments import mean_and_variance
 from gradfit.problem.penalty import Penalty
-from gradfit.problem.settings import Settings
-from gradfit.rows.source import MemoryRows, Rows
+from gradfit.rows.source import Rows
 
-SMALL_CELLS = 1_000_000  # up to here the sample is the table, and the fit goes on to full precision
-MATRIX_TERMS = 4096  # up to here the curvature is held as a matrix; dense tables taller than wide go further
-_MATRIX_TERMS_TALL = 16384
-_SPARSE_MATRIX_TERMS = 1024  # past this, sparse least squares starts without the matrix
-_ROOT_CELLS = 1 << 28  # a table wider than tall is factored whole, up to this size
-REMEMBERED_TERMS = 2048  # up to here that matrix is formed just so that `partial_fit` can carry on
-
-
-def holds_matrix(rows: Rows) -> bool:
-    size = rows.basis.size
-    return size <= MATRIX_TERMS or (not rows.sparse and size <= min(_MATRIX_TERMS_TALL, rows.size.rows))
+_SMALL_CELLS = 1_000_000  # a pass over this many takes a fraction of a millisecond
+_STEPS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128)  # samples to consider: one row in so many
+_ROWS_A_TERM = 10  # with fewer, a sample's Hessian is too far from the table's to predict the passes
+_AIMED_EXCESS = 0.3e-10  # a little below the default tolerance, so that the last pass seldom just misses it
+_WORTH_SAMPLING = 0.9  # a smaller sample must take less than this share of the time, to be worth the risk
+_SAMPLE_ERROR = 1e-4  # of a sample's preconditioner, past which its columns are too nearly collinear to trust
+# The loss is a difference of sums. While it is at least this share of them, it keeps eleven digits.
+_LEAST_LOSS_SHARE = 4e-4
 
 
-def conditioned(rows: Rows, settings: Settings) -> "Geometry":
-    """The geometry of raw rows, in a basis where their columns are centred and about 1 in size."""
-    terms = rows.basis.terms
-    low, high, total, weight = rows.probe() if terms.linear else rows.ranges()
-    mean = np.minimum(np.maximum(rows.require_finite(total) / weight, low), high)  # exact for a constant
-    reach = np.maximum(high - mean, mean - low)
-    # A constant gets a small unit, which tells kernels that its centre must be subtracted cell by cell.
-    unit = _power_of_two(np.where(reach > 0, reach, abs(mean) / 4096))
-    # A centre of few digits subtracts almost without rounding, and does not depend on the rows' order.
-    centre = np.where(reach > 0, np.rint(mean / unit * 256) * unit / 256, mean)
-    d = terms.n_inputs
-    origin, centre, scale = centre[d:], centre[:d], unit[:d]
-    if any(0 < each < 1e-153 for each in reach[d:].tolist()):
-        raise InputError("The target is too small: its squares underflow. Rescale it to at least 1e-150.")
-
-    if rows.sparse:  # centring fills a column, so it is only for those that are full already
-        centre = np.where(abs(centre) > (8 if terms.linear else 1) * reach[:d], centre, 0.0)
-        scale = np.where(centre != 0, scale, _power_of_two(np.maximum(abs(low), abs(high))[:d]))
-    if terms.linear:
-        centred = settings.fit_intercept
-    else:
-        restricted = settings.l1 or settings.positive
-        centred = not restricted and (holds_matrix(rows) or (settings.fit_intercept and not settings.l2))
-        if settings.l2 or not centred:
-            _refuse_lost_powers(rows, np.where(reach[:d] > 0, abs(centre) / scale, 0.0))
-    if not centred:
-        centre, scale = np.zeros(d), _power_of_two(np.maximum(abs(low), abs(high))[:d])
-    basis = Basis(terms, centre, scale)
-    penalty = Penalty.of(settings, basis)
-    full = holds_matrix(rows)
-    if settings.loss == "squared_error" and not basis.mixes_terms:  # there are quicker ways to try first
-        if rows.sparse and penalty.smooth:
-            full = basis.size <= _SPARSE_MATRIX_TERMS
-        elif not (rows.sparse or penalty.smooth):
-            full = full and basis.size <= max(2 * rows.size.rows, 512)
-    return Geometry(rows.with_basis(basis), penalty, origin, full=full)
-
-
-def _power_of_two(values: np.ndarray) -> np.ndarray:
-    """The next one up; 1 for 0."""
-    return np.asarray(np.ldexp(1.0, np.frexp(values)[1]))
-
-
-def _refuse_lost_powers(rows: Rows, offsets: np.ndarray) -> None:
-    """A penalty or a bound is on the raw coefficients, which high powers of a column like a year swamp."""
-    worst, degree = int(np.argmax(offsets)), len(rows.basis.terms.ends)
-    if offsets[worst] > 1e12 ** (1 / degree) and (rows.basis.terms.factors == worst).sum() >= degree - 1:
-        raise InputError(
-            f"Column {rows.names()[worst]!r} lies so far from 0 that its raw powers up to "
-            f"{degree} cannot be told "
-            "apart in double precision, and a penalty or a constraint needs them. Subtract a round number "
-            "from the column, or lower the degree."
-        )
+def is_small(rows: Rows) -> bool:
+    """Whether passes cost so little that nothing is gained by saving one."""
+    return rows.size.rows * (rows.basis.size - 1) <= _SMALL_CELLS
 
 
 def sample_step(rows: Rows) -> int:
-    """One row in how many to sample, so that the Gram matrix and the passes together take the least time.
+    """One row in how many to sample, so that the Hessian and the passes together take the least time.
 
-    A sample of s rows leaves an excess of about size/s, and each pass multiplies that by size/s again."""
-    size, (_, _, n, pass_time, gram_time) = rows.basis.size, rows.size
-    if rows.size.rows * (size - 1) <= SMALL_CELLS or rows.sparse:
+    A sample of s rows leaves an excess loss of about size/s, and each pass multiplies that by size/s
+    again."""
+    if is_small(rows) or rows.sparse:
         return 1
+    size, (_, _, n_rows, pass_time, gram_time) = rows.basis.size, rows.size
     one_pass = pass_time * (2 + rows.n_targets) / 3 + rows.visit_time
-    best, least = 1, gram_time + rows.visit_time
-    for step in (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128):
-        if (rate := size * step / n) < 0.1:
-            passes = math.ceil(math.log(0.3e-10 / step) / math.log(rate * (1 - 1 / step)))
+    best_step, least_time = 1, gram_time + rows.visit_time
+    for step in _STEPS:
+        if n_rows / step > _ROWS_A_TERM * size:
+            shrinkage = size * step / n_rows * (1 - 1 / step)
+            passes = math.ceil(math.log(_AIMED_EXCESS / step) / math.log(shrinkage))
             time = (gram_time + 2 * pass_time) / step + rows.visit_time + passes * one_pass
-            best, least = (step, time) if time < 0.9 * least else (best, least)
-    return best
+            if time < _WORTH_SAMPLING * least_time:
+                best_step, least_time = step, time
+    return best_step
+
+
+def sample_misleads(
+    hessian: Hessian, preconditioner: Preconditioner, gradient: np.ndarray | None, penalty: Penalty
+) -> bool:
+    """Whether a sample's columns look collinear, or one that looks constant in it has a gradient all the
+    same."""
+    if preconditioner.collinear or preconditioner.error > _SAMPLE_ERROR:
+        return True
+    if gradient is None:
+        return False
+    constant = ~hessian.system(penalty).varies
+    constant[0] = False
+    return bool(gradient[..., constant].any())
 
 
 class Geometry:
-    """What is known of AᵀWA and AᵀWy, worked out when first needed. All targets share it."""
+    """What is known of a table's least-squares problem, in a well-conditioned basis. All targets share it."""
 
     def __init__(
-        self,
-        rows: Rows,
-        penalty: Penalty,
-        origin: np.ndarray,
-        step: int | None = None,
-        full: bool | None = None,
+        self, rows: Rows, penalty: Penalty, origin: np.ndarray, structure: Structure, step: int = 1
     ) -> None:
-        """`origin` is a value near each target's mean. `full` says whether to form the Gram matrix at all."""
-        self.rows, self.penalty, self.origin = rows, penalty, origin
-        size = rows.basis.size
-        self.full = holds_matrix(rows) if full is None else full
-        self.step = (sample_step(rows) if self.full else 1) if step is None else step
-        mixed = rows.basis.mixes_terms and (penalty.l2 or not penalty.fit_intercept)
-        self._wide = (
-            step is None
-            and size > max(1.5 * rows.size.rows, 64)
-            and not (rows.sparse or mixed)
-            and penalty.smooth
+        """`origin` is a value near each target's mean. The Hessian is measured on one row in `step`."""
+        self.rows, self.penalty, self.origin, self.structure, self.step = (
+            rows,
+            penalty,
+            origin,
+            structure,
+            step,
         )
-        self._n_jobs = rows.block.n_jobs if isinstance(rows, MemoryRows) else None
-        self._exact: Geometry | None = None
+        self._stronger: Geometry | None = None
 
-    def exact(self) -> "Geometry":
-        """The same, from every row."""
-        if self.step == 1:  # not kept in `_exact`: a cycle would hold on to the rows after the fit
-            return self
-        self._exact = self._exact or Geometry(self.rows, self.penalty, self.origin, 1, self.full)
-        return self._exact
+    @classmethod
+    def of(
+        cls,
+        raw_rows: Rows,
+        raw_penalty: Penalty,
+        needs_factor: bool = False,
+        dense_up_to: int = FEW_SPARSE_TERMS,
+    ) -> Geometry:
+        """Choose the basis, the Hessian's form and the sample.
 
-    def in_full(self) -> "Geometry":
-        """The same, with the Gram matrix of every row."""
-        return Geometry(self.rows, self.penalty, self.origin, 1, True)
-
-    def best(self) -> "Geometry":
-        """This, or the exact one if there is one already or the sample's columns look collinear."""
-        if self.step == 1 or self._exact or not isinstance(self.inverse, Factor):
-            return self._exact or self
-        return self.exact() if self.inverse.null is not None or self.inverse.error > 1e-4 else self
-
-    def misses(self, gradient: np.ndarray) -> bool:
-        """Whether a column that is constant in the sample is not so in the table."""
-        return self.step > 1 and bool(gradient[..., self.curvature.matrix.diagonal() == 0].any())
+        The options are those of `choose_structure`."""
+        basis, origin = condition(raw_rows, raw_penalty)
+        rows, penalty = raw_rows.with_basis(basis), raw_penalty.in_basis(basis)
+        structure = choose_structure(rows, penalty, needs_factor, dense_up_to)
+        return cls(rows, penalty, origin, structure, sample_step(rows) if structure.kind is Kind.DENSE else 1)
 
     @cached_property
-    def _gram(self) -> tuple[np.ndarray, float]:
-        """The mean Gram matrix of [A, y − origin], and the share of the weight that it saw."""
-        gram = self.rows.require_finite(self.rows.gram(self.origin, self.step))
-        return gram / gram[0, 0], min(gram[0, 0] / self.rows.size.weight, 1.0)
+    def equations(self) -> NormalEquations:
+        return measure(self.rows, self.structure, self.origin, self.step)
 
     @property
-    def share(self) -> float:
-        """The true curvature is at least this share of `curvature`."""
-        return self._gram[1] if self.step > 1 else 1.0
+    def hessian(self) -> Hessian:
+        return self.equations.hessian
 
     @cached_property
-    def moments(self) -> np.ndarray:
-        """The mean and mean square of each column of [A, y − origin]."""
-        if self.full and not self._wide:
-            return np.array([self._gram[0][0], self._gram[0].diagonal()])
-        rows = self.rows
-        if (root := self.root) is None:
-            return np.asarray(rows.require_finite(rows.moments(self.origin)) / rows.size.weight)
-        terms = root @ root[0], np.einsum("ji,ji->j", root, root)
-        return rows.require_finite(np.hstack([terms, rows.target_moments(self.origin) / rows.size.weight]))
+    def preconditioner(self) -> Preconditioner:
+        return self.hessian.preconditioner(self.penalty)
 
-    @property
-    def means(self) -> np.ndarray:
-        return np.asarray(self.origin + self.moments[0, self.rows.basis.size :])
+    def with_penalty(self, penalty: Penalty) -> Geometry:
+        """The same rows under another penalty. They are measured once for both."""
+        geometry = Geometry(self.rows, penalty, self.origin, self.structure, self.step)
+        geometry.equations = self.equations
+        return geometry
+
+    def stronger(self) -> Geometry | None:
+        """The next thing to try: every row in place of a sample, or else a form with a better factor."""
+        if self._stronger is None:
+            sampled = self.step > 1
+            structure = (
+                self.structure if sampled else stronger_structure(self.rows, self.penalty, self.structure)
+            )
+            self._stronger = Geometry(self.rows, self.penalty, self.origin, structure) if structure else None
+        return self._stronger
+
+    def latest(self) -> Geometry:
+        """The strongest geometry that any target has measured so far."""
+        stronger = self._stronger
+        return stronger.latest() if stronger and "equations" in vars(stronger) else self
+
+    def trusted(self, gradient: np.ndarray | None = None) -> Geometry:
+        """The latest geometry, or that of every row if its sample misleads.
+
+        `gradient` is the whole table's."""
+        latest = self.latest()
+        if latest.step > 1 and sample_misleads(latest.hessian, latest.preconditioner, gradient, self.penalty):
+            return latest.stronger() or latest
+        return latest
 
     @property
     def baseline(self) -> np.ndarray:
-        """The squared loss of predicting the mean, or a lower bound on it."""
-        mean, square = self.moments[:, self.rows.basis.size :]
-        return np.asarray(np.maximum(square - mean * mean, 0) * (self.share / 2))
+        """Each target's squared loss if it is predicted by its mean; from a sample, a lower bound on that."""
+        _, cross, squares = self.equations
+        return np.asarray(mean_and_variance((cross[:, 0], squares))[1] * (self.hessian.coverage / 2))
 
-    @cached_property
-    def curvature(self) -> Curvature:
-        size = self.rows.basis.size
-        summary = np.ascontiguousarray(self._gram[0][:size, :size]) if self.full else self.moments[:, :size]
-        parts = [(1 / self.rows.size.weight, self.rows)] if self.step == 1 else []
-        root = None if self.full or self.penalty.smooth else self.root
-        return Curvature(self.penalty, summary, self.full, parts, root=root)
-
-    @cached_property
-    def root(self) -> np.ndarray | None:
-        """R with R·Rᵀ = the mean AᵀWA, if that is the smaller of the two and the rows are at hand."""
-        n, size = self.rows.size.rows, self.rows.basis.size
-        terms = self.rows.weighted_terms() if n < size and n * size < _ROOT_CELLS else None
-        return None if terms is None else np.divide(terms, math.sqrt(self.rows.size.weight), out=terms)
-
-    @cached_property
-    def inverse(self) -> Factor | Diagonal:
-        if self._wide and self.root is not None:
-            moments = self.moments[:, : len(self.root)]
-            return WideFactor(
-                self.root, moments, self.penalty.l2_weights, self.penalty.fit_intercept, self._n_jobs
-            )
-        return self.curvature.factor(whiten=self.rows.whitening) if self.full else self.curvature.diagonal
-
-    def summary(self) -> tuple[np.ndarray, bool]:
-        """The mean AᵀWA, and whether that is all of it, or only its first row and diagonal."""
-        if self.full and not (
-            self._wide and (self.root is not None or self.rows.basis.size > REMEMBERED_TERMS)
-        ):
-            return self.curvature.summary, True
-        return self.moments[:, : self.rows.basis.size], False
-
-    def level(self) -> np.ndarray:
+    def flat_model(self) -> np.ndarray:
         """The parameters that predict each target's mean, or 0 without an intercept."""
         theta = np.zeros((len(self.origin), self.rows.basis.size))
-        theta[:, 0] = self.means * self.penalty.fit_intercept
+        if self.penalty.fit_intercept:
+            theta[:, 0] = self.origin + self.equations.cross[:, 0]
         return theta
 
-    def sums_at(self, theta: np.ndarray, targets: slice) -> np.ndarray | None:
-        """What a pass would sum for the squared loss, if the Gram matrix of every row gives it to 11
-        digits."""
-        size, (n_rows, weight, weighted_rows, _, _) = self.rows.basis.size, self.rows.size
-        if self.step > 1 or not self.full or self._wide or weighted_rows < n_rows:
-            return None
-        gram, theta = self._gram[0], theta.copy()
-        theta[:, 0] -= self.origin[targets]
-        cross, squares = gram[size:, :size][targets], gram.diagonal()[size:][targets]
-        gradient = theta @ gram[:size, :size] - cross
-        twice = squares + np.vecdot(theta, gradient - cross)
-        if not (twice > 4e-4 * (squares + theta * theta @ gram.diagonal()[:size])).all():
-            return None
-        return np.asarray(np.column_stack([twice / 2, twice / 2, 0 * twice, gradient]) * weight)
+    def gradient_at_flat_model(self) -> np.ndarray:
+        """The gradient of the squared loss there, over the rows that were measured."""
+        cross = self.equations.cross
+        intercepts = cross[:, 0] if self.penalty.fit_intercept else -self.origin
+        return np.asarray(intercepts[:, None] * self.hessian.moments[0] - cross)
 
-    def slope_at_level(self) -> np.ndarray | None:
-        """The sample's squared-loss gradient at `level`, if the Gram matrix is there to give it."""
-        if not self.full or self._wide:
+    def loss_from_sums(self, theta: np.ndarray, targets: slice) -> Point | None:
+        """The squared loss of some targets without a pass, if the normal equations give it to eleven
+        digits."""
+        hessian, size = self.hessian, self.rows.size
+        if not hessian.exact or size.weighted_rows < size.rows:  # only a pass checks the cells of weight 0
             return None
-        size, gram = self.rows.basis.size, self._gram[0]
-        offset = self.means * self.penalty.fit_intercept - self.origin
-        return np.asarray(offset[:, None] * gram[0, :size] - gram[size:, :size])
+        cross, squares = self.equations.cross[targets], self.equations.target_squares[targets]
+        shifted = theta.copy()
+        shifted[:, 0] -= self.origin[targets]
+        gradient = hessian.times(shifted) - cross
+        twice_loss = squares + np.vecdot(shifted, gradient - cross)
+        if not (twice_loss > _LEAST_LOSS_SHARE * (squares + shifted * shifted @ hessian.moments[1])).all():
+            return None
+        return Point(theta, twice_loss / 2, gradient)

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Sequence
 from enum import Enum
 from time import perf_counter
@@ -11,12 +12,12 @@ import numpy as np
 
 from gradfit.errors import DivergenceError
 
-History = dict[str, np.ndarray]  # "loss", "learning_rate", "time" and "updates", with an entry for each epoch
+HISTORY_KEYS = ("loss", "learning_rate", "time", "updates")
+History = dict[str, np.ndarray]  # under each of those keys, an entry for each epoch
 Watcher = Callable[[int, float, float], object]  # gets (epoch from 0, loss, rate), and returns True to stop
-Progress = Callable[[int, float], object]  # gets (epochs just taken, loss)
+Reporter = Callable[[int, float], object]  # gets (epochs just taken, loss)
 Numbers = Sequence[float] | np.ndarray
 Epochs = tuple[Numbers, Numbers]  # the loss after each epoch, and the rate of each
-_Mark = tuple[int, float, int]  # the epochs, seconds and updates so far, at the end of an advance
 
 
 class Stepper(ABC):
@@ -56,6 +57,56 @@ class Stepper(ABC):
         return None
 
 
+class EpochLog:
+    """Gathers a `History`, after an earlier one if that is given, and keeps its last `length` epochs."""
+
+    def __init__(self, earlier: History | None = None, length: int | None = None) -> None:
+        self._columns: list[deque[float]] = [
+            deque(earlier[key] if earlier else (), length) for key in HISTORY_KEYS
+        ]
+
+    def copy(self) -> "EpochLog":
+        return EpochLog(self.history(), self._columns[0].maxlen)
+
+    @property
+    def latest(self) -> tuple[float, float]:
+        """The last epoch's loss and rate."""
+        return float(self._columns[0][-1]), float(self._columns[1][-1])
+
+    @property
+    def updates(self) -> int:
+        """The updates so far."""
+        return int(self._columns[3][-1]) if self._columns[3] else 0
+
+    def add(self, losses: Numbers, rates: Numbers, seconds: float, updates: int) -> None:
+        """Add some epochs that took `seconds` in all, and after which there have been `updates` updates."""
+        all_losses, all_rates, times, counts = self._columns
+        time_before, updates_before = times[-1] if times else 0.0, self.updates
+        if len(losses) == 1:
+            all_losses.append(losses[0])
+            all_rates.append(rates[0])
+            times.append(time_before + seconds)
+            counts.append(updates)
+            return
+        shares = np.arange(1, len(losses) + 1) / len(losses)  # they share the time and the updates equally
+        new = (
+            losses,
+            rates,
+            time_before + seconds * shares,
+            updates_before + (updates - updates_before) * shares,
+        )
+        for column, values in zip(self._columns, new, strict=True):
+            column.extend(np.asarray(values).tolist())
+
+    def history(self) -> History:
+        history = {
+            key: np.array(column, dtype=float)
+            for key, column in zip(HISTORY_KEYS, self._columns, strict=True)
+        }
+        history["updates"] = history["updates"].round().astype(np.int64)
+        return history
+
+
 class Ending(Enum):
     """Why a descent ended."""
 
@@ -78,43 +129,39 @@ def descend(
     max_iter: int,
     tol: float | None,
     watchers: Sequence[Watcher] = (),
-    progress: Progress | None = None,
+    progress: Reporter | None = None,
 ) -> Outcome:
     """Advance until the stepper is within `tol`, a watcher stops it, it stalls, or `max_iter` epochs pass.
 
     With no watcher to tell, a stepper may take many epochs in one advance. Raises `DivergenceError` if the
     loss blows up.
     """
-    losses: list[float] = []
-    rates: list[float] = []
-    marks = [(0, 0.0, stepper.updates)]
-    started = perf_counter()
-    ending = None
+    log = EpochLog()
+    n_epochs, ending, now = 0, None, perf_counter()
     while ending is None:
-        most = 1 if watchers else max_iter - len(losses)
-        new_losses, new_rates = stepper.advance(most, tol)
-        losses.extend(new_losses)
-        rates.extend(new_rates)
-        marks.append((len(losses), perf_counter() - started, stepper.updates))
+        losses, rates = stepper.advance(1 if watchers else max_iter - n_epochs, tol)
+        before, now = now, perf_counter()
+        log.add(losses, rates, now - before, stepper.updates)
+        n_epochs += len(losses)
 
-        loss = float(losses[-1])
+        loss, rate = log.latest
         if not (math.isfinite(loss) and loss <= stepper.ceiling):
-            raise divergence(stepper, _history(losses, rates, marks))
+            raise divergence(stepper, log.history())
         if progress:
-            progress(len(new_losses), loss)
+            progress(len(losses), loss)
         stopped = False
         for watch in watchers:
-            answer = watch(len(losses) - 1, loss, float(rates[-1]))
+            answer = watch(n_epochs - 1, loss, rate)
             if answer is True or answer is np.True_:  # not any truthy thing that a callback happens to return
                 stopped = True
-        ending = _ending(stepper, tol, stopped, out_of_epochs=len(losses) >= max_iter)
+        ending = _ending(stepper, tol, stopped, out_of_epochs=n_epochs >= max_iter)
 
-    history = _history(losses, rates, marks)
+    history = log.history()
     if ending is not Ending.CONVERGED and stepper.diverging(history):
         raise divergence(stepper, history)
     if ending is not Ending.SHORT:
         return Outcome(history, ending)
-    epochs = "1 epoch" if len(losses) == 1 else f"{len(losses):,} epochs"
+    epochs = "1 epoch" if n_epochs == 1 else f"{n_epochs:,} epochs"
     warning = f"Not converged to tol={tol:g} after {epochs}. {stepper.shortfall(history)}"
     return Outcome(history, ending, warning)
 
@@ -148,20 +195,6 @@ def _floor_to_two_digits(rate: float) -> float:
         return rate
     unit = 10.0 ** (math.floor(math.log10(rate)) - 1)
     return float(f"{math.floor(rate / unit) * unit:.2g}")
-
-
-def _history(losses: list[float], rates: list[float], marks: list[_Mark]) -> History:
-    epochs, seconds, updates = np.array(marks).T
-    if len(marks) <= len(losses):  # several epochs in one advance share its time and updates equally
-        every_epoch = np.arange(len(losses) + 1)
-        seconds = np.interp(every_epoch, epochs, seconds)
-        updates = np.interp(every_epoch, epochs, updates)
-    return {
-        "loss": np.array(losses, dtype=float),
-        "learning_rate": np.array(rates, dtype=float),
-        "time": seconds[1:],
-        "updates": updates[1:].round().astype(np.int64),
-    }
 
 
 class Together(Stepper):

@@ -1,285 +1,274 @@
-"""Preconditioned descent for the other losses, the L1 penalty and bounds: Newton steps with a line search.
+"""The route for a smooth loss with any penalty: proximal Newton steps with a line search.
 
-A kink is first rounded off over a wide band of residuals, which then narrows until the rounding hides
-nothing.
+Each step minimises a quadratic model of the loss plus the penalty (Lee, Sun and Saunders, 2014). Where a loss
+is straight, a direction may have no curvature at all. So the model is damped, as Levenberg and Marquardt do,
+toward the parabolas that lie above each row's loss. On a large table the curvature comes from a sample.
+
+The evidence is a duality gap. The model's slopes at its minimum add up to 0 along every free direction, and
+so are a solution of the dual problem.
 """
 
-import math
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from gradfit.descent.conjugate import Bounded
-from gradfit.descent.curvature import Curvature
-from gradfit.descent.geometry import Geometry
-from gradfit.descent.inverse import EPS
-from gradfit.descent.loop import Epochs
+from gradfit.descent.accuracy import Accuracy, Progress
+from gradfit.descent.active_set import ModelMinimum, arrivals, minimise_model
+from gradfit.descent.geometry import Geometry, is_small, sample_misleads
+from gradfit.descent.line_search import Probe, wolfe_search
 from gradfit.descent.objective import Objective, Point
-from gradfit.descent.proximal import arrivals, model_minimum
-from gradfit.problem.loss import SQUARED
+from gradfit.linalg.hessian import Hessian
+from gradfit.linalg.measure import measure_hessian
+from gradfit.linalg.preconditioner import Preconditioner
+from gradfit.linalg.structure import Kind
+from gradfit.problem.loss import Loss, PerRow
+from gradfit.rows.block import Block
+from gradfit.rows.sums import sampled, weighted
 
-NO_ORIGIN = np.zeros(0)
-_FLOOR = 1e-4  # of an average row's curvature, added so that directions outside the band have some
-_BAND_ROWS = 150  # for each parameter: enough rows to sample the band's curvature
+_FLATNESS = 0.3  # for the line search: fairly exact, since a pass costs less than a new Hessian
+_LONGEST_STEP = 1e12  # as the least damping allows
+
+# The damping is a share of the majorant's curvature. At 1, a step is that of iteratively reweighted least
+# squares, which always descends. It falls tenfold after a full step, and rises after one that was cut short.
+_FIRST_DAMPING, _LEAST_DAMPING, _DAMPING_FALL = 0.01, 1e-12, 10
+_SHORT_STEP = 0.3
+
+# Rows on the curved part of the loss, for each parameter, in a sample. A step divides the gap by about this.
+CURVED_ROWS_A_TERM = 150
+_WORTH_SAMPLING = 1e6  # nanoseconds that the Hessian of every row would take
+_STEPS_A_SAMPLE = 8  # a sound sample gets there in five; after this many, it is made larger
+_SAMPLE_GROWTH = 4
+# A sample's rows stand for many others, so the dual solution magnifies their change of slope. Those within
+# this share of a limit are left out, which keeps it feasible.
+_SLOPE_MARGIN = 0.02
+_POLISH = 1e-4  # of the tolerance. The coefficients have only half the digits that J has.
+_MOST_IDLE_STEPS = 5  # that lower neither J nor the model's promise: then rounding is all that is left
 
 
-def least_squares_start(geometry: Geometry, target: int) -> np.ndarray:
-    """The sample's own penalised least-squares solution, as far as the Gram matrix gives it."""
-    level, slope = geometry.level()[target], geometry.slope_at_level()
-    if slope is None:
-        return np.asarray(level[None])
-    if geometry.penalty.smooth:
-        return np.asarray((level - geometry.inverse.solve(slope[target]))[None])
-    return model_minimum(geometry.curvature, level, slope[target])[0][None]
+def newton_route(
+    objective: Objective, accuracy: Accuracy, start: np.ndarray | None, flat: Point | None
+) -> Iterator[Progress]:
+    """The route for one target. `flat` is the point that predicts the mean, if it has been measured."""
+    newton = Newton(objective, accuracy, first_point(objective, accuracy, start, flat))
+    polish = accuracy.polish and is_small(objective.rows)
+    length, moved, was_within = 1.0, start is None, False
+    while True:
+        point = newton.point
+        if accuracy.within(point, np.inf, 0.0):  # J itself is only rounding
+            yield Progress(point, point.value, length)
+            return
+        newton.plan()
+        gap = newton.duality_gap()
+        within = accuracy.within(point, gap)
+        polished = not polish or was_within or accuracy.within(point, gap, _POLISH * accuracy.tol)
+        if moved or within:
+            yield Progress(point, gap, length, polished)
+        length, moved, was_within = newton.search(), True, within
+        if not length and not newton.strengthen():
+            yield Progress(point, gap, 0.0)
+            return
 
 
-class Newton(Bounded):
-    """For one target. An epoch moves along the step that the last one planned, then plans the next."""
+def first_point(
+    objective: Objective, accuracy: Accuracy, start: np.ndarray | None, flat: Point | None
+) -> Point:
+    """Measure the `start` if there is one, and otherwise the better of least squares and the mean."""
+    penalty, targets = objective.penalty, accuracy.targets
+    if start is not None:
+        return objective.checked_at(np.maximum(start, penalty.lower_bounds))
+    geometry = accuracy.geometry = accuracy.geometry.trusted()
+    theta = geometry.flat_model()[targets]
+    if not geometry.hessian.form.complete or (flat and not penalty.smooth):
+        return flat or objective.checked_at(theta)
+    gradient = geometry.gradient_at_flat_model()[targets]
+    negligible = accuracy.negligible(Point(theta, geometry.baseline[targets], gradient))
+    preconditioner = geometry.preconditioner if penalty.smooth else None
+    theta = minimise_model(
+        geometry.hessian, penalty, theta[0], gradient[0], negligible, preconditioner
+    ).theta[None]
+    if flat:
+        return min(flat, objective.checked_at(theta), key=lambda point: point.value[0])
+    known = geometry.loss_from_sums(theta, targets)
+    return objective.penalised(known) if known else objective.checked_at(theta)
+
+
+@dataclass(frozen=True)
+class _RowCurvature:
+    """The curvature that the model gives each row."""
+
+    loss: Loss
+    theta: np.ndarray
+    damping: float
+    margin: float = 0.0  # see `_SLOPE_MARGIN`
+
+    def at(self, eta: PerRow, y: PerRow) -> PerRow:
+        curvature = self.loss.curvature(eta, y)
+        if self.margin:
+            slope, (least, greatest) = self.loss.slope(eta, y), self.loss.slope_limits
+            curvature *= (slope > (1 - self.margin) * least) & (slope < (1 - self.margin) * greatest)
+        if self.damping:
+            curvature += self.damping * (self.loss.majorant_curvature(eta, y) - curvature)
+        return curvature
+
+    def __call__(self, block: Block) -> PerRow:
+        """The weights whose AᵀWA is the model's Hessian."""
+        return weighted(block, self.at(block.predict(self.theta)[0], block.y[0]))
+
+
+def _dual_sums(curvature: _RowCurvature, magnification: float, step: np.ndarray, block: Block) -> np.ndarray:
+    """For the dual solution that a step of the model gives: the sum of what the true loss adds to the model's
+    own duality gap, and the largest ratio of a slope to its limit."""
+    if not block.n_rows:
+        return np.zeros(2)
+    loss, y = curvature.loss, block.y[0]
+    eta, change = block.predict(np.concatenate([curvature.theta, step]))
+    slope_change = magnification * curvature.at(eta, y) * change
+    slope, (least, greatest) = loss.slope(eta, y) + slope_change, loss.slope_limits
+    gaps = weighted(block, loss.fenchel_gap(eta, y, slope) - slope_change * change / 2)
+    if block.weight is not None:
+        slope *= block.weight > 0
+    return np.array([float(gaps.sum()), max(float(slope.min()) / least, float(slope.max()) / greatest)])
+
+
+def _merge_dual_sums(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.array([first[0] + second[0], max(first[1], second[1])])
+
+
+class Newton:
+    """Newton's method for one target. Call `plan` at each point, and then `search`."""
 
     def __init__(
-        self,
-        objective: Objective,
-        geometry: Geometry,
-        target: int,
-        start: np.ndarray | None = None,
-        keep_path: bool = False,
-        polish: bool = False,
+        self, objective: Objective, accuracy: Accuracy, point: Point, sample_rows: float | None = None
     ) -> None:
-        """`polish` goes on where outliers make up so much of a kinked loss that `tol` would be lax."""
-        super().__init__(objective, geometry, slice(target, target + 1), keep_path)
-        self.loss, self._polish, self._focus = objective.loss, polish and objective.loss.kinked, 1.0
-        self._goal: np.ndarray | None = None
-        self._reach, self._sampling = np.inf, self.geometry.step > 1
-        if self.loss != SQUARED and self.geometry.full and objective.rows.size.gram_time > 1e6:
-            self._sampling = getattr(self.geometry.inverse, "null", True) is None
-        self._tol, self._floor, self._idle = 0.0, _FLOOR, 0
-        self.gap = np.full(1, np.inf)
-        if self.loss == SQUARED and not objective.prior:
-            self.baseline = self.geometry.baseline[self.targets]
-            if start is None:
-                self.point = self._first_point(least_squares_start(self.geometry, target))
-            else:
-                self.point = objective.checked_at(np.maximum(start, objective.penalty.lower_bounds))
-        else:
-            level = objective.checked_at(self.geometry.level()[self.targets])
-            self.baseline = level.value
-            theta = least_squares_start(self.geometry, target) if start is None else start
-            self.point = objective.checked_at(np.maximum(theta, objective.penalty.lower_bounds))
-            if start is None and level.value[0] < self.point.value[0]:
-                self.point = level
-        self.theta = self.point.theta
-        self._starts_free = start is None
-        if self.point.value[0] <= self.resolution()[0]:  # no loss is below 0
-            self.gap, self.stalled = self.point.value, True
-        elif self.loss.bounded:
-            slope = (self.loss.high - self.loss.low) / 2
-            self._reach = self.point.value[0] / slope
-            self._narrow_to(3 * slope * (slope / self.point.value[0]))
+        """`sample_rows` is how many rows to measure the curvature on at first, if the table is large."""
+        self._objective, self._accuracy, self.point = objective, accuracy, point
+        self._damping, self._n_idle, self._least_fall = _FIRST_DAMPING, 0, np.inf
+        rows, geometry = objective.rows, accuracy.geometry
+        self._sample_rows = (
+            sample_rows or 2 * CURVED_ROWS_A_TERM * rows.basis.size
+        )  # if half of them are curved
+        is_dense = geometry.structure.kind is Kind.DENSE
+        may_sample = is_dense and rows.size.gram_time > _WORTH_SAMPLING and not objective.loss.is_quadratic
+        self._use_sample(int(rows.size.weighted_rows / self._sample_rows) if may_sample else 1)
 
-    def _narrow_to(self, k: float) -> None:
-        k = float(self.loss.true_k if 4 * k > self.loss.true_k else k)
-        if k != self.loss.k:
-            self.loss = self.loss._replace(k=k)
-            self.point = self.objective.at(self.point.theta, self.loss)
+    def _use_sample(self, step: int) -> None:
+        rows = self._objective.rows
+        self._step, self._steps_on_sample = max(step, 1), 0
+        self._sample = rows.select(partial(sampled, step=step)) if step > 1 else rows
 
-    def resolution(self) -> np.ndarray:
-        squared = super().resolution() * min(self.loss.true_k, 2.0)
-        slope = max(self.loss.high, -self.loss.low)
-        return np.asarray(np.sqrt(squared) * slope if self.loss.kinked else squared)
+    @property
+    def sampling(self) -> bool:
+        """Whether the curvature comes from only some of the rows."""
+        return self._step > 1 or (self._objective.loss.is_quadratic and self._accuracy.geometry.step > 1)
 
-    def advance(self, most: int, tol: float | None) -> Epochs:
-        self._tol = (tol or 1e-12) * self._focus
-        if self.stalled or (tol is None and self.updates and self.within(1e-14)):
-            return self._arrive(0.0)
-        if self._goal is None and not self._starts_free:
-            self._plan()
-        length = 1.0 if self._goal is None else self._search(self._goal - self.point.theta)
-        self.theta = self.point.theta
-        self._plan()
-        if self.stalled:
-            self.gap = self._final_gap
-        return self._arrive(length)
+    def strengthen(self) -> bool:
+        """Measure the curvature better from now on, if there is a way. Return whether there was."""
+        self._n_idle, self._least_fall = 0, np.inf
+        if self._step > 1:
+            self._use_sample(self._step // _SAMPLE_GROWTH)
+            return True
+        geometry: Geometry | None = self._accuracy.geometry
+        if geometry and geometry.step > 1 and not self._objective.loss.is_quadratic:
+            return False  # that sample is not the one in use
+        if geometry := geometry and geometry.stronger():
+            self._accuracy.geometry, self._steps_on_sample = geometry, 0
+        return geometry is not None
 
-    def settled(self, tol: float) -> bool:
-        if self._polish and self.within(tol * self._focus) and (value := float(self.point.value[0])) > 0:
-            slope = max(self.loss.high, -self.loss.low)
-            usual = slope * self.objective.rows.residual_size(self.theta, 0.7, value / slope)
-            self._focus = min(self._focus, max(10 * usual / value, 1e-6) if usual > 1e-9 * value else 1.0)
-        return self.within(tol * self._focus)
-
-    def _plan(self) -> None:
-        """Choose the next step, and bound the gap by what that step promises and the rounding hides."""
-        if self.geometry.misses(self.point.gradient) or (self._sampling and self.updates > self._patience()):
-            self._stop_sampling()
-        while True:
-            value, slack = self.point.value[0], max(self.point.slack[0], 0.0)
-            curvature, doubt, brittle = self._measure()
-            goal, self._fall = model_minimum(curvature, self.point.theta[0], self.point.gradient[0])
-            fall = abs(self._fall)  # below 0, it is all rounding error
-            self._goal, self.gap = goal[None], np.minimum([fall * doubt + 3 * slack], value)
-            self._final_gap, done = self.gap, self.within(self._tol)
-            if done and self._floor > _FLOOR:  # which may be all that holds the step back
-                self._floor = _FLOOR
-                continue
-            narrow = self.loss.k < self.loss.true_k and (fall <= 0.3 * slack or self.stalled)
-            narrow = narrow and 6 * slack > self._tol * self.scale()[0] + self.resolution()[0]
-            if brittle and (done or narrow):
-                soft, lean = (
-                    self._soft_fall(brittle),
-                    (self.loss.high - self.loss.low) / min(self.loss.high, -self.loss.low),
-                )
-                unseen = 0.1 * lean * math.sqrt(soft) * math.sqrt(self._stake())
-                self._final_gap, self.gap = np.minimum([self.gap + soft, self.gap + unseen], value)
-                done, narrow = self.within(self._tol), narrow and (unseen <= 30 * slack or self.stalled)
-            if done or not narrow:
-                return
-            self._floor, self._idle, self.stalled = max(self._floor / 3, 1e-12), 0, False
-            self._narrow_to(10 * self.loss.k)
-
-    def _stake(self) -> float:
-        """The slope of a bounded loss times a typical residual, which inside a dead zone costs nothing."""
-        return float(self.point.value[0] + self.loss.high * self.loss.dead_zone)
-
-    def _soft_bend(self) -> float:
-        """The curvature that a bounded loss has on average, over a move as long as a typical residual."""
-        slope = (self.loss.high - self.loss.low) / 2
-        return float(min(slope * (slope / self._stake()), self.loss.true_k))
-
-    def _soft_fall(self, band_share: float) -> float:
-        """What a step would promise with no more than that curvature. If the loss is in truth straight from
-        here on, the gap is about the geometric mean of this and `_stake`."""
-        bend, k = self._soft_bend(), self.loss.k
-        soft = self.geometry.curvature.scaled(bend, with_ridge=False)
-        noise = (
-            float(super().resolution()[0]) * k * (k / bend) * band_share / 16
-        )  # rounded residuals blur the slopes k-fold
-        return max(abs(model_minimum(soft, self.point.theta[0], self.point.gradient[0])[1]) - noise, 0.0)
-
-    def _patience(self) -> int:
-        return 8 if self.loss == SQUARED else 40
-
-    def _stop_sampling(self) -> None:
-        self.geometry, self._sampling = self.geometry.exact(), False
-
-    def _measure(self) -> tuple[Curvature, float, float]:
-        """The curvature here; by what factor the fall that it promises may understate the gap; and, if it
-        rests on a few rows, or on tied ones, that the least move could take out of the band, their share."""
-        objective, geometry, whole = self.objective, self.geometry, self.geometry.curvature
-        rows, size = objective.rows, objective.rows.basis.size
-        doubt = 1 / geometry.share if whole.explicit else 100.0
-        share, brittle = rows.size.weight / objective.weight, 0.0
-        if self.loss == SQUARED:
-            summary, parts = share * whole.summary, [(1 / objective.weight, rows)]
-            if not objective.prior:
-                return whole, doubt, 0.0
-        else:
-            band = rows.curved_at(self.point.theta, self.loss)
-            count, weight = band.size.weighted_rows, band.size.weight
-            step = max(count // (_BAND_ROWS * size), 1) if self._sampling else 1
-            summary = band.gram(NO_ORIGIN, step) if whole.full else band.moments(NO_ORIGIN)
-            factor, floor = self.loss.k / objective.weight, self._floor / rows.size.weighted_rows
-            summary *= factor * weight / (summary[0, 0] or 1.0)
-            summary += self.loss.k * share * floor * whole.summary
-            parts = [] if step > 1 or geometry.step > 1 else [(factor, band), (factor * floor, rows)]
-            doubt = max(doubt, 10.0 * step)
-            judged = self.loss.bounded and self.point.value[0] > 0 and not objective.prior
-            if judged and (count < 10 * size or factor * weight > 20 * self._soft_bend()):
-                brittle = max(count, 1) / rows.size.weighted_rows
-        prior, gone = objective.prior, None
-        if prior:
-            summary = summary + (prior.hessian if whole.full else prior.moments) / objective.weight
-            gone = 1 / objective.weight, prior
-        return (
-            Curvature(objective.penalty, summary, whole.full, parts, gone if parts else None),
-            doubt,
-            brittle,
+    def plan(self) -> ModelMinimum:
+        """Make the model at the present point, and minimise it."""
+        if self.sampling and self._steps_on_sample >= _STEPS_A_SAMPLE:
+            self.strengthen()
+        self._steps_on_sample += 1
+        hessian, preconditioner = self._hessian()
+        objective, point, prior = self._objective, self.point, self._objective.prior
+        if prior and prior.hessian:
+            hessian, preconditioner = hessian + prior.hessian.scaled(prior.weight / objective.weight), None
+        negligible = self._accuracy.negligible(point)
+        self._minimum = minimise_model(
+            hessian, objective.penalty, point.theta[0], point.gradient[0], negligible, preconditioner
         )
+        return self._minimum
 
-    def _search(self, step: np.ndarray) -> float:
-        """Move to where the slope along `step` is much flatter. The objective is convex along it."""
-        before, penalty = self.point, self.objective.penalty
-
-        def probe(length: float, point: Point) -> _Probe:
-            gradient = point.gradient
-            if penalty.l1:
-                signs = np.sign(point.theta + (point.theta == 0) * (-step if length else step))
-                gradient = gradient + penalty.l1_weights * signs
-            return _Probe(length, point, float(gradient[0] @ step[0]), float(point.rounded[0]))
-
-        start = low = best = probe(0.0, before)
-        if self._fall <= 0 or start.slope >= 0:
-            return self._give_up()
-        distance, high = self._distance(step[0]), None
-        most = 1e6 if penalty.smooth else min(max(float(arrivals(before.theta[0], step[0]).min()), 1.0), 1e6)
-        length = min(1.0, 4 * self._reach / distance)
-        for _ in range(40):
-            here = probe(
-                length,
-                self.objective.at(np.maximum(before.theta + length * step, penalty.lower_bounds), self.loss),
+    def _hessian(self) -> tuple[Hessian, Preconditioner | None]:
+        """The rows' share of the model's Hessian, and its preconditioner if that had to be made."""
+        objective, accuracy, point = self._objective, self._accuracy, self.point
+        row_share = objective.rows.size.weight / objective.weight
+        if objective.loss.is_quadratic:
+            accuracy.geometry = accuracy.geometry.trusted(
+                point.gradient - objective.penalty.ridge_gradient(point.theta)
             )
-            noise = 8 * EPS * start.value * (here.slope < -start.slope)
-            if here.slope <= 0 or here.value <= best.value + noise:
-                best = here
-                if abs(here.slope) <= -0.3 * start.slope or (here.slope < 0 and length >= most):
-                    break
-            low, high = (here, high) if here.slope < 0 else (low, here)
-            if high is None:
-                length = min(4 * length, most if length >= 1 else 1.0)
-            elif best.length and high.length - low.length < 1e-3 * high.length:
-                break
-            else:
-                length = _between(low, high)
-        if np.array_equal(best.point.theta, before.theta):
-            return self._give_up()
-        if self._sampling and best.length < 0.02 and self._reach > distance:
-            self._stop_sampling()
-        if best.length > 1 or (best.length == 1 and self._floor > _FLOOR):  # the floor held the step back
-            self._floor = max(self._floor / (100 if self._floor <= _FLOOR else 5), 1e-12)
-        elif best.length < 0.2 and penalty.l1 and self.loss.bounded:  # only whole steps keep zeros in place
-            soft = self._soft_bend() * self.objective.rows.size.weighted_rows / self.loss.k
-            self._floor = max(min(self._floor * 0.3 / best.length, soft), self._floor)
-        self._idle = self._idle + 1 if best.value >= start.value * (1 - 4 * EPS) else 0
-        if self._idle >= 5:
-            return self._give_up()
-        self.point = best.point
-        self._reach = best.length * distance if self.loss.bounded else np.inf
-        return best.length
+            return accuracy.geometry.hessian if row_share == 1 else accuracy.geometry.hessian.scaled(
+                row_share
+            ), None
+        while True:
+            damping, margin = (0.0, _SLOPE_MARGIN) if self._step > 1 else (self._damping, 0.0)
+            self._curvature = _RowCurvature(objective.loss, point.theta, damping, margin)
+            curved = self._sample.reweighted(self._curvature)
+            hessian = measure_hessian(
+                curved, accuracy.geometry.structure, self._sample.size.weight / row_share
+            )
+            if self._step == 1:
+                return hessian, None
+            if curved.size.weighted_rows >= self._fewest_curved_rows:
+                preconditioner = hessian.without_rows(None).preconditioner(objective.penalty)
+                if not sample_misleads(hessian, preconditioner, point.gradient, objective.penalty):
+                    return hessian, preconditioner
+            self.strengthen()
 
-    def _distance(self, step: np.ndarray) -> float:
-        """How far a step moves a typical prediction."""
-        whole = self.geometry.curvature
-        apart = float(step * step @ self.geometry.moments[1, : len(step)])
-        return (
-            math.sqrt(max(float(step @ whole.summary @ step), 1e-14 * apart) if whole.full else apart)
-            or 1e-300
+    @property
+    def _fewest_curved_rows(self) -> float:
+        """With fewer than ten for each parameter, a sample's Hessian is too far from the table's."""
+        return 10 * self._objective.rows.basis.size
+
+    def duality_gap(self) -> np.ndarray:
+        """Bound J − J* at the present point.
+
+        That takes a pass, so it is done only if the model is hopeful."""
+        objective, point, gap = self._objective, self.point, self._minimum.gap
+        if objective.loss.is_quadratic:
+            return np.array([gap / self._accuracy.geometry.hessian.coverage])
+        if not self._accuracy.within(point, gap):
+            return np.array([np.inf])
+        magnification = objective.rows.size.weight / self._sample.size.weight
+        sums = partial(_dual_sums, self._curvature, magnification, self._minimum.theta - point.theta)
+        extra, largest_ratio = self._sample.total(sums, _merge_dual_sums)
+        # Slopes beyond their limits are brought back by scaling them all, and the dual value is concave.
+        gap, overshoot = gap + max(extra, 0.0) / objective.weight, max(largest_ratio - 1, 0.0)
+        return np.asarray((gap + overshoot * point.value) / (1 + overshoot))
+
+    def search(self) -> float:
+        """Move along the planned step, and return the length. It is 0 if no step makes progress."""
+        objective, penalty, start = self._objective, self._objective.penalty, self.point
+        step = self._minimum.theta - start.theta
+
+        def probe_at(length: float, point: Point) -> Probe[Point]:
+            # At 0, a coefficient's penalty has the slope of the side that the search comes from or goes to.
+            signs = np.sign(np.where(point.theta == 0, -step if length else step, point.theta))
+            slope = float(np.vdot(point.gradient + penalty.l1_weights * signs, step))
+            return Probe(length, float(point.value[0]), slope, point)
+
+        def probe(length: float) -> Probe[Point]:
+            theta = self._minimum.theta[None] if length == 1 else start.theta + length * step
+            return probe_at(length, objective.at(np.maximum(theta, penalty.lower_bounds)))
+
+        # Beyond the model's minimum, no coefficient may pass through 0.
+        longest = np.inf if penalty.smooth else max(float(arrivals(start.theta[0], step[0]).min()), 1.0)
+        longest, noise = min(longest, _LONGEST_STEP), float(self._accuracy.noise(start)[0])
+        found = wolfe_search(
+            probe, probe_at(0.0, start), 1.0, flatness=_FLATNESS, longest=longest, noise=noise
         )
-
-    def _give_up(self) -> float:
-        """No step lowers the loss. Unless a sample is to blame, that is as far as doubles go."""
-        if self._sampling:
-            self._stop_sampling()
-        elif self._floor > _FLOOR:
-            self._floor = _FLOOR
-        else:
-            self.stalled = True
-        return 0.0
-
-
-class _Probe(NamedTuple):
-    """A place along a step."""
-
-    length: float
-    point: Point
-    slope: float
-    value: float
-
-
-def _between(low: _Probe, high: _Probe) -> float:
-    """A guess at the minimum. The tangents meet midway on a parabola, and otherwise at a kink."""
-    width = high.length - low.length
-    share = (high.slope - (high.value - low.value) / width) / (high.slope - low.slope)
-    if not 0 < share < 1 or abs(share - 0.5) < 0.1:
-        share = (
-            min(max(low.slope / (low.slope - high.slope), 0.05), 0.7) if math.isfinite(high.slope) else 0.01
-        )
-    return low.length + width * min(max(share, 1e-3), 0.99)
+        if found is None:
+            return 0.0
+        fall = abs(self._minimum.fall)
+        progressed = found.value < start.value[0] - noise or fall < self._least_fall / 2
+        self._n_idle, self._least_fall = 0 if progressed else self._n_idle + 1, min(self._least_fall, fall)
+        if self._n_idle >= _MOST_IDLE_STEPS:
+            return 0.0
+        if found.length >= 1:
+            self._damping = max(self._damping / _DAMPING_FALL / found.length, _LEAST_DAMPING)
+        elif found.length < _SHORT_STEP:
+            self._damping = min(self._damping * _SHORT_STEP / found.length * 2, 1.0)
+        self.point = found.payload
+        return found.length

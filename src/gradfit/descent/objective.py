@@ -1,66 +1,73 @@
-"""The objective J over a source of rows."""
+"""The objective J: the mean loss over a source of rows, plus the penalty."""
+
+from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.descent.quadratic import Quadratic
-from gradfit.kernels.loss import GRADIENT, ROUNDED, SLACK, VALUE
+from gradfit.kernels.loss import GRADIENT, VALUE
+from gradfit.linalg.quadratic import Quadratic
 from gradfit.problem.loss import Loss
 from gradfit.problem.penalty import Penalty
+from gradfit.rows.block import Detail
 from gradfit.rows.source import Rows
-
-BASELINE_SHARE = 1e-6  # excess loss is relative to the optimum, or to this share of the mean's loss
 
 
 class Point(NamedTuple):
-    """Each has a row for every target."""
+    """Parameters and what J is like there. Each has a row for every target."""
 
     theta: np.ndarray
-    value: np.ndarray  # J
-    rounded: np.ndarray  # J with kinks rounded off
-    slack: np.ndarray  # what the rounding may hide
-    gradient: np.ndarray  # of `rounded`, without the L1 penalty
+    value: np.ndarray
+    gradient: np.ndarray  # without the L1 penalty
 
 
 @dataclass(frozen=True)
 class Objective:
+    """J over some rows, and over others for which `prior` stands."""
+
     rows: Rows
     loss: Loss
     penalty: Penalty
-    prior: Quadratic | None = None  # rows that are gone
+    prior: Quadratic | None = None
 
     @property
     def weight(self) -> float:
+        """What the summed loss is divided by."""
         return self.rows.size.weight + (self.prior.weight if self.prior else 0.0)
 
-    def of_target(self, target: int) -> "Objective":
+    def of_target(self, target: int) -> Objective:
+        """The objective of one target alone."""
         if self.rows.n_targets == 1:
             return self
         return replace(self, rows=self.rows.with_targets(slice(target, target + 1)))
 
-    def at(self, theta: np.ndarray, loss: Loss | None = None, precise: bool = False) -> Point:
-        """One pass. `loss` is this loss with a lower k."""
-        return self.from_sums(theta, self.rows.evaluate(theta, loss or self.loss, precise))
-
-    def from_sums(self, theta: np.ndarray, sums: np.ndarray) -> Point:
+    def at(self, theta: np.ndarray, detail: Detail = Detail.GRADIENT) -> Point:
+        """Take one pass."""
+        means = self.rows.evaluate(theta, self.loss, detail) / self.weight
+        value, gradient = means[:, VALUE], means[:, GRADIENT:]
         if self.prior:
-            value, gradient = self.prior.at(theta)
-            sums[:, VALUE : ROUNDED + 1] += value[:, None]
-            sums[:, GRADIENT:] += gradient
-        sums /= self.weight
-        if self.penalty.l1 or self.penalty.l2:
-            sums[:, VALUE : ROUNDED + 1] += self.penalty.value(theta)[:, None]
-            sums[:, GRADIENT:] += self.penalty.ridge_gradient(theta)
-        return Point(theta, sums[:, VALUE], sums[:, ROUNDED], sums[:, SLACK], sums[:, GRADIENT:])
+            share, (prior_value, prior_gradient) = self.prior.weight / self.weight, self.prior.at(theta)
+            value, gradient = value + share * prior_value, gradient + share * prior_gradient
+        return self.penalised(Point(theta, value, gradient))
 
-    def value(self, theta: np.ndarray) -> float:
-        """J alone, over the rows at hand and summed over the targets."""
-        return float((self.rows.value(theta, self.loss) / self.weight + self.penalty.value(theta)).sum())
+    def penalised(self, point: Point) -> Point:
+        """Add the penalty to a point of the loss alone."""
+        theta, penalty = point.theta, self.penalty
+        if not (penalty.l1 or penalty.l2):
+            return point
+        return Point(
+            theta, point.value + penalty.value(theta), point.gradient + penalty.ridge_gradient(theta)
+        )
 
-    def checked_at(self, theta: np.ndarray, loss: Loss | None = None, precise: bool = False) -> Point:
-        """`at`, where only bad data can make the sums other than finite."""
-        point = self.at(theta, loss, precise)
+    def checked_at(self, theta: np.ndarray, detail: Detail = Detail.GRADIENT) -> Point:
+        """Take one pass at parameters so tame that only bad data can make the sums other than finite."""
+        point = self.at(theta, detail)
         self.rows.require_finite(point.value + point.gradient.sum(1))
         return point
+
+    def total_value(self, theta: np.ndarray) -> float:
+        """Return J alone, summed over the targets. There must be no prior."""
+        losses = self.rows.evaluate(theta, self.loss, Detail.VALUE)[:, VALUE] / self.weight
+        return float((losses + self.penalty.value(theta)).sum())

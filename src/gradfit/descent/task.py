@@ -1,143 +1,113 @@
-"""One regression problem with its settings, and the direct route to its optimum."""
+"""One regression problem with its settings: its losses, its geometry and its direct solvers."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from gradfit.descent.conjugate import Bounded, Conjugate
-from gradfit.descent.geometry import Geometry, conditioned
+from gradfit.descent.direct import DirectSolver
+from gradfit.descent.geometry import Geometry
 from gradfit.descent.loop import descend
-from gradfit.descent.newton import Newton
-from gradfit.descent.objective import BASELINE_SHARE, Objective
-from gradfit.problem.loss import SQUARED, Loss, named_loss
+from gradfit.descent.objective import Objective
+from gradfit.linalg.structure import FEW_SPARSE_TERMS
+from gradfit.problem.loss import LOSSES, SQUARED, Loss
+from gradfit.problem.penalty import Penalty
 from gradfit.problem.settings import Settings
 from gradfit.rows.source import Rows
+from gradfit.rows.sums import RESIDUAL_EDGES, residual_histogram
 
-_HUBER_SIGMAS = 1.345  # 95% as efficient as least squares under normal noise
-_TUBE_SIGMAS = 0.1
-_MEDIAN_IN_SIGMAS = 0.6744897501960817
+_WHITENED_TERMS = 1024  # of a sparse table, up to which stochastic steps are worth making its rows dense
+
+_MEDIAN_IN_SIGMAS = 0.6744897501960817  # the median of |z|, for a standard normal z
+_AROUND_THE_MEDIAN = np.linspace(0.4501, 0.5501, 11)  # just off the round shares, where bins may be empty
+_LEAST_NOISE = 1e-8  # of the root mean square residual, so that epsilon is never 0
+_NOISE_EPOCHS, _SQUARED_TOL, _ROBUST_TOL = 20, 1e-6, 1e-4  # a fit that only measures the noise can be rough
+# Each robust fit divides epsilon by one of these. Too small an epsilon still gives a sound median, so later
+# rounds, which are needed only for gross outliers, hurry.
+_HURRY = (1, 1, 10, 100, 100, 100, 100)
+_SETTLED_NOISE = 0.8  # of its last estimate, above which the noise has stopped falling
 
 
 class Task:
     """`rows` are raw. Anything that takes a pass is put off until a stepper needs it."""
 
-    def __init__(self, rows: Rows, settings: Settings) -> None:
+    def __init__(self, rows: Rows, settings: Settings, epsilons: dict[int, float] | None = None) -> None:
+        """`epsilons` holds each target's epsilon, and gets those that it lacks when they are chosen."""
         self.rows, self.settings = rows, settings
-        self.epsilons: dict[int, float] = {}
+        self.epsilons = {} if epsilons is None else epsilons
+        self._family = LOSSES[settings.loss]
         self._starts: dict[int, np.ndarray] = {}
-        self._geometry: Geometry | None = None
 
-    @property
+    @cached_property
     def geometry(self) -> Geometry:
-        self._geometry = self._geometry or conditioned(self.rows, self.settings)
-        return self._geometry
-
-    @property
-    def quadratic(self) -> bool:
-        return self.settings.loss == "squared_error" and not (self.settings.l1 or self.settings.positive)
+        settings, rows = self.settings, self.rows
+        whitens = not settings.textbook and settings.method_for(rows.size.rows) != "auto"
+        dense_up_to = _WHITENED_TERMS if whitens else FEW_SPARSE_TERMS
+        return Geometry.of(rows, Penalty.of(settings, rows.basis), self._family.has_kinks, dense_up_to)
 
     def loss(self, target: int) -> Loss:
-        settings = self.settings
-        if settings.loss in ("squared_error", "quantile"):
-            return named_loss(settings.loss, 0.0, float(settings.quantile))
-        if target not in self.epsilons:
-            self.epsilons[target] = (
-                self._epsilon(target) if settings.epsilon == "auto" else float(settings.epsilon)
-            )
-        return named_loss(settings.loss, self.epsilons[target], 0.0)
+        if self._family.auto_epsilon is not None and target not in self.epsilons:
+            epsilon = self.settings.epsilon
+            self.epsilons[target] = self._auto_epsilon(target) if epsilon == "auto" else float(epsilon)
+        return self._family.make(self.epsilons.get(target, 0.0), float(self.settings.quantile))
 
     def objective(self, target: int, loss: Loss | None = None) -> Objective:
-        """In the geometry's basis."""
-        return Objective(self.geometry.rows, loss or self.loss(target), self.geometry.penalty).of_target(
-            target
-        )
+        """One target's objective in the geometry's basis, with its own loss unless another is given."""
+        geometry = self.geometry
+        return Objective(geometry.rows, loss or self.loss(target), geometry.penalty).of_target(target)
 
-    def solver(self, target: int, start: np.ndarray | None = None, keep_path: bool = False) -> Bounded:
+    def solver(self, target: int, start: np.ndarray | None = None, keep_path: bool = False) -> DirectSolver:
+        """The direct solver of one target."""
         objective = self.objective(target)
-        if self.quadratic:
-            return Conjugate(objective, self.geometry, slice(target, target + 1), start, keep_path)
         start = self._starts.get(target) if start is None else start
-        return Newton(objective, self.geometry, target, start, keep_path, self.settings.tol == "auto")
+        polish = self.settings.tol == "auto"
+        return DirectSolver(objective, self.geometry, slice(target, target + 1), start, keep_path, polish)
 
-    def _epsilon(self, target: int) -> float:
-        """A multiple of the noise's standard deviation, judged by the median residual. Outliers inflate that
-        under least squares, so for Huber it is judged again under Huber's fit until it stops falling."""
+    def solvers(self, start: np.ndarray | None) -> list[DirectSolver]:
+        """The direct solvers of all the targets. For least squares and ridge, one serves them all."""
+        settings, geometry = self.settings, self.geometry
+        if geometry.penalty.smooth and settings.squared_loss:
+            objective = Objective(geometry.rows, SQUARED, geometry.penalty)
+            return [
+                DirectSolver(
+                    objective, geometry, slice(None), start, settings.keep_path, settings.tol == "auto"
+                )
+            ]
+        targets = range(self.rows.n_targets)
+        return [
+            self.solver(j, None if start is None else start[j : j + 1], settings.keep_path) for j in targets
+        ]
+
+    def _auto_epsilon(self, target: int) -> float:
+        """A multiple of the noise's standard deviation, judged by the median residual.
+
+        Outliers inflate that under least squares. A loss that resists them judges it again under its own fit,
+        until it stops falling."""
+        multiple, targets = self._family.auto_epsilon or 0.0, slice(target, target + 1)
         squared = self.objective(target, SQUARED)
-        solver: Bounded = Newton(squared, self.geometry, target)
-        descend(solver, 20, 1e-6)
-        unit = float(np.sqrt(2 * solver.point.value[0] + solver.resolution()[0])) or 1.0
-        sigma = _noise(squared.rows, solver.theta, unit)
-        if self.settings.loss != "huber":
-            return _TUBE_SIGMAS * sigma
-        for hurry in (1, 1, 10, 100, 100, 100, 100):  # too small an epsilon still gives a sound median
-            loss = named_loss("huber", _HUBER_SIGMAS * sigma / hurry, 0.0)
-            solver = Newton(replace(squared, loss=loss), self.geometry, target, solver.theta)
-            descend(solver, 20, 1e-4 * min(sigma / unit, 1))  # outliers may make up nearly all of the loss
-            before, sigma = sigma, _noise(squared.rows, solver.theta, unit)
-            if sigma > 0.8 * before:
+        solver = DirectSolver(squared, self.geometry, targets)
+        descend(solver, _NOISE_EPOCHS, _SQUARED_TOL)
+        unit = float(np.sqrt(2 * solver.point.value[0] + solver.accuracy.resolution(solver.theta)[0])) or 1.0
+        noise = _noise(squared.rows, solver.theta, unit)
+        for hurry in _HURRY if self._family.resists_outliers else ():
+            robust = replace(squared, loss=self._family.make(multiple * noise / hurry, 0.0))
+            solver = DirectSolver(robust, self.geometry, targets, solver.theta)
+            descend(
+                solver, _NOISE_EPOCHS, _ROBUST_TOL * min(noise / unit, 1)
+            )  # outliers may be nearly all of J
+            self._starts[target] = solver.theta
+            last_noise, noise = noise, _noise(squared.rows, solver.theta, unit)
+            if noise > _SETTLED_NOISE * last_noise:
                 break
-        self._starts[target] = solver.theta
-        return _HUBER_SIGMAS * sigma
+        return multiple * noise
 
 
 def _noise(rows: Rows, theta: np.ndarray, unit: float) -> float:
-    return max(rows.residual_size(theta, 0.5, unit) / _MEDIAN_IN_SIGMAS, 1e-8 * unit)
+    """Estimate the noise's standard deviation from the median of |residual|.
 
-
-@dataclass
-class Yardstick:
-    """The optimum's loss, as a measure for steppers that cannot tell how far they have to go.
-
-    It gives them no parameters. The direct route is followed only until it proves them short."""
-
-    task: Task
-    target: int
-    constant_share: float = BASELINE_SHARE  # for a constant target, of the loss of predicting 0
-    _steps: int = 0
-
-    @cached_property
-    def solver(self) -> Bounded:
-        solver = self.task.solver(self.target)
-        solver.advance(1, None)
-        return solver
-
-    @cached_property
-    def _floor(self) -> float:
-        if baseline := float(self.solver.baseline[0]):
-            return BASELINE_SHARE * baseline
-        return self.constant_share * float(self.solver.objective.at(0 * self.solver.theta).value[0])
-
-    @property
-    def best(self) -> float:
-        return float(self.solver.point.value[0])
-
-    def threshold(self, tol: float) -> float:
-        """A loss above this is not within `tol`."""
-        rounding = float(self.solver.resolution()[0])
-        if not self.solver.objective.loss.kinked:  # rounded predictions also blur the loss as it is summed
-            rounding += rounding**0.5 * (self.best / self.task.rows.size.rows) ** 0.5
-        return self.best + tol * max(self.best, self._floor) + rounding
-
-    def _sharpen(self, tol: float) -> bool:
-        """Take one more step toward the optimum, unless that is already known well enough."""
-        if self.solver.within(tol) or self.solver.stalled or self._steps >= 1000:
-            return False
-        self._steps += 1
-        self.solver.advance(1, tol)
-        return True
-
-    def within(self, loss: float, tol: float) -> bool:
-        while loss <= self.threshold(tol):
-            if not self._sharpen(tol / 100):
-                return self.solver.within(tol)
-        return False
-
-    def excess(self, loss: float) -> float:
-        for _ in range(40):
-            if not self._sharpen(1e-3 * self._excess(loss) / (1 + self._excess(loss))):
-                break
-        return self._excess(loss)
-
-    def _excess(self, loss: float) -> float:
-        return max(loss - self.best, 0.0) / (max(self.best, self._floor) or 1.0)
+    It is the mean over the middle tenth of the rows, which unlike any one place moves smoothly with the
+    weights."""
+    histogram = rows.total(lambda block: residual_histogram(block, theta, unit))
+    below = np.concatenate([[0.0], np.cumsum(histogram)])
+    median = float(np.interp(_AROUND_THE_MEDIAN * below[-1], below, RESIDUAL_EDGES).mean())
+    return unit * max(median / _MEDIAN_IN_SIGMAS, _LEAST_NOISE)

@@ -31,9 +31,9 @@ from gradfit.problem.features import Features
 from gradfit.problem.settings import Settings
 from gradfit.rows.block import Block
 from gradfit.rows.cluster import ClusterRows
+from gradfit.rows.host import make_block
 from gradfit.rows.local import Threads
 from gradfit.rows.remote import Cluster
-from gradfit.rows.source import make_block
 from gradfit.rows.workers import Collection, Function, Handle, Workers, is_array, is_collection
 from gradfit.tables import frames
 from gradfit.tables.terms.filling import ColumnTotals

@@ -14,7 +14,7 @@ from gradfit.inputs.table import Layout, Table
 from gradfit.kernels.gpu.launch import Tensor, sent
 from gradfit.problem.settings import Settings
 from gradfit.rows.block import Block
-from gradfit.rows.gpu import GpuBlock, GpuRows, within_memory
+from gradfit.rows.gpu import GpuBlock, GpuRows, gpu_block, within_memory
 from gradfit.rows.source import MemoryRows
 from gradfit.rows.stream import StreamRows
 
@@ -47,13 +47,13 @@ class GpuAdapter(Adapter):
             precision = feature_precision(devices.tensor_epsilon(self._tensor), x.shape[1])
             layout = Layout.of(x.shape[1], settings, names, flat, precision=precision)
         layout.check_targets(len(targets))
-        block = GpuBlock(x, targets, _weights(x, sample_weight), layout.raw)
+        block = gpu_block(x, targets, _weights(x, sample_weight), layout.raw)
         return Table(GpuRows(block, layout.names), layout)
 
     @within_memory()
     def map_rows(self, function: RowFunction, sample_weight: Any = None) -> Any:
         x = self._features(function.layout)
-        block = GpuBlock(x, None, _weights(x, sample_weight), function.basis)
+        block = gpu_block(x, None, _weights(x, sample_weight), function.basis)
         with np.errstate(all="ignore"):  # Triton's interpreter computes with NumPy
             values = function.compute(block)
         return self._in_own_library(function.by_row(values))
@@ -166,8 +166,8 @@ def _room_for(n_rows: int, sample: Block, layout: Layout, device: Any) -> GpuBlo
     shape = n_rows, layout.raw.terms.n_inputs
     x = torch.empty(shape, dtype=torch.float32 if single else torch.float64, device=device)
     y = x.new_empty((len(sample.y), n_rows), dtype=torch.float64)
-    w = y.new_empty(n_rows) if len(sample.w) else None
-    return GpuBlock(x, y, w, layout.raw)
+    w = None if sample.weight is None else y.new_empty(n_rows)
+    return gpu_block(x, y, w, layout.raw)
 
 
 def _copy(block: Block, whole: GpuBlock, first_row: int) -> None:
@@ -179,8 +179,8 @@ def _copy(block: Block, whole: GpuBlock, first_row: int) -> None:
         source, target = slice(start, stop), slice(first_row + start, first_row + stop)
         whole.x[target] = torch.tensor(_host_cells(block, source), device=device)
         whole.y[:, target] = sent(block.y[:, source], device)
-        if len(block.w):
-            whole.w[target] = sent(block.w[source], device)
+        if block.weight is not None and whole.weight is not None:
+            whole.weight[target] = sent(block.weight[source], device)
 
 
 def _host_cells(block: Block, rows: slice) -> np.ndarray:

@@ -15,7 +15,8 @@ from gradfit.inputs.precision import feature_precision, machine_epsilon
 from gradfit.inputs.table import Layout, Table
 from gradfit.problem.features import Features
 from gradfit.problem.settings import Settings
-from gradfit.rows.source import MemoryRows, make_block
+from gradfit.rows.host import make_block
+from gradfit.rows.source import MemoryRows
 from gradfit.tables import frames
 from gradfit.tables.names import ColumnChoice
 from gradfit.tables.terms.filling import ColumnTotals

@@ -13,7 +13,8 @@ from gradfit.inputs import arrays, devices, gaps
 from gradfit.inputs.adapter import Adapter, RowFunction
 from gradfit.inputs.table import Layout, Table
 from gradfit.problem.settings import Settings
-from gradfit.rows.source import MemoryRows, make_block
+from gradfit.rows.host import make_block
+from gradfit.rows.source import MemoryRows
 from gradfit.rows.stream import StreamRows
 from gradfit.tables.names import listing
 from gradfit.tables.notes import unseen_notes

@@ -2,17 +2,16 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from gradfit.errors import DataWarning, InputError
-from gradfit.problem.basis import Basis
+from gradfit.problem.basis import Basis, plain_basis
 from gradfit.problem.settings import Settings
 from gradfit.problem.terms import make_terms
-from gradfit.rows.dense import plain_basis
 from gradfit.rows.source import Rows
 from gradfit.tables.terms.schema import Schema
 
@@ -60,6 +59,8 @@ class Layout:
             groups = None if schema is None or (schema.all_numbers and not schema.marked) else schema.groups
             terms = make_terms(n_features, settings.degree, bool(settings.interaction_only), groups)
             raw = Basis.identity(terms)
+        if precision is not None:
+            raw = replace(raw, precision=precision)
         return cls(schema, raw, tuple(targets), flat, named, precision)
 
     @cached_property

@@ -27,7 +27,7 @@ from gradfit.kernels.simd import (
 )
 from gradfit.kernels.tiles import FEW_INPUTS, GROUP, Cells, fill, n_inputs, row_at, tile_columns, tile_rows
 from gradfit.problem.basis import Expansion
-from gradfit.problem.loss import Loss
+from gradfit.problem.loss import LossConstants
 
 # The cells that a pass takes at a time, when it goes by column. They were found by timing.
 _NARROW, _NARROW_CELLS = 24, 1 << 12  # up to that many terms, they fit the first-level cache
@@ -97,7 +97,7 @@ def dense_pass(
     y: np.ndarray,
     w: np.ndarray,
     theta: np.ndarray,
-    loss: Loss,
+    loss: LossConstants,
     start: Int,
     stop: int,
     predictions: np.ndarray,

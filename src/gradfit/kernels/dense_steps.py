@@ -4,7 +4,7 @@ import numpy as np
 
 from gradfit.kernels.compiler import inner, kernel
 from gradfit.kernels.dense import dense_pass
-from gradfit.kernels.loss import N_TALLIES, VALUE, slope_at, to_slopes
+from gradfit.kernels.loss import N_TALLIES, SLOPE_TALLY, VALUE, slope_at, to_slopes
 from gradfit.kernels.products import (
     LONG_ROW,
     RowList,
@@ -51,7 +51,7 @@ from gradfit.kernels.update import (
     with_ridge,
 )
 from gradfit.problem.basis import Expansion
-from gradfit.problem.loss import Loss
+from gradfit.problem.loss import LossConstants
 
 # Shuffled rows are not where the processor expects them, so they are asked for ahead. How far was timed.
 _BYTES_AHEAD = 8192
@@ -78,7 +78,7 @@ def _single_rows(
     y: np.ndarray,
     w: np.ndarray,
     order: np.ndarray,
-    loss: Loss,
+    loss: LossConstants,
     rule: Rule,
     state: np.ndarray,
     rates: np.ndarray,
@@ -101,7 +101,7 @@ def _single_rows(
             prefetch(upcoming + j * size // 2)  # half of that row now, and half while stepping
             even, odd = odd, fma(load_some(x, j, d - j), load(state, j), even)
         rate, weight = rate_at(rates, position), w[i] * per_weight if len(w) else per_weight
-        slope = slope_at(loss, total(even + odd) + (intercept - y[i]))
+        slope = slope_at(loss, total(even + odd), intercept, y[i])
         step = slope * -(rate * weight)
         if rule.penalised:
             for j in range(0, d, LANES):
@@ -124,7 +124,7 @@ def _single_short_rows(
     y: np.ndarray,
     w: np.ndarray,
     order: np.ndarray,
-    loss: Loss,
+    loss: LossConstants,
     rule: Rule,
     state: np.ndarray,
     rates: np.ndarray,
@@ -143,7 +143,7 @@ def _single_short_rows(
         x = pointer(cells.columns[0] + np.int64(i) * cells.stride, cells.like)
         x1, x2 = np.float64(x[0]), np.float64(x[1]) if has_second else 0.0
         rate = rate_at(rates, position) * (w[i] * per_weight if len(w) else per_weight)
-        slope = slope_at(loss, theta0 - y[i] + theta1 * x1 + theta2 * x2)
+        slope = slope_at(loss, theta1 * x1 + theta2 * x2, theta0, y[i])
         theta0 -= rate * rule.fit_intercept * slope
         theta1 -= rate * x1 * slope
         theta2 -= rate * x2 * slope
@@ -158,7 +158,7 @@ def dense_steps(
     y: np.ndarray,
     w: np.ndarray,
     order: np.ndarray,
-    loss: Loss,
+    loss: LossConstants,
     rule: Rule,
     state: np.ndarray,
     counters: np.ndarray,
@@ -204,13 +204,13 @@ def dense_steps(
             long_dot(first, onward, like, d, theta, dots)
         else:
             row_dots(rows, count, like, d, zeros, theta, dots)
-        store(tallies, 3 * LANES, splat(0.0))
+        store(tallies, SLOPE_TALLY, splat(0.0))
         to_slopes(loss, dots, count, state[THETA, width - LANES], targets, weights, tallies, 0)
         if height == 1:
             long_spread(first, onward, like, d, dots, gradient)
         else:
             row_spread(rows, count, like, d, zeros, dots, gradient)
-        state[SUM, width - LANES] += total(load(tallies, 3 * LANES))
+        state[SUM, width - LANES] += total(load(tallies, SLOPE_TALLY))
         position += count
         counters[FILLED] += count
         if counters[FILLED] == rule.batch:
@@ -226,7 +226,7 @@ def dense_epochs(
     w: np.ndarray,
     order: np.ndarray,
     seed: np.ndarray,
-    loss: Loss,
+    loss: LossConstants,
     rule: Rule,
     state: np.ndarray,
     counters: np.ndarray,

@@ -107,7 +107,6 @@ def precise_pass(
 
     # Add up each gradient's lanes, with the same care.
     for target in range(k):
-        sums[0, target, 1] = sums[0, target, 0]
         for j in range(size):
             at = (target * size + j) * LANES
             high, low = zero, splat(total(load(gradient_lows, at)))

@@ -23,12 +23,17 @@ from gradfit.kernels.update import (
     rate_at,
     update,
 )
-from gradfit.problem.loss import Loss
+from gradfit.problem.loss import LossConstants
 
-_HEIGHT = 16
+_HEIGHT = 16  # rows at a time, whose entries stay in the first cache between the two halves of a pass
+_ENTRIES_AHEAD = 512  # in a pass, entries are asked for this far ahead: a few cache lines of each array
+_STARTS_AHEAD, _ROWS_AHEAD = 16, 6  # in shuffled order, a row's start is asked for first, then its entries
+_LEAST_SHRINK = 1e-6  # below this, θ divided by the ridge's factor would lose digits
 
 
 class Csr(NamedTuple):
+    """A sparse matrix, row by row: row i has the entries from `starts[i]` up to `starts[i + 1]`."""
+
     values: np.ndarray
     columns: np.ndarray
     starts: np.ndarray
@@ -36,22 +41,24 @@ class Csr(NamedTuple):
 
 
 @inner
-def _entries(csr: Csr, row: Any) -> range:
+def entries_of(csr: Csr, row: Any) -> range:
+    """The places of a row's entries in `values` and `columns`."""
     return range(np.uint64(csr.starts[row]), np.uint64(csr.starts[row + 1]))
 
 
 @inner
 def _dot(csr: Csr, row: Any, coef: np.ndarray, pitch: int) -> float:
-    """With column j's coefficient at `coef[j·pitch]`."""
+    """A row times the coefficients, where column j's is at `coef[j·pitch]`."""
     even = odd = 0.0
-    for at in _entries(csr, row):
+    for at in entries_of(csr, row):
         even, odd = odd, even + csr.values[at] * coef[csr.columns[at] * np.uint64(pitch)]
     return even + odd
 
 
 @inner
 def _spread(csr: Csr, row: Any, factor: float, out: np.ndarray, pitch: int) -> None:
-    for at in _entries(csr, row):
+    """Add a multiple of a row to `out`, where column j's sum is at `out[j·pitch]`."""
+    for at in entries_of(csr, row):
         out[csr.columns[at] * np.uint64(pitch)] += factor * csr.values[at]
 
 
@@ -65,9 +72,19 @@ def _fetch_entries(csr: Csr, start: Any, stop: Any) -> None:
 
 @kernel
 def sparse_pass(
-    csr: Csr, y: Any, w: Any, theta: Any, loss: Loss, gradient: bool, start: int, stop: int, predictions: Any
+    csr: Csr,
+    y: Any,
+    w: Any,
+    theta: Any,
+    loss: LossConstants,
+    gradient: bool,
+    start: int,
+    stop: int,
+    predictions: Any,
 ) -> np.ndarray:
-    """As `dense_pass`, and faster if the `gradient` is not wanted."""
+    """The loss and, if wanted, its gradient at each row of `theta`, summed over rows `start` to `stop`.
+
+    If `predictions` has room, it is filled in their place."""
     k, p = len(theta), csr.n_columns if gradient else 0
     sums, pairs = np.zeros((k, GRADIENT + 1 + p)), buffer(2 * p + 1)
     tallies, dots, ones, zeros = buffer(k * N_TALLIES), buffer(_HEIGHT), buffer(_HEIGHT), buffer(_HEIGHT)
@@ -80,7 +97,7 @@ def sparse_pass(
         for first in range(start, stop, _HEIGHT):
             count = min(_HEIGHT, stop - first)
             for i in range(first, first + count):
-                _fetch_entries(csr, csr.starts[i] + 512, csr.starts[i + 1] + 512)
+                _fetch_entries(csr, csr.starts[i] + _ENTRIES_AHEAD, csr.starts[i + 1] + _ENTRIES_AHEAD)
                 dots[i - first] = _dot(csr, i, pairs, 2) if gradient else _dot(csr, i, coef, 1)
             if predictions.size:
                 for i in range(count):
@@ -98,7 +115,9 @@ def sparse_pass(
 
 @kernel
 def sparse_gram(csr: Csr, y: Any, w: Any, origin: Any, rows: np.ndarray, start: int, stop: int) -> np.ndarray:
-    """As `dense_gram`. A row may hold a column twice, and in any order."""
+    """BᵀWB for B = [1, terms, y − origin], over positions `start` to `stop` of `rows`.
+
+    A row may hold a column twice, and in any order."""
     size = 1 + csr.n_columns + len(origin)
     gram = np.zeros((size, size))
     longest: Any = 0
@@ -108,7 +127,7 @@ def sparse_gram(csr: Csr, y: Any, w: Any, origin: Any, rows: np.ndarray, start: 
     places, values = np.zeros(1 + len(origin) + longest, np.uint64), np.ones(1 + len(origin) + longest)
     for position in range(start, stop):
         i, count = row_at(rows, position), 1
-        for at in _entries(csr, i):
+        for at in entries_of(csr, i):
             places[count], values[count] = 1 + csr.columns[at], csr.values[at]
             count += 1
         for target in range(len(origin)):
@@ -131,7 +150,7 @@ def sparse_moments(csr: Csr, w: np.ndarray, start: int, stop: int) -> np.ndarray
     moments = np.zeros((csr.n_columns, 2))
     for i in range(start, stop):
         weight = w[i] if len(w) else 1.0
-        for at in _entries(csr, i):
+        for at in entries_of(csr, i):
             moments[csr.columns[at], 0] += weight * csr.values[at]
             moments[csr.columns[at], 1] += weight * csr.values[at] * csr.values[at]
     return moments
@@ -141,8 +160,8 @@ def sparse_moments(csr: Csr, w: np.ndarray, start: int, stop: int) -> np.ndarray
 def _fetch(csr: Csr, y: np.ndarray, w: np.ndarray, order: np.ndarray, position: int) -> None:
     """Ask for where a later row starts, and for the entries of one whose start was asked for before."""
     last = len(order) - 1
-    prefetch(address_of(csr.starts, order[min(position + 16, last)]))
-    row = np.int64(order[min(position + 6, last)])
+    prefetch(address_of(csr.starts, order[min(position + _STARTS_AHEAD, last)]))
+    row = np.int64(order[min(position + _ROWS_AHEAD, last)])
     _fetch_entries(csr, csr.starts[row], csr.starts[row + 1])
     prefetch(address_of(y, row))
     if len(w):
@@ -161,7 +180,7 @@ def _catch_up(state: np.ndarray, j: Any, clock: float, shared_ridge: float) -> N
 
 @inner
 def _single_rows(
-    csr: Csr, y: Any, w: Any, order: Any, loss: Loss, rule: Rule, state: Any, rates: Any
+    csr: Csr, y: Any, w: Any, order: Any, loss: LossConstants, rule: Rule, state: Any, rates: Any
 ) -> None:
     """Plain SGD that touches only each row's entries, yet equals the dense update.
 
@@ -177,11 +196,11 @@ def _single_rows(
         _fetch(csr, y, w, order, position)
         i, rate = np.int64(order[position]), rate_at(rates, position)
         if lazy:
-            for entry in _entries(csr, i):
+            for entry in entries_of(csr, i):
                 _catch_up(state, csr.columns[entry], clock, ridge)
-        slope = slope_at(loss, shrink * _dot(csr, i, theta, 1) + (theta[at] - y[i]))
+        slope = slope_at(loss, shrink * _dot(csr, i, theta, 1), theta[at], y[i])
         step = slope * -(rate * (w[i] if len(w) else 1.0) / rule.mean_weight)
-        if shrink * (1 - rate * ridge) > 1e-6:
+        if shrink * (1 - rate * ridge) > _LEAST_SHRINK:
             shrink *= 1 - rate * ridge
         else:
             _settle(state, p, lazy, clock, ridge, shrink * (1 - rate * ridge))
@@ -195,6 +214,7 @@ def _single_rows(
 
 @inner
 def _settle(state: np.ndarray, p: int, lazy: bool, clock: float, ridge: float, shrink: float) -> None:
+    """Give every coefficient the penalty that it is owed, and multiply the ridge's factor back in."""
     for j in range(p):
         if lazy:
             _catch_up(state, j, clock, ridge)
@@ -207,14 +227,14 @@ def sparse_steps(
     y: Any,
     w: Any,
     order: Any,
-    loss: Loss,
+    loss: LossConstants,
     rule: Rule,
     state: Any,
     counters: Any,
     rates: Any,
     path: Any,
 ) -> None:
-    """As `dense_steps`."""
+    """Take the rows of `order`, with an update after each full batch. A batch may go on in the next call."""
     if rule.batch == 1 and is_plain(rule, path):
         _single_rows(csr, y, w, order, loss, rule, state, rates)
         counters[UPDATES] += len(order)
@@ -224,7 +244,7 @@ def sparse_steps(
     for position in range(len(order)):
         _fetch(csr, y, w, order, position)
         i = np.int64(order[position])
-        slope = slope_at(loss, _dot(csr, i, theta, 1) + (theta[at] - y[i])) * (w[i] if len(w) else 1.0)
+        slope = slope_at(loss, _dot(csr, i, theta, 1), theta[at], y[i]) * (w[i] if len(w) else 1.0)
         _spread(csr, i, slope, gradient, 1)
         gradient[at] += slope
         counters[FILLED] += 1

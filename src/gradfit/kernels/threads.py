@@ -9,6 +9,8 @@ from functools import cache
 from itertools import pairwise
 from typing import Any, TypeVar
 
+import numpy as np
+
 A = TypeVar("A")
 T = TypeVar("T")
 _SERIAL_BLAS_FROM = 64  # terms; below this BLAS starts no threads
@@ -78,6 +80,18 @@ def parallel_map(function: Callable[[A], T], items: Sequence[A], n_jobs: int | N
             if not future.cancel():
                 future.result()
     return results
+
+
+def parallel_sum(
+    part: Callable[[int, int], np.ndarray], spans: Sequence[tuple[int, int]], n_jobs: int | None
+) -> np.ndarray:
+    """Add up the new arrays that `part(start, stop)` gives for each span, always in the same order."""
+    if len(spans) == 1:
+        return part(*spans[0])
+    total, *others = parallel_map(lambda span: part(*span), spans, n_jobs)
+    for other in others:
+        total += other
+    return total
 
 
 class _BlasLimit:

@@ -1,41 +1,46 @@
 """From a table and settings to a model: choose the stepper, and run the loop."""
 
-from contextlib import ExitStack
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from gradfit.descent.conjugate import Bounded, Conjugate
-from gradfit.descent.geometry import REMEMBERED_TERMS
-from gradfit.descent.inverse import Factor
+from gradfit.descent.direct import DirectSolver
 from gradfit.descent.loop import Ending, Stepper, Together, Watcher, descend
-from gradfit.descent.objective import Objective
-from gradfit.descent.remember import remembered, rooted
-from gradfit.descent.task import Task, Yardstick
-from gradfit.descent.textbook import Textbook, new_walk, step_rule
+from gradfit.descent.objective import Objective, Point
+from gradfit.descent.task import Task
+from gradfit.descent.textbook import Textbook, initial_state, step_rule
 from gradfit.descent.tuned import Tuned
+from gradfit.descent.yardstick import Yardstick
 from gradfit.errors import InputError
 from gradfit.inputs import arrays
 from gradfit.inputs.lookup import placed
 from gradfit.inputs.table import Table
 from gradfit.kernels.threads import serial_blas_for
-from gradfit.model.model import Memory, Model
+from gradfit.model.model import Model, RowsSeen
+from gradfit.model.sufficient import SufficientStatistics, summarise
 from gradfit.model.watchers import EarlyStopping, State, progress_bar
 from gradfit.optimizers import Plain
 from gradfit.problem.basis import Basis
 from gradfit.problem.loss import SQUARED
 from gradfit.problem.penalty import Penalty
 from gradfit.problem.settings import Settings
+from gradfit.rows.holdout import Fold, hold_out
 from gradfit.rows.source import Rows
+from gradfit.rows.sums import target_squares
+
+# A least-squares fit with more terms than this, and not many more rows, spends its time in one large factor.
+_LARGE_FACTOR_TERMS, _FEW_ROWS_A_TERM = 1200, (2 / 3, 4)
 
 
 @np.errstate(all="ignore")  # overflow and NaN are found in the sums, and explained
 def fit(
     table: Table,
     settings: Settings,
-    coef_init: Any = None,
-    intercept_init: Any = None,
+    coef_init: ArrayLike | None = None,
+    intercept_init: ArrayLike | None = None,
     warm: Model | None = None,
 ) -> Model:
     """`warm` is a model to start from. A fit that falls short says so in the model's `warning`."""
@@ -43,28 +48,17 @@ def fit(
     require_weight(rows)
     held_out = None
     if settings.early_stopping:
-        rows, held_out = _split(rows, settings)
+        rows, held_out = _hold_out(rows, settings)
     task = Task(rows, settings)
-    method, size = settings.method_for(rows.size.rows), rows.basis.size
+    method = settings.method_for(rows.size.rows)
     batch = settings.batch_rows(method, rows.size.rows, rows.on_gpu)
     tol = settings.tolerance(stochastic=method != "auto" and batch < rows.size.rows)
 
     with ExitStack() as stack:
-        one_large_solve = (
-            task.quadratic and not rows.sparse and size > 1200 and size / 1.5 <= rows.size.rows < 4 * size
-        )
-        if not one_large_solve:
-            stack.enter_context(serial_blas_for(size))
+        stack.enter_context(_blas_threads(rows, settings))
         basis = rows.basis if settings.textbook else task.geometry.rows.basis
-        unit = (
-            1.0
-            if settings.textbook or settings.init != "random"
-            else np.sqrt(task.geometry.baseline)[:, None]
-        )
-        start = starting_point(settings, basis, rows.n_targets, coef_init, intercept_init, warm, unit)
-        if start is None and method != "auto":
-            start = np.zeros((rows.n_targets, size))
-        steppers = _steppers(task, method, batch, start)
+        start = _start(task, method, basis, coef_init, intercept_init, warm)
+        steppers = _steppers(task, batch, start)
         stepper = steppers[0] if len(steppers) == 1 else Together(steppers)
 
         watchers: list[Watcher] = []
@@ -74,21 +68,22 @@ def fit(
                     State.of(epoch, loss, rate, basis.to_raw(stepper.theta), layout.flat)
                 )
             )
-        early = None
+        early_stopping = None
         if held_out:
-            scored = Objective(held_out.with_basis(basis), SQUARED, Penalty(basis))
-            losses = [replace(scored, loss=task.loss(j)).of_target(j) for j in range(rows.n_targets)]
-            watchers.append(early := EarlyStopping(stepper, losses, settings.n_iter_no_change, tol or 0.0))
+            early_stopping = EarlyStopping(
+                stepper, _objectives(task, held_out, basis), settings.n_iter_no_change, tol or 0.0
+            )
+            watchers.append(early_stopping)
         progress = stack.enter_context(progress_bar(settings.max_iter)) if settings.verbose else None
         history, ending, warning = descend(stepper, settings.max_iter, tol, watchers, progress)
 
         theta, converged = stepper.theta, ending is Ending.CONVERGED
-        if tol is None and all(isinstance(each, Bounded) for each in steppers):
-            converged = stepper.within(replace(settings, tol="auto").tolerance(False) or 0.0)
-        if early:
-            history["validation_loss"] = np.array(early.losses)
-            theta, converged = early.best, converged and np.array_equal(early.best, theta)
-        memory = _memory(task, stepper, basis, theta) if converged or not settings.textbook else None
+        if tol is None and isinstance(steppers[0], DirectSolver):
+            converged = stepper.within(replace(settings, tol="auto").tolerance(stochastic=False) or 0.0)
+        if early_stopping:
+            history["validation_loss"] = np.array(early_stopping.losses)
+            theta, converged = early_stopping.best, converged and np.array_equal(early_stopping.best, theta)
+        statistics = _statistics(task, steppers, basis, theta) if converged or not settings.textbook else None
 
     path = stepper.path()
     return Model(
@@ -96,17 +91,19 @@ def fit(
         settings,
         basis,
         theta,
-        "batch" if method == "auto" else method,
-        converged,
-        len(history["loss"]),
-        history,
-        warning,
-        task.epsilons,
-        None if start is None else basis.to_raw(start),
-        None if path is None else basis.to_raw(path.reshape(-1, size)).reshape(path.shape),
-        memory,
-        tuple(each.walk for each in steppers if isinstance(each, Textbook)),
-        (rows.size.rows, rows.size.weight, rows.target_squares() if settings.textbook else 0.0),
+        method="batch" if method == "auto" else method,
+        converged=converged,
+        n_iter=len(history["loss"]),
+        history=history,
+        warning=warning,
+        epsilons=task.epsilons,
+        start=None if start is None else basis.to_raw(start),
+        path=None if path is None else basis.to_raw(path.reshape(-1, basis.size)).reshape(path.shape),
+        statistics=statistics,
+        optimizer_states=tuple(each.state for each in steppers if isinstance(each, Textbook)),
+        seen=RowsSeen(
+            rows.size.rows, rows.size.weight, rows.total(target_squares) if settings.textbook else 0.0
+        ),
     )
 
 
@@ -117,9 +114,19 @@ def require_weight(rows: Rows) -> None:
         )
 
 
-def _split(rows: Rows, settings: Settings) -> tuple[Rows, Rows]:
-    first = int(settings.generator().integers(rows.size.rows))
-    training, held_out = (rows.part(settings.validation_fraction, first, held) for held in (False, True))
+def _blas_threads(rows: Rows, settings: Settings) -> AbstractContextManager[None]:
+    """Hold BLAS to one thread, unless one large factor is most of the work."""
+    size, (fewest, most) = rows.basis.size, _FEW_ROWS_A_TERM
+    one_factor = settings.squared_loss and not (settings.l1 or settings.positive or rows.sparse)
+    if one_factor and size > _LARGE_FACTOR_TERMS and fewest * size <= rows.size.rows < most * size:
+        return nullcontext()
+    return serial_blas_for(size)
+
+
+def _hold_out(rows: Rows, settings: Settings) -> tuple[Rows, Rows]:
+    """The rows to fit, and those that early stopping watches."""
+    first_row = int(settings.generator().integers(rows.size.rows))
+    training, held_out = hold_out(rows, Fold(settings.validation_fraction, first_row))
     if not (training.size.weighted_rows and held_out.size.weighted_rows):
         raise InputError(
             f"Holding out {settings.validation_fraction:g} of {rows.size.weighted_rows} "
@@ -130,24 +137,46 @@ def _split(rows: Rows, settings: Settings) -> tuple[Rows, Rows]:
     return training, held_out
 
 
+def _objectives(task: Task, raw_rows: Rows, basis: Basis) -> list[Objective]:
+    """Each target's loss on some other rows, without the penalty."""
+    rows = raw_rows.with_basis(basis)
+    return [Objective(rows, task.loss(j), Penalty(basis)).of_target(j) for j in range(rows.n_targets)]
+
+
+def _start(
+    task: Task,
+    method: str,
+    basis: Basis,
+    coef: ArrayLike | None,
+    intercept: ArrayLike | None,
+    warm: Model | None,
+) -> np.ndarray | None:
+    """Where the steps start. None leaves that to the direct route."""
+    settings, n_targets = task.settings, task.rows.n_targets
+    scaled = settings.init == "random" and not settings.textbook
+    unit = np.sqrt(task.geometry.baseline)[:, None] if scaled else 1.0
+    start = starting_point(settings, basis, n_targets, coef, intercept, warm, unit)
+    return np.zeros((n_targets, basis.size)) if start is None and method != "auto" else start
+
+
 def starting_point(
     settings: Settings,
     basis: Basis,
     n_targets: int,
-    coef: Any = None,
-    intercept: Any = None,
+    coef: ArrayLike | None = None,
+    intercept: ArrayLike | None = None,
     warm: Model | None = None,
-    unit: Any = 1.0,
+    unit: np.ndarray | float = 1.0,
 ) -> np.ndarray | None:
-    """The start that the user asked for, in `basis`; None if they left it at zeros. `unit` is the size of a
-    random one."""
+    """The start that the user asked for, in `basis`; None if they left it at zeros.
+
+    `unit` is the size of a random start."""
     shape = n_targets, basis.size
     if warm:
         if warm.raw.shape != shape:
             raise InputError(
-                f"warm_start needs the last fit's {warm.raw.shape[1] - 1} term(s) and "
-                f"{len(warm.raw)} target(s), "
-                f"and this one has {shape[1] - 1} and {shape[0]}. Turn it off to start afresh."
+                f"warm_start needs the last fit's {warm.raw.shape[1] - 1} term(s) and {len(warm.raw)} "
+                f"target(s), and this one has {shape[1] - 1} and {shape[0]}. Turn it off to start afresh."
             )
         raw = warm.raw
     elif settings.init == "random":
@@ -168,50 +197,47 @@ def shuffle_seed(settings: Settings) -> int | None:
     return int(settings.generator().integers(2**63)) if settings.shuffle else None
 
 
-def _steppers(task: Task, method: str, batch: int, start: np.ndarray | None) -> list[Stepper]:
-    settings, rows, targets = task.settings, task.rows, range(task.rows.n_targets)
-    plain = settings.rule == Plain()
-    if start is None or (not settings.textbook and plain and batch >= rows.size.rows):
-        if task.quadratic:
-            everything = Objective(task.geometry.rows, SQUARED, task.geometry.penalty)
-            return [
-                Conjugate(
-                    everything, task.geometry, slice(None), start, settings.keep_path, settings.tol == "auto"
-                )
-            ]
-        return [
-            task.solver(j, None if start is None else start[j : j + 1], settings.keep_path) for j in targets
-        ]
+def _steppers(task: Task, batch: int, start: np.ndarray | None) -> Sequence[Stepper]:
+    """One for each target, or one for them all."""
+    settings, rows = task.settings, task.rows
+    whole_batch, targets = batch >= rows.size.rows, range(rows.n_targets)
+    if start is None or (not settings.textbook and whole_batch and settings.rule == Plain()):
+        return task.solvers(start)
 
     rule = step_rule(settings, min(batch, rows.size.rows), rows.size.weight / rows.size.rows)
-    seed = shuffle_seed(settings) if batch < rows.size.rows else None
+    seed = None if whole_batch else shuffle_seed(settings)
     if not settings.textbook:
         return [Tuned(task, j, start[j : j + 1], rule, seed) for j in targets]
-    penalty, steppers = Penalty.of(settings, rows.basis), list[Stepper]()
+    penalty, steppers = Penalty.of(settings, rows.basis), []
     for j in targets:
-        walk = new_walk(settings, start[j], task.loss(j), rule, penalty, seed)
-        walk.path = [] if settings.keep_path else None
-        steppers.append(Textbook(Objective(rows, walk.loss, penalty).of_target(j), walk, Yardstick(task, j)))
+        state = initial_state(settings, start[j], task.loss(j), rule, penalty, seed)
+        state.path = [] if settings.keep_path else None
+        steppers.append(
+            Textbook(Objective(rows, state.loss, penalty).of_target(j), state, Yardstick(task, j))
+        )
     return steppers
 
 
-def _memory(task: Task, stepper: Stepper, basis: Basis, theta: np.ndarray) -> Memory:
-    geometry = task.geometry.best()
-    own = geometry.rows.basis
-    if basis is not own:
-        theta = own.from_raw(basis.to_raw(theta))
-    if task.settings.loss == "squared_error":
-        objectives = [(Objective(geometry.rows, SQUARED, geometry.penalty), theta)]
+def _statistics(
+    task: Task, steppers: Sequence[Stepper], basis: Basis, theta: np.ndarray
+) -> SufficientStatistics:
+    """What the rows amount to near the fitted parameters, which are in `basis`."""
+    geometry, squared = task.geometry.trusted(), task.settings.squared_loss
+    own_basis = geometry.rows.basis
+    if basis is not own_basis:
+        theta = own_basis.from_raw(basis.to_raw(theta))
+    unpenalised = geometry.preconditioner if squared and not geometry.penalty.shrinks else None
+    hessian = geometry.hessian.without_rows(unpenalised)
+    known = [each.point for each in steppers if isinstance(each, DirectSolver | Tuned)]
+
+    def point_at(objective: Objective, parameters: np.ndarray) -> Point:
+        return next((each for each in known if np.array_equal(each.theta, parameters)), None) or objective.at(
+            parameters
+        )
+
+    if squared:
+        parts = [(Objective(geometry.rows, SQUARED, geometry.penalty), theta)]
     else:
-        objectives = [(task.objective(j), theta[j : j + 1]) for j in range(len(theta))]
-    known = [getattr(each, "point", None) for each in getattr(stepper, "steppers", [stepper])]
-    quadratics = []
-    for objective, at in objectives:
-        point = next((p for p in known if p and np.array_equal(p.theta, at)), None) or objective.at(at)
-        quadratics.append(remembered(objective, geometry, point))
-    if task.quadratic and not task.settings.l2 and quadratics[0].full:
-        inverse = geometry.inverse
-        if isinstance(inverse, Factor) and inverse.beyond_the_matrix:
-            quadratics[0] = rooted(quadratics[0], geometry.curvature, inverse)
-    put_off = not quadratics[0].full and own.size <= REMEMBERED_TERMS
-    return Memory(own, tuple(quadratics), geometry.root if put_off else None)
+        parts = [(task.objective(j), theta[j : j + 1]) for j in range(len(theta))]
+    quadratics = tuple(summarise(objective, hessian, point_at(objective, at)) for objective, at in parts)
+    return SufficientStatistics(own_basis, quadratics, squared and hessian.exact)

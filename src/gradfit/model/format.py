@@ -52,12 +52,16 @@ class Loss(Struct):
     # as little-endian doubles, one after another, in base64.
     curvature: list[list[float]] | bytes
     root: list[list[float]] | None = None  # R with curvature = RᵀR, if the curvature has too few digits
+    means: bool = False  # whether the value, the gradient and the curvature have been divided by the weight
+    coverage: Annotated[float, Meta(gt=0, le=1)] = 1.0
+    weak: tuple[Parameters, list[Count], Parameters] | None = None
 
 
 class Memory(Struct):
     centre: list[float]
     scale: list[Positive]
     losses: list[Loss]  # one for all the targets under the squared error, and otherwise one for each
+    exact: bool = True
 
 
 class Descent(Struct):

@@ -1,26 +1,27 @@
-"""Prediction intervals, from what a least-squares model remembers of its rows."""
+"""Prediction intervals, from the sufficient statistics of a least-squares model."""
 
+import warnings
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
-from gradfit.descent.curvature import Curvature
-from gradfit.errors import InputError
+from gradfit.errors import DataWarning, InputError
+from gradfit.linalg.preconditioner import Preconditioner
 from gradfit.model.model import Model
 from gradfit.problem.basis import Basis
+from gradfit.problem.loss import PerRow
 from gradfit.problem.penalty import Penalty
 from gradfit.problem.settings import Settings
 from gradfit.rows.block import Block
-from gradfit.rows.source import make_block
 
-_TILE_CELLS = 1 << 20
+# A sample gives a row's leverage to within a fifth or so. Past this, that moves its interval by 1%.
+_HIGH_LEVERAGE = 0.1
 
 
 def not_least_squares(settings: Settings) -> str:
     """Why the theory of least squares does not cover a fit with these settings, if it does not."""
-    if settings.loss != "squared_error":
+    if not settings.squared_loss:
         return f"they hold for the squared error, and this fit's loss is {settings.loss}"
     if settings.alpha:
         return "the penalty (alpha) pulls the coefficients toward 0"
@@ -28,10 +29,12 @@ def not_least_squares(settings: Settings) -> str:
         return "the coefficients were kept from going below 0 (positive)"
     if settings.early_stopping:
         return "early stopping fits only some of the rows"
+    if settings.half_life is not None:
+        return "half_life lets old rows fade, which is no model of their noise"
     return ""
 
 
-def checked_level(level: Any) -> float:
+def checked_level(level: object) -> float:
     if not isinstance(level, Real) or not 0 < float(level) < 1:
         raise InputError(f"An interval's level lies between 0 and 1, such as 0.95, and is not {level!r}.")
     return float(level)
@@ -44,59 +47,58 @@ def t_quantile(level: float, freedom: int) -> float:
     return -float(stdtrit(freedom, (1 - level) / 2))
 
 
-def squared_lengths(block: Block, whitening: np.ndarray) -> np.ndarray:
-    """‖a·W‖² for each row a of A."""
-    xp, device, height = block.xp, block.device, max(_TILE_CELLS // max(whitening.shape[1], 1), 1)
-    lengths: np.ndarray = xp.empty(block.n_rows, dtype=xp.float64, device=device)
-    matrix = xp.asarray(whitening, device=device)
-    for start in range(0, block.n_rows, height):
-        tile = block.times_matrix(matrix, xp.arange(start, min(start + height, block.n_rows), device=device))
-        lengths[start : start + height] = xp.einsum("ij,ij->i", tile, tile)
-    return lengths
-
-
 @dataclass(frozen=True, eq=False)
 class Intervals:
     """A new row a of weight w lies within t·σ·√(1/w + aᵀ(AᵀWA)⁺a) of its prediction."""
 
     basis: Basis
-    whitening: np.ndarray
+    inverse: Preconditioner  # of the mean AᵀWA
+    weight: float  # of the rows fitted
+    mean_weight: float  # which a new row has, unless it is given another
     reach: np.ndarray  # t·σ, for each target
-    n_jobs: int | None
+    sampled: bool  # whether AᵀWA was estimated from a sample of the rows
 
     @classmethod
     @np.errstate(all="ignore")
     def of(cls, model: Model, level: float) -> "Intervals":
-        level, memory = checked_level(level), model.memory
+        level, statistics = checked_level(level), model.statistics
         if reason := not_least_squares(model.settings):
             raise _refusal(reason)
         if not model.converged:
             raise _refusal("the fit did not converge")
-        if not memory or not (rows := memory.quadratics[0]).full:
+        if not statistics or not statistics.hessian.form.complete:
             raise _refusal("it has too many terms to keep their covariances")
-        penalty = Penalty(memory.basis, fit_intercept=model.settings.fit_intercept)
-        factor = Curvature(penalty, rows.hessian / rows.weight, True).factor()
-        if (freedom := rows.weighted_rows - factor.whitening.shape[1]) < 1:
+        rows, penalty = (
+            statistics.quadratics[0],
+            Penalty(statistics.basis, fit_intercept=model.settings.fit_intercept),
+        )
+        inverse = statistics.hessian.preconditioner(penalty)
+        if (freedom := rows.n_rows - inverse.rank) < 1:
             raise _refusal("it has as many terms as rows, which leaves none to measure the noise by")
-        # Memory in a basis of its own was taken at the fitted parameters.
-        value = rows.at(model.theta)[0] if memory.basis is model.basis else rows.value
-        reach = t_quantile(level, freedom) * np.sqrt(2 * np.maximum(value, 0) / freedom)
+        # Statistics in a basis of their own were taken at the fitted parameters.
+        mean_loss = rows.at(model.theta)[0] if statistics.basis.same_as(model.basis) else rows.value
+        reach = t_quantile(level, freedom) * np.sqrt(2 * np.maximum(mean_loss, 0) * (rows.weight / freedom))
         if not np.isfinite(reach).all():
             raise _refusal("its record of the noise overflows")
-        return cls(memory.basis, factor.whitening / np.sqrt(rows.weight), reach, model.settings.n_jobs)
+        sampled = statistics.hessian.coverage < 1
+        return cls(statistics.basis, inverse, rows.weight, rows.weight / rows.n_rows, reach, sampled)
 
-    def around(self, predictions: np.ndarray, features: Any, weights: np.ndarray | None = None) -> np.ndarray:
-        """(targets, rows, 2), for the predictions (targets, rows) that `features` gave."""
-        block = make_block(features, None, None, self.basis, self.n_jobs)
-        return np.asarray(self.around_block(predictions, block, weights))
-
-    def around_block(self, predictions: Any, block: Block, weights: Any) -> Any:
-        """The same for a block in `basis`, on its device."""
-        lengths, xp = squared_lengths(block, self.whitening), block.xp
+    def around(self, predictions: PerRow, block: Block) -> PerRow:
+        """Return the bounds, as (targets, rows, 2), around the predictions for a block of new rows."""
+        xp, weight = block.xp, self.mean_weight if block.weight is None else block.weight
         with np.errstate(all="ignore"):
-            spread = xp.sqrt(lengths + (1.0 if weights is None else 1 / weights))
-        half = xp.asarray(self.reach[:, None], device=block.device) * spread
-        return xp.stack([predictions - half, predictions + half], -1)
+            variances = self.inverse.leverages(block.with_basis(self.basis)) / self.weight
+            half_widths = xp.asarray(self.reach[:, None], device=block.device) * xp.sqrt(
+                variances + 1 / weight
+            )
+        if self.sampled and (variances * weight > _HIGH_LEVERAGE).any():
+            warnings.warn(
+                "Some rows lie so far from those fitted that their intervals may be off by over 1%: the "
+                "fit estimated the terms' covariances from a sample. partial_fit keeps them exactly.",
+                DataWarning,
+                stacklevel=2,
+            )
+        return xp.stack([predictions - half_widths, predictions + half_widths], -1)
 
 
 def _refusal(reason: str) -> InputError:

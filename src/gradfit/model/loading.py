@@ -4,23 +4,29 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from gradfit.descent.quadratic import Quadratic
 from gradfit.errors import InputError
 from gradfit.inputs.table import Layout
 from gradfit.kernels.update import Rule
+from gradfit.linalg.dense import DenseForm
+from gradfit.linalg.diagonal import DiagonalForm
+from gradfit.linalg.hessian import Hessian, WeakProducts
+from gradfit.linalg.quadratic import Quadratic
 from gradfit.model import format, saving
-from gradfit.model.model import Memory, Model
+from gradfit.model.model import Model, RowsSeen
+from gradfit.model.sufficient import SufficientStatistics
 from gradfit.optimizers import Constants
 from gradfit.problem.basis import Basis
 from gradfit.problem.loss import SQUARED
+from gradfit.problem.penalty import Penalty
 from gradfit.problem.plain import settings_from_data
 from gradfit.problem.settings import Settings
-from gradfit.rows.walk import Walk
+from gradfit.rows.optimizer_state import OptimizerState
 from gradfit.schedules import Clock
 from gradfit.tables.terms.schema import Schema
 
@@ -112,14 +118,16 @@ def _model(file: format.File) -> Model:
         {key: np.array(values, dtype=float) for key, values in fit.history.items()},
         fit.warning,
         dict(enumerate(fit.epsilon)),
-        memory=_memory(file.memory, layout, settings, basis) if file.memory else None,
-        walks=tuple(_walk(each, settings, basis.size) for each in steps.descents) if steps else (),
-        seen=(steps.rows, steps.weight, steps.target_squares) if steps else (0, 0.0, 0.0),
+        statistics=_memory(file.memory, layout, settings, basis) if file.memory else None,
+        optimizer_states=tuple(_state(each, settings, basis.size) for each in steps.descents)
+        if steps
+        else (),
+        seen=RowsSeen(steps.rows, steps.weight, steps.target_squares) if steps else RowsSeen(),
         ranges=_array([ranges.low, ranges.high], (2, len(basis.centre) + k), "ranges") if ranges else None,
         summary=file.summary,
     )
     # Predictions come from the scaled coefficients, so an edit to either kind must not pass unnoticed.
-    rounding = 1e-13 * Basis(basis.terms, -abs(basis.centre), basis.scale).to_raw(abs(model.theta))
+    rounding = 1e-13 * basis.raw_sizes(model.theta)
     agree = np.isfinite(model.raw).all() and (abs(model.raw - raw) <= rounding).all()
     _require(agree, "the coefficients differ from the scaled ones")
     return model
@@ -131,7 +139,7 @@ def _basis(saved: format.Scaled | format.Memory, layout: Layout) -> Basis:
     return Basis(terms, centre, scale)
 
 
-def _memory(saved: format.Memory, layout: Layout, settings: Settings, fitted: Basis) -> Memory:
+def _memory(saved: format.Memory, layout: Layout, settings: Settings, fitted: Basis) -> SufficientStatistics:
     basis, k = _basis(saved, layout), len(layout.targets)
     if np.array_equal(basis.centre, fitted.centre) and np.array_equal(basis.scale, fitted.scale):
         basis = fitted
@@ -139,7 +147,9 @@ def _memory(saved: format.Memory, layout: Layout, settings: Settings, fitted: Ba
     _require(sum(len(each.value) for each in saved.losses) == k, "memory has the wrong length")
     _require(all(each.value for each in saved.losses), "memory has the wrong length")
     _require(not squared or len(saved.losses) == 1 or not saved.losses[0].complete, "memory is in pieces")
-    return Memory(basis, tuple(_quadratic(each, basis.size) for each in saved.losses))
+    penalty = Penalty(basis, fit_intercept=settings.fit_intercept)
+    quadratics = tuple(_quadratic(each, penalty) for each in saved.losses)
+    return SufficientStatistics(basis, quadratics, saved.exact and squared and saved.losses[0].complete)
 
 
 def _symmetric(triangle: list[list[float]] | bytes, size: int) -> np.ndarray:
@@ -155,7 +165,8 @@ def _symmetric(triangle: list[list[float]] | bytes, size: int) -> np.ndarray:
     return matrix
 
 
-def _quadratic(saved: format.Loss, size: int) -> Quadratic:
+def _quadratic(saved: format.Loss, penalty: Penalty) -> Quadratic:
+    size = penalty.basis.size
     if saved.complete:
         hessian = _symmetric(saved.curvature, size)
     elif isinstance(saved.curvature, list):
@@ -165,11 +176,12 @@ def _quadratic(saved: format.Loss, size: int) -> Quadratic:
     shape = len(saved.value), size
     anchor, gradient = _array(saved.around, shape, "around"), _array(saved.gradient, shape, "gradient")
     root = _array(saved.root, (len(saved.root), size), "root") if saved.root and saved.complete else None
+    form = DenseForm(hessian) if saved.complete else DiagonalForm.of_moments(hessian)
     rows = Quadratic(
-        anchor, np.array(saved.value), gradient, hessian, saved.complete, saved.weight, saved.rows, root
+        anchor, np.array(saved.value), gradient, Hessian(form, saved.coverage), saved.weight, saved.rows
     )
     # No product of two terms can exceed that of their lengths.
-    lengths = np.sqrt(rows.moments[1])
+    lengths = np.sqrt(form.moments[1])
     bound = np.outer(lengths, lengths) if saved.complete else np.array([lengths * lengths[0], lengths**2])
     bound *= 1.001
     bound += 1e-150
@@ -178,22 +190,35 @@ def _quadratic(saved: format.Loss, size: int) -> Quadratic:
     _require(possible, "no rows have that curvature")
     sizes = abs(anchor).max(), abs(gradient).max() / saved.weight, (lengths / math.sqrt(saved.weight)).max()
     _require(max(sizes) < 1e200 and np.isfinite(rows.value / saved.weight).all(), "memory overflows")
-    return rows
+    if root is not None:
+        rooted = Hessian(form, through_rows=lambda vectors: vectors @ root.T @ root)
+        rows = replace(rows, hessian=rooted.without_rows(rooted.preconditioner(penalty, for_results=True)))
+    if saved.weak:
+        directions, pivots, products = saved.weak
+        shape = len(pivots), size
+        _require(max(pivots, default=0) < size, "a pivot is out of range")
+        arrays = (
+            _array(directions, shape, "weak").reshape(shape),
+            _array(products, shape, "weak").reshape(shape),
+        )
+        weak = WeakProducts(arrays[0], np.array(pivots, np.int64), arrays[1])
+        rows = replace(rows, hessian=Hessian(form, weak=weak))
+    return rows if saved.means else rows.scaled(1 / saved.weight)
 
 
-def _walk(saved: format.Descent, settings: Settings, size: int) -> Walk:
+def _state(saved: format.Descent, settings: Settings, size: int) -> OptimizerState:
     """Only its state matters: `partial_fit` sets the loss and the rule anew."""
     rule = Rule(Constants(), 1, 1.0, True, False, 0, False)
     seed = None if saved.shuffle_state is None else int(saved.shuffle_state, 16)
-    walk = Walk(np.zeros(size), SQUARED, rule, Clock(settings.learning_rate), seed)
+    state = OptimizerState(np.zeros(size), SQUARED, rule, Clock(settings.learning_rate), seed)
     for name, row in saving.VECTORS.items():
-        walk.put(row, _array(getattr(saved, name), (size,), name))
+        state.put(row, _array(getattr(saved, name), (size,), name))
     for name, at in saving.COUNTERS.items():
-        walk.counters[at] = getattr(saved, name)
-    walk.counters[saving.BIASES] = saved.moment_weights
+        state.counters[at] = getattr(saved, name)
+    state.counters[saving.BIASES] = saved.moment_weights
     cuts, waited, lowest = saved.plateau
-    walk.clock.epoch, walk.clock.plateau = (
+    state.clock.epoch, state.clock.plateau = (
         saved.epochs,
         (cuts, waited, math.inf if lowest is None else lowest),
     )
-    return walk
+    return state

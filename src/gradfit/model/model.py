@@ -2,49 +2,43 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from gradfit.descent.loop import History
-from gradfit.descent.quadratic import Quadratic
 from gradfit.errors import InputError
 from gradfit.inputs.arrays import starting_values
 from gradfit.inputs.table import Layout
-from gradfit.kernels.loss import GRADIENT, VALUE
+from gradfit.kernels.loss import VALUE
+from gradfit.model.sufficient import SufficientStatistics
 from gradfit.problem.basis import Basis
 from gradfit.problem.loss import SQUARED
+from gradfit.problem.moments import mean_and_variance
 from gradfit.problem.settings import Settings
-from gradfit.rows.block import Block
+from gradfit.rows.block import Block, Detail
 from gradfit.rows.dense import DenseBlock
-from gradfit.rows.source import MemoryRows, Rows, make_block
-from gradfit.rows.walk import Walk
+from gradfit.rows.host import make_block
+from gradfit.rows.optimizer_state import OptimizerState
+from gradfit.rows.source import MemoryRows, Rows
+from gradfit.rows.sums import target_moments
+
+HISTORY_LENGTH = 1000  # epochs that a model keeps when it is saved, or learns from chunks without end
+# Predictions that span less than this share of the largest coefficient are small differences of large terms.
+_CANCELLATION = 1e-4
 
 
-@dataclass(frozen=True)
-class Memory:
-    """What the rows seen so far amount to, in `basis`. `partial_fit` carries on from it.
+class RowsSeen(NamedTuple):
+    """The rows that steps at an explicit rate have gone through."""
 
-    The squared loss has one quadratic for all the targets; the other losses have one for each."""
-
-    basis: Basis
-    summaries: tuple[Quadratic, ...]
-    root: np.ndarray | None = None  # of a wide table, whose whole Hessian would take longer than the fit
-
-    @cached_property
-    def quadratics(self) -> tuple[Quadratic, ...]:
-        if self.root is None:
-            return self.summaries
-        mean = self.root @ self.root.T
-        return tuple(replace(each, hessian=mean * each.hessian[0, 0], full=True) for each in self.summaries)
-
-    def __reduce__(self) -> tuple[Any, ...]:  # the root is the user's rows, and stays in this process
-        return Memory, (self.basis, self.quadratics)
+    rows: int = 0
+    weight: float = 0.0
+    target_squares: float = 0.0  # Σw·y²
 
 
 class Errors(NamedTuple):
-    """Weighted means, for each target."""
+    """The weighted means behind R², for each target."""
 
     squared: np.ndarray  # of the squared residual
     variance: np.ndarray  # of y
@@ -60,6 +54,8 @@ class Errors(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """All that a fit leaves: the parameters, how they were reached, and what is kept of the rows."""
+
     layout: Layout
     settings: Settings
     basis: Basis
@@ -72,11 +68,9 @@ class Model:
     epsilons: dict[int, float] = field(default_factory=dict)  # by target, for the losses that have one
     start: np.ndarray | None = None  # raw, (targets, 1 + terms); None if the default fit chose its own
     path: np.ndarray | None = None  # raw, (updates, targets, 1 + terms)
-    memory: Memory | None = None
-    walks: tuple[
-        Walk, ...
-    ] = ()  # with an explicit rate: each target's optimizer state and place in the schedule
-    seen: tuple[int, float, float] = (0, 0.0, 0.0)  # the rows so far, their weight, and Σw·y²
+    statistics: SufficientStatistics | None = None
+    optimizer_states: tuple[OptimizerState, ...] = ()  # with an explicit rate, one for each target
+    seen: RowsSeen = field(default_factory=RowsSeen)
     ranges: np.ndarray | None = None  # the lowest and highest value of each feature and target, if recorded
     summary: dict[str, Any] | None = None  # the statistics of the rows fitted, if recorded
 
@@ -89,7 +83,7 @@ class Model:
         return np.asarray(raw + 0.0)  # no −0.0
 
     def set_by_hand(self, coef: Any, intercept: Any) -> "Model":
-        """With other raw parameters, and nothing that was true only of the fitted ones."""
+        """The model with other raw parameters, and nothing that was true only of the fitted ones."""
         theta = starting_values(coef, intercept, self.raw)
         settings = replace(
             self.settings, fit_intercept=self.settings.fit_intercept or bool(theta[:, 0].any())
@@ -116,7 +110,7 @@ class Model:
             finite = block.xp.isfinite(predictions).all(0)
             self.refuse_overflow(block, int(block.xp.where(finite, 1, 0).argmin()))
         if 0 < high - low < self._cancelling and isinstance(block, DenseBlock):
-            return block.with_basis(self.layout.raw).predict_precisely(self.raw)
+            return DenseBlock(block.x, {}, self.layout.raw, block.n_jobs).predict_precisely(self.raw)
         return predictions
 
     @cached_property
@@ -124,22 +118,21 @@ class Model:
         """Predictions that span less than this are small differences of large terms, as nearly collinear
         columns make them."""
         scaled = self.basis.terms.linear and not self.basis.is_identity
-        return 1e-4 * float(abs(self.theta[:, 1:]).max()) if scaled else 0.0
+        return _CANCELLATION * float(abs(self.theta[:, 1:]).max()) if scaled else 0.0
 
     def refuse_overflow(self, block: Block, row: int) -> NoReturn:
         """Say why the prediction for a row of a block is not finite."""
-        MemoryRows(block, self.layout.names).check_cells(first_row=block.ids)
+        MemoryRows(block, self.layout.names).check_cells(first_row=block.first_row)
         raise InputError(
-            f"The prediction for row {block.ids + row} (counting from 0) overflows: its inputs are too large."
+            f"The prediction for row {block.first_row + row} (counting from 0) overflows: its inputs are too "
+            "large."
         )
 
     def errors(self, rows: Rows) -> Errors:
         """How well it predicts raw rows of any source."""
         with np.errstate(all="ignore"):
-            sums = rows.require_finite(
-                rows.with_basis(self.basis).evaluate(self.theta, SQUARED)[:, : GRADIENT + 1]
-            )
-            ranges = rows.probe()
-            origin = np.clip(ranges.total / ranges.weight, ranges.low, ranges.high)[-rows.n_targets :]
-            mean, square = rows.target_moments(origin) / rows.size.weight
-        return Errors(2 * sums[:, VALUE] / rows.size.weight, np.maximum(square - mean * mean, 0))
+            losses = rows.with_basis(self.basis).evaluate(self.theta, SQUARED, Detail.VALUE)[:, VALUE]
+            rows.require_finite(losses)
+            origin = rows.probe().mean[-rows.n_targets :]
+            moments = rows.total(partial(target_moments, origin=origin))
+        return Errors(2 * losses / rows.size.weight, mean_and_variance(moments, weight=rows.size.weight)[1])

@@ -38,11 +38,12 @@ class _Predictor:
         predictions = self._model.predict_block(block)
         if self._intervals is None:
             return predictions
-        weights = block.w if len(block.w) else None
-        return self._intervals.around_block(predictions, block.with_basis(self._intervals.basis), weights)
+        return self._intervals.around(predictions, block)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Dask's workers need no history and no curvature, and a callback may not even pickle."""
         settings = Settings(fit_intercept=self._model.settings.fit_intercept)
-        bare = replace(self._model, settings=settings, history={}, path=None, memory=None, walks=())
+        bare = replace(
+            self._model, settings=settings, history={}, path=None, statistics=None, optimizer_states=()
+        )
         return _Predictor, (bare, self._intervals)

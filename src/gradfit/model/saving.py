@@ -8,21 +8,21 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from gradfit.descent.geometry import MATRIX_TERMS
-from gradfit.descent.quadratic import Quadratic
 from gradfit.errors import InputError
 from gradfit.kernels import update
+from gradfit.linalg.dense import as_dense
+from gradfit.linalg.quadratic import Quadratic
 from gradfit.model import format
 from gradfit.model.atomic import replacing
-from gradfit.model.model import Model
+from gradfit.model.model import HISTORY_LENGTH, Model
 from gradfit.problem.plain import settings_to_data
-from gradfit.rows.walk import Walk
+from gradfit.rows.optimizer_state import OptimizerState
 from gradfit.version import __version__
 
 MAX_BYTES = 512 << 20
-HISTORY_LENGTH = 1000
+_MATRIX_TERMS = 4096  # past which a matrix would make the file larger than 100 MB
 _READABLE_TERMS = 64  # nobody reads a larger matrix, and its digits would take most of the time
-# Where a walk keeps what `format.Descent` names.
+# Where a state keeps what `format.Descent` names.
 VECTORS = {
     "iterate": update.THETA,
     "average": update.AVERAGE,
@@ -67,7 +67,7 @@ def _lines(value: Any, indent: bytes) -> Iterator[bytes]:
 
 def _described(model: Model) -> format.File:
     """With arrays in place of lists of numbers."""
-    layout, memory = model.layout, model.memory
+    layout, statistics = model.layout, model.statistics and model.statistics.shareable()
     basis: Any = model.basis
     history: Any = {key: values[-HISTORY_LENGTH:] for key, values in model.history.items()}
     epsilons = [float(model.epsilons[j]) for j in sorted(model.epsilons)]
@@ -87,40 +87,45 @@ def _described(model: Model) -> format.File:
         summary=model.summary,
         ranges=None if model.ranges is None else format.Ranges(*model.ranges),
     )
-    if model.walks:
+    if model.optimizer_states:
         rows, weight, squares = model.seen
-        file.steps = format.Steps(int(rows), float(weight), float(squares), [*map(_descent, model.walks)])
-    if memory and (basis.size <= MATRIX_TERMS or not memory.quadratics[0].full):
-        basis = memory.basis
-        file.memory = format.Memory(basis.centre, basis.scale, [*map(_loss, memory.quadratics)])
+        file.steps = format.Steps(
+            int(rows), float(weight), float(squares), [*map(_descent, model.optimizer_states)]
+        )
+    if statistics:
+        basis = statistics.basis
+        file.memory = format.Memory(
+            basis.centre, basis.scale, [*map(_loss, statistics.quadratics)], statistics.exact
+        )
     return file
 
 
 def _loss(rows: Quadratic) -> format.Loss:
-    curvature: Any = list(rows.hessian)
-    if rows.full:
-        curvature = [row[: at + 1] for at, row in enumerate(curvature)]
+    hessian, weight = rows.hessian, float(rows.weight)
+    assert hessian
+    complete = hessian.form.complete and hessian.moments.shape[1] <= _MATRIX_TERMS
+    curvature: Any = list(hessian.moments)
+    if complete:
+        curvature = [row[: at + 1] for at, row in enumerate(as_dense(hessian.form).matrix)]
         if len(curvature) > _READABLE_TERMS:
             curvature = np.concatenate(curvature, dtype="<f8").tobytes()
     sums = list(rows.anchor), rows.value.tolist(), list(rows.gradient)
-    return format.Loss(
-        int(rows.weighted_rows),
-        float(rows.weight),
-        *sums,
-        bool(rows.full),
-        curvature,
-        None if rows.root is None else list(rows.root),
+    saved = format.Loss(
+        int(rows.n_rows), weight, *sums, complete, curvature, means=True, coverage=hessian.coverage
     )
+    if complete and (weak := hessian.weak):
+        saved.weak = weak.directions.tolist(), weak.pivots.tolist(), weak.products.tolist()
+    return saved
 
 
-def _descent(walk: Walk) -> format.Descent:
-    cuts, waited, lowest = walk.clock.plateau
-    state: dict[str, Any] = {name: walk.get(row) for name, row in VECTORS.items()}
-    state |= {name: int(walk.counters[at]) for name, at in COUNTERS.items()}
+def _descent(state: OptimizerState) -> format.Descent:
+    cuts, waited, lowest = state.clock.plateau
+    fields: dict[str, Any] = {name: state.get(row) for name, row in VECTORS.items()}
+    fields |= {name: int(state.counters[at]) for name, at in COUNTERS.items()}
     return format.Descent(
-        **state,
-        moment_weights=walk.counters[BIASES].tolist(),
-        epochs=walk.clock.epoch,
-        shuffle_state=f"{int(walk.seed[0]):016x}" if walk.shuffles else None,
+        **fields,
+        moment_weights=state.counters[BIASES].tolist(),
+        epochs=state.clock.epoch,
+        shuffle_state=f"{int(state.seed[0]):016x}" if state.shuffles else None,
         plateau=(cuts, waited, float(lowest) if math.isfinite(lowest) else None),
     )

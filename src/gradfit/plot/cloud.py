@@ -29,7 +29,7 @@ Measure = Callable[[Block], list[np.ndarray]]
 
 def _measured(measure: Measure, stride: int, block: Block) -> np.ndarray:
     values = np.array([each[::stride] for each in measure(block)])
-    return values[:, block.w[::stride] > 0] if len(block.w) else values
+    return values if block.weight is None else values[:, block.weight[::stride] > 0]
 
 
 @np.errstate(all="ignore")

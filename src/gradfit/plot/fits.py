@@ -13,9 +13,9 @@ from gradfit.model.model import Model
 from gradfit.plot import cloud, style
 from gradfit.plot.subjects import Runs, first_model, legend_title, position, subjects, table_for
 from gradfit.plot.terms import numeric_features, term_spreads
+from gradfit.problem.basis import plain_basis
 from gradfit.problem.terms import make_terms
 from gradfit.rows.block import Block
-from gradfit.rows.dense import plain_basis
 from gradfit.rows.source import Rows
 
 _GUIDE: dict[str, Any] = {"color": style.VERMILION, "linewidth": 1.4, "linestyle": "--", "zorder": 3}

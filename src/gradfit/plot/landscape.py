@@ -18,6 +18,7 @@ from gradfit.model.model import Model
 from gradfit.plot.subjects import Runs, first_model, position, subjects, table_for
 from gradfit.plot.terms import term_spreads
 from gradfit.problem.settings import Settings
+from gradfit.rows.holdout import Fold, hold_out
 from gradfit.rows.source import Rows
 
 _REPLAY_CELLS = 1 << 24  # numbers in a path that is recorded again
@@ -157,9 +158,9 @@ def _heights(objective: Objective, lowest: np.ndarray, pair: list[int]) -> tuple
         theta[0, pair] = a, b
         return theta
 
-    if objective.loss.bounded or objective.loss.dead_zone or penalty.l1:
+    if not objective.loss.is_quadratic or penalty.l1:
         share = max(_SAMPLE_CELLS / rows.basis.size, 1000) / rows.size.weighted_rows
-        sample = replace(objective, rows=rows.part(share, 0, True)) if share < 1 else objective
+        sample = replace(objective, rows=hold_out(rows, Fold(share))[1]) if share < 1 else objective
         return np.vectorize(lambda a, b: sample.at(moved(a, b)).value[0]), _SAMPLED_DETAIL
 
     # A parabola: the gradient at three places gives all of it.

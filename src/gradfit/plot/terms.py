@@ -33,7 +33,7 @@ def numeric_features(layout: Layout) -> np.ndarray:
 def term_spreads(rows: Rows, basis: Basis) -> np.ndarray:
     """The standard deviation of each raw term. A `basis` that centres them keeps more digits."""
     basis = Basis.identity(basis.terms) if basis.mixes_terms else basis
-    mean, square = rows.with_basis(basis).moments(np.zeros(0))[:, 1:] / rows.size.weight
+    mean, square = rows.with_basis(basis).total(lambda block: block.term_moments())[:, 1:] / rows.size.weight
     return np.asarray(np.sqrt(np.maximum(square - mean * mean, 0)) * basis.term_scale)
 
 

@@ -5,12 +5,15 @@ for each target; `raw` ones belong to the terms of x itself.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from gradfit.problem.terms import Terms
+from gradfit.problem.terms import Terms, make_terms
+
+if TYPE_CHECKING:
+    from scipy.sparse import csc_array
 
 
 class Expansion(NamedTuple):
@@ -24,13 +27,24 @@ class Expansion(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Basis:
+    """The terms, and the centre and scale that each input has in them."""
+
     terms: Terms
     centre: np.ndarray
     scale: np.ndarray  # powers of two, so that scaling is exact
+    precision: np.ndarray | None = None  # the machine epsilon of each input's own type; None for float64's
 
     @classmethod
     def identity(cls, terms: Terms) -> "Basis":
         return cls(terms, np.zeros(terms.n_inputs), np.ones(terms.n_inputs))
+
+    def recentred(self, centre: np.ndarray, scale: np.ndarray) -> "Basis":
+        """The same terms of the same inputs, with another centre and scale."""
+        return Basis(self.terms, centre, scale, self.precision)
+
+    def same_as(self, other: "Basis") -> bool:
+        """Whether another basis of the same terms has the same centre and scale."""
+        return np.array_equal(self.centre, other.centre) and np.array_equal(self.scale, other.scale)
 
     @cached_property
     def size(self) -> int:
@@ -54,14 +68,20 @@ class Basis:
 
     @cached_property
     def term_scale(self) -> np.ndarray:
+        """What each term has been divided by."""
         return self.terms.at(self.scale)
 
     @cached_property
-    def matrix(self) -> Any:
+    def matrix(self) -> "csc_array":
         """The sparse T with raw = T·θ."""
         return _substitution(self.terms, 1 / self.scale, -self.centre / self.scale)
 
+    def raw_sizes(self, theta: np.ndarray) -> np.ndarray:
+        """For each raw parameter, the sum of the sizes of what `to_raw` adds up, which sets its rounding."""
+        return self.recentred(-abs(self.centre), self.scale).to_raw(abs(theta))
+
     def to_raw(self, theta: np.ndarray) -> np.ndarray:
+        """Convert parameters in this basis to those of the raw terms."""
         if self.mixes_terms:
             return np.ascontiguousarray((self.matrix @ theta.T).T)
         raw = theta.copy()
@@ -70,6 +90,7 @@ class Basis:
         return raw
 
     def from_raw(self, raw: np.ndarray) -> np.ndarray:
+        """Convert parameters of the raw terms to this basis."""
         if self.mixes_terms:
             return np.ascontiguousarray((_substitution(self.terms, self.scale, self.centre) @ raw.T).T)
         theta = raw.copy()
@@ -78,7 +99,13 @@ class Basis:
         return theta
 
 
-def _substitution(terms: Terms, slope: np.ndarray, offset: np.ndarray) -> Any:
+@lru_cache(maxsize=8)
+def plain_basis(n_inputs: int) -> Basis:
+    """The basis whose terms are the inputs as they are."""
+    return Basis.identity(make_terms(n_inputs))
+
+
+def _substitution(terms: Terms, slope: np.ndarray, offset: np.ndarray) -> "csc_array":
     """The matrix whose column t expands term t of (slope·x + offset) into 1 and the terms of x."""
     from scipy import sparse
 

@@ -1,8 +1,9 @@
 """The penalty alpha·(l1_ratio·‖θ‖₁ + (1 − l1_ratio)·‖θ‖²/2) and the constraints, on raw coefficients."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -21,12 +22,35 @@ class Penalty:
     fit_intercept: bool = True
 
     @classmethod
-    def of(cls, settings: Settings, basis: Basis) -> "Penalty":
+    def of(cls, settings: Settings, basis: Basis) -> Penalty:
         return cls(basis, settings.l1, settings.l2, settings.positive, settings.fit_intercept)
+
+    def in_basis(self, basis: Basis) -> Penalty:
+        """The same penalty, as seen from another basis."""
+        return Penalty(basis, self.l1, self.l2, self.positive, self.fit_intercept)
+
+    def with_ridge(self, l2: float) -> Penalty:
+        """The same penalty with another ridge."""
+        return Penalty(self.basis, self.l1, l2, self.positive, self.fit_intercept)
+
+    def without_shrinkage(self) -> Penalty:
+        """No penalty and no bound. A fit without an intercept still has none."""
+        return Penalty(self.basis, fit_intercept=self.fit_intercept)
 
     @property
     def smooth(self) -> bool:
+        """Whether it is at most a ridge."""
         return not (self.l1 or self.positive)
+
+    @property
+    def shrinks(self) -> bool:
+        """Whether there is any penalty or bound."""
+        return bool(self.l2) or not self.smooth
+
+    @property
+    def separable(self) -> bool:
+        """Whether the ridge and the lack of an intercept act on each parameter by itself."""
+        return not self.basis.mixes_terms or (self.fit_intercept and not self.l2)
 
     @cached_property
     def _to_raw(self) -> np.ndarray:
@@ -39,8 +63,8 @@ class Penalty:
 
     @cached_property
     def l2_weights(self) -> np.ndarray:
-        """The diagonal of the ridge's Hessian, which is all of it unless the basis mixes terms."""
-        return np.asarray(self.l2 * self._to_raw * self._to_raw)
+        """The diagonal of the ridge's Hessian, which is all of it if the penalty is `separable`."""
+        return np.asarray(self.l2 * self._to_raw * self._to_raw) if self.l2 else np.zeros(self.basis.size)
 
     @cached_property
     def lower_bounds(self) -> np.ndarray:
@@ -48,25 +72,35 @@ class Penalty:
 
     @cached_property
     def _mixing(self) -> np.ndarray:
+        """The matrix that gives the raw coefficients from the parameters."""
         return np.asarray(self.basis.matrix.toarray()[1:])
 
-    def ridge_gradient(self, theta: np.ndarray) -> Any:
-        """Also the ridge's Hessian times each row of `theta`."""
+    def ridge_gradient(self, theta: np.ndarray) -> np.ndarray | float:
+        """The ridge's gradient at each row of `theta`, which is also its Hessian times that row."""
         if not self.l2:
             return 0.0
         if self.basis.mixes_terms:
-            return self.l2 * (theta @ self._mixing.T) @ self._mixing
-        return self.l2_weights * theta
+            return np.asarray(self.l2 * (theta @ self._mixing.T) @ self._mixing)
+        return np.asarray(self.l2_weights * theta)
 
-    def plus_ridge(self, hessian: np.ndarray) -> np.ndarray:
-        if not self.l2:
-            return hessian
-        if self.basis.mixes_terms:
-            return np.asarray(hessian + self.l2 * self._mixing.T @ self._mixing)
-        return np.asarray(hessian + np.diag(self.l2_weights))
+    def ridge_matrix(self) -> np.ndarray:
+        """The ridge's Hessian, for a penalty that is not `separable`."""
+        return np.asarray(self.l2 * self._mixing.T @ self._mixing)
 
-    def value(self, theta: np.ndarray) -> Any:
+    def value(self, theta: np.ndarray) -> np.ndarray:
+        """The penalty at each row of `theta`."""
         if not (self.l1 or self.l2):
-            return 0.0
+            return np.zeros(theta.shape[:-1])
         raw = theta @ self._mixing.T if self.basis.mixes_terms else theta * self._to_raw
-        return self.l1 * abs(raw).sum(-1) + (self.l2 / 2 * raw * raw).sum(-1)
+        return np.asarray(self.l1 * abs(raw).sum(-1) + (self.l2 / 2 * raw * raw).sum(-1))
+
+    def shortest_subgradient(self, theta: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """Add to a smooth `gradient` as much of the L1 penalty's and the bounds' pull as makes it shortest.
+
+        The result is 0 exactly at the optimum. Where θ is 0, it is the violation of the KKT conditions."""
+        if self.smooth:
+            return gradient
+        least = np.where(theta > 0, self.l1_weights, -self.l1_weights)
+        least = np.where(theta <= self.lower_bounds, -np.inf, least)
+        greatest = np.where(theta < 0, -self.l1_weights, self.l1_weights)
+        return np.asarray(gradient + np.clip(-gradient, least, greatest))

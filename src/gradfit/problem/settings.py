@@ -86,6 +86,11 @@ class Settings:
         return not isinstance(self.learning_rate, str)
 
     @property
+    def squared_loss(self) -> bool:
+        """Whether the loss is the squared error."""
+        return self.loss == "squared_error"
+
+    @property
     def rule(self) -> optimizers.Optimizer:
         if isinstance(self.optimizer, optimizers.Optimizer):
             return self.optimizer
@@ -129,7 +134,8 @@ class Settings:
             return None if self.tol is None else float(self.tol)
         if stochastic:
             return 1e-4
-        return 1e-5 if self.loss in ("quantile", "epsilon_insensitive") else 1e-10
+        stepping = self.textbook or self.optimizer != "auto"
+        return 1e-5 if stepping and LOSSES[self.loss].has_kinks else 1e-10
 
     def generator(self) -> np.random.Generator:
         """Return the source of random numbers that `random_state` stands for."""

@@ -37,11 +37,11 @@ class Terms:
         pairs = zip(np.split(self.parents, cuts), np.split(self.factors, cuts), strict=True)
         return [] if self.linear else list(pairs)
 
-    def at(self, inputs: np.ndarray) -> np.ndarray:
-        """The terms of one row."""
+    def at(self, inputs: np.ndarray, combine: np.ufunc = np.multiply) -> np.ndarray:
+        """The terms of one row; or, given another way to `combine` their factors, the result of that."""
         values = inputs
         for parents, factors in self.by_degree():
-            values = np.concatenate([values, values[parents] * inputs[factors]])
+            values = np.concatenate([values, combine(values[parents], inputs[factors])])
         return values
 
     def names(self, inputs: Sequence[str]) -> list[str]:
@@ -49,8 +49,11 @@ class Terms:
         products: list[tuple[int, ...]] = [(j,) for j in range(self.n_inputs)]
         for parent, factor in zip(self.parents.tolist(), self.factors.tolist(), strict=True):
             products.append((*products[parent], factor))
-        powers = (Counter(product).items() for product in products[self.n_inputs :])
-        return [*inputs, *(" ".join(inputs[j] + f"^{n}" * (n > 1) for j, n in each) for each in powers)]
+        names = list(inputs)
+        for product in products[self.n_inputs :]:
+            powers = Counter(product).items()
+            names.append(" ".join(f"{inputs[j]}^{power}" if power > 1 else inputs[j] for j, power in powers))
+        return names
 
 
 @lru_cache(maxsize=16)

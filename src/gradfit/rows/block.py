@@ -1,238 +1,197 @@
-"""A block: some rows in one memory, with their targets and weights, seen in a basis."""
+"""A block: some rows in one memory, as their inputs `x` and named columns, seen in a basis."""
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from functools import reduce
-from typing import Any, NamedTuple, Self
+from collections.abc import Mapping
+from enum import Enum, auto
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gradfit.kernels.loss import VALUE
-from gradfit.kernels.threads import parallel_map, split
 from gradfit.kernels.tiles import spread_rows
-from gradfit.optimizers import Constants
 from gradfit.problem.basis import Basis
-from gradfit.problem.loss import Loss
-from gradfit.rows.walk import Walk
+from gradfit.problem.features import Features
+from gradfit.problem.loss import Loss, PerRow
+from gradfit.rows.steps import StepBlock
+
+# The last axis of each column runs over the rows. Those that blocks know by name are "y", which is (targets,
+# rows); "weight"; and "number", which is each row's number in its table, if the rows are not consecutive.
+Columns: TypeAlias = Mapping[str, PerRow]
+
+# A sample is taken in runs of neighbouring rows only if it still has this many runs, and so looks random.
+_FEWEST_RUNS = 512
 
 
-def frozen(array: np.ndarray) -> np.ndarray:
+def read_only(array: np.ndarray) -> np.ndarray:
     """A read-only view: it guards the caller's data, and spares Numba a second compilation."""
-    if not isinstance(array, np.ndarray):
-        return array  # a GPU's
     view = array.view()
     view.setflags(write=False)
     return view
 
 
+# Numba compiles a kernel again for None in place of an array, so kernels take an empty array for it.
 ALL_ROWS = np.zeros(0, np.int64)
-NO_TARGETS, NO_WEIGHTS, NO_PREDICTIONS = frozen(np.zeros((0, 0))), frozen(np.zeros(0)), np.zeros((0, 0))
-RESIDUAL_BINS = np.concatenate([[0.0], np.exp2(np.arange(-40 * 8, 20 * 8 + 1) / 8)])
+NO_TARGETS, NO_WEIGHTS, NO_PREDICTIONS = read_only(np.zeros((0, 0))), read_only(np.zeros(0)), np.zeros((0, 0))
+NO_ORIGIN = np.zeros(0)
 
 
-class Size(NamedTuple):
-    rows: int
-    weight: float
-    weighted_rows: int  # those of positive weight
-    pass_time: float  # rough nanoseconds on one core: they steer choices, and only their ratios matter
-    gram_time: float
+class Detail(Enum):
+    """How much a pass is asked for. A storage may give more."""
+
+    VALUE = auto()  # the loss alone
+    GRADIENT = auto()
+    PRECISE = auto()  # the gradient in compensated sums, with twice a double's digits
+
+
+class Costs(NamedTuple):
+    """Rough nanoseconds on one core. They steer choices between methods, and only their ratios matter."""
+
+    pass_time: float  # of `Block.evaluate`
+    gram_time: float  # of `Block.gram`
 
 
 class Ranges(NamedTuple):
-    """Of each input, then each target, over rows of positive weight."""
+    """The range and the weighted sum of each input and then of each target, over rows of positive weight."""
 
     low: np.ndarray
     high: np.ndarray
-    total: np.ndarray  # weighted
+    total: np.ndarray
     weight: float
 
-    def merge(self, other: "Ranges") -> "Ranges":
+    @classmethod
+    def empty(cls, n_columns: int) -> Ranges:
+        return cls(np.full(n_columns, np.inf), np.full(n_columns, -np.inf), np.zeros(n_columns), 0.0)
+
+    @property
+    def mean(self) -> np.ndarray:
+        """The weighted mean, kept within the range so that it is exact for a constant column."""
+        return np.asarray(np.minimum(np.maximum(self.total / self.weight, self.low), self.high))
+
+    def merge(self, other: Ranges) -> Ranges:
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
         return Ranges(low, high, self.total + other.total, self.weight + other.weight)
 
 
 class BadCell(NamedTuple):
+    """A cell that is NaN or infinite."""
+
     row: int
     column: int  # targets count on from the last input
     value: float
 
 
+class Whitening(NamedTuple):
+    """A change of variables for stochastic steps: θ = origin + matrix·u, where the steps move u."""
+
+    origin: np.ndarray  # (1, 1 + terms)
+    matrix: np.ndarray
+
+
 class Block(ABC):
-    """Every sum that a block returns adds up over blocks. "Terms" are those of `basis`, and A = [1,
-    terms]."""
+    """Rows in one kind of storage. A is their design matrix, [1, the terms of `basis`], and W their weights.
+
+    The abstract methods are all that differs by storage. Each sum that they return adds up over blocks."""
 
     sparse = False
-    run = 1  # how many neighbouring rows cost no more to fetch than one
-    xp: Any = np  # the library, and the device, of whatever has a value for each row
+    xp: Any = np  # the array library of the columns, and of whatever else has a value for each row
     device: Any = "cpu"
 
     def __init__(
-        self, x: Any, n_rows: int, y: Any, w: Any, basis: Basis, n_jobs: int | None, ids: Any
+        self, x: Any, n_rows: int, columns: Columns, basis: Basis, n_jobs: int | None, first_row: int
     ) -> None:
-        """`y` is float64 (targets, rows) or None, and `w` float64 or None. `ids` numbers the rows within
-        their table: an array, or the number of the first."""
-        self.x, self.n_rows, self.basis, self.n_jobs, self.ids = x, n_rows, basis, n_jobs, ids
-        self.y = NO_TARGETS if y is None else frozen(y)
-        self.w = NO_WEIGHTS if w is None else frozen(w)
-
-    # What each kind of storage provides.
+        """`first_row` is the number of the first row within its table."""
+        self.x, self.n_rows, self.columns, self.basis = x, n_rows, columns, basis
+        self.n_jobs, self.first_row = n_jobs, first_row
+        self.y: PerRow = columns.get("y", NO_TARGETS)
+        self.weight: PerRow | None = columns.get("weight")
 
     @abstractmethod
-    def times(self) -> tuple[float, float]:
-        """`Size.pass_time` and `Size.gram_time`."""
+    def costs(self) -> Costs:
+        """Estimate how long a pass and a Gram matrix take."""
 
     @abstractmethod
-    def evaluate(self, theta: np.ndarray, loss: Loss, precise: bool = False) -> np.ndarray:
-        """For each target, the sums that `gradfit.kernels.loss` lists. Without targets, y is taken as 0."""
+    def evaluate(self, theta: np.ndarray, loss: Loss, detail: Detail = Detail.GRADIENT) -> np.ndarray:
+        """Sum the weighted loss and its gradient, at a row of `theta` for each target.
+
+        The layout is in `gradfit.kernels.loss`. Without targets, y is taken as 0."""
 
     @abstractmethod
-    def predict(self, theta: np.ndarray) -> np.ndarray:
-        """A·θ, as (targets, rows)."""
+    def predict(self, theta: np.ndarray) -> PerRow:
+        """Return A·θ, as (targets, rows)."""
 
     @abstractmethod
     def gram(self, origin: np.ndarray, step: int = 1) -> np.ndarray:
-        """BᵀWB for B = [A, y − origin], over one weighted row in `step`. An empty origin leaves y out."""
+        """Return BᵀWB for B = [A, y − origin], over `sample(step)`. An empty origin leaves y out."""
 
     @abstractmethod
     def term_moments(self) -> np.ndarray:
-        """Σw·a and Σw·a² for each column a of A."""
+        """Return Σw·a and Σw·a², for each column a of A."""
 
     @abstractmethod
     def ranges(self, step: int = 1) -> Ranges:
-        """Over one weighted row in `step`."""
+        """Return the ranges of the raw inputs and the targets, over `sample(step)`."""
 
     @abstractmethod
-    def times_matrix(self, matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """A[rows]·matrix, row by row in memory."""
+    def times_matrix(self, matrix: PerRow, rows: PerRow) -> PerRow:
+        """Return A[rows]·matrix, row by row in memory."""
 
     @abstractmethod
-    def longest_row(self) -> float:
-        """The largest w·‖terms‖²."""
+    def design(self) -> np.ndarray:
+        """Return all of A, as a new dense array on the host."""
 
     @abstractmethod
-    def for_steps(self, scale: np.ndarray | None = None) -> "Block":
-        """A block that can take `steps` on these terms, each times `scale`."""
+    def for_steps(self, change: np.ndarray | Whitening | None = None) -> StepBlock:
+        """Arrange the rows for stochastic steps: as they are, with each term times a factor, or whitened."""
 
     @abstractmethod
-    def _inputs_of(self, rows: np.ndarray) -> Any:
-        """A copy of some rows of `x`."""
+    def features(self) -> Features:
+        """Return the inputs in the host's memory. They are not copied if they are there already."""
 
     @abstractmethod
-    def copied_inputs(self) -> Any:
-        """All of `x`, as a new 2-D or CSR array of float64."""
+    def first_bad_input(self) -> BadCell | None:
+        """Find the first input that is NaN or infinite."""
 
     @abstractmethod
-    def _bad_input(self) -> BadCell | None: ...
+    def _inputs_of(self, rows: PerRow) -> Any:
+        """Copy some rows of `x`."""
 
-    def steps(self, walk: Walk, order: np.ndarray) -> None:
-        """Walk through the rows of `order`. Only a block made by `for_steps` need be able to."""
-        raise NotImplementedError
+    @abstractmethod
+    def _rebuilt(self, x: Any, columns: Columns, basis: Basis) -> Block:
+        """Make a block of the same kind. It may share what this one has worked out from the same `x`."""
 
-    def fetched(self, sums: Any) -> np.ndarray:
-        """A small array of `xp`'s, in NumPy."""
-        return np.asarray(sums)
+    def to_host(self, array: PerRow) -> np.ndarray:
+        """Return an array of `xp`'s as a NumPy array."""
+        return np.asarray(array)
 
-    def _changed(self, names: set[str]) -> None:  # noqa: B027
-        """Drop whatever was worked out from the attributes that `but` has replaced."""
+    def sample(self, step: int, run: int = 1) -> PerRow | None:
+        """Choose one row of positive weight in every `step`, the same on each call. None means all the rows.
 
-    # What follows from that.
-
-    def but(self, **changes: Any) -> Self:
-        twin = object.__new__(type(self))
-        twin.__dict__.update(self.__dict__, **changes)
-        twin._changed(set(changes))
-        return twin
-
-    def size(self) -> Size:
-        if not len(self.w):
-            return Size(self.n_rows, float(self.n_rows), self.n_rows, *self.times())
-        return Size(self.n_rows, float(self.w.sum()), int(np.count_nonzero(self.w)), *self.times())
-
-    def value(self, theta: np.ndarray, loss: Loss) -> np.ndarray:
-        """The summed loss alone, for each target."""
-        return self.evaluate(theta, loss)[:, VALUE]
-
-    def moments(self, origin: np.ndarray) -> np.ndarray:
-        """The first row and the diagonal of `gram`."""
-        return np.hstack([self.term_moments(), self.target_moments(origin)])
-
-    def target_moments(self, origin: np.ndarray) -> np.ndarray:
-        y = self.y[: len(origin)].reshape(len(origin), self.n_rows) - origin[:, None]
-        weighted = y * self.w if len(self.w) else y
-        return np.array([weighted.sum(1), np.einsum("ki,ki->k", weighted, y)])
-
-    def target_squares(self) -> float:
-        """Σw·y², over all targets."""
-        return float(np.einsum("ki,ki", self.y * self.w if len(self.w) else self.y, self.y))
-
-    def residuals(self, theta: np.ndarray) -> np.ndarray:
-        """prediction − y"""
-        residuals = self.predict(theta)
-        residuals -= self.y
-        return residuals
-
-    def residual_weights(self, theta: np.ndarray, unit: float) -> np.ndarray:
-        """The weight of the rows whose |residual| / unit falls in each of `RESIDUAL_BINS`."""
-        size = np.maximum(abs(self.residuals(theta)[0]) / unit, 1e-300)
-        bins = np.clip(np.log2(size) * 8 + (40 * 8 + 1), 0, len(RESIDUAL_BINS) - 2).astype(np.intp)
-        return np.bincount(bins, self.w if len(self.w) else None, len(RESIDUAL_BINS) - 1)
-
-    def first_bad(self) -> BadCell | None:
-        """The first cell that is NaN or infinite, with its row counted within this block."""
-        found = [cell for cell in [self._bad_input()] if cell]
-        for target, row in np.argwhere(~np.isfinite(self.y))[:1].tolist():
-            found.append(BadCell(row, self.basis.terms.n_inputs + target, self.y[target, row]))
-        return min(found, default=None)
-
-    def with_basis(self, basis: Basis) -> Self:
-        return self.but(basis=basis)
-
-    def with_targets(self, targets: slice) -> Self:
-        return self.but(y=self.y[targets])
-
-    def curved_at(self, theta: np.ndarray, loss: Loss) -> Self:
-        """With weight left only on the rows where the loss is curved."""
-        curved = loss.curved_at(self.residuals(theta)[0])
-        return self.but(w=frozen(curved * self.w if len(self.w) else curved.astype(float)))
-
-    def take(self, rows: np.ndarray) -> Self:
-        y = frozen(np.ascontiguousarray(self.y[:, rows])) if self.y.size else self.y
-        w = frozen(self.w[rows]) if len(self.w) else self.w
-        return self.but(x=self._inputs_of(rows), n_rows=len(rows), y=y, w=w, ids=self.row_ids()[rows])
-
-    def row_ids(self) -> np.ndarray:
-        return self.ids if isinstance(self.ids, np.ndarray) else np.arange(self.ids, self.ids + self.n_rows)
-
-    def part(self, fraction: float, first: int, held_out: bool) -> Self:
-        """The rows that are held out, or the rest."""
-        return self.take(np.flatnonzero(self._held_out(fraction, first) == held_out))
-
-    def _held_out(self, fraction: float, first: int) -> Any:
-        """Steps of the golden ratio from row `first` spread them evenly, without a period or a list."""
-        return (self.row_ids() - first) * 0.6180339887498949 % 1 < fraction
-
-    def walk(self, walk: Walk) -> None:
-        """Take every row once, in pieces short enough for Ctrl-C."""
-        order = walk.order(self.n_rows)
-        updating = (
-            0 if self.sparse and walk.rule.optimizer == Constants() else self.basis.size / walk.rule.batch
-        )
-        piece = 1 + int(2e8 / (20 + updating + 4 * self.times()[0] / max(self.n_rows, 1)))
-        for start in range(0, self.n_rows, piece):
-            self.steps(walk, order[start : start + piece])
-
-    def _sample(self, step: int) -> tuple[np.ndarray, int]:
-        """One weighted row in `step`, and how many that is."""
-        rows = np.flatnonzero(self.w) if len(self.w) and not self.w.all() else None
+        `run` is how many neighbouring rows cost no more to fetch than one."""
+        rows = None if self.weight is None or self.weight.all() else np.flatnonzero(self.weight)
         count = self.n_rows if rows is None else len(rows)
         if step == 1 or count < step:
-            return (ALL_ROWS, count) if rows is None else (rows, count)
-        picks = spread_rows(count, step, self.run if count > 512 * step * self.run else 1)
-        return picks if rows is None else rows[picks], len(picks)
+            return rows
+        picks = spread_rows(count, step, run if count > _FEWEST_RUNS * step * run else 1)
+        return picks if rows is None else rows[picks]
 
-    def _in_parts(self, part: Callable[[int, int], Any], count: int, time: float, most: int = 1 << 20) -> Any:
-        """The sum of `part(start, stop)` over ranges that cover `count`, on this block's threads."""
-        spans = split(count, time, most)
-        if len(spans) == 1:
-            return part(0, count)
-        return reduce(np.ndarray.__iadd__, parallel_map(lambda span: part(*span), spans, self.n_jobs))
+    def with_basis(self, basis: Basis) -> Block:
+        return self._rebuilt(self.x, self.columns, basis)
+
+    def with_columns(self, **columns: PerRow) -> Block:
+        """Return the same rows with some columns added or replaced. One that is given as None is removed."""
+        kept = {name: column for name, column in {**self.columns, **columns}.items() if column is not None}
+        return self._rebuilt(self.x, kept, self.basis)
+
+    def take(self, rows: PerRow) -> Block:
+        """Copy some rows, with all their columns."""
+        columns = {name: column[..., rows] for name, column in self.columns.items()}
+        if "number" not in columns:
+            columns["number"] = rows + self.first_row
+        return self._rebuilt(self._inputs_of(rows), columns, self.basis)
+
+
+def kernel_columns(block: Block) -> tuple[np.ndarray, np.ndarray]:
+    """The targets and the weights of a block on the host, as Numba's kernels take them."""
+    y = read_only(np.ascontiguousarray(block.y)) if block.y.size else NO_TARGETS
+    return y, NO_WEIGHTS if block.weight is None else read_only(block.weight)

@@ -1,90 +1,87 @@
 """Dense blocks: an array of any layout, or separate columns, read in place."""
 
-from collections.abc import Iterator
-from functools import lru_cache
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from gradfit.kernels.dense import dense_pass, dense_ranges
-from gradfit.kernels.dense_steps import dense_epochs, dense_steps
 from gradfit.kernels.gram import dense_gram
 from gradfit.kernels.precise import precise_pass
 from gradfit.kernels.simd import LANES, padded
-from gradfit.kernels.threads import parallel_map, serial_blas, split
+from gradfit.kernels.threads import parallel_map, parallel_sum, serial_blas, split
 from gradfit.kernels.tiles import Cells, write_terms
-from gradfit.problem.basis import Basis
+from gradfit.problem.basis import Basis, plain_basis
 from gradfit.problem.loss import SQUARED, Loss
-from gradfit.problem.terms import make_terms
-from gradfit.rows.block import ALL_ROWS, NO_PREDICTIONS, BadCell, Block, Ranges
-from gradfit.rows.walk import Walk
+from gradfit.rows.block import (
+    ALL_ROWS,
+    NO_PREDICTIONS,
+    BadCell,
+    Block,
+    Columns,
+    Costs,
+    Detail,
+    Ranges,
+    Whitening,
+    kernel_columns,
+)
+from gradfit.rows.dense_steps import DenseInputs, DenseSteps, cells_of, computed_steps, whitened_steps
+from gradfit.rows.steps import StepBlock
 
 _BLAS_FROM = 400  # columns, from which BLAS forms a Gram matrix faster than `dense_gram`
-_TILE_CELLS = 1 << 21
-_COPY_CELLS = 1 << 25  # a working copy for stochastic steps may be this large, or as large as the input
+_TILE_CELLS = 1 << 21  # of a tile for BLAS, which wants them large
+_SMALL_TILE_SHARE = 32  # a tile for NumPy is this many times smaller, and stays in the second cache
+_FEWEST_BLAS_ROWS = 1024  # in a tile, for BLAS to reach its full speed
+_ROWS_A_SUM = 16  # a thread's own sums must stay small beside its rows: one number for this many cells
 
-
-@lru_cache(maxsize=8)
-def plain_basis(n_inputs: int) -> Basis:
-    return Basis.identity(make_terms(n_inputs))
-
-
-@lru_cache(maxsize=8)
-def _layout(n_inputs: int, step: int, dtype: np.dtype[Any]) -> tuple[np.ndarray, np.ndarray]:
-    return np.minimum(np.arange(n_inputs + 3, dtype=np.int64), n_inputs - 1) * step, np.empty(0, dtype)
-
-
-def _cells(x: np.ndarray | tuple[np.ndarray, ...]) -> Cells:
-    if isinstance(x, tuple):
-        addresses = np.array([column.ctypes.data for column in x + x[-1:] * 3], dtype=np.int64)
-        return Cells(addresses, x[0].itemsize, np.empty(0, x[0].dtype), len(x) == 1)
-    offsets, like = _layout(x.shape[1], x.strides[1], x.dtype)
-    return Cells(offsets + x.ctypes.data, x.strides[0], like, x.strides[1] == x.itemsize or x.shape[1] == 1)
+# Measured nanoseconds: of a pass, for each cell by row or by column; and of a Gram matrix, for each product.
+_ROW_CELL_TIME, _COLUMN_CELL_TIME, _PRODUCT_TIME = 0.22, 0.33, 0.0097
+_TILE_FILLING = 36  # writing a cell to a tile costs as much as this many products
+_TILE_PASSES = 4  # a pass through tiles or with compensated sums costs about this many plain ones
 
 
 class DenseBlock(Block):
     """`x` is a 2-D array or a tuple of contiguous columns, of one native integer or floating type."""
 
-    def __init__(self, x: Any, y: Any, w: Any, basis: Basis, n_jobs: int | None = None, ids: Any = 0) -> None:
-        super().__init__(x, len(x[0] if isinstance(x, tuple) else x), y, w, basis, n_jobs, ids)
-        self.cells = _cells(x)
+    def __init__(
+        self,
+        x: DenseInputs,
+        columns: Columns,
+        basis: Basis,
+        n_jobs: int | None = None,
+        first_row: int = 0,
+        like: DenseBlock | None = None,
+    ) -> None:
+        """`like` is a block with the same `x`."""
+        super().__init__(x, len(x[0] if isinstance(x, tuple) else x), columns, basis, n_jobs, first_row)
+        self.cells: Cells = like.cells if like else cells_of(x)
+        self._y_and_weight = kernel_columns(self)
 
-    def _changed(self, names: set[str]) -> None:
-        if "x" in names:
-            self.cells = _cells(self.x)
+    def _rebuilt(self, x: DenseInputs, columns: Columns, basis: Basis) -> Block:
+        return DenseBlock(x, columns, basis, self.n_jobs, self.first_row, self if x is self.x else None)
 
-    @property
-    def run(self) -> int:  # type: ignore[override]
-        return 1 if self.cells.by_row else 2 * LANES
+    def __reduce__(self) -> tuple[Any, ...]:  # the addresses in `cells` mean nothing in another process
+        return DenseBlock, (self.x, self.columns, self.basis, self.n_jobs, self.first_row)
 
-    def __reduce__(self) -> tuple[Any, ...]:  # addresses mean nothing in another process
-        return DenseBlock, (self.x, self.y, self.w, self.basis, self.n_jobs, self.ids)
-
-    def times(self) -> tuple[float, float]:
+    def costs(self) -> Costs:
         size = self.basis.size
-        cell = 0.22 if self.cells.by_row else 0.33
-        return self.n_rows * (1 + size * cell), self.n_rows * (size + 36) * size * 0.0097
+        cell_time = _ROW_CELL_TIME if self.cells.by_row else _COLUMN_CELL_TIME
+        products = (size + _TILE_FILLING) * size
+        return Costs(self.n_rows * (1 + size * cell_time), self.n_rows * products * _PRODUCT_TIME)
 
-    def _pass(self, theta: np.ndarray, loss: Loss, predictions: np.ndarray) -> Any:
-        given = self.cells, self.basis.expansion, self.y, self.w, theta, loss
-        time = self.times()[0] * (1 + len(theta)) / 2
-        most = max(2, self.n_rows // (16 * len(theta)))
-        return self._in_parts(
-            lambda start, stop: dense_pass(*given, start, stop, predictions), self.n_rows, time, most
-        )
+    def evaluate(self, theta: np.ndarray, loss: Loss, detail: Detail = Detail.GRADIENT) -> np.ndarray:
+        if detail is Detail.PRECISE and loss.is_quadratic:
+            high, low = self._precise_pass(theta, NO_PREDICTIONS)
+            return np.asarray(high + low)
+        return self._pass(theta, loss, NO_PREDICTIONS)
 
-    def evaluate(self, theta: np.ndarray, loss: Loss, precise: bool = False) -> np.ndarray:
-        if not (precise and loss == SQUARED):
-            return np.asarray(self._pass(theta, loss, NO_PREDICTIONS))
-        sums = self._precise_pass(theta, NO_PREDICTIONS)
-        return np.asarray(sums[0] + sums[1])
-
-    def _precise_pass(self, theta: np.ndarray, out: np.ndarray) -> Any:
-        given = self.cells, self.basis.expansion, self.y, self.w, theta
-        # Two parts at most: near the optimum their gradients cancel, and then they add up exactly.
-        return self._in_parts(
-            lambda a, b: precise_pass(*given, a, b, out), self.n_rows, 4 * self.times()[0], 2
-        )
+    def predict(self, theta: np.ndarray) -> np.ndarray:
+        predictions = np.empty((len(theta), self.n_rows))
+        self._pass(theta, SQUARED, predictions)
+        return predictions
 
     def predict_precisely(self, theta: np.ndarray) -> np.ndarray:
         """`predict` with twice the digits in its sums, for a block without targets."""
@@ -92,43 +89,59 @@ class DenseBlock(Block):
         self._precise_pass(theta, predictions)
         return predictions
 
-    def predict(self, theta: np.ndarray) -> np.ndarray:
-        predictions = np.empty((len(theta), self.n_rows))
-        self._pass(theta, SQUARED, predictions)
-        return predictions
+    def _pass(self, theta: np.ndarray, loss: Loss, predictions: np.ndarray) -> np.ndarray:
+        given = self.cells, self.basis.expansion, *self._y_and_weight, theta, loss.constants
+        time = self.costs().pass_time * (1 + len(theta)) / 2  # further targets share the reading
+        spans = split(self.n_rows, time, max(2, self.n_rows // (_ROWS_A_SUM * len(theta))))
+        return parallel_sum(
+            lambda start, stop: dense_pass(*given, start, stop, predictions), spans, self.n_jobs
+        )
+
+    def _precise_pass(self, theta: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        given = self.cells, self.basis.expansion, *self._y_and_weight, theta
+        # Two parts at most: near the optimum their gradients cancel, and then they add up exactly.
+        spans = split(self.n_rows, _TILE_PASSES * self.costs().pass_time, 2)
+        return parallel_sum(
+            lambda start, stop: precise_pass(*given, start, stop, predictions), spans, self.n_jobs
+        )
+
+    def _sampled(self, step: int) -> tuple[np.ndarray, int]:
+        """The rows of a sample as kernels take them, and how many they are."""
+        rows = self.sample(step, run=1 if self.cells.by_row else 2 * LANES)
+        return (ALL_ROWS, self.n_rows) if rows is None else (rows, len(rows))
 
     def gram(self, origin: np.ndarray, step: int = 1) -> np.ndarray:
-        rows, count = self._sample(step)
+        rows, count = self._sampled(step)
         size = self.basis.size + len(origin)
-        time, most = self.times()[1] * count / max(self.n_rows, 1), max(2, self.n_rows // (32 * size))
+        time = self.costs().gram_time * count / max(self.n_rows, 1)
+        spans = split(count, time, max(2, self.n_rows // (2 * _ROWS_A_SUM * size)))
         if size < _BLAS_FROM:
-            given = self.cells, self.basis.expansion, self.y, self.w, origin, rows
-            return np.asarray(
-                self._in_parts(lambda start, stop: dense_gram(*given, start, stop), count, time, most)
-            )
+            given = self.cells, self.basis.expansion, *self._y_and_weight, origin, rows
+            return parallel_sum(lambda start, stop: dense_gram(*given, start, stop), spans, self.n_jobs)
 
+        @_ignoring_overflow
         def part(start: int, stop: int) -> np.ndarray:
-            gram = None
-            for some, tile in self._tiles(rows, start, stop, len(origin), max(_TILE_CELLS // size, 1024)):
+            gram, height = None, max(_TILE_CELLS // size, _FEWEST_BLAS_ROWS)
+            for some, tile in self._tiles(rows, start, stop, len(origin), height):
                 if len(origin):
                     tile[self.basis.size :] = self.y[:, some] - origin[:, None]
-                if len(self.w):
-                    tile *= np.sqrt(self.w[some])
+                if self.weight is not None:
+                    tile *= np.sqrt(self.weight[some])
                 gram = tile @ tile.T if gram is None else np.add(gram, tile @ tile.T, out=gram)
             return np.zeros((size, size)) if gram is None else gram
 
         with serial_blas():
-            return np.asarray(self._in_parts(_quietly(part), count, time, most))
+            return parallel_sum(part, spans, self.n_jobs)
 
     def _tiles(
         self, rows: np.ndarray, start: int, stop: int, spare: int = 0, height: int = 0
-    ) -> Iterator[tuple[Any, np.ndarray]]:
-        """Aᵀ for positions `start` to `stop` of `rows`, a piece at a time in one buffer, with the rows it
-        holds."""
+    ) -> Iterator[tuple[np.ndarray | slice, np.ndarray]]:
+        """Yield Aᵀ for positions `start` to `stop` of `rows`, a piece at a time in one buffer, with `spare`
+        more rows below it. With each piece come the rows of A that it holds."""
         size = self.basis.size
-        height = padded(
-            min(height or max(_TILE_CELLS // 32 // size, min(_TILE_CELLS // size, 64), 1), stop - start)
-        )
+        if not height:
+            height = max(_TILE_CELLS // _SMALL_TILE_SHARE // size, min(_TILE_CELLS // size, 8 * LANES), 1)
+        height = padded(min(height, stop - start))
         tile = np.empty((size + spare + LANES, height + LANES))
         for first in range(start, stop, max(height, 1)):
             count = min(height, stop - first)
@@ -137,143 +150,84 @@ class DenseBlock(Block):
             some = slice(first, first + count)
             yield rows[some] if len(rows) else some, tile[: size + spare, :count]
 
-    def terms(self) -> np.ndarray:
-        """All of Aᵀ."""
+    def design(self) -> np.ndarray:
         tiles = self._tiles(ALL_ROWS, 0, self.n_rows, height=self.n_rows)
-        return next((tile for _, tile in tiles), np.zeros((self.basis.size, 0)))
+        return next((tile.T for _, tile in tiles), np.zeros((0, self.basis.size)))
 
     def term_moments(self) -> np.ndarray:
+        @_ignoring_overflow
         def part(start: int, stop: int) -> np.ndarray:
             moments = np.zeros((2, self.basis.size))
             for some, tile in self._tiles(ALL_ROWS, start, stop):
-                weighted = tile * self.w[some] if len(self.w) else tile
+                weighted = tile if self.weight is None else tile * self.weight[some]
                 moments += weighted.sum(1), np.einsum("ji,ji->j", weighted, tile)
             return moments
 
-        return np.asarray(self._in_parts(_quietly(part), self.n_rows, 4 * self.times()[0], 16))
+        spans = split(self.n_rows, _TILE_PASSES * self.costs().pass_time, _ROWS_A_SUM)
+        return parallel_sum(part, spans, self.n_jobs)
 
     def ranges(self, step: int = 1) -> Ranges:
-        rows, count = self._sample(step)
+        rows, count = self._sampled(step)
 
         def part(span: tuple[int, int]) -> Ranges:
-            low, high, total = dense_ranges(self.cells, self.y, self.w, rows, *span)
+            low, high, total = dense_ranges(self.cells, *self._y_and_weight, rows, *span)
             return Ranges(low[:-1], high[:-1], total[:-1], total[-1])
 
-        first, *others = parallel_map(part, split(count, count * self.basis.terms.n_inputs), self.n_jobs)
-        for other in others:
-            first = first.merge(other)
-        return first
+        spans = split(count, count * self.basis.terms.n_inputs)
+        return reduce(Ranges.merge, parallel_map(part, spans, self.n_jobs))
 
-    def _by_row(self, matrix: np.ndarray | None, rows: np.ndarray, scale: Any = 1.0) -> np.ndarray:
-        """A[rows]·matrix, or with no matrix the terms times `scale`."""
-        out = np.empty((len(rows), self.basis.size - 1 if matrix is None else matrix.shape[1]))
+    def _row_by_row(
+        self, rows: np.ndarray, width: int, write: Callable[[np.ndarray, np.ndarray], object]
+    ) -> np.ndarray:
+        """Make an array with a row for each of `rows`. `write(piece of A, out)` fills a piece of it."""
+        out, rows = np.empty((len(rows), width)), rows.astype(np.int64)
 
+        @_ignoring_overflow
         def part(span: tuple[int, int]) -> None:
             at = span[0]
             for _, tile in self._tiles(rows, *span):
-                into, at = out[at : at + tile.shape[1]], at + tile.shape[1]
-                np.multiply(tile[1:].T, scale, into) if matrix is None else np.matmul(tile.T, matrix, into)
+                write(tile.T, out[at : at + tile.shape[1]])
+                at += tile.shape[1]
 
         with serial_blas():
-            parallel_map(_quietly(part), split(len(rows), out.size * 2.0), self.n_jobs)
+            parallel_map(part, split(len(rows), 2.0 * out.size), self.n_jobs)
         return out
 
     def times_matrix(self, matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return self._by_row(matrix, rows.astype(np.int64))
+        return self._row_by_row(rows, matrix.shape[1], lambda design, out: np.matmul(design, matrix, out))
 
-    def longest_row(self) -> float:
-        lengths = (
-            np.einsum("ji,ji->i", tile[1:], tile[1:]) * (self.w[some] if len(self.w) else 1.0)
-            for some, tile in self._tiles(ALL_ROWS, 0, self.n_rows)
-        )
-        return max((float(each.max()) for each in lengths), default=0.0)
+    def for_steps(self, change: np.ndarray | Whitening | None = None) -> StepBlock:
+        in_memory = 0 if isinstance(self.x, np.memmap) else self.n_rows * (self.basis.terms.n_inputs + 1)
+        if isinstance(change, Whitening):
+            return whitened_steps(self, change, in_memory)
+        if change is None and self.cells.by_row and self.basis.terms.linear and self.basis.is_identity:
+            return DenseSteps(self.x, *self._y_and_weight)
+        factors, width = 1.0 if change is None else change, self.basis.size - 1
 
-    def for_steps(self, scale: np.ndarray | None = None) -> Block:
-        if scale is None and self.cells.by_row and self.basis.terms.linear and self.basis.is_identity:
-            return self
-        factor = 1.0 if scale is None else scale
-        return remade(self, self.basis.size - 1, lambda rows: self._by_row(None, rows, factor), self.y)
+        def terms(rows: np.ndarray) -> np.ndarray:
+            return self._row_by_row(rows, width, lambda design, out: np.multiply(design[:, 1:], factors, out))
 
-    def steps(self, walk: Walk, order: np.ndarray) -> None:
-        dense_steps(self.cells, self.y[0], self.w, order, *walk.over(len(order)))
+        return computed_steps(terms, width, *self._y_and_weight, in_memory)
 
-    def epochs(
-        self, walk: Walk, count: int, weight: float, low: float, high: float
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Up to `count` epochs in one call, until J leaves (low, high): J after each, and its first rate."""
-        steps = -(-self.n_rows // walk.rule.batch)
-        rates, path = walk.rates(steps, count), walk.room_in_path(steps * count)
-        rows = (
-            self.cells,
-            self.basis.expansion,
-            self.y,
-            self.w,
-            np.arange(self.n_rows, dtype=np.uint32),
-            walk.seed,
-        )
-        losses = dense_epochs(
-            *rows, walk.loss, walk.rule, walk.state, walk.counters, rates, path, weight, low, high
-        )
-        if walk.path:
-            walk.path[-1] = path[: steps * len(losses)].copy()
-        return losses, rates[: len(losses), 0]
+    def features(self) -> DenseInputs:
+        x: DenseInputs = self.x
+        return x
 
-    def _inputs_of(self, rows: np.ndarray) -> Any:
+    def _inputs_of(self, rows: np.ndarray) -> DenseInputs:
         return tuple(column[rows] for column in self.x) if isinstance(self.x, tuple) else self.x[rows]
 
-    def copied_inputs(self) -> Any:
-        return np.array(self.x, dtype=float).T if isinstance(self.x, tuple) else np.array(self.x, dtype=float)
-
-    def _bad_input(self) -> BadCell | None:
-        inputs = self.with_basis(plain_basis(self.basis.terms.n_inputs))
-        for some, tile in inputs._tiles(ALL_ROWS, 0, self.n_rows):
-            if not (finite := np.isfinite(tile[1:])).all():
-                row, column = np.argwhere(~finite.T)[0].tolist()
-                return BadCell(some.start + row, column, tile[1 + column, row])
+    def first_bad_input(self) -> BadCell | None:
+        inputs, first_row = DenseBlock(self.x, {}, plain_basis(self.basis.terms.n_inputs)), 0
+        for _, tile in inputs._tiles(ALL_ROWS, 0, self.n_rows):
+            cells = tile[1:].T
+            for row, column in np.argwhere(~np.isfinite(cells))[:1].tolist():
+                return BadCell(first_row + row, column, cells[row, column])
+            first_row += len(cells)
         return None
 
 
-def _quietly(function: Any) -> Any:
-    """NumPy's error state belongs to a thread. Callers find NaN and overflow in the sums."""
+def _ignoring_overflow(function: Callable[..., Any]) -> Callable[..., Any]:
+    """NumPy's error state belongs to a thread.
+
+    Callers find NaN and overflow in the sums, and explain them."""
     return np.errstate(all="ignore")(function)
-
-
-def remade(block: Block, width: int, make: Any, y: np.ndarray) -> Block:
-    """A block for steps whose rows `make(rows)` computes: at once if they fit, else a tile at a time."""
-    lazy = RemadeBlock(block, width, make, y)
-    inputs = 0 if block.sparse or isinstance(block.x, np.memmap) else block.basis.terms.n_inputs + 1
-    if block.n_rows * width > max(_COPY_CELLS, min(block.n_rows * inputs, 16 * _COPY_CELLS)):
-        return lazy
-    return lazy.tile(np.arange(block.n_rows))
-
-
-class RemadeBlock(DenseBlock):
-    """Rows that exist only a tile at a time. It serves `steps` and `longest_row`, and nothing else."""
-
-    def __init__(self, block: Block, width: int, make: Any, y: np.ndarray) -> None:
-        Block.__init__(self, make, block.n_rows, y, block.w, plain_basis(width), block.n_jobs, block.ids)
-
-    def times(self) -> tuple[float, float]:
-        return self.n_rows * self.basis.size * 2.0, 0.0
-
-    def tile(self, rows: np.ndarray) -> DenseBlock:
-        w = self.w[rows] if len(self.w) else None
-        return DenseBlock(self.x(rows.astype(np.int64)), self.y.take(rows, 1), w, self.basis, self.n_jobs)
-
-    def _pieces(self, order: np.ndarray) -> Iterator[DenseBlock]:
-        height = max(_TILE_CELLS // self.basis.size, 1)
-        return (self.tile(order[start : start + height]) for start in range(0, len(order), height))
-
-    def steps(self, walk: Walk, order: np.ndarray) -> None:
-        for tile in self._pieces(order):
-            tile.steps(walk, np.arange(tile.n_rows, dtype=np.uint32))
-
-    def longest_row(self) -> float:
-        return max((tile.longest_row() for tile in self._pieces(np.arange(self.n_rows))), default=0.0)
-
-
-def whitened(block: Block, matrix: np.ndarray, theta: np.ndarray) -> Block:
-    """A block for steps on A·matrix, whose target is what `theta` leaves unexplained."""
-    return remade(
-        block, matrix.shape[1], lambda rows: block.times_matrix(matrix, rows), -block.residuals(theta)
-    )

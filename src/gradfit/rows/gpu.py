@@ -1,8 +1,11 @@
-"""Rows on a GPU. Sums the size of θ, Gram matrices and a walk's state are all that leave it."""
+"""Rows on a GPU.
+
+Sums the size of θ, Gram matrices and an optimizer's state are all that a pass brings back."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, Self
 
 import numpy as np
 import torch
@@ -15,20 +18,25 @@ from gradfit.kernels.gpu.steps import step_numbers, take_steps
 from gradfit.kernels.gpu.terms import Recipe
 from gradfit.kernels.loss import GRADIENT
 from gradfit.kernels.update import THETA
-from gradfit.problem.basis import Basis
+from gradfit.problem.basis import Basis, plain_basis
 from gradfit.problem.loss import Loss
-from gradfit.rows.block import RESIDUAL_BINS, BadCell, Block, Ranges, Size
-from gradfit.rows.dense import plain_basis
-from gradfit.rows.source import Change, MemoryRows, T
-from gradfit.rows.walk import Walk
+from gradfit.rows.block import BadCell, Block, Columns, Costs, Detail, Ranges, Whitening
+from gradfit.rows.optimizer_state import OptimizerState
+from gradfit.rows.source import Change, MemoryRows, MemorySteps, T
+from gradfit.rows.steps import StepBlock, StepRows
+from gradfit.rows.sums import residuals
 
 MAX_TERMS = 16_384  # a kernel holds a whole row at once
-_TILE_CELLS = 1 << 25
+_TILE_CELLS = 1 << 25  # of the terms that are written out at a time: 256 MiB
 _CACHED_CELLS = 1 << 21  # rows gathered for steps are read back from the GPU's second-level cache
 _LAUNCH_STEPS = 4096  # at most, since Ctrl-C waits for the launches that are queued
 _BATCH_CELLS = 1 << 21  # a larger batch is worth the whole GPU, and a launch of its own
 _HOST_ORDER = 1 << 16  # up to this many rows are shuffled sooner by the host
 _HOST_FACTOR = 256  # and a Gram matrix of up to this many columns is factored sooner there
+_ALIGNED_COLUMNS = 8  # cuBLAS is fastest on rows that are a multiple of this long
+
+# Estimates for a GPU that reads 3 TB and does 40 trillion float64 operations a second.
+_LAUNCH_TIME, _BYTES_A_NANOSECOND, _PRODUCTS_A_NANOSECOND = 1e5, 3e3, 2e4
 
 
 @contextmanager
@@ -42,67 +50,51 @@ def within_memory() -> Iterator[None]:
         ) from error
 
 
-def _height(columns: int) -> int:
-    return max(_TILE_CELLS // columns, 1)
+def gpu_block(x: Tensor, y: Tensor | None, weight: Tensor | None, basis: Basis) -> GpuBlock:
+    """`y` is (targets, rows). It and `weight` are float64 tensors on the device of `x`."""
+    columns = {"y": x.new_empty((0, len(x)), dtype=torch.float64) if y is None else y}
+    return GpuBlock(x, columns if weight is None else {**columns, "weight": weight}, basis)
 
 
 class GpuBlock(Block):
-    """`x` is a 2-D tensor of float32 or float64, of any layout. `y` and `w` are contiguous float64 tensors on
-    the same device, and whatever has a value for each row is returned as one too."""
+    """`x` is a 2-D tensor of float32 or float64, of any layout. The columns are tensors on its device."""
 
     x: Tensor
-    y: Tensor
-    w: Tensor
     xp = torch
 
-    def __init__(self, x: Tensor, y: Tensor, w: Tensor, basis: Basis) -> None:
+    def __init__(self, x: Tensor, columns: Columns, basis: Basis, recipe: Recipe | None = None) -> None:
         if basis.size - 1 > MAX_TERMS:
             raise InputError(
                 f"The GPU takes up to {MAX_TERMS:,} terms, and this model has {basis.size - 1:,}. "
                 "Pass data on the host, with device='cpu'."
             )
-        super().__init__(x, len(x), None, None, basis, None, 0)
-        nothing = x.new_empty((0, len(x)), dtype=torch.float64)
-        self.y, self.w = nothing if y is None else y, nothing.flatten() if w is None else w
-        self.device, self._recipe = x.device, Recipe.of(basis, x.device)
+        contiguous = {name: column.contiguous() for name, column in columns.items()}
+        super().__init__(x, len(x), contiguous, basis, None, 0)
+        self.device, self._recipe = x.device, recipe or Recipe.of(basis, x.device)
 
-    def fetched(self, sums: Tensor) -> np.ndarray:
-        return np.ascontiguousarray(sums.cpu().numpy())
+    def _rebuilt(self, x: Tensor, columns: Columns, basis: Basis) -> Block:
+        return GpuBlock(x, columns, basis, self._recipe if basis is self.basis else None)
 
-    def _changed(self, names: set[str]) -> None:
-        if "basis" in names:
-            self._recipe = Recipe.of(self.basis, self.device)
+    def to_host(self, array: Tensor) -> np.ndarray:
+        return np.ascontiguousarray(array.cpu().numpy())
 
-    @property
-    def _weights(self) -> Tensor:
-        return self.w if len(self.w) else None
+    def costs(self) -> Costs:
+        cells = self.n_rows * self.basis.size
+        reading = _LAUNCH_TIME + cells * self.x.element_size() / _BYTES_A_NANOSECOND
+        tiling = 0 if self.basis.size < FUSED_COLUMNS else 16 * cells / _BYTES_A_NANOSECOND  # out and back in
+        return Costs(reading, reading + tiling + cells * self.basis.size / _PRODUCTS_A_NANOSECOND)
 
-    def times(self) -> tuple[float, float]:
-        """Estimates for a GPU that reads 3 TB and does 40 trillion float64 operations a second."""
-        size = self.basis.size
-        read, products = self.n_rows * size * self.x.element_size() / 3e3, self.n_rows * size * size / 2e4
-        written = 0 if size < FUSED_COLUMNS else self.n_rows * size * 16 / 3e3
-        return 1e5 + read, 1e5 + read + written + products
-
-    def size(self) -> Size:
-        if not len(self.w):
-            return super().size()
-        return Size(self.n_rows, float(self.w.sum()), int(self.w.count_nonzero()), *self.times())
-
-    def evaluate(self, theta: np.ndarray, loss: Loss, precise: bool = False) -> np.ndarray:
+    def evaluate(self, theta: np.ndarray, loss: Loss, detail: Detail = Detail.GRADIENT) -> np.ndarray:
         y = self.y if len(self.y) else None
-        return self.fetched(loss_sums(self.x, self._recipe, y, self._weights, theta, loss))
+        return self.to_host(loss_sums(self.x, self._recipe, y, self.weight, theta, loss))
 
     def predict(self, theta: np.ndarray) -> Tensor:
         return predictions(self.x, self._recipe, theta)
 
-    def _all_rows(self) -> Tensor:
-        return torch.arange(self.n_rows, device=self.device)
-
-    def _picks(self, step: int) -> Tensor:
-        """One weighted row from each stretch of `step`, the same on every call. None stands for all rows."""
-        rows = self.w.nonzero()[:, 0] if len(self.w) and not self.w.all() else None
-        count, device = self.n_rows if rows is None else len(rows), self.device
+    def sample(self, step: int, run: int = 1) -> Tensor | None:
+        weight, device = self.weight, self.device
+        rows = None if weight is None or weight.all() else weight.nonzero()[:, 0]
+        count = self.n_rows if rows is None else len(rows)
         if step == 1 or count < step:
             return rows
         generator = torch.Generator(device).manual_seed(0)
@@ -110,184 +102,149 @@ class GpuBlock(Block):
         picks += torch.arange(0, len(picks) * step, step, device=device)
         return picks if rows is None else rows[picks]
 
-    def _pieces(self, picks: Tensor, columns: int) -> Iterable[Tensor]:
-        rows = self._all_rows() if picks is None else picks
-        return rows.split(_height(columns)) if len(rows) else ()
+    def pieces(self, rows: Tensor | None, n_columns: int) -> Iterable[Tensor]:
+        """Cut some rows, or all of them, into pieces whose tiles of `n_columns` are not too large."""
+        rows = torch.arange(self.n_rows, device=self.device) if rows is None else rows
+        return rows.split(max(_TILE_CELLS // n_columns, 1)) if len(rows) else ()
 
-    def terms_of(self, rows: Tensor, columns: int) -> Tensor:
-        """A[rows], filled up to `columns` with zeros."""
-        return design_rows(self.x, self._recipe, None, None, None, rows, columns)
+    def design_tile(self, rows: Tensor, n_columns: int) -> Tensor:
+        """Return A[rows], filled up to `n_columns` with zeros."""
+        return design_rows(self.x, self._recipe, None, None, None, rows, n_columns)
+
+    def design(self) -> np.ndarray:
+        return self.to_host(self.design_tile(torch.arange(self.n_rows, device=self.device), self.basis.size))
 
     def gram(self, origin: np.ndarray, step: int = 1) -> np.ndarray:
-        size, picks = self.basis.size + len(origin), self._picks(step)
-        given = (
-            self.x,
-            self._recipe,
-            self.y,
-            self._weights,
-            sent(origin, self.device) if len(origin) else None,
-        )
+        size, sample = self.basis.size + len(origin), self.sample(step)
+        given = self.x, self._recipe, self.y, self.weight, sent(origin, self.device) if len(origin) else None
         if size <= FUSED_COLUMNS:
-            return self.fetched(fused_gram(*given, picks, size))
-        gram = self.y.new_zeros((size + -size % 8,) * 2)  # cuBLAS is fastest on aligned rows
-        for rows in self._pieces(picks, size):
-            tile = design_rows(*given, rows, len(gram))
+            return self.to_host(fused_gram(*given, sample, size))
+        aligned = size + -size % _ALIGNED_COLUMNS
+        gram = self.y.new_zeros((aligned, aligned))
+        for rows in self.pieces(sample, size):
+            tile = design_rows(*given, rows, aligned)
             gram.addmm_(tile.T, tile)
-        return self.fetched(gram[:size, :size])
-
-    def _moments_of(self, values: Tensor, rows: Any) -> Tensor:
-        """Σw·v and Σw·v² for each row v of `values`, which has a column for each of `rows`."""
-        weighted = values * self.w[rows] if len(self.w) else values
-        return torch.stack([weighted.sum(1), (weighted * values).sum(1)])
+        return self.to_host(gram[:size, :size])
 
     def term_moments(self) -> np.ndarray:
         size = self.basis.size
-        parts = (self._moments_of(self.terms_of(rows, size).T, rows) for rows in self._pieces(None, size))
-        return self.fetched(sum(parts, self.y.new_zeros((2, size))))
-
-    def target_moments(self, origin: np.ndarray) -> np.ndarray:
-        centred = self.y[: len(origin)] - sent(origin, self.device)[:, None]
-        return self.fetched(self._moments_of(centred, slice(None)))
-
-    def target_squares(self) -> float:
-        return float(self._moments_of(self.y, slice(None))[1].sum())
+        moments = self.y.new_zeros((2, size))
+        for rows in self.pieces(None, size):
+            tile = self.design_tile(rows, size)
+            weighted = tile if self.weight is None else tile * self.weight[rows, None]
+            moments += torch.stack([weighted.sum(0), (weighted * tile).sum(0)])
+        return self.to_host(moments)
 
     def ranges(self, step: int = 1) -> Ranges:
-        columns = self.x.shape[1] + len(self.y)
-        ranges = Ranges(np.full(columns, np.inf), np.full(columns, -np.inf), np.zeros(columns), 0.0)
-        for rows in self._pieces(self._picks(step), columns):
-            ones = self.y.new_ones((len(rows), 1))
-            cells = torch.cat([self.x[rows], self.y[:, rows].T, ones], 1)
-            sums = (cells * self.w[rows, None] if len(self.w) else cells).sum(0)
-            low, high, total = self.fetched(torch.stack([*cells.aminmax(dim=0), sums]))
+        n_columns = self.x.shape[1] + len(self.y)
+        ranges = Ranges.empty(n_columns)
+        for rows in self.pieces(self.sample(step), n_columns):
+            cells = torch.cat([self.x[rows], self.y[:, rows].T, self.y.new_ones((len(rows), 1))], 1)
+            sums = (cells if self.weight is None else cells * self.weight[rows, None]).sum(0)
+            low, high, total = self.to_host(torch.stack([*cells.aminmax(dim=0), sums]))
             ranges = ranges.merge(Ranges(low[:-1], high[:-1], total[:-1], total[-1]))
         return ranges
 
-    def residual_weights(self, theta: np.ndarray, unit: float) -> np.ndarray:
-        """From a running total in whole units. In floating point, a GPU's would not repeat."""
-        sizes: Tensor = self.residuals(theta)[0]
-        sizes, order = (sizes.abs() / unit).sort(stable=True)
-        below = torch.searchsorted(sizes, sent(np.r_[RESIDUAL_BINS[:-1], np.inf], sizes.device))
-        if not len(self.w):
-            return np.diff(self.fetched(below)).astype(float)
-        share = float(self.w.sum()) / 2**62
-        totals = torch.cat([below.new_zeros(1), (self.w[order] / share).long().cumsum(0)])
-        return np.diff(self.fetched(totals[below])) * share
-
     def times_matrix(self, matrix: Tensor, rows: Tensor) -> Tensor:
-        return self.terms_of(rows, len(matrix)) @ matrix
+        return self.design_tile(rows, len(matrix)) @ matrix
 
-    def for_steps(self, scale: np.ndarray | None = None) -> Block:
-        return GpuSteps(self, self.y, None if scale is None else np.r_[1.0, scale])
+    def for_steps(self, change: np.ndarray | Whitening | None = None) -> StepBlock:
+        if isinstance(change, Whitening):
+            matrix = np.pad(change.matrix, [(0, 0), (1, 0)])  # the optimizer's own intercept takes no part
+            return _GpuSteps(self, -residuals(self, change.origin), matrix)
+        return _GpuSteps(self, self.y, None if change is None else np.concatenate([[1.0], change]))
 
-    def longest_row(self) -> float:
-        return self.for_steps().longest_row()
-
-    def curved_at(self, theta: np.ndarray, loss: Loss) -> Self:
-        curved = loss.curved_at(self.residuals(theta)[0])
-        return self.but(w=curved * self.w if len(self.w) else curved.double())
-
-    def row_ids(self) -> Tensor:
-        return self.ids if torch.is_tensor(self.ids) else self._all_rows().double()
-
-    def part(self, fraction: float, first: int, held_out: bool) -> Self:
-        return self.take((self._held_out(fraction, first) == held_out).nonzero()[:, 0])
-
-    def take(self, rows: Tensor) -> Self:
-        y, w = self.y[:, rows].contiguous(), self.w[rows] if len(self.w) else self.w
-        return self.but(x=self._inputs_of(rows), n_rows=len(rows), y=y, w=w, ids=self.row_ids()[rows])
+    def features(self) -> np.ndarray:
+        return self.to_host(self.x)
 
     def _inputs_of(self, rows: Tensor) -> Tensor:
         return self.x[rows]
 
-    def copied_inputs(self) -> Tensor:
-        return self.x.to(torch.float64, copy=True)
-
-    def _bad_input(self) -> BadCell | None:
-        return _first_bad(self.x, 0)
-
-    def first_bad(self) -> BadCell | None:
-        return min(filter(None, [self._bad_input(), _first_bad(self.y.T, self.x.shape[1])]), default=None)
-
-
-def _first_bad(table: Tensor, first_column: int) -> BadCell | None:
-    height = _height(table.shape[1] + 1)
-    for start in range(0, len(table), height):
-        if (bad := ~table[start : start + height].isfinite()).any():
-            row, column = divmod(int(bad.flatten().byte().argmax()), table.shape[1])
-            return BadCell(start + row, first_column + column, float(table[start + row, column]))
-    return None
+    def first_bad_input(self) -> BadCell | None:
+        height = max(_TILE_CELLS // self.x.shape[1], 1)
+        for start in range(0, self.n_rows, height):
+            if (bad := ~self.x[start : start + height].isfinite()).any():
+                row, column = divmod(int(bad.flatten().byte().argmax()), self.x.shape[1])
+                return BadCell(start + row, column, float(self.x[start + row, column]))
+        return None
 
 
-class GpuSteps(GpuBlock):
-    """Rows for a walk, which exist only a tile at a time. It serves only `walk` and `longest_row`.
-
-    The whole GPU gathers a tile, in the epoch's order, for the one program that takes the steps."""
+class _GpuSteps(StepBlock):
+    """The whole GPU gathers a tile of rows, in the epoch's order, for the one program that takes the
+    steps."""
 
     def __init__(self, block: GpuBlock, y: Tensor, change: np.ndarray | None) -> None:
         """The rows are A times `change`, which is a factor for each column, or a matrix."""
-        self.__dict__.update(block.__dict__, y=y)
+        self._block, self._y = block, y
         self._width = block.basis.size if change is None else change.shape[-1]
         self._pitch = self._width + self._width % 2  # so that every row is aligned to 16 bytes
         self._change = None
         if change is not None:
-            spare = [(0, 0)] * (change.ndim - 1) + [(0, self._pitch - self._width)]
-            self._change = sent(np.pad(change, spare), self.device)
+            padding = [(0, 0)] * (change.ndim - 1) + [(0, self._pitch - self._width)]
+            self._change = sent(np.pad(change, padding), block.device)
 
-    def _tile(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        if self._change is None:
-            a = self.terms_of(rows, self._pitch)
-        elif self._change.ndim == 1:
-            a = self.terms_of(rows, self._pitch).mul_(self._change)
+    def _tile(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The terms, targets and weights of some rows."""
+        block, change = self._block, self._change
+        if change is None:
+            terms = block.design_tile(rows, self._pitch)
+        elif change.ndim == 1:
+            terms = block.design_tile(rows, self._pitch).mul_(change)
         else:
-            a = self.times_matrix(self._change, rows)
-        return a, self.y[:, rows], self.w[rows] if len(self.w) else None
+            terms = block.times_matrix(change, rows)
+        return terms, self._y[:, rows], None if block.weight is None else block.weight[rows]
+
+    def _tiles(self, rows: Tensor | None) -> Iterator[tuple[Tensor, Tensor, Tensor | None]]:
+        return map(self._tile, self._block.pieces(rows, self._block.basis.size))
 
     def longest_row(self) -> float:
-        tiles = map(self._tile, self._pieces(None, self.basis.size))
-        lengths = (a[:, 1:].square().sum(1) * (1.0 if w is None else w) for a, _, w in tiles)
-        return max((float(each.max()) for each in lengths), default=0.0)
+        longest = 0.0
+        for terms, _, weight in self._tiles(None):
+            lengths = terms[:, 1:].square().sum(1)
+            longest = max(longest, float((lengths if weight is None else lengths * weight).max()))
+        return longest
 
-    def _order(self, walk: Walk) -> Tensor:
-        device = self.device
-        if not walk.shuffles:
-            return self._all_rows()
-        if self.n_rows <= _HOST_ORDER:
-            return torch.tensor(walk.order(self.n_rows).astype(np.int64), device=device)
-        walk.order(2)  # moves the seed on
-        generator = torch.Generator(device).manual_seed(int(walk.seed[0]))
-        return torch.randperm(self.n_rows, generator=generator, device=device)
+    def _order(self, state: OptimizerState) -> Tensor:
+        n_rows, device = self._block.n_rows, self._block.device
+        if not state.shuffles:
+            return torch.arange(n_rows, device=device)
+        if n_rows <= _HOST_ORDER:
+            return torch.tensor(state.next_order(n_rows).astype(np.int64), device=device)
+        state.next_order(2)  # moves the seed on
+        generator = torch.Generator(device).manual_seed(int(state.seed[0]))
+        return torch.randperm(n_rows, generator=generator, device=device)
 
-    def walk(self, walk: Walk) -> None:
-        order, batch = self._order(walk), walk.rule.batch
-        if batch * self.basis.size <= _BATCH_CELLS:
-            self.steps(walk, order)
+    def step_through(self, state: OptimizerState) -> None:
+        order, batch = self._order(state), state.rule.batch
+        if batch * self._block.basis.size <= _BATCH_CELLS:
+            self._step_on_device(state, order)
             return
-        for rows in order.split(batch):
-            theta, gradient = walk.get(THETA)[None], np.zeros(self._width)
-            for a, y, w in map(self._tile, self._pieces(rows, self.basis.size)):
-                tile = GpuBlock(a[:, 1 : self._width], y, w, plain_basis(self._width - 1))
-                gradient += tile.evaluate(theta, walk.loss)[0, GRADIENT:]
-            walk.step(gradient, len(rows))
+        for rows in order.split(batch):  # a pass for each batch, and its update on the host
+            theta, gradient = state.get(THETA)[None], np.zeros(self._width)
+            for terms, y, weight in self._tiles(rows):
+                tile = gpu_block(terms[:, 1 : self._width], y, weight, plain_basis(self._width - 1))
+                gradient += tile.evaluate(theta, state.loss)[0, GRADIENT:]
+            state.step(gradient, len(rows))
 
-    def steps(self, walk: Walk, order: Tensor) -> None:
-        """A whole epoch. The walk's state makes one trip to the device and back."""
-        device, batch = self.device, walk.rule.batch
-        count = -(-len(order) // batch)
-        at_once = min(max(_CACHED_CELLS // (batch * self.basis.size), 1), _LAUNCH_STEPS)
-        rates, path = sent(walk.rates(count)[0], device), walk.room_in_path(count)
-        state = sent([walk.get(row) for row in range(len(walk.state))], device)
-        counters, numbers = sent(walk.counters, device), step_numbers(walk.rule, walk.loss, device)
-        for first in range(0, count, at_once):
-            steps, tile = slice(first, first + at_once), self._tile(order[first * batch :][: at_once * batch])
-            places = state.new_empty(path[steps].shape) if path.size else None
+    def _step_on_device(self, state: OptimizerState, order: Tensor) -> None:
+        """Take a whole epoch, for which the optimizer's state makes one trip to the device and back."""
+        block, batch = self._block, state.rule.batch
+        device, n_steps = block.device, -(-len(order) // batch)
+        at_once = min(max(_CACHED_CELLS // (batch * block.basis.size), 1), _LAUNCH_STEPS)
+        rates, path = sent(state.rates(n_steps)[0], device), state.room_in_path(n_steps)
+        vectors = sent([state.get(row) for row in range(len(state.vectors))], device)
+        counters, numbers = sent(state.counters, device), step_numbers(state.rule, state.loss, device)
+        for first in range(0, n_steps, at_once):
+            steps = slice(first, first + at_once)
+            tile = self._tile(order[first * batch : (first + at_once) * batch])
+            places = vectors.new_empty(path[steps].shape) if path.size else None
             own_rates = rates[steps] if len(rates) > 1 else rates
-            take_steps(tile, walk.loss, walk.rule, numbers, state, counters, own_rates, places)
+            take_steps(tile, state.loss, state.rule, numbers, vectors, counters, own_rates, places)
             if path.size:
-                path[steps] = self.fetched(places)
-        for row, values in enumerate(self.fetched(state)):
-            walk.put(row, values)
-        walk.counters[:] = self.fetched(counters)
+                path[steps] = block.to_host(places)
+        for row, values in enumerate(block.to_host(vectors)):
+            state.put(row, values)
+        state.counters[:] = block.to_host(counters)
 
 
 class GpuRows(MemoryRows):
@@ -299,27 +256,32 @@ class GpuRows(MemoryRows):
         with within_memory():
             return super().map(operation)
 
-    def _derived(self, change: Change, costly: bool) -> dict[str, Any]:
-        with within_memory():
-            return super()._derived(change, costly)
+    @within_memory()
+    def _apply(self, change: Change, costly: bool) -> None:
+        super()._apply(change, costly)
 
-    def epoch(self, walk: Walk) -> None:
-        with within_memory():
-            super().epoch(walk)
+    @within_memory()
+    def for_steps(self, change: np.ndarray | Whitening | None = None) -> StepRows:
+        return _GuardedSteps(self.block.for_steps(change))
 
-    def whitening(self, matrix: np.ndarray, tol: float) -> np.ndarray | None:
+    @within_memory()
+    def cholesky_inverse(self, matrix: np.ndarray) -> np.ndarray | None:
         if len(matrix) <= _HOST_FACTOR:
             return None
-        with within_memory():
-            there = sent(matrix, self.block.device)
-            upper, failed = torch.linalg.cholesky_ex(there, upper=True)
-            inverse = torch.linalg.solve_triangular(upper, there.new_ones(len(there)).diag(), upper=True)
-            trace = there.diagonal() @ inverse.square().sum(1)  # at least 1 / the least scaled eigenvalue
-            return self.block.fetched(inverse) if not failed and trace * tol < 1 else None
+        upper, failed = torch.linalg.cholesky_ex(sent(matrix, self.block.device), upper=True)
+        if failed:
+            return None
+        identity = upper.new_ones(len(upper)).diag()
+        return self.block.to_host(torch.linalg.solve_triangular(upper, identity, upper=True))
 
-    def gathered(self) -> None:
-        return None
 
-    def whitened(self, matrix: np.ndarray, theta: np.ndarray) -> Self:
-        change = np.pad(matrix, [(0, 0), (1, 0)])  # the walk's own intercept takes no part
-        return self.derive(lambda block: GpuSteps(block, -block.residuals(theta), change))  # type: ignore[arg-type]
+class _GuardedSteps(MemorySteps):
+    """Steps that explain it if the GPU's memory runs out."""
+
+    @within_memory()
+    def epoch(self, state: OptimizerState) -> None:
+        super().epoch(state)
+
+    @within_memory()
+    def longest_row(self) -> float:
+        return super().longest_row()

@@ -1,147 +1,339 @@
 """Sparse blocks. Their terms stay sparse: only columns that the basis centres are filled in."""
 
-from typing import Any
+from __future__ import annotations
+
+from abc import abstractmethod
+from functools import cached_property, reduce
+from operator import add
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse import csr_array
 
-from gradfit.kernels.loss import GRADIENT, VALUE
+from gradfit.kernels.levels import column_pattern, pair_sums, sparse_border
+from gradfit.kernels.loss import GRADIENT
 from gradfit.kernels.sparse import Csr, sparse_gram, sparse_moments, sparse_pass, sparse_steps
+from gradfit.kernels.threads import parallel_sum, split
+from gradfit.optimizers import Constants
 from gradfit.problem.basis import Basis
 from gradfit.problem.loss import SQUARED, Loss
-from gradfit.rows.block import NO_PREDICTIONS, BadCell, Block, Ranges, frozen
-from gradfit.rows.dense import plain_basis
-from gradfit.rows.walk import Walk
+from gradfit.rows.block import (
+    ALL_ROWS,
+    NO_PREDICTIONS,
+    BadCell,
+    Block,
+    Columns,
+    Costs,
+    Detail,
+    Ranges,
+    Whitening,
+    kernel_columns,
+    read_only,
+)
+from gradfit.rows.dense_steps import whitened_steps
+from gradfit.rows.optimizer_state import OptimizerState
+from gradfit.rows.steps import StepBlock, short_runs
+from gradfit.rows.sums import sampled, size_of
+
+_ENTRY_TIME, _PRODUCT_TIME = 1.2, 0.5  # measured nanoseconds, in a pass and in a Gram matrix
+_ENTRIES_A_SUM = 16  # a thread's own sums must stay small beside the data: one number for this many entries
+_SMALL_SUMS = 1 << 22  # numbers, up to which a second thread may have sums of its own in any case
+_PAIRS_AT_ONCE = 1 << 24  # that are sorted before equal ones are merged: 200 MB
+_COPIED_ENTRIES = 1 << 22  # at a time, in multiplying columns
 
 
-def _expand(x: Any, basis: Basis) -> tuple[Any, np.ndarray]:
-    """A matrix and a factor for each of its columns, which together are the terms."""
-    if (centred := np.flatnonzero(basis.centre)).size:
-        row = sparse.csr_array((basis.centre[centred], centred, [0, len(centred)]), shape=(1, x.shape[1]))
-        x = x - row[np.zeros(x.shape[0], np.int32)]
-    if basis.terms.linear:
-        return x, 1 / basis.scale
-    terms = inputs = sparse.csc_array(x @ sparse.diags_array(1 / basis.scale))
-    for parents, factors in basis.terms.by_degree():
-        # Products a few at a time: each copies both of its columns, however few rows they share.
-        copied = np.cumsum(np.diff(terms.indptr)[parents] + np.diff(inputs.indptr)[factors], dtype=np.int64)
-        cuts = np.flatnonzero(np.diff(copied >> 22)) + 1
-        pairs = zip(np.split(parents, cuts), np.split(factors, cuts), strict=True)
-        terms = sparse.hstack([terms, *(terms[:, a].multiply(inputs[:, b]) for a, b in pairs)], format="csc")
-    return terms.tocsr(), np.ones(terms.shape[1])
+class Pattern(NamedTuple):
+    """Where the non-zero entries of the terms lie.
+
+    It adds up over blocks. The intercept is not among them."""
+
+    counts: np.ndarray  # of each term's entries
+    least: np.ndarray  # its least and its greatest entry, which are equal for an indicator
+    greatest: np.ndarray
+    neighbours: np.ndarray  # the nearest earlier term that it shares a row with, or −1
+    pairs: float  # of entries that share a row
+
+    def merge(self, other: Pattern) -> Pattern:
+        return Pattern(
+            self.counts + other.counts,
+            np.minimum(self.least, other.least),
+            np.maximum(self.greatest, other.greatest),
+            np.maximum(self.neighbours, other.neighbours),
+            self.pairs + other.pairs,
+        )
+
+
+class Border(NamedTuple):
+    """The part of BᵀWB that involves some dense terms or the targets, for B = [A, y − origin]."""
+
+    products: np.ndarray  # of each dense term and then each target, with every column of B
+    diagonal: np.ndarray  # of AᵀWA
 
 
 class SparseBlock(Block):
-    """`x` is a CSR array of float64 or float32."""
+    """A block with few entries in each row. It can give the parts of AᵀWA without forming all of it."""
 
     sparse = True
 
-    def __init__(self, x: Any, y: Any, w: Any, basis: Basis, n_jobs: int | None = None, ids: Any = 0) -> None:
-        super().__init__(x, x.shape[0], y, w, basis, n_jobs, ids)
-        self._changed({"x"})
+    @abstractmethod
+    def pattern(self) -> Pattern:
+        """Find where the terms' entries lie."""
 
-    def _changed(self, names: set[str]) -> None:
-        if names & {"x", "basis"}:
-            self._made: list[Any] = []  # shared with the blocks that differ only in targets or weights
+    @abstractmethod
+    def border(self, dense: np.ndarray, origin: np.ndarray) -> Border:
+        """Sum the products with the parameters `dense`, which start with the intercept, and the targets."""
 
-    def _terms(self) -> tuple[Any, Csr, np.ndarray]:
-        """The terms' matrix, the same for kernels, and the factor of each column of A."""
-        if not self._made:
-            matrix, factors = _expand(self.x, self.basis)
-            indices = (
-                np.ascontiguousarray(a).view(f"u{a.itemsize}") for a in (matrix.indices, matrix.indptr)
+    @abstractmethod
+    def pairs(self, dense: np.ndarray, eliminated: range) -> csr_array:
+        """Sum the rest of AᵀWA, off its diagonal: each pair once, in the row of an `eliminated` parameter if
+        it has one."""
+
+    @abstractmethod
+    def term_matrix(self) -> csr_array:
+        """Return A without its first column."""
+
+    def design(self) -> np.ndarray:
+        return np.hstack([np.ones((self.n_rows, 1)), self.term_matrix().toarray()])
+
+
+def kernel_csr(matrix: csr_array) -> Csr:
+    """A SciPy matrix as kernels take it, in the same memory."""
+    columns, starts = (np.ascontiguousarray(each) for each in (matrix.indices, matrix.indptr))
+    columns, starts = columns.view(f"u{columns.itemsize}"), starts.view(f"u{starts.itemsize}")
+    values = np.ascontiguousarray(matrix.data)
+    return Csr(read_only(values), read_only(columns), read_only(starts), matrix.shape[1])
+
+
+def summed_pairs(
+    entries: Csr, weight: np.ndarray, factors: np.ndarray, dense: np.ndarray, eliminated: range
+) -> csr_array:
+    """`SparseBlock.pairs`, for terms that are `entries` times `factors`."""
+    size = len(factors)
+    is_dense = np.zeros(size, bool)
+    is_dense[dense] = True
+    n_rows = len(entries.starts) - 1
+    row_pairs = (len(entries.columns) / max(n_rows, 1)) ** 2 / 2
+    height = int(_PAIRS_AT_ONCE / max(row_pairs, 1)) + 1
+
+    def part(first: int) -> csr_array:
+        rows = entries._replace(starts=entries.starts[first : first + height + 1])
+        weights = weight[first : first + height]
+        sums, partners, starts = pair_sums(
+            rows, weights, is_dense[1:], eliminated.start - 1, eliminated.stop - 1
+        )
+        if (factors[~is_dense] != 1).any():
+            sums *= factors.repeat(np.diff(starts)) * factors[partners]
+        return csr_array((sums, partners, starts.astype(np.int32)), shape=(size, size))
+
+    return reduce(add, map(part, range(0, max(n_rows, 1), height)))
+
+
+def most_parts(n_entries: int, n_sums: int) -> int:
+    """Into how many parts a pass may be split, if each part has `n_sums` sums of its own."""
+    return max(2 if n_sums < _SMALL_SUMS else 1, n_entries // (_ENTRIES_A_SUM * n_sums))
+
+
+class _Terms:
+    """The terms of a matrix in a basis, made when first needed: `matrix`, with its columns times
+    `factors`."""
+
+    def __init__(self, x: csr_array, basis: Basis) -> None:
+        self._x, self.basis = x, basis
+
+    @cached_property
+    def factors(self) -> np.ndarray:
+        """One for each column of A, the intercept's too."""
+        linear = self.basis.terms.linear
+        return np.concatenate([[1.0], 1 / self.basis.scale]) if linear else np.ones(self.basis.size)
+
+    @cached_property
+    def matrix(self) -> csr_array:
+        x, basis = self._x, self.basis
+        if (centred := np.flatnonzero(basis.centre)).size:
+            row = csr_array((basis.centre[centred], centred, [0, len(centred)]), shape=(1, x.shape[1]))
+            x = x - row[np.zeros(x.shape[0], np.int32)]
+        if basis.terms.linear:
+            return x
+        terms = inputs = sparse.csc_array(x @ sparse.diags_array(1 / basis.scale))
+        for parents, factors in basis.terms.by_degree():
+            # A product copies both of its columns, however few rows they share, so take a few at a time.
+            copied = np.cumsum(
+                np.diff(terms.indptr)[parents] + np.diff(inputs.indptr)[factors], dtype=np.int64
             )
-            values, columns, starts = map(frozen, (np.ascontiguousarray(matrix.data), *indices))
-            self._made.append((matrix, Csr(values, columns, starts, matrix.shape[1]), np.r_[1.0, factors]))
-        matrix, csr, factors = self._made[0]
-        return matrix, csr, factors
+            cuts = np.flatnonzero(np.diff(copied // _COPIED_ENTRIES)) + 1
+            pairs = zip(np.split(parents, cuts), np.split(factors, cuts), strict=True)
+            products = [terms[:, a].multiply(inputs[:, b]) for a, b in pairs]
+            terms = sparse.hstack([terms, *products], format="csc")
+        return terms.tocsr()
 
-    def times(self) -> tuple[float, float]:
-        entries = 2 + self.x.nnz / max(self.n_rows, 1) * len(self.basis.terms.ends) ** 2
-        return self.n_rows * entries * 1.2, self.n_rows * entries * (entries + 4) * 0.5
+    @cached_property
+    def entries(self) -> Csr:
+        return kernel_csr(self.matrix)
 
-    def _most_parts(self, cells: int) -> int:
-        """Each part has sums of its own, which must stay small beside the data."""
-        return max(2 if cells < 1 << 22 else 1, self.x.nnz // (16 * cells))
+    @cached_property
+    def sorted_entries(self) -> Csr:
+        """With each row's columns in order and none twice. The user's matrix is not changed."""
+        if self.matrix.has_canonical_format:
+            return self.entries
+        tidy = self.matrix.copy()
+        tidy.sum_duplicates()
+        return kernel_csr(tidy)
 
-    def _pass(self, theta: np.ndarray, loss: Loss, predictions: np.ndarray, gradient: bool = False) -> Any:
-        _, csr, factors = self._terms()
-        given = csr, self.y, self.w, theta * factors, loss, gradient
-        time, most = self.times()[0] * len(theta), self._most_parts(theta.size)
-        return self._in_parts(
-            lambda start, stop: sparse_pass(*given, start, stop, predictions), self.n_rows, time, most
+
+class CsrBlock(SparseBlock):
+    """`x` is a CSR array of float64 or float32."""
+
+    def __init__(
+        self,
+        x: csr_array,
+        columns: Columns,
+        basis: Basis,
+        n_jobs: int | None = None,
+        first_row: int = 0,
+        terms: _Terms | None = None,
+    ) -> None:
+        super().__init__(x, x.shape[0], columns, basis, n_jobs, first_row)
+        self._terms = terms or _Terms(x, basis)
+
+    def _rebuilt(self, x: csr_array, columns: Columns, basis: Basis) -> Block:
+        same_terms = x is self.x and basis is self.basis
+        return CsrBlock(x, columns, basis, self.n_jobs, self.first_row, self._terms if same_terms else None)
+
+    def costs(self) -> Costs:
+        degree = len(self.basis.terms.ends)
+        entries = 2 + self.x.nnz / max(self.n_rows, 1) * degree**2  # in a row, with the intercept and y
+        return Costs(
+            self.n_rows * entries * _ENTRY_TIME, self.n_rows * entries * (entries + 4) * _PRODUCT_TIME
         )
 
-    def evaluate(self, theta: np.ndarray, loss: Loss, precise: bool = False) -> np.ndarray:
-        sums = self._pass(theta, loss, NO_PREDICTIONS, gradient=True)
-        sums[:, GRADIENT:] *= self._terms()[2]
-        return np.asarray(sums)
+    def _summed(self, kernel: Any, count: int, time: float, n_sums: int) -> np.ndarray:
+        return parallel_sum(kernel, split(count, time, most_parts(self.x.nnz, n_sums)), self.n_jobs)
 
-    def value(self, theta: np.ndarray, loss: Loss) -> np.ndarray:
-        return np.asarray(self._pass(theta, loss, NO_PREDICTIONS)[:, VALUE])
+    def _pass(self, theta: np.ndarray, loss: Loss, gradient: bool, predictions: np.ndarray) -> np.ndarray:
+        terms = self._terms
+        given = terms.entries, *kernel_columns(self), theta * terms.factors, loss.constants, gradient
+        time = self.costs().pass_time * len(theta)
+        return self._summed(
+            lambda start, stop: sparse_pass(*given, start, stop, predictions), self.n_rows, time, theta.size
+        )
+
+    def evaluate(self, theta: np.ndarray, loss: Loss, detail: Detail = Detail.GRADIENT) -> np.ndarray:
+        sums = self._pass(theta, loss, detail is not Detail.VALUE, NO_PREDICTIONS)
+        if detail is not Detail.VALUE:
+            sums[:, GRADIENT:] *= self._terms.factors
+        return sums
 
     def predict(self, theta: np.ndarray) -> np.ndarray:
         predictions = np.empty((len(theta), self.n_rows))
-        self._pass(theta, SQUARED, predictions)
+        if predictions.size:
+            self._pass(theta, SQUARED, False, predictions)
         return predictions
 
     def gram(self, origin: np.ndarray, step: int = 1) -> np.ndarray:
-        (rows, count), (_, csr, factors) = self._sample(step), self._terms()
-        factors = np.r_[factors, np.ones(len(origin))]
-        time, most = self.times()[1] * count / max(self.n_rows, 1), self._most_parts(len(factors) ** 2)
-        gram = self._in_parts(
-            lambda a, b: sparse_gram(csr, self.y, self.w, origin, rows, a, b), count, time, most
+        rows = self.sample(step)
+        count = self.n_rows if rows is None else len(rows)
+        given = self._terms.entries, *kernel_columns(self), origin, ALL_ROWS if rows is None else rows
+        factors = np.concatenate([self._terms.factors, np.ones(len(origin))])
+        time = self.costs().gram_time * count / max(self.n_rows, 1)
+        gram = self._summed(
+            lambda start, stop: sparse_gram(*given, start, stop), count, time, len(factors) ** 2
         )
-        gram *= factors
-        gram *= factors[:, None]
-        return np.asarray(gram)
+        if (factors != 1).any():
+            gram *= factors
+            gram *= factors[:, None]
+        return gram
 
     def term_moments(self) -> np.ndarray:
-        _, csr, factors = self._terms()
-        most = self._most_parts(2 * len(factors))
-        sums = self._in_parts(
-            lambda a, b: sparse_moments(csr, self.w, a, b), self.n_rows, self.times()[0], most
+        given, factors = (self._terms.sorted_entries, kernel_columns(self)[1]), self._terms.factors
+        time = self.costs().pass_time
+        sums = self._summed(
+            lambda start, stop: sparse_moments(*given, start, stop), self.n_rows, time, 2 * len(factors)
         )
-        return np.asarray(np.vstack([[self.size().weight] * 2, sums]).T * [factors, factors**2])
+        weight = size_of(self).weight
+        return np.asarray(np.vstack([[weight, weight], sums]).T * [factors, factors**2])
+
+    def pattern(self) -> Pattern:
+        return Pattern(*column_pattern(self._terms.sorted_entries))
+
+    def border(self, dense: np.ndarray, origin: np.ndarray) -> Border:
+        size, width = self.basis.size, len(dense) + len(origin)
+        slots = np.zeros(size - 1, np.int64)
+        slots[dense[1:] - 1] = np.arange(1, len(dense))
+        given = self._terms.sorted_entries, *kernel_columns(self), origin, slots, len(dense)
+        time = self.costs().pass_time * (2 + width / 4)
+        sums = self._summed(
+            lambda start, stop: sparse_border(*given, start, stop), self.n_rows, time, size * width
+        )
+        factors = np.concatenate([self._terms.factors, np.ones(len(origin))])
+        own_factors = np.concatenate([factors[dense], np.ones(len(origin))])
+        diagonal = sums[:size, -1] * factors[:size] ** 2
+        diagonal[0] = sums[0, 0]
+        return Border(sums[:, :width].T * own_factors[:, None] * factors, diagonal)
+
+    def pairs(self, dense: np.ndarray, eliminated: range) -> csr_array:
+        terms = self._terms
+        return summed_pairs(terms.sorted_entries, kernel_columns(self)[1], terms.factors, dense, eliminated)
+
+    def term_matrix(self) -> csr_array:
+        return self._scaled_terms(self._terms.factors[1:])
+
+    def _scaled_terms(self, factors: np.ndarray) -> csr_array:
+        matrix = self._terms.matrix
+        values = matrix.data * factors[matrix.indices]
+        return csr_array((values, matrix.indices, matrix.indptr), shape=matrix.shape)
 
     def ranges(self, step: int = 1) -> Ranges:
-        rows, count = self._sample(step)
-        if not count:
-            nothing = np.full(self.x.shape[1] + len(self.y), np.inf)
-            return Ranges(nothing, -nothing, np.zeros_like(nothing), 0.0)
-        some = self.take(rows) if len(rows) else self
-        x, y, w = some.x.tocsc(), some.y.reshape(-1, count), some.w if len(some.w) else np.ones(count)
-        low, high = np.r_[x.min(0).toarray().ravel(), y.min(1)], np.r_[x.max(0).toarray().ravel(), y.max(1)]
-        return Ranges(low, high, np.r_[w @ x, (y * w).sum(1)], float(w.sum()))
+        some = sampled(self, step)
+        if not some.n_rows:
+            return Ranges.empty(self.x.shape[1] + len(self.y))
+        x, y = some.x.tocsc(), some.y.reshape(-1, some.n_rows)
+        weight = np.ones(some.n_rows) if some.weight is None else some.weight
+        low = np.concatenate([x.min(0).toarray().ravel(), y.min(1)])
+        high = np.concatenate([x.max(0).toarray().ravel(), y.max(1)])
+        return Ranges(low, high, np.concatenate([weight @ x, (y * weight).sum(1)]), float(weight.sum()))
 
     def times_matrix(self, matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        terms, _, factors = self._terms()
-        return np.ascontiguousarray(terms[rows] @ (matrix[1:] * factors[1:, None]) + matrix[0])
+        terms = self._terms
+        return np.ascontiguousarray(terms.matrix[rows] @ (matrix[1:] * terms.factors[1:, None]) + matrix[0])
 
-    def longest_row(self) -> float:
-        terms, _, factors = self._terms()
-        lengths = terms.multiply(terms) @ factors[1:] ** 2
-        return float(np.max(lengths * self.w if len(self.w) else lengths, initial=0.0))
+    def for_steps(self, change: np.ndarray | Whitening | None = None) -> StepBlock:
+        if isinstance(change, Whitening):
+            return whitened_steps(self, change)
+        if change is None and self.basis.terms.linear and self.basis.is_identity:
+            return CsrSteps(self.x, *kernel_columns(self))
+        factors = self._terms.factors[1:]
+        terms = self._scaled_terms(factors if change is None else factors * change)
+        return CsrSteps(terms, *kernel_columns(self), copied_bytes=terms.data.nbytes + terms.indices.nbytes)
 
-    def for_steps(self, scale: np.ndarray | None = None) -> Block:
-        if scale is None and self.basis.terms.linear and self.basis.is_identity:
-            return self
-        terms, _, factors = self._terms()
-        values = terms.data * (factors[1:] if scale is None else factors[1:] * scale)[terms.indices]
-        x = sparse.csr_array((values, terms.indices, terms.indptr), shape=terms.shape)
-        return self.but(x=x, basis=plain_basis(x.shape[1]))
+    def features(self) -> csr_array:
+        return self.x
 
-    def steps(self, walk: Walk, order: np.ndarray) -> None:
-        sparse_steps(self._terms()[1], self.y[0], self.w, order, *walk.over(len(order)))
-
-    def _inputs_of(self, rows: np.ndarray) -> Any:
+    def _inputs_of(self, rows: np.ndarray) -> csr_array:
         return self.x[rows]
 
-    def copied_inputs(self) -> Any:
-        return self.x.astype(float)
-
-    def _bad_input(self) -> BadCell | None:
+    def first_bad_input(self) -> BadCell | None:
         for at in np.flatnonzero(~np.isfinite(self.x.data[: self.x.nnz]))[:1]:
             row = int(np.searchsorted(self.x.indptr, at, side="right")) - 1
             return BadCell(row, int(self.x.indices[at]), float(self.x.data[at]))
         return None
+
+
+class CsrSteps(StepBlock):
+    """Sparse rows for steps. `y` and `weight` are as `kernel_columns` gives them."""
+
+    def __init__(self, terms: csr_array, y: np.ndarray, weight: np.ndarray, copied_bytes: int = 0) -> None:
+        self._terms, self._y, self._weight, self.copied_bytes = terms, y, weight, copied_bytes
+
+    def step_through(self, state: OptimizerState) -> None:
+        n_rows = self._terms.shape[0]
+        entries, y, weight = kernel_csr(self._terms), read_only(self._y[0]), read_only(self._weight)
+        step_time = 4 * _ENTRY_TIME * self._terms.nnz / max(n_rows, 1)
+        if state.rule.optimizer != Constants():  # then an update touches every parameter
+            step_time += state.size / state.rule.batch
+        for run in short_runs(state.next_order(n_rows), step_time):
+            sparse_steps(entries, y, weight, run, *state.kernel_arguments(len(run)))
+
+    def longest_row(self) -> float:
+        lengths = self._terms.multiply(self._terms).sum(axis=1)
+        return float(np.max(lengths * self._weight if len(self._weight) else lengths, initial=0.0))

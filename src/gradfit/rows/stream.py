@@ -1,77 +1,101 @@
 """Rows that do not fit in memory, read a block at a time on every pass."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gradfit.kernels.threads import parallel_map, thread_count
 from gradfit.problem.basis import Basis
-from gradfit.rows.block import Block, Ranges, Size
-from gradfit.rows.source import PROBE_ROWS, Change, Rows, T, make_block
-from gradfit.rows.walk import Walk
+from gradfit.rows.block import Block, Ranges, Whitening
+from gradfit.rows.host import make_block
+from gradfit.rows.optimizer_state import OptimizerState
+from gradfit.rows.source import PROBE_ROWS, Change, Names, Rows, T
+from gradfit.rows.steps import StepRows
+from gradfit.rows.sums import Size
 
 if TYPE_CHECKING:
     from gradfit.tables.scan import Dataset
 
+Run = tuple[int, int]  # the first of some neighbouring rows, and the one after the last
+
 BLOCK_CELLS = 1 << 19  # 4 MiB, so that a block is still in cache when the kernel reads it
+_LARGEST_BLOCK = 16  # times that, for a table with many terms
+_ROWS_A_TERM = 4  # in a block, so that its Gram matrix does not outweigh it
+_READ_TIME = 1.5  # nanoseconds to read a cell back
+_BLOCKS_A_THREAD, _FEW_TERMS = 8, 256  # results wait to be added up this many at a time, if they are small
+_PROBE_RUN = 4  # rows that the probe takes from each place
 _SHUFFLE_BLOCKS = 8  # blocks' worth of rows that are shuffled together,
 _SHUFFLE_RUNS = 256  # drawn from this many places in the file
 
 
 class StreamRows(Rows):
-    def __init__(
-        self, dataset: "Dataset", basis: Basis, n_jobs: int | None, names: Callable[[], Sequence[str]]
-    ) -> None:
-        super().__init__(basis, len(dataset.target_names), dataset.schema.sparse, names)
-        self._dataset, self._read_basis, self._n_jobs = dataset, basis, n_jobs
-        self._changes: tuple[Change, ...] = ()
-        cells = max(dataset.row_bytes // 8, 1)
-        # A block's Gram matrix must not outweigh the block.
-        self._height = max(BLOCK_CELLS // cells, min(4 * basis.size, 16 * BLOCK_CELLS // cells), 1)
-        self.visit_time = dataset.n_rows * cells * 1.5
-        first = self._block([(0, min(dataset.n_rows, PROBE_ROWS))], 1)
-        if not dataset.weighted:
-            n, share = dataset.n_rows, dataset.n_rows / first.n_rows
-            self._size = Size(n, float(n), n, first.times()[0] * share, first.times()[1] * share)
+    """The rows of a scanned file. Changes to them are made again each time that a block is read."""
 
-    def _block(self, runs: list[tuple[int, int]], n_jobs: int | None) -> Block:
+    def __init__(self, dataset: "Dataset", basis: Basis, n_jobs: int | None, names: Names) -> None:
+        super().__init__(basis, len(dataset.target_names), dataset.schema.sparse, names)
+        self._dataset, self._read_basis, self.n_jobs = dataset, basis, n_jobs
+        self._changes: tuple[Change, ...] = ()
+        n_rows, row_cells = dataset.n_rows, max(dataset.row_bytes // 8, 1)
+        usual_height = BLOCK_CELLS // row_cells
+        self.height = max(usual_height, min(_ROWS_A_TERM * basis.size, _LARGEST_BLOCK * usual_height), 1)
+        self.visit_time = n_rows * row_cells * _READ_TIME
+        if not dataset.weighted:
+            first = self.read([(0, min(n_rows, PROBE_ROWS))])
+            costs = (cost * n_rows / first.n_rows for cost in first.costs())
+            self._size = Size(n_rows, float(n_rows), n_rows, *costs)
+
+    def read(self, runs: list[Run], n_jobs: int | None = 1) -> Block:
+        """Read some runs of rows as one block."""
         chunk = self._dataset.read(runs)
-        ids = runs[0][0] if len(runs) == 1 else np.concatenate([np.arange(*run) for run in runs])
-        block = make_block(chunk.X, chunk.y, chunk.w, self._read_basis, n_jobs, ids)
+        block = make_block(chunk.X, chunk.y, chunk.w, self._read_basis, n_jobs, runs[0][0])
+        if len(runs) > 1:
+            block = block.with_columns(number=np.concatenate([np.arange(*run) for run in runs]))
         for change in self._changes:
             block = change(block)
         return block
 
-    def _runs(self, height: int) -> list[tuple[int, int]]:
-        n = self._dataset.n_rows
-        return [(start, min(start + height, n)) for start in range(0, n, height)]
+    def runs(self, height: int) -> list[Run]:
+        """Cut the file into runs of that many rows."""
+        n_rows = self._dataset.n_rows
+        return [(start, min(start + height, n_rows)) for start in range(0, n_rows, height)]
 
     def map(self, operation: Callable[[Block], T]) -> Iterable[T]:
-        runs = self._runs(self._height)
-        at_once = thread_count(self._n_jobs) * (8 if self.basis.size < 256 else 1)
-        visit = np.errstate(all="ignore")(lambda run: operation(self._block([run], 1)))
+        runs = self.runs(self.height)
+        at_once = thread_count(self.n_jobs) * (_BLOCKS_A_THREAD if self.basis.size < _FEW_TERMS else 1)
+        visit = np.errstate(all="ignore")(lambda run: operation(self.read([run])))
         for start in range(0, len(runs), at_once):
-            yield from parallel_map(visit, runs[start : start + at_once], self._n_jobs)
+            yield from parallel_map(visit, runs[start : start + at_once], self.n_jobs)
 
-    def _derived(self, change: Change, costly: bool) -> dict[str, Any]:
-        return {"_changes": (*self._changes, change)}
+    def for_steps(self, change: np.ndarray | Whitening | None = None) -> StepRows:
+        return _StreamSteps(self, change)
+
+    def _apply(self, change: Change, costly: bool) -> None:
+        self._changes = (*self._changes, change)
 
     def probe(self) -> Ranges:
-        places = self._runs(max(self._dataset.n_rows // 64, 1))
-        ranges = self._block([(start, min(start + 4, stop)) for start, stop in places], 1).ranges()
+        places = self.runs(max(self._dataset.n_rows * _PROBE_RUN // PROBE_ROWS, 1))
+        ranges = self.read([(start, min(start + _PROBE_RUN, stop)) for start, stop in places]).ranges()
         return ranges if ranges.weight else super().probe()
 
-    def epoch(self, walk: Walk) -> None:
-        """Shuffled, each block mixes short runs from all over the file, so a sorted file does no harm."""
-        if not walk.shuffles:
-            groups: Iterable[list[tuple[int, int]]] = ([run] for run in self._runs(self._height))
-        else:
-            runs = self._runs(max(self._height * _SHUFFLE_BLOCKS // _SHUFFLE_RUNS, 1))
-            # Deal one run from each stretch of the file to each block.
-            hands = -(-len(runs) // _SHUFFLE_RUNS)
-            deals = np.array([start + walk.order(hands) for start in range(0, len(runs), hands)]).T
-            groups = ([runs[i] for i in hand if i < len(runs)] for hand in deals.tolist())
+
+class _StreamSteps(StepRows):
+    def __init__(self, rows: StreamRows, change: np.ndarray | Whitening | None) -> None:
+        self._rows, self._change = rows, change
+
+    def epoch(self, state: OptimizerState) -> None:
+        rows = self._rows
+        groups = self._shuffled_groups(state) if state.shuffles else [[run] for run in rows.runs(rows.height)]
         for group in groups:
-            self._block(group, self._n_jobs).walk(walk)
-        walk.finish()
+            rows.read(group, rows.n_jobs).for_steps(self._change).step_through(state)
+        state.finish_batch()
+
+    def _shuffled_groups(self, state: OptimizerState) -> list[list[Run]]:
+        """Give each group one short run from each stretch of the file, so that a sorted file does no harm."""
+        runs = self._rows.runs(max(self._rows.height * _SHUFFLE_BLOCKS // _SHUFFLE_RUNS, 1))
+        n_groups = -(-len(runs) // _SHUFFLE_RUNS)
+        stretches = [start + state.next_order(n_groups) for start in range(0, len(runs), n_groups)]
+        return [[runs[at] for at in group if at < len(runs)] for group in np.array(stretches).T.tolist()]
+
+    def longest_row(self) -> float:
+        return self._rows.total(lambda block: block.for_steps(self._change).longest_row(), max)

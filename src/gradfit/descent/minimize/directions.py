@@ -9,7 +9,7 @@ from gradfit.kernels.lbfgs import store_pair, two_loop_direction
 from gradfit.kernels.update import THETA, Rule
 from gradfit.optimizers import Optimizer
 from gradfit.problem.loss import SQUARED
-from gradfit.rows.walk import Walk
+from gradfit.rows.optimizer_state import OptimizerState
 from gradfit.schedules import Clock, Schedule
 
 # L-BFGS does better with more pairs, so it keeps as many as cost next to nothing, within the usual range.
@@ -17,7 +17,7 @@ _PAIR_CELLS, _FEWEST_PAIRS, _MOST_PAIRS = 3000, 8, 30
 _OPTIMISM = 1.5  # a search starts a little beyond the last length, so that lengths can grow
 
 
-def optimizer_walk(start: np.ndarray, optimizer: Optimizer, schedule: Schedule) -> Walk:
+def whole_gradient_state(start: np.ndarray, optimizer: Optimizer, schedule: Schedule) -> OptimizerState:
     """The regression's own update, set to take one whole gradient at a time, with no penalty or average."""
     rule = Rule(
         optimizer.constants(),
@@ -28,7 +28,7 @@ def optimizer_walk(start: np.ndarray, optimizer: Optimizer, schedule: Schedule) 
         average_from=0,
         even=False,
     )
-    return Walk(start, SQUARED, rule, Clock(schedule), None)
+    return OptimizerState(start, SQUARED, rule, Clock(schedule), None)
 
 
 class Directions(ABC):
@@ -85,17 +85,17 @@ class OptimizerDirections(Directions):
 
     def __init__(self, size: int, optimizer: Optimizer) -> None:
         self._origin = np.zeros(size)
-        self._walk = optimizer_walk(self._origin, optimizer, 1.0)
+        self._state = whole_gradient_state(self._origin, optimizer, 1.0)
 
     def at(self, gradient: np.ndarray) -> np.ndarray:
-        self._walk.put(THETA, self._origin)
-        self._walk.step(gradient, 1)
-        return self._walk.get(THETA)
+        self._state.put(THETA, self._origin)
+        self._state.step(gradient, 1)
+        return self._state.get(THETA)
 
     def learn(self, before: Iterate, after: Iterate, length: float) -> None:
         self.first_length = _OPTIMISM * length
 
     def restart(self) -> bool:
-        self._walk.forget_moments()
+        self._state.forget_moments()
         self.first_length = None
         return True

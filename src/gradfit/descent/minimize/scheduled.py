@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gradfit.descent.loop import History
-from gradfit.descent.minimize.directions import optimizer_walk
+from gradfit.descent.minimize.directions import whole_gradient_state
 from gradfit.descent.minimize.function import Function
 from gradfit.descent.minimize.searching import Scout
 from gradfit.descent.minimize.stepper import FunctionStepper
@@ -27,7 +27,7 @@ class Scheduled(FunctionStepper):
     def __init__(self, function: Function, optimizer: Optimizer, schedule: Schedule) -> None:
         super().__init__(function, function.start)
         self._optimizer = optimizer
-        self._walk = optimizer_walk(self.theta, optimizer, schedule)
+        self._state = whole_gradient_state(self.theta, optimizer, schedule)
         self._scout = Scout()
         self._last_move = math.inf
         self._last_rate = 0.0
@@ -40,11 +40,11 @@ class Scheduled(FunctionStepper):
         self._final_ceiling = value + _RISE_AT_THE_END * scale
 
     def _step(self) -> float:
-        walk, before = self._walk, self.theta
-        rate = float(walk.rates(1)[0, 0])
-        walk.step(self.current.gradient, 1)
-        self._move_to(self.function.at(walk.get(THETA)))
-        walk.clock.tick(1, self.current.value)
+        state, before = self._state, self.theta
+        rate = float(state.rates(1)[0, 0])
+        state.step(self.current.gradient, 1)
+        self._move_to(self.function.at(state.get(THETA)))
+        state.clock.tick(1, self.current.value)
         self._last_move = self.distance_to(before)
         self._last_rate = rate
         self._peak_rate = max(self._peak_rate, rate)

@@ -1,8 +1,11 @@
-"""The one loss formula (see `gradfit.problem.loss`), on tiles. `loss` points to the fields of a `Loss`."""
+"""Triton's copy of `gradfit.problem.loss.value_and_slope`, which it cannot compile as it stands."""
 
 import triton.language as tl
 
 from gradfit.kernels.gpu.launch import jit
+from gradfit.problem.loss import LossConstants
+
+N_CONSTANTS = tl.constexpr(len(LossConstants._fields))
 
 
 @jit
@@ -12,18 +15,11 @@ def clip(values: tl.tensor, low: tl.tensor, high: tl.tensor) -> tl.tensor:
 
 
 @jit
-def shrunk_and_slope(loss: tl.tensor, residual: tl.tensor) -> tuple[tl.tensor, ...]:
-    dead_zone = tl.load(loss)
-    shrunk = residual - clip(residual, -dead_zone, dead_zone)
-    return shrunk, clip(tl.load(loss + 3) * shrunk, tl.load(loss + 1), tl.load(loss + 2))
-
-
-@jit
-def slope_and_tallies(loss: tl.tensor, residual: tl.tensor) -> tuple[tl.tensor, ...]:
-    """The slope ψ, the true loss, the loss rounded off to `k`, and what the true loss exceeds ψ·s by."""
-    shrunk, slope = shrunk_and_slope(loss, residual)
-    true_k = tl.load(loss + 4)
-    true_slope, true_half = clip(true_k * shrunk, tl.load(loss + 1), tl.load(loss + 2)), 0.5 / true_k
-    value = true_slope * (shrunk - true_slope * true_half)
-    rounded = slope * (shrunk - slope * (0.5 / tl.load(loss + 3)))
-    return slope, value, rounded, value - slope * (shrunk - slope * true_half)
+def value_and_slope(constants: tl.tensor, residual: tl.tensor) -> tuple[tl.tensor, ...]:
+    """The loss of each row and its slope. `constants` points to the fields of a `LossConstants`."""
+    dead_low, dead_high = tl.load(constants), tl.load(constants + 1)
+    least_slope, greatest_slope = tl.load(constants + 2), tl.load(constants + 3)
+    curvature, half_inverse_curvature = tl.load(constants + 4), tl.load(constants + 5)
+    outside = residual - clip(residual, dead_low, dead_high)
+    slope = clip(outside * curvature, least_slope, greatest_slope)
+    return slope * (outside - slope * half_inverse_curvature), slope

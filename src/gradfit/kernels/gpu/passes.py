@@ -5,7 +5,7 @@ import torch
 import triton.language as tl
 
 from gradfit.kernels.gpu.launch import Tensor, jit, launch, processors, sent, tile_shape
-from gradfit.kernels.gpu.loss import slope_and_tallies
+from gradfit.kernels.gpu.loss import N_CONSTANTS, value_and_slope
 from gradfit.kernels.gpu.terms import Recipe, load_terms
 from gradfit.kernels.loss import GRADIENT
 from gradfit.problem.loss import SQUARED, Loss
@@ -32,13 +32,14 @@ def pass_kernel(
 ) -> None:
     """A tile of whole rows stays in registers from the products θ·x until its share of the gradient is added.
 
-    The grid is (targets, parts). `numbers` has a row for each target: the loss's five fields, then θ."""
+    The grid is (targets, parts). `numbers` has a row for each target: the loss's constants, then θ."""
     target, part = tl.program_id(0).to(tl.int64), tl.program_id(1).to(tl.int64)
     terms = tl.arange(0, WIDTH)[None, :]
-    loss = numbers + target * (6 + TERMS)
-    intercept, coefs = tl.load(loss + 5), tl.load(loss + 6 + terms, terms < TERMS, 0.0)
-    gradient, pull = tl.full((HEIGHT, WIDTH), 0, tl.float64), tl.full((HEIGHT, 1), 0, tl.float64)
-    value, rounded, slack = pull, pull, pull
+    loss = numbers + target * (N_CONSTANTS + 1 + TERMS)
+    theta = loss + N_CONSTANTS
+    intercept, coefs = tl.load(theta), tl.load(theta + 1 + terms, terms < TERMS, 0.0)
+    gradient, slopes = tl.full((HEIGHT, WIDTH), 0, tl.float64), tl.full((HEIGHT, 1), 0, tl.float64)
+    value = slopes
     for first in range(part * HEIGHT, n_rows, tl.num_programs(1) * HEIGHT):
         rows = first + tl.arange(0, HEIGHT)[:, None].to(tl.int64)
         live, starts = rows < n_rows, x + rows * row_step * ALIGN
@@ -54,20 +55,16 @@ def pass_kernel(
                 slope = weight * residual
                 value += slope * (0.5 * residual)
             else:
-                slope, row_value, row_rounded, row_slack = slope_and_tallies(loss, residual)
+                row_value, slope = value_and_slope(loss, residual)
                 slope *= weight
                 value += weight * row_value
-                rounded += weight * row_rounded
-                slack += weight * row_slack
-            pull += slope
+            slopes += slope
             gradient += slope * tile
     if not PREDICTS:
-        sums = out + (part * tl.num_programs(0) + target) * (4 + TERMS)
+        sums = out + (part * tl.num_programs(0) + target) * (2 + TERMS)
         tl.store(sums, tl.sum(value))
-        tl.store(sums + 1, tl.sum(value if SQUARES else rounded))
-        tl.store(sums + 2, tl.sum(slack))
-        tl.store(sums + 3, tl.sum(pull))
-        tl.store(sums + 4 + terms, tl.sum(gradient, 0, keep_dims=True), terms < TERMS)
+        tl.store(sums + 1, tl.sum(slopes))
+        tl.store(sums + 2 + terms, tl.sum(gradient, 0, keep_dims=True), terms < TERMS)
 
 
 def _run(
@@ -76,11 +73,10 @@ def _run(
     (k, size), n_rows = theta.shape, len(x)
     shape = tile_shape(size - 1, 2048 if size <= 513 else 4096, 128)
     parts = max(min(-(-n_rows // shape["HEIGHT"]), 12 * processors(x.device) // k), 1)
-    numbers = np.empty((k, len(loss) + size))
-    numbers[:, : len(loss)], numbers[:, len(loss) :] = loss, theta
+    numbers = np.hstack([np.tile(loss.constants, (k, 1)), theta])
     out = x.new_empty((k, n_rows) if predicts else (parts, k, GRADIENT + size), dtype=torch.float64)
     given = x, y, w, sent(numbers, x.device), out, n_rows
-    kind = {"SQUARES": loss == SQUARED, "PREDICTS": predicts}
+    kind = {"SQUARES": loss.is_quadratic, "PREDICTS": predicts}
     launch(pass_kernel, (k, parts), *given, **recipe.reading(x), **shape, **kind)
     return out
 

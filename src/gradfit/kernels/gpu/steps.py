@@ -10,9 +10,9 @@ import triton.language as tl
 
 from gradfit.kernels import update
 from gradfit.kernels.gpu.launch import Tensor, jit, launch, power_of_two, sent, tile_shape
-from gradfit.kernels.gpu.loss import clip, shrunk_and_slope
+from gradfit.kernels.gpu.loss import clip, value_and_slope
 from gradfit.kernels.update import Rule
-from gradfit.problem.loss import SQUARED, Loss
+from gradfit.problem.loss import Loss
 
 # A kernel may read only those globals that are marked constant.
 THETA, AVERAGE = tl.constexpr(update.THETA), tl.constexpr(update.AVERAGE)
@@ -113,7 +113,7 @@ def steps_kernel(
         tile = tl.load(cells + rows * PITCH, live & loaded, 0.0)
         slope = tl.sum(tile * theta, 1, keep_dims=True) - tl.load(y + rows, live, 0.0)
         if not SQUARES:
-            slope = shrunk_and_slope(numbers + 10, slope)[1]
+            slope = value_and_slope(numbers + 10, slope)[1]
         if w is not None:
             slope *= tl.load(w + rows, live, 0.0)
         total = slope * tile if TILES == 1 else total + slope * tile
@@ -168,7 +168,7 @@ def steps_kernel(
 
 
 def step_numbers(rule: Rule, loss: Loss, device: Any) -> Tensor:
-    return sent([*rule.optimizer, rule.mean_weight, rule.average_from, *loss], device)
+    return sent([*rule.optimizer, rule.mean_weight, rule.average_from, *loss.constants], device)
 
 
 def take_steps(
@@ -197,7 +197,7 @@ def take_steps(
         PITCH=a.shape[1],
         TILES=-(-rule.batch // shape["HEIGHT"]),
         STAGES=3 if size <= 4096 else 1,
-        SQUARES=loss == SQUARED,
+        SQUARES=loss.is_quadratic,
         INTERCEPT=rule.fit_intercept,
         PENALISED=rule.penalised,
         MOMENTUM=c.m_gain != 0,

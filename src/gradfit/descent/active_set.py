@@ -1,0 +1,250 @@
+"""The minimum of a quadratic model of the loss, plus the L1 penalty, within the bounds.
+
+The *active set* is the coefficients that are not 0. Cheap steps let coefficients into it. A Newton step then
+sets those that are in it, and stops where one of them reaches 0 and leaves. The minimum is reached when no
+coefficient outside the set violates the KKT conditions.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gradfit.descent.interior_point import InteriorPoint
+from gradfit.kernels.coordinate import sweeps
+from gradfit.linalg.hessian import Hessian
+from gradfit.linalg.iterative import solve_roughly
+from gradfit.linalg.preconditioner import NewtonStep, Preconditioner
+from gradfit.linalg.quadratic import Quadratic
+from gradfit.linalg.structure import Kind
+from gradfit.problem.penalty import Penalty
+
+_FEW_TERMS = 128  # a sweep over all of them costs less than choosing some
+_LEAST_NEWCOMERS, _NEWCOMER_SHARE = (
+    20,
+    1 / 3,
+)  # for one round: letting all in at once would swamp a wide table
+_MOST_ROUNDS = 200  # in which the set can grow by a third that many times, and so to any size
+_ROUNDS_THROUGH_ROWS = 3  # where every product with the Hessian is a pass, the model is soon worth renewing
+_SPARSE_NEWTON_STEPS = 30  # about what the interior-point method takes, which is the alternative
+_KKT_TOLERANCE = 1e-11  # a violation of this share of the L1 weight hides at most that share of the penalty
+_FLAT_PENALTY = 1e-9  # along a null direction, a relative slope of the penalty that is only rounding
+_SHORTER_STEPS = (1.0, 0.25, 0.0625)  # to try, before stopping at the first coefficient that reaches 0
+_MOST_BACKTRACKS = 20  # by a quarter each: down to 1e-12
+_INNER_FALL, _MOST_INNER_STEPS = 1e-4, 100  # for conjugate gradients: two digits of a step are enough
+_INTERIOR_FALL = 1e-13  # of the duality gap, after which the interior-point method's zeros are plain to see
+
+
+class ModelMinimum(NamedTuple):
+    theta: np.ndarray
+    fall: float  # of the model, from where it was made
+    gap: float  # a bound on how far it can fall in all; infinite if there is no evidence
+
+
+def minimise_model(
+    hessian: Hessian,
+    penalty: Penalty,
+    theta: np.ndarray,
+    gradient: np.ndarray,
+    negligible: float = 0.0,
+    preconditioner: Preconditioner | None = None,
+) -> ModelMinimum:
+    """Minimise gradient·δ + δᵀ·M·δ/2 + l1·|theta + δ| for one target, where M is the Hessian plus the ridge.
+
+    `negligible` is as in `Preconditioner`. Pass M's `preconditioner` if it has been made already."""
+    if penalty.smooth:
+        preconditioner = preconditioner or hessian.preconditioner(penalty)
+        step, gap = _newton_step(hessian, penalty, preconditioner, gradient, negligible)
+        return ModelMinimum(theta - step, float(gradient @ step) / 2, float(gap))
+
+    model = _ActiveSet(hessian, penalty, theta, gradient, negligible)
+    solved = model.minimise()
+    if not solved and hessian.form.structure.kind is Kind.BORDERED:
+        model.move_to(_by_interior_point(hessian, penalty, theta, gradient))
+        solved = model.minimise()
+    move = model.x - theta
+    fall = -float((gradient + model.slope) @ move / 2 + penalty.l1_weights @ (abs(model.x) - abs(theta)))
+    if hessian.form.complete:
+        return ModelMinimum(model.x, fall, abs(fall) if solved else np.inf)
+    violations = penalty.shortest_subgradient(theta, gradient)
+    return ModelMinimum(
+        model.x, fall, float(hessian.preconditioner(penalty).newton_step(violations, negligible).gap)
+    )
+
+
+def _newton_step(
+    hessian: Hessian,
+    penalty: Penalty,
+    preconditioner: Preconditioner,
+    gradient: np.ndarray,
+    negligible: float,
+) -> NewtonStep:
+    """Solve with the preconditioner or, if it is only a rough one, by conjugate gradients."""
+    step, gap = preconditioner.newton_step(gradient, negligible)
+    if preconditioner.exact:
+        return NewtonStep(step, gap)
+    products = hessian.system(penalty).products
+    return NewtonStep(
+        solve_roughly(products, preconditioner.solve, gradient, _INNER_FALL, _MOST_INNER_STEPS), gap
+    )
+
+
+def _by_interior_point(
+    hessian: Hessian, penalty: Penalty, theta: np.ndarray, gradient: np.ndarray
+) -> np.ndarray:
+    """Find the active set where very many coefficients must reach 0, each at its own step length."""
+    squares = hessian.moments[1]
+    violations = penalty.shortest_subgradient(theta, gradient)
+    scale = float(
+        np.sum(violations[squares > 0] ** 2 / squares[squares > 0]) + penalty.l1_weights @ abs(theta)
+    )
+    smooth = Quadratic(theta[None], np.zeros(1), (gradient - penalty.ridge_gradient(theta))[None], hessian)
+    solver = InteriorPoint(None, smooth, penalty, hessian, theta, scale, np.sqrt(scale / squares[0]))
+    while solver.complementarity > _INTERIOR_FALL * scale and solver.step():
+        pass
+    return solver.with_exact_zeros()
+
+
+def arrivals(x: np.ndarray, direction: np.ndarray) -> np.ndarray:
+    """How far along `direction` each coefficient reaches 0. The intercept never counts."""
+    closing = np.sign(x) * direction < 0
+    closing[0] = False
+    return np.asarray(np.divide(-x, direction, out=np.full(len(x), np.inf), where=closing))
+
+
+class _ActiveSet:
+    """The coefficients `x`, and the smooth part's gradient there, `slope`."""
+
+    def __init__(
+        self, hessian: Hessian, penalty: Penalty, theta: np.ndarray, gradient: np.ndarray, negligible: float
+    ) -> None:
+        self._hessian, self._penalty, self._l1, self._negligible = (
+            hessian,
+            penalty,
+            penalty.l1_weights,
+            negligible,
+        )
+        self.x, self.slope = theta.copy(), gradient.copy()
+        self._free, self._multiply = hessian.system(penalty).free, hessian.times
+        self._can_sweep = hessian.form.structure.kind in (Kind.DENSE, Kind.LOW_RANK)
+        # What the terms' means and variances are for a step in which the intercept follows.
+        sums, squares = hessian.moments
+        self._means = sums / squares[0] if self._free[0] else np.zeros(len(sums))
+        self._means[0] = 0.0
+        curvatures = squares - self._means * sums + penalty.l2_weights
+        self._per_curvature = np.divide(
+            1, curvatures, out=np.zeros(len(sums)), where=self._free & (curvatures > 0)
+        )
+        self._solved = False  # whether the last Newton step was proven to be the minimum on its active set
+        if theta[~self._free].any():
+            self.move_to(theta * self._free)
+
+    def minimise(self) -> bool:
+        """Return whether the minimum was reached."""
+        if self._can_sweep:
+            n_rounds, n_newton_steps = _MOST_ROUNDS, _MOST_ROUNDS * len(self.x)
+        elif self._hessian.form.complete:
+            n_rounds = n_newton_steps = _SPARSE_NEWTON_STEPS
+        else:
+            n_rounds, n_newton_steps = _ROUNDS_THROUGH_ROWS, 2 * _ROUNDS_THROUGH_ROWS
+        last_signs = None
+        for _ in range(n_rounds):
+            self._sweep() if self._can_sweep else self._proximal_gradient_step()
+            while not self._step_within_set():
+                if (n_newton_steps := n_newton_steps - 1) <= 0:
+                    return False
+            # The same set twice means that what violations there are cannot be acted on: they are rounding.
+            signs = np.sign(self.x)
+            if not (self._violations() > 0).any() or np.array_equal(signs, last_signs):  # type: ignore[arg-type]
+                return self._solved
+            last_signs = signs
+        return False
+
+    def _violations(self) -> np.ndarray:
+        """By how much the loss pulls on each zero coefficient harder than the penalty holds it."""
+        pull = self.slope - self._means * self.slope[0]  # as it will be once the intercept has moved
+        excess = (-pull if self._penalty.positive else abs(pull)) - self._l1 * (1 + _KKT_TOLERANCE)
+        excess[0] = 0.0
+        return np.asarray(np.where(self._free & (self.x == 0), excess, 0.0))
+
+    def move_to(self, x: np.ndarray, only_if_lower: bool = False) -> bool:
+        """Move to `x`, and return whether that was done."""
+        move = x - self.x
+        change = self._multiply(move) + self._penalty.ridge_gradient(move)
+        if only_if_lower and not (self.slope + change / 2) @ move + self._l1 @ (abs(x) - abs(self.x)) < 0:
+            return False
+        self.x, self.slope = x, self.slope + change
+        return True
+
+    def _sweep(self) -> None:
+        """Coordinate descent over the active set and the worst violators."""
+        chosen = self._free
+        if len(self.x) > _FEW_TERMS:
+            chosen = self.x != 0
+            room = max(int(chosen.sum() * _NEWCOMER_SHARE), _LEAST_NEWCOMERS)
+            chosen[np.argsort(self._violations() * -np.sqrt(self._per_curvature))[:room]] = True
+            chosen[0] = True
+        chosen, x = np.flatnonzero(chosen & self._free), self.x.copy()
+        matrix = self._hessian.form.submatrix(chosen)
+        matrix.flat[:: len(chosen) + 1] += self._penalty.l2_weights[chosen]
+        x[chosen] = sweeps(
+            matrix, x[chosen], self.slope[chosen], self._l1[chosen], self._penalty.lower_bounds[chosen]
+        )
+        self.move_to(x)
+
+    def _proximal_gradient_step(self) -> None:
+        """One step on all the coefficients at once, each scaled by its own curvature."""
+        pull = self.slope - self._means * self.slope[0]
+        for rate in 0.25 ** np.arange(_MOST_BACKTRACKS):
+            x, reach = self.x - rate * self._per_curvature * pull, rate * self._per_curvature * self._l1
+            x = np.maximum(x - np.clip(x, -reach, reach), self._penalty.lower_bounds)
+            x[0] -= (x - self.x) @ self._means
+            if np.array_equal(x, self.x) or self.move_to(x, only_if_lower=True):
+                return
+
+    def _step_within_set(self) -> bool:
+        """Go toward the minimum with the signs as they are.
+
+        Return True if no coefficient reached 0 on the way."""
+        active = self.x != 0
+        active[0] = True
+        preconditioner = self._hessian.preconditioner(self._penalty, movable=active)
+        if preconditioner.weak and preconditioner.weak.n_resolved:
+            self._multiply = self._hessian.precise_times
+        if (
+            preconditioner.null is not None
+            and self._penalty.l1
+            and self._leave_null_space(preconditioner.null)
+        ):
+            return False
+        slope = self.slope + self._l1 * np.sign(self.x)
+        step, gap = _newton_step(self._hessian, self._penalty, preconditioner, slope, self._negligible)
+        lengths = arrivals(self.x, -step)
+        if (first := lengths.min()) >= 1:
+            self._solved = bool(np.isfinite(gap))
+            self.move_to(self.x - step, only_if_lower=not preconditioner.exact)
+            return True
+        for length in _SHORTER_STEPS:  # let several reach 0 at once, if that pays
+            if length > first and self.move_to(np.where(lengths <= length, 0, self.x - length * step), True):
+                return False
+        self.move_to(np.where(lengths <= first, 0, self.x - first * step))
+        return False
+
+    def _leave_null_space(self, null: np.ndarray) -> bool:
+        """Among collinear columns, make the moves that change no prediction and lower the penalty, each until
+        a coefficient reaches 0. Return whether there were any."""
+        x = self.x
+        while null.shape[1]:
+            sizes = self._l1 @ abs(null) + np.finfo(float).tiny
+            slopes = (self._l1 * np.sign(x)) @ null / sizes
+            if abs(slopes).max() < _FLAT_PENALTY:
+                break
+            direction = null @ (-slopes / sizes)
+            lengths = arrivals(x, direction)
+            leaving = int(lengths.argmin())
+            x = np.where(lengths <= lengths[leaving], 0, x + lengths[leaving] * direction)
+            pivot = int(np.argmax(abs(null[leaving]) / sizes))  # keep only the moves that leave it at 0
+            null = np.delete(
+                null - np.outer(null[:, pivot], null[leaving] / null[leaving, pivot]), pivot, axis=1
+            )
+            null[leaving] = 0.0
+        return x is not self.x and self.move_to(x)

@@ -1,0 +1,93 @@
+"""The stepper of the direct route, which goes to the optimum by the best method for the objective."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from gradfit.descent.accuracy import Accuracy, Progress
+from gradfit.descent.geometry import Geometry
+from gradfit.descent.kinks import kinked_route
+from gradfit.descent.least_squares import least_squares_route
+from gradfit.descent.loop import Epochs, History, Stepper
+from gradfit.descent.newton import newton_route
+from gradfit.descent.objective import Objective, Point
+
+_FINEST_TOL = 1e-14  # what a method aims at when there is no tolerance: the last digits of J
+
+
+def solves_all_targets(objective: Objective) -> bool:
+    """Whether the objective is a quadratic, whose targets share every pass. Otherwise each has a solver."""
+    return objective.loss.is_quadratic and objective.penalty.smooth and not objective.prior
+
+
+class DirectSolver(Stepper):
+    """Follows a *route*: a generator that takes an epoch and yields its `Progress`, until it can do no
+    more."""
+
+    def __init__(
+        self,
+        objective: Objective,
+        geometry: Geometry,
+        targets: slice,
+        start: np.ndarray | None = None,
+        keep_path: bool = False,
+        polish: bool = False,
+    ) -> None:
+        """`targets` says which of the geometry's targets the objective has."""
+        self.objective = objective
+        geometry = geometry.latest()
+        self._route: Iterator[Progress]
+        if objective.loss.is_quadratic and not objective.prior:
+            flat, baseline = None, geometry.baseline[targets]
+        else:
+            flat = objective.checked_at(geometry.flat_model()[targets])
+            baseline = flat.value
+        self.accuracy = Accuracy(geometry, objective.loss, targets, baseline, polish)
+        if solves_all_targets(objective):
+            self._route = least_squares_route(objective, self.accuracy, start)
+        elif objective.loss.hinges:
+            assert flat
+            self._route = kinked_route(objective, self.accuracy, start, flat)
+        else:
+            self._route = newton_route(objective, self.accuracy, start, flat)
+        self.theta = geometry.flat_model()[targets] if start is None else start
+        self._path: list[np.ndarray] | None = [] if keep_path else None
+
+    @property
+    def point(self) -> Point:
+        return self._progress.point
+
+    def advance(self, most: int, tol: float | None) -> Epochs:
+        self.accuracy.tol = _FINEST_TOL if tol is None else tol
+        progress = None
+        if not (self.updates and self.settled(self.accuracy.tol)):  # it may only be waiting for other targets
+            progress = next(self._route, None)
+            self.stalled = progress is None
+        self._progress: Progress = progress or self._progress._replace(rate=0.0, polished=True)
+        self.theta = self.point.theta
+        self.updates += 1
+        if self._path is not None:
+            self._path.append(self.theta)
+        return [float(self.point.value.sum())], [self._progress.rate]
+
+    def within(self, tol: float) -> bool:
+        return self.accuracy.within(self.point, self._progress.gap, tol)
+
+    def settled(self, tol: float) -> bool:
+        return self._progress.polished and self.within(tol)
+
+    def shortfall(self, history: History) -> str:
+        value, gap = self.point.value, self._progress.gap
+        size = "How far it is from the optimum is not known. "
+        if (gap < value).all() and (excess := float(np.max(gap / self.accuracy.scale(value, gap)))) > 0:
+            digit = 10.0 ** (math.floor(math.log10(excess)) - 1)  # round up, so as never to understate it
+            size = f"The excess loss may be as large as {math.ceil(excess / digit) * digit:.1e}. "
+        if self.stalled:
+            return f"{size}Rounding keeps the fit from getting closer: raise tol, or drop collinear columns."
+        return f"{size}It is still falling: raise max_iter, or add a small ridge penalty with alpha."
+
+    def path(self) -> np.ndarray | None:
+        return None if self._path is None else np.array(self._path)

@@ -1,0 +1,269 @@
+"""A primal-dual interior-point method for a sum of hinges, with Mehrotra's corrector.
+
+It minimises Σ max(lowᵢ·zᵢ, highᵢ·zᵢ) plus a convex quadratic, where z = B·θ − b. A row of the table gives a
+hinge for each kink of its loss, and an L1 penalty or a bound gives one for each term. For quantile regression
+this is the Frisch-Newton method of Portnoy and Koenker (1997).
+
+Each z is split into parts u − v that are positive. The dual variable ψ is the hinge's slope, with the room
+s = high − ψ above it and t = ψ − low below. At the optimum, Bᵀψ cancels the quadratic's gradient, and
+u·s = v·t = 0. Each step is Newton's toward u·s = v·t = μ for a smaller μ, and takes one weighted Hessian.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gradfit.kernels import barrier
+from gradfit.kernels.loss import GRADIENT
+from gradfit.linalg.hessian import Hessian
+from gradfit.linalg.iterative import solve_roughly
+from gradfit.linalg.measure import measure_hessian
+from gradfit.linalg.preconditioner import Preconditioner
+from gradfit.linalg.quadratic import Quadratic
+from gradfit.linalg.structure import Structure
+from gradfit.linalg.system import EPS, Products
+from gradfit.problem.loss import SQUARED, Hinge
+from gradfit.problem.penalty import Penalty
+from gradfit.rows.source import MemoryRows
+
+# A bound is a hinge that is infinitely steep below 0. Its room below the slope is this many times that above.
+_BOUND_STEEPNESS = 1e50
+# A step stops short of the boundary by this share at first, and by less as the gap closes (Mehrotra, 1992).
+_FIRST_SHORTFALL, _LEAST_SHORTFALL = 0.02, 1e-4
+_MOST_STEPS = 300  # ten times what a hard problem takes
+_LEAST_FALL = 1e-18  # of the gap, beyond which doubles hold nothing more
+_MOST_IDLE_STEPS = 20  # in which the gap has not halved
+_MOST_REFINEMENTS = 3  # each gains as many digits as the factor has
+_SUM_ROUNDING = 16 * EPS  # of the sizes that a long sum adds up
+_VANISHED = 1e-4  # of a typical residual: a term that adds less to the predictions may be on its way to 0
+_INNER_FALL, _MOST_INNER_STEPS = 1e-20, 1000  # for conjugate gradients, where the Hessian has no factor
+
+
+@dataclass(frozen=True)
+class HingeRows:
+    """The rows' part of the problem: their loss, summed and divided by `divisor`."""
+
+    rows: MemoryRows  # on the host, with one target, and all of positive weight
+    hinges: tuple[Hinge, ...]
+    divisor: float
+    structure: Structure
+
+    def limits(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the least and the greatest slope of every hinge."""
+        block = self.rows.block
+        weight = (np.ones(block.n_rows) if block.weight is None else block.weight) / self.divisor
+        low = np.concatenate([hinge.low * weight for hinge in self.hinges])
+        return low, np.concatenate([hinge.high * weight for hinge in self.hinges])
+
+    def arguments(self, theta: np.ndarray) -> np.ndarray:
+        """Return z."""
+        residuals = self.rows.block.predict(theta[None])[0] - self.rows.block.y[0]
+        return np.concatenate([residuals - hinge.at for hinge in self.hinges])
+
+    def changes(self, step: np.ndarray) -> list[np.ndarray]:
+        """Return B·step, hinge by hinge."""
+        return [self.rows.block.predict(step[None])[0]] * len(self.hinges)
+
+    def _by_row(self, values: np.ndarray) -> np.ndarray:
+        return values if len(self.hinges) == 1 else values.reshape(len(self.hinges), -1).sum(0)
+
+    def gradient(self, slopes: np.ndarray) -> np.ndarray:
+        """Return Bᵀ·slopes.
+
+        That is minus the gradient of the squared loss at 0, with the slopes as targets."""
+        block = self.rows.block.with_columns(y=self._by_row(slopes)[None], weight=None)
+        return -block.evaluate(np.zeros((1, block.basis.size)), SQUARED)[0, GRADIENT:]
+
+    def hessian(self, weights: np.ndarray) -> Hessian:
+        """Return Bᵀ·diag(weights)·B."""
+        by_row = self._by_row(weights)
+        return measure_hessian(self.rows.reweighted(lambda _: by_row), self.structure, 1.0)
+
+
+class InteriorPoint:
+    """The iterates. The hinges of the rows come first, and then those of the terms."""
+
+    def __init__(
+        self,
+        rows: HingeRows | None,
+        quadratic: Quadratic | None,
+        penalty: Penalty,
+        table_hessian: Hessian,
+        theta: np.ndarray,
+        scale: float,
+        residual: float,
+    ) -> None:
+        """`table_hessian` is the mean AᵀWA. `scale` is about how far the objective has to fall from `theta`,
+        and `residual` about how far the predictions have to move."""
+        self._rows, self._quadratic, self._penalty = rows, quadratic, penalty
+        self._table_hessian, self._residual = table_hessian, residual
+        system = table_hessian.system(penalty)
+        self._free, self._spread = system.free, system.spread
+        self._terms = np.zeros(0, np.intp) if penalty.smooth else 1 + np.flatnonzero(self._free[1:])
+        self.theta = theta * self._free
+        self._start(scale)
+        self._first_complementarity = self._mark = self.complementarity
+        self._n_steps = self._n_idle = 0
+        self._term_weights = self._earlier_term_weights = self._first_term_weights = np.zeros(
+            len(self._terms)
+        )
+        self._solve: Products | None = None  # the last step's normal equations, and its weights
+        self._weights = np.zeros(0)
+        self._metric: Preconditioner | None = None
+
+    def _start(self, scale: float) -> None:
+        """Give every hinge the same share of `scale` as its gap, on top of what its argument costs."""
+        rows, terms, l1 = self._rows, self._terms, self._penalty.l1_weights[self._terms]
+        low, high = rows.limits() if rows else (np.zeros(0), np.zeros(0))
+        self._n_row_hinges = len(low)
+        share = scale / (2 * (len(low) + len(terms)))
+        # Slopes of 0 balance, so they are best unless there is a gradient to balance or 0 is not inside.
+        slopes = np.where((low < 0) & (high > 0) & (self._quadratic is None), 0.0, (low + high) / 2)
+        term_above = term_below = l1
+        if self._penalty.positive:
+            spread = np.where(self._spread[terms] > 0, self._spread[terms], 1.0)
+            reach = self._residual / spread / np.sqrt(len(terms))
+            self.theta[terms] = np.maximum(self.theta[terms], 0) + np.minimum(reach, share / l1)
+            term_above = share / self.theta[terms]
+            term_below = _BOUND_STEEPNESS * term_above
+        above, below = np.concatenate([high - slopes, term_above]), np.concatenate([slopes - low, term_below])
+        z = self._arguments(self.theta)
+        overlap = share / np.minimum(above, below)
+        overlap[len(low) :] = share / term_below
+        self._high = np.concatenate([high, l1])
+        self._iterate = np.array([np.maximum(z, 0) + overlap, np.maximum(-z, 0) + overlap, above, below])
+        self._no_predictor = np.zeros((3, len(z)))
+        self.complementarity = barrier.advance(self._iterate, self._no_predictor, 0.0, 0.0, False)
+
+    def step(self) -> float:
+        """Take a step, and return its length. It is 0 if the method can get no further."""
+        exhausted = self.complementarity < _LEAST_FALL * self._first_complementarity
+        if exhausted or self._n_steps >= _MOST_STEPS or self._n_idle >= _MOST_IDLE_STEPS:
+            return 0.0
+        iterate, n_products = self._iterate, 2 * len(self._high)
+        weights, slopes, drifts = barrier.eliminate(iterate, self._high, 0.0, self._no_predictor)
+        solve = self._normal_equations(weights)
+        self._solve, self._weights = solve, weights
+        smooth_gradient = self._smooth_gradient()
+
+        # The predictor aims at μ = 0. How far it gets decides the corrector's μ.
+        step = solve(self._transposed_product(slopes) + smooth_gradient)
+        predictor, primal, dual = barrier.back_substitute(iterate, weights, drifts, self._product(step))
+        reached = barrier.advance(iterate, predictor, *self._lengths(primal, dual, 0.0), False)
+        target = min(reached / self.complementarity, 1.0) ** 3 * self.complementarity / n_products
+
+        _, slopes, drifts = barrier.eliminate(iterate, self._high, target, predictor)
+        step = solve(self._transposed_product(slopes) + smooth_gradient)
+        direction, primal, dual = barrier.back_substitute(iterate, weights, drifts, self._product(step))
+        if not np.isfinite(step).all():
+            return 0.0
+        progress = self.complementarity / self._first_complementarity
+        primal, dual = self._lengths(primal, dual, min(max(progress, _LEAST_SHORTFALL), _FIRST_SHORTFALL))
+        self.complementarity = barrier.advance(iterate, direction, primal, dual, True)
+        self.theta = self.theta + primal * step
+
+        self._n_steps += 1
+        self._n_idle += 1
+        if self.complementarity < self._mark / 2:
+            self._mark, self._n_idle = self.complementarity, 0
+        return primal
+
+    def _lengths(self, primal: float, dual: float, shortfall: float) -> tuple[float, float]:
+        """Curvature ties θ to the dual condition, so then both must take the same length."""
+        if self._penalty.l2 or (self._quadratic and self._quadratic.hessian):
+            primal = dual = min(primal, dual)
+        return min(primal * (1 - shortfall), 1.0), min(dual * (1 - shortfall), 1.0)
+
+    def _on_terms(self, values: np.ndarray) -> np.ndarray:
+        """Spread a value for each term's hinge over all the parameters."""
+        spread = np.zeros(len(self.theta))
+        spread[self._terms] = values
+        return spread
+
+    def _arguments(self, theta: np.ndarray) -> np.ndarray:
+        """z = B·θ − b"""
+        return np.concatenate([self._rows.arguments(theta) if self._rows else [], theta[self._terms]])
+
+    def _product(self, step: np.ndarray) -> np.ndarray:
+        """B·step"""
+        return np.concatenate([*(self._rows.changes(step) if self._rows else []), step[self._terms]])
+
+    def _transposed_product(self, slopes: np.ndarray) -> np.ndarray:
+        """Bᵀ·slopes"""
+        of_terms = self._on_terms(slopes[self._n_row_hinges :])
+        return of_terms + self._rows.gradient(slopes[: self._n_row_hinges]) if self._rows else of_terms
+
+    def _smooth_gradient(self) -> np.ndarray | float:
+        ridge = self._penalty.ridge_gradient(self.theta)
+        return ridge + self._quadratic.at(self.theta[None])[1][0] if self._quadratic else ridge
+
+    def _normal_equations(self, weights: np.ndarray) -> Products:
+        """Return the function from a gradient to the Newton step, for Bᵀ·diag(weights)·B plus the
+        curvature."""
+        self._earlier_term_weights, self._term_weights = self._term_weights, weights[self._n_row_hinges :]
+        if not self._n_steps:
+            self._first_term_weights = self._term_weights
+        curvature = self._quadratic.hessian if self._quadratic else None
+        hessian = self._rows.hessian(weights[: self._n_row_hinges]) if self._rows else None
+        hessian = hessian + curvature if hessian and curvature else hessian or curvature
+        assert hessian
+        damping = self._on_terms(self._term_weights) if len(self._terms) else None
+        preconditioner = hessian.preconditioner(self._penalty, self._free, damping)
+        if preconditioner.exact:
+            return lambda gradient: -preconditioner.solve(gradient)
+        products = hessian.system(self._penalty, self._free, damping).products
+        return lambda gradient: (
+            -solve_roughly(products, preconditioner.solve, gradient, _INNER_FALL, _MOST_INNER_STEPS)
+        )
+
+    def duality_gap(self, scale: float, enough: float) -> float:
+        """Bound how far the objective at `theta` lies above its minimum. `scale` is the objective's size.
+
+        Rounding in the steps leaves the dual condition a little off. Unless that adds less than `enough` to
+        the bound, it is refined first, which may move `theta` by a hair."""
+        iterate = self._iterate
+        above, below = iterate[barrier.ROOM_ABOVE], iterate[barrier.ROOM_BELOW]
+        for refinements_left in range(_MOST_REFINEMENTS, -1, -1):
+            imbalance, cost = self._dual_imbalance(scale)
+            if cost <= enough or not refinements_left or self._solve is None:
+                break
+            step = self._solve(imbalance)
+            change = np.clip(self._weights * self._product(step), -below / 2, above / 2)
+            above -= change
+            below += change
+            self.theta = self.theta + step
+        z = self._arguments(np.maximum(self.theta, self._penalty.lower_bounds))
+        return float(np.maximum(above * z, -below * z).sum() + cost)
+
+    def _dual_imbalance(self, scale: float) -> tuple[np.ndarray, float]:
+        """Return what the dual condition misses by, which is a gradient, and how far that could lower the
+        objective over a move as long as the typical residual."""
+        slopes, smooth_gradient = self._high - self._iterate[barrier.ROOM_ABOVE], self._smooth_gradient()
+        imbalance = self._transposed_product(slopes) + smooth_gradient
+        row_slopes = np.maximum(abs(self._high), abs(slopes))[: self._n_row_hinges].sum()
+        sizes = row_slopes * np.sqrt(self._table_hessian.moments[1]) + abs(smooth_gradient)
+        if (abs(imbalance) <= _SUM_ROUNDING * (sizes + self._penalty.l1_weights))[self._free].all():
+            return imbalance, 0.0
+        if self._metric is None:
+            damping = self._on_terms(self._first_term_weights) if len(self._terms) else None
+            curvature = scale / self._residual / self._residual
+            self._metric = self._table_hessian.scaled(curvature).preconditioner(
+                self._penalty, self._free, damping
+            )
+        return imbalance, float(np.sqrt(abs(imbalance @ self._metric.solve(imbalance))) * np.sqrt(scale))
+
+    def penalty_slopes(self) -> np.ndarray:
+        """The slope that the L1 penalty and the bounds have at each parameter, by the dual solution."""
+        terms = slice(self._n_row_hinges, None)
+        return self._on_terms(self._high[terms] - self._iterate[barrier.ROOM_ABOVE, terms])
+
+    def with_exact_zeros(self) -> np.ndarray:
+        """Return θ, with 0 for the coefficients that are on their way there.
+
+        Their hinges' weights grow like 1/μ, while those of the others fall like μ (Tapia's indicator)."""
+        terms, theta = self._terms, np.asarray(np.maximum(self.theta, self._penalty.lower_bounds))
+        slight = abs(theta[terms]) * self._spread[terms] <= _VANISHED * self._residual
+        theta[terms[slight & (self._term_weights > self._earlier_term_weights)]] = 0.0
+        return theta

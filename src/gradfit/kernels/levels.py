@@ -1,0 +1,181 @@
+"""The sums behind the Hessian of sparse columns, and products with its Schur complement.
+
+`gradfit.linalg.bordered` explains the three kinds of column: dense, eliminated, and remaining. Columns are
+counted as a `Csr` counts them, without the intercept.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gradfit.kernels.compiler import inner, kernel
+from gradfit.kernels.simd import LANES, address_of, buffer, fma, load, prefetch, splat, store, whole_vectors
+from gradfit.kernels.sparse import Csr, entries_of
+
+_AHEAD = 16  # rows between asking for a place in memory and writing to it
+
+
+@kernel
+def column_pattern(csr: Csr) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, float]:
+    """For each column: its entries, the least and the greatest of them, and the nearest earlier column that
+    it shares a row with, or −1. Last comes the number of pairs of entries within rows, which are sorted."""
+    counts, neighbours = np.zeros(csr.n_columns, np.int64), np.full(csr.n_columns, -1, np.int64)
+    least, greatest = np.full(csr.n_columns, np.inf), np.full(csr.n_columns, -np.inf)
+    pairs = 0.0
+    for row in range(len(csr.starts) - 1):
+        previous, length = np.int64(-1), 0
+        for at in entries_of(csr, row):
+            column, value = csr.columns[at], csr.values[at]
+            if value != 0:
+                counts[column] += 1
+                least[column], greatest[column] = min(least[column], value), max(greatest[column], value)
+                neighbours[column] = max(neighbours[column], previous)
+                previous = np.int64(column)
+                pairs += length
+                length += 1
+    return counts, least, greatest, neighbours, pairs
+
+
+@kernel
+def sparse_border(
+    csr: Csr, y: Any, w: Any, origin: Any, slots: np.ndarray, n_dense: int, start: int, stop: int
+) -> np.ndarray:
+    """Σ w·b·dᵀ over rows `start` to `stop`, where b is [1, terms, y − origin] and d is [dense terms,
+    y − origin], filled up to whole vectors. The last column holds Σ w·b² for the terms.
+
+    `slots` gives each column's place among the dense terms, or 0 if it is not one: the intercept has that."""
+    size = 1 + csr.n_columns
+    width = whole_vectors(n_dense + len(origin) + 1)
+    sums, dense = buffer((size + len(origin)) * width), buffer(width)
+    for row in range(start, stop):
+        weight = w[row] if len(w) else 1.0
+        if weight == 0:
+            continue
+        for lane in range(0, width, LANES):
+            store(dense, lane, splat(0.0))
+        for at in entries_of(csr, row):
+            dense[slots[csr.columns[at]]] = csr.values[at]
+        dense[0] = 1.0
+        for target in range(len(origin)):
+            dense[n_dense + target] = y[target, row] - origin[target]
+        _add_multiple(sums, 0, weight, dense)
+        for target in range(len(origin)):
+            _add_multiple(sums, (size + target) * width, weight * dense[n_dense + target], dense)
+        for at in entries_of(csr, row):
+            place, value = (1 + np.int64(csr.columns[at])) * width, np.float64(csr.values[at])
+            _add_multiple(sums, place, weight * value, dense)
+            sums[place + width - 1] += weight * value * value
+    return sums.reshape(size + len(origin), width)
+
+
+@inner
+def _add_multiple(sums: np.ndarray, place: Any, factor: float, vector: np.ndarray) -> None:
+    for lane in range(0, len(vector), LANES):
+        store(sums, place + lane, fma(splat(factor), load(vector, lane), load(sums, place + lane)))
+
+
+@inner
+def _owner_first(a: Any, b: Any, first_eliminated: int, end_eliminated: int) -> Any:
+    """Order two columns, the earlier of which is a, so that an eliminated one comes first."""
+    return (b, a) if first_eliminated <= b < end_eliminated else (a, b)
+
+
+@kernel
+def pair_sums(
+    csr: Csr, w: np.ndarray, is_dense: np.ndarray, first_eliminated: int, end_eliminated: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Σ w·a·b for each pair of columns that share a row and are not dense, as the three arrays of a CSR
+    matrix of terms. A pair is stored once, in the row of its eliminated column if it has one.
+
+    Empty `csr.values` stand for ones. It is a counting sort of the pairs, and then a merge of equal ones."""
+    n_rows, size = len(csr.starts) - 1, 1 + csr.n_columns
+    starts = np.zeros(size + 2, np.int64)
+    for row in range(n_rows):
+        if len(w) == 0 or w[row] != 0:
+            for at in entries_of(csr, row):
+                for earlier in range(np.uint64(csr.starts[row]), at):
+                    a, b = np.int64(csr.columns[earlier]), np.int64(csr.columns[at])
+                    if not (is_dense[a] or is_dense[b]):
+                        starts[3 + _owner_first(a, b, first_eliminated, end_eliminated)[0]] += 1
+    for term in range(size + 1):
+        starts[term + 1] += starts[term]
+
+    # Until its row is full, starts[term + 1] is the next free place in the row of `term`.
+    all_ones = len(w) == 0 and len(csr.values) == 0
+    partners, sums = np.empty(starts[-1], np.int32), np.empty(starts[-1])
+    for row in range(n_rows):
+        weight = w[row] if len(w) else 1.0
+        if weight != 0:
+            for at in entries_of(csr, row):
+                for earlier in range(np.uint64(csr.starts[row]), at):
+                    a, b = np.int64(csr.columns[earlier]), np.int64(csr.columns[at])
+                    if not (is_dense[a] or is_dense[b]):
+                        owner, partner = _owner_first(a, b, first_eliminated, end_eliminated)
+                        place = starts[2 + owner]
+                        starts[2 + owner] += 1
+                        partners[place] = 1 + partner
+                        if len(csr.values):
+                            sums[place] = weight * csr.values[earlier] * csr.values[at]
+                        elif not all_ones:
+                            sums[place] = weight
+
+    merged, unmerged = 0, 0
+    latest = np.full(size, -1, np.int64)  # where each partner was last written
+    for term in range(size):
+        row_start = merged
+        for place in range(unmerged, starts[term + 1]):
+            partner, value = partners[place], 1.0 if all_ones else sums[place]
+            if latest[partner] >= row_start:
+                sums[latest[partner]] += value
+            else:
+                latest[partner], partners[merged], sums[merged] = merged, partner, value
+                merged += 1
+        unmerged, starts[term + 1] = starts[term + 1], merged
+    return sums[:merged], partners[:merged], starts[: size + 1]
+
+
+@kernel
+def coupling_product(
+    coupling: Csr, inverse_diagonal: np.ndarray, vectors: np.ndarray, start: int, stop: int
+) -> np.ndarray:
+    """Cᵀ·D⁻¹·C·vectors, over rows `start` to `stop` of the coupling C.
+
+    There are eight vectors, as columns."""
+    products = buffer(vectors.size)
+    for row in range(start, stop):
+        even = odd = splat(0.0)
+        for at in entries_of(coupling, row):
+            prefetch(address_of(coupling.values, np.int64(at) + _AHEAD * LANES))
+            even, odd = (
+                odd,
+                fma(splat(coupling.values[at]), load(vectors, coupling.columns[at] * LANES), even),
+            )
+        level = (even + odd) * splat(inverse_diagonal[row])
+        for at in entries_of(coupling, row):
+            place = coupling.columns[at] * LANES
+            store(products, place, fma(splat(coupling.values[at]), level, load(products, place)))
+    return products.reshape(vectors.shape)
+
+
+@kernel
+def coupling_diagonal(coupling: Csr, inverse_diagonal: np.ndarray) -> np.ndarray:
+    """The diagonal of Cᵀ·D⁻¹·C."""
+    diagonal = np.zeros(coupling.n_columns)
+    for row in range(len(inverse_diagonal)):
+        for at in entries_of(coupling, row):
+            diagonal[coupling.columns[at]] += (
+                coupling.values[at] * inverse_diagonal[row] * coupling.values[at]
+            )
+    return diagonal
+
+
+@kernel
+def coupling_matrix(coupling: Csr, inverse_diagonal: np.ndarray) -> np.ndarray:
+    """All of Cᵀ·D⁻¹·C, as a dense matrix."""
+    matrix = np.zeros((coupling.n_columns, coupling.n_columns))
+    for row in range(len(inverse_diagonal)):
+        for at in entries_of(coupling, row):
+            factor, into = coupling.values[at] * inverse_diagonal[row], matrix[coupling.columns[at]]
+            for other in entries_of(coupling, row):
+                into[coupling.columns[other]] += factor * coupling.values[other]
+    return matrix

@@ -1,0 +1,221 @@
+"""The Hessian of categories, or of other sparse columns, beside some dense ones.
+
+There are three kinds of parameter:
+
+- The *eliminated* ones are the largest category. No row has two of its levels, so its block is diagonal.
+- The *remaining* sparse ones are solved for next, by `gradfit.linalg.schur`.
+- The *dense* ones come last: the intercept and the numbers. What the sparse columns leave of them has a small
+  Gram matrix (Frisch, Waugh and Lovell), which is resolved just as well as that of a dense table.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from gradfit.linalg.cholesky import Cholesky
+from gradfit.linalg.factor import Subspace, resolve
+from gradfit.linalg.preconditioner import Form, NewtonStep, Preconditioner, squared_lengths
+from gradfit.linalg.schur import SchurSolver
+from gradfit.linalg.structure import Kind, Structure
+from gradfit.linalg.system import EPS, System
+from gradfit.rows.block import Block
+from gradfit.rows.host import as_sparse
+
+# Iterations stop at a residual of 1e-13 of the right-hand side. Sums over many rows hold little more.
+_SOLVED = 1e-13**2
+# An iterative solve gives no bound on its error. With this one, a step is given no credit until a pass has
+# measured the gradient after it.
+_UNKNOWN_ERROR = 0.1
+_LEFTOVER_ALLOWANCE = 4  # times the negligible gradient: iterations stop there, and rounding adds to it
+
+
+class _Blocks(NamedTuple):
+    """The pairs, parted by kind. "Others" are all the parameters that are not eliminated, in their order."""
+
+    others: np.ndarray
+    coupling: sparse.csr_array  # (eliminated, others)
+    among_others: sparse.csr_array  # symmetric, with an empty diagonal
+
+
+@dataclass(frozen=True, eq=False)
+class BorderedForm(Form):
+    """Every entry of AᵀWA, in three parts."""
+
+    dense: np.ndarray  # the dense parameters, in order, with the intercept first
+    border: np.ndarray  # their rows
+    diagonal: np.ndarray
+    pairs: sparse.csr_array  # see `SparseBlock.pairs`
+    eliminated: range
+    n_jobs: int | None = None
+
+    @property
+    def structure(self) -> Structure:
+        return Structure(Kind.BORDERED, self.dense, self.eliminated)
+
+    @cached_property
+    def moments(self) -> np.ndarray:
+        return np.array([self.border[0], self.diagonal])
+
+    def times(self, vectors: np.ndarray) -> np.ndarray:
+        products = vectors[..., self.dense] @ self.border + self.diagonal * vectors
+        if self.pairs.nnz:
+            products += (self.pairs @ vectors.T + self.pairs.T @ vectors.T).T
+        products[..., self.dense] = vectors @ self.border.T
+        return np.asarray(products)
+
+    def submatrix(self, parameters: np.ndarray) -> np.ndarray:
+        matrix = self.pairs[parameters][:, parameters].toarray()
+        matrix = matrix + matrix.T + np.diag(self.diagonal[parameters])
+        _, places, rows = np.intersect1d(parameters, self.dense, return_indices=True)
+        matrix[places] = self.border[rows[:, None], parameters]
+        matrix[:, places] = matrix[places].T
+        return np.asarray(matrix)
+
+    def scaled(self, factor: float) -> BorderedForm:
+        return replace(
+            self, border=self.border * factor, diagonal=self.diagonal * factor, pairs=self.pairs * factor
+        )
+
+    def plus(self, other: Form) -> BorderedForm:
+        assert isinstance(other, BorderedForm)
+        border, diagonal = self.border + other.border, self.diagonal + other.diagonal
+        return replace(self, border=border, diagonal=diagonal, pairs=self.pairs + other.pairs)
+
+    def factor(self, system: System) -> Preconditioner:
+        if self.eliminated and self.blocks is None:
+            return replace(self, eliminated=range(1, 1)).factor(system)
+        return EliminationFactor(self, system)
+
+    @cached_property
+    def blocks(self) -> _Blocks | None:
+        """None if later rows have had two of the eliminated columns, whose block is then not diagonal."""
+        pairs, start, stop = self.pairs, self.eliminated.start, self.eliminated.stop
+        others = np.delete(np.arange(len(self.diagonal), dtype=np.int32), slice(start, stop))
+        places = np.full(len(self.diagonal), -1, np.int32)
+        places[others] = np.arange(len(others))
+        columns = places[pairs.indices]
+        if columns.min(initial=0) < 0:
+            return None
+        first, last = pairs.indptr[start], pairs.indptr[stop]
+        starts = pairs.indptr[start : stop + 1] - first
+        coupling = sparse.csr_array(
+            (pairs.data[first:last], columns[first:last], starts), (stop - start, len(others))
+        )
+        starts = np.concatenate([pairs.indptr[:start], pairs.indptr[stop:] - (last - first)])
+        entries = np.delete(pairs.data, slice(first, last)), np.delete(columns, slice(first, last)), starts
+        upper = sparse.csr_array(entries, (len(others), len(others)))
+        return _Blocks(others, coupling, sparse.csr_array(upper + upper.T))
+
+
+class _SparseSolver:
+    """The inverse of the block of M that all the sparse parameters share. The dense ones stay at 0."""
+
+    def __init__(self, form: BorderedForm, system: System) -> None:
+        diagonal, free = form.diagonal + system.ridge, system.free.copy()
+        free[form.dense] = False
+        self.per_square = np.divide(1.0, diagonal, out=np.zeros(len(diagonal)), where=free)
+        self._levels = slice(form.eliminated.start, form.eliminated.stop)
+        self._n_levels = int(free[self._levels].sum())
+        self.schur: SchurSolver | None = None
+        if form.pairs.nnz:
+            assert form.blocks
+            self._others, self._coupling, among_others = form.blocks
+            others, inverse_levels = self._others, self.per_square[self._levels]
+            self.schur = SchurSolver(
+                self._coupling, inverse_levels, among_others, diagonal[others], free[others], form.n_jobs
+            )
+
+    def solve(self, gradients: np.ndarray, negligible: float | np.ndarray = 0.0) -> np.ndarray:
+        steps = gradients * self.per_square
+        if self.schur:
+            levels, others, coupling = self._levels, self._others, self._coupling
+            limits = np.maximum(_SOLVED * np.vecdot(steps, gradients), negligible)
+            reduced = gradients[:, others] - (coupling.T @ steps[:, levels].T).T
+            steps[:, others] = solved = self.schur.solve(reduced, limits)
+            steps[:, levels] -= (coupling @ solved.T).T * self.per_square[levels]
+        return np.asarray(steps)
+
+    @property
+    def rank(self) -> int:
+        return self._n_levels + self.schur.rank if self.schur else int(np.count_nonzero(self.per_square))
+
+    def leverages(self, design: sparse.csr_array) -> np.ndarray:
+        """Return aᵀ·(this inverse)·a for each row a."""
+        if not self.schur:
+            return np.asarray(design.multiply(design) @ self.per_square)
+        levels = design[:, self._levels]
+        solved = sparse.csr_array(levels.multiply(self.per_square[self._levels]))
+        reduced = sparse.csr_array(design[:, self._others] - solved @ self._coupling)
+        return np.asarray(levels.multiply(solved).sum(axis=1) + self.schur.quadratic_forms(reduced, _SOLVED))
+
+
+class _DenseMoves(Subspace):
+    """Moves of the dense parameters, in which the sparse ones follow so as to change the predictions
+    least."""
+
+    def __init__(
+        self, parameters: np.ndarray, border: np.ndarray, sparse_solver: _SparseSolver, system: System
+    ) -> None:
+        super().__init__(parameters, border.shape[1])
+        self._sparse_solver, self._lengths = sparse_solver, np.sqrt(system.moments[1])
+        self.moves = -sparse_solver.solve(border)  # one for each dense parameter, as rows
+        self.moves[np.arange(len(parameters)), parameters] = 1.0
+
+    def lift(self, moves: np.ndarray) -> np.ndarray:
+        return np.asarray((moves.T @ self.moves).T)
+
+    def correction(self, products: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        rounding = (4 * EPS * np.linalg.norm(directions * self._lengths[:, None], axis=0)) ** 2
+        return self._sparse_solver.solve(products, rounding).T
+
+
+class EliminationFactor(Preconditioner):
+    """M⁺ as the inverse of the sparse block, plus W·Wᵀ for what that leaves of the dense parameters."""
+
+    shortest_steps = False
+
+    def __init__(self, form: BorderedForm, system: System) -> None:
+        self._form, self._ridge = form, system.ridge
+        self._sparse = _SparseSolver(form, system)
+        is_free = system.free[form.dense]
+        dense, border = form.dense[is_free], form.border if is_free.all() else form.border[is_free]
+        subspace = _DenseMoves(dense, border, self._sparse, system)
+        schur = subspace.moves @ border.T + np.diag(system.ridge[dense])
+        lengths = np.sqrt(form.diagonal[dense] + system.ridge[dense])
+        factor = resolve(Cholesky((schur + schur.T) / 2, lengths, system.pivot_tolerance), subspace, system)
+        self._dense_factor, self.weak = factor, factor.weak
+        self.error = _UNKNOWN_ERROR if self._sparse.schur else factor.error
+
+    @property
+    def collinear(self) -> bool:  # type: ignore[override]
+        return self._dense_factor.collinear or bool(self._sparse.schur and self._sparse.schur.collinear)
+
+    def solve(self, gradient: np.ndarray, negligible: float = 0.0) -> np.ndarray:
+        sparse_step = self._sparse.solve(np.atleast_2d(gradient), negligible).reshape(gradient.shape)
+        return np.asarray(sparse_step + self._dense_factor.solve(gradient))
+
+    def newton_step(self, gradient: np.ndarray, negligible: float = 0.0) -> NewtonStep:
+        """Iterations may fall short, and dependent columns are left out. So the bound stands only if the step
+        really brings the sparse parameters' gradient down to rounding."""
+        step, gap = super().newton_step(gradient, negligible)
+        if not self._sparse.schur:
+            return NewtonStep(step, gap)
+        leftover = gradient - self._form.times(step) - self._ridge * step
+        solved = leftover**2 @ self._sparse.per_square <= _LEFTOVER_ALLOWANCE * negligible
+        return NewtonStep(step, np.where(solved, gap, np.inf))
+
+    @property
+    def rank(self) -> int:
+        return self._sparse.rank + self._dense_factor.rank
+
+    def leverages(self, block: Block) -> np.ndarray:
+        terms = as_sparse(block).term_matrix()
+        design = sparse.hstack([sparse.csr_array((block.n_rows, 1)), terms], format="csr")
+        return np.asarray(
+            self._sparse.leverages(design) + squared_lengths(block, self._dense_factor.whitening)
+        )

@@ -1,0 +1,163 @@
+"""The Hessian AᵀWA of the squared loss: the one type that fits, intervals, updates and statistics share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import lu_factor, lu_solve
+
+from gradfit.linalg.dense import as_dense
+from gradfit.linalg.diagonal import DiagonalForm
+from gradfit.linalg.preconditioner import Form, Preconditioner, WeakBasis
+from gradfit.linalg.system import Products, System
+from gradfit.problem.penalty import Penalty
+
+# Pivot tolerances. The stored sums give a direction with this share of its squared length to EPS / share.
+_FOR_STEPS = 1e-10  # six digits, which one more Newton step doubles
+_FOR_RESULTS = 1e-5  # eleven digits
+_WITHOUT_ROWS = 1e-13  # three digits, which is better than nothing; what is weaker has to count as null
+
+
+@dataclass(frozen=True, eq=False)
+class WeakProducts:
+    """The Hessian times the few directions that its stored sums cannot resolve, as the rows gave it.
+
+    With these, any product is as precise as if the rows were still there."""
+
+    directions: np.ndarray  # (directions, parameters)
+    pivots: np.ndarray  # see `WeakBasis`
+    products: np.ndarray
+
+    @classmethod
+    def none(cls, size: int) -> WeakProducts:
+        return cls(np.zeros((0, size)), np.zeros(0, np.int64), np.zeros((0, size)))
+
+    @cached_property
+    def _pivot_factor(self) -> tuple[np.ndarray, np.ndarray]:
+        factor: tuple[np.ndarray, np.ndarray] = lu_factor(
+            self.directions[:, self.pivots].T, check_finite=False
+        )
+        return factor
+
+    def times(self, form: Form, vectors: np.ndarray) -> np.ndarray:
+        """Split each vector into weak directions and a rest that is 0 at their pivots, and multiply both."""
+        if not len(self.pivots):
+            return form.times(vectors)
+        shares = lu_solve(self._pivot_factor, vectors[..., self.pivots].T, check_finite=False).T
+        return np.asarray(shares @ self.products + form.times(vectors - shares @ self.directions))
+
+
+@dataclass(frozen=True, eq=False)
+class Hessian:
+    """AᵀWA, free of any penalty. It adds up over rows, multiplies vectors, and gives a preconditioner."""
+
+    form: Form
+    # If it comes from a sample: the sample's share of the weight. The true Hessian is at least that share
+    # of this one, since the other rows can only add to it.
+    coverage: float = 1.0
+    through_rows: Products | None = None  # Aᵀ·W·(A·v), while the rows are at hand
+    weak: WeakProducts | None = None  # what stands in for that once they are gone
+    cholesky_inverse: Callable[[np.ndarray], np.ndarray | None] | None = None  # see `Rows`
+
+    @property
+    def exact(self) -> bool:
+        """Whether every entry is known, from every row."""
+        return self.coverage == 1 and self.form.complete
+
+    @property
+    def moments(self) -> np.ndarray:
+        return self.form.moments
+
+    @property
+    def has_all_digits(self) -> bool:
+        """Whether `precise_times` knows more than sums of squares can hold."""
+        return self.form.keeps_digits or self.through_rows is not None or self.weak is not None
+
+    def times(self, vectors: np.ndarray) -> np.ndarray:
+        """Multiply a vector, or each row of an array, in the quickest way."""
+        return self.form.times(vectors) if self.form.complete else self.precise_times(vectors)
+
+    def precise_times(self, vectors: np.ndarray) -> np.ndarray:
+        """Multiply a vector, or each row of an array, in the most precise way."""
+        if self.through_rows and not self.form.keeps_digits:
+            return self.through_rows(vectors)
+        return self.weak.times(self.form, vectors) if self.weak else self.form.times(vectors)
+
+    def scaled(self, factor: float) -> Hessian:
+        """Multiply every weight by a positive factor."""
+        through_rows, weak = self.through_rows, self.weak
+        return replace(
+            self,
+            form=self.form.scaled(factor),
+            through_rows=through_rows and (lambda vectors: factor * through_rows(vectors)),
+            weak=weak and replace(weak, products=weak.products * factor),
+        )
+
+    def __add__(self, other: Hessian) -> Hessian:
+        """The Hessian of both sets of rows. Unlike forms meet in the richest that both can fill."""
+        first, second = self.form, other.form
+        if not (first.complete and second.complete):
+            first, second = DiagonalForm.of_moments(first.moments), DiagonalForm.of_moments(second.moments)
+        elif type(first) is not type(second):
+            first, second = as_dense(first), as_dense(second)
+
+        def both(vectors: np.ndarray) -> np.ndarray:
+            return np.asarray(self.precise_times(vectors) + other.precise_times(vectors))
+
+        precise = (self.has_all_digits and other.has_all_digits) or not first.complete
+        return Hessian(first.plus(second), min(self.coverage, other.coverage), both if precise else None)
+
+    def system(
+        self,
+        penalty: Penalty,
+        movable: np.ndarray | None = None,
+        damping: np.ndarray | None = None,
+        for_results: bool = False,
+    ) -> System:
+        """See `preconditioner`."""
+        if not self.has_all_digits:
+            return System(penalty, self.moments, _WITHOUT_ROWS, None, movable, damping, self.cholesky_inverse)
+        tolerance = _FOR_RESULTS if for_results else _FOR_STEPS
+        return System(
+            penalty, self.moments, tolerance, self.precise_times, movable, damping, self.cholesky_inverse
+        )
+
+    def preconditioner(
+        self,
+        penalty: Penalty,
+        movable: np.ndarray | None = None,
+        damping: np.ndarray | None = None,
+        for_results: bool = False,
+    ) -> Preconditioner:
+        """Invert this Hessian plus the penalty's ridge, as well as its form allows.
+
+        Only the parameters in `movable` take part, and `damping` is added to the diagonal. `for_results` is
+        for an inverse that is reported, and not only stepped with: the rank is the same, the digits more."""
+        return self.form.factor(self.system(penalty, movable, damping, for_results))
+
+    def without_rows(self, unpenalised: Preconditioner | None) -> Hessian:
+        """Return what can be kept when the rows are gone.
+
+        `unpenalised` is this Hessian's own preconditioner, which knows the weak directions. Without it, only
+        the stored sums are kept."""
+        form = self.form if self.form.complete else DiagonalForm.of_moments(self.moments)
+        if unpenalised is None or not (self.has_all_digits and form.complete) or form.keeps_digits:
+            return Hessian(form, self.coverage)
+        return Hessian(form, self.coverage, weak=self._weak_products(unpenalised.weak, self.precise_times))
+
+    def with_null_directions(self, penalty: Penalty) -> Hessian:
+        """For stored sums alone: take what they cannot resolve as exactly null, in place of their
+        rounding."""
+        if self.has_all_digits or not self.form.complete:
+            return self
+        weak = self.preconditioner(penalty.without_shrinkage()).weak
+        return replace(self, weak=self._weak_products(weak, np.zeros_like))
+
+    def _weak_products(self, weak: WeakBasis | None, multiply: Products) -> WeakProducts:
+        if weak is None:
+            return WeakProducts.none(self.moments.shape[1])
+        directions = np.ascontiguousarray((weak.directions / abs(weak.directions[weak.pivots]).max(0)).T)
+        return WeakProducts(directions, weak.pivots, multiply(directions))

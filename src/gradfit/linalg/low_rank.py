@@ -1,0 +1,157 @@
+"""The Hessian of a table with fewer rows than terms, as the weighted rows themselves."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import lapack
+
+from gradfit.kernels.threads import parallel_sum, split
+from gradfit.linalg.dense import dense_factor, non_zeros
+from gradfit.linalg.preconditioner import Form, Preconditioner
+from gradfit.linalg.structure import LOW_RANK, Structure, is_wide
+from gradfit.linalg.system import EPS, System
+
+_PRODUCT_TIME = 0.01  # nanoseconds, in forming the kernel
+# The kernel squares the rows' condition. Past this, the singular values are used, which do not.
+_LEAST_KERNEL_EIGENVALUE = 1e-9
+_SINGULAR_VALUE_ERROR = 1e-2  # one that is just above the noise has a few digits only
+
+
+@dataclass(frozen=True, eq=False)
+class LowRankForm(Form):
+    """AᵀWA as `weight`·RᵀR, where the root R is √W·A."""
+
+    root: np.ndarray
+    weight: float = 1.0
+    n_jobs: int | None = None
+
+    keeps_digits = True
+
+    @property
+    def structure(self) -> Structure:
+        return LOW_RANK
+
+    @cached_property
+    def moments(self) -> np.ndarray:
+        sums, squares = self.root[:, 0] @ self.root, np.einsum("ij,ij->j", self.root, self.root)
+        return np.array([self.weight * sums, self.weight * squares])
+
+    def times(self, vectors: np.ndarray) -> np.ndarray:
+        used = non_zeros(vectors)
+        return np.asarray((vectors[..., used] @ self.root[:, used].T * self.weight) @ self.root)
+
+    def submatrix(self, parameters: np.ndarray) -> np.ndarray:
+        columns = self.root[:, parameters]
+        return np.asarray(columns.T @ columns * self.weight)
+
+    def scaled(self, factor: float) -> LowRankForm:
+        return LowRankForm(self.root, self.weight * factor, self.n_jobs)
+
+    def plus(self, other: Form) -> LowRankForm:
+        assert isinstance(other, LowRankForm)
+        root = np.vstack([self.root, other.root * np.sqrt(other.weight / self.weight)])
+        return LowRankForm(root, self.weight, self.n_jobs)
+
+    def factor(self, system: System) -> Preconditioner:
+        if system.penalty.separable and is_wide(len(self.root), int(system.free.sum())):
+            return KernelFactor(self, system)
+        return dense_factor(self, system)
+
+
+class KernelFactor(Preconditioner):
+    """The inverse of M through the kernel K = C·Cᵀ, which is only as large as the rows are many.
+
+    C is the root without its constant column, centred, and in units that make the ridge α·I; without a ridge,
+    in units that make the columns equally long. The terms' part of M is then CᵀC + α·I."""
+
+    def __init__(self, form: LowRankForm, system: System) -> None:
+        self._terms, self._noise = form.root[:, 1:], system.noise[1:]
+        sums, squares = form.moments
+        # The intercept is eliminated by centring.
+        self._per_weight = 1 / squares[0] if system.free[0] else 0.0
+        self._means = sums[1:] * self._per_weight
+        self._constant = form.root[:, 0] * np.sqrt(form.weight * self._per_weight)
+
+        has_ridge, spread = bool(system.ridge.any()), system.spread[1:]
+        units = np.sqrt(system.ridge[1:]) if has_ridge else spread
+        per_unit = np.divide(1, units, out=np.zeros(len(units)), where=system.free[1:] & (units > 0))
+        longest = float((spread * per_unit).max()) or 1.0  # dividing by it keeps the kernel from overflowing
+        self._per_unit, self._alpha = per_unit / longest, has_ridge / longest / longest
+        self._column_factors = self._per_unit * np.sqrt(form.weight)  # from the root to C
+        self.collinear = not has_ridge
+        self._kernel_factor = self._factor_kernel(form)
+
+    def _factor_kernel(self, form: LowRankForm) -> np.ndarray | None:
+        """The Cholesky factor of K + α·I, if it has digits enough."""
+        n_rows, n_terms = self._terms.shape
+
+        def part(start: int, stop: int) -> np.ndarray:
+            columns = self._terms[:, start:stop] * self._column_factors[start:stop]
+            return np.asarray(columns @ columns.T)
+
+        spans = split(n_terms, n_terms * n_rows**2 * _PRODUCT_TIME, max(n_terms // (4 * n_rows), 2))
+        kernel = self._centred(self._centred(parallel_sum(part, spans, form.n_jobs)).T)
+        # Centring takes one direction from K. No gradient lies along it, so it can have any curvature.
+        kernel += np.outer(kernel.trace() / n_rows * self._constant, self._constant)
+        norm = float(abs(kernel).sum(0).max())
+        kernel.flat[:: n_rows + 1] += self._alpha
+        upper, failed = lapack.dpotrf(kernel)
+        # With a ridge, Woodbury's identity divides a difference by α, and loses digits as α falls below K.
+        least = 0.0 if failed else self._alpha / (norm + self._alpha) or lapack.dpocon(upper, norm)[0]
+        if not least > _LEAST_KERNEL_EIGENVALUE:
+            self.error = _SINGULAR_VALUE_ERROR
+            return None
+        self.error = 4 * EPS / least
+        return np.asarray(upper)
+
+    def _centred(self, vectors: np.ndarray) -> np.ndarray:
+        """Project the constant out of vectors that have an entry for each row of the table."""
+        return np.asarray(vectors - np.outer(vectors @ self._constant, self._constant))
+
+    def solve(self, gradient: np.ndarray, negligible: float = 0.0) -> np.ndarray:
+        gradients = np.atleast_2d(gradient)
+        scaled = (gradients[:, 1:] - self._means * gradients[:, :1]) * self._per_unit
+        solve = self._solve_by_singular_values if self._kernel_factor is None else self._solve_by_kernel
+        steps = solve(scaled) * self._per_unit
+        intercepts = gradients[:, 0] * self._per_weight - steps @ self._means
+        return np.column_stack([intercepts, steps]).reshape(gradient.shape)
+
+    def _solve_by_kernel(self, gradients: np.ndarray) -> np.ndarray:
+        """Without a ridge the inverse is Cᵀ·K⁻²·C. With one it is (I − Cᵀ·(K + α·I)⁻¹·C) / α (Woodbury)."""
+        by_row = self._centred(gradients * self._column_factors @ self._terms.T).T
+        for _ in range(1 if self._alpha else 2):
+            by_row = lapack.dpotrs(self._kernel_factor, by_row)[0]
+        in_span = self._centred(by_row.T) @ self._terms * self._column_factors
+        return np.asarray((gradients - in_span) / self._alpha if self._alpha else in_span)
+
+    def _solve_by_singular_values(self, gradients: np.ndarray) -> np.ndarray:
+        axes, curvatures = self._axes
+        along = gradients @ axes
+        steps = along / curvatures @ axes.T
+        if self._alpha:  # outside the rows' span there is only the ridge
+            outside = gradients - along @ axes.T
+            outside -= outside @ axes @ axes.T  # twice is enough (Kahan)
+            steps += outside / self._alpha
+        return np.asarray(steps)
+
+    @cached_property
+    def _axes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The right singular vectors of C that are not null, as columns, and the curvature along each."""
+        transposed = self._centred(self._terms.T * self._column_factors[:, None])
+        axes, singular_values, _ = np.linalg.svd(transposed, full_matrices=False)
+        blur = np.linalg.norm(axes * (self._noise * self._per_unit)[:, None], axis=0)
+        real = singular_values > np.maximum(blur, 4 * EPS * singular_values[0])
+        return axes[:, real], singular_values[real] ** 2 + self._alpha
+
+    @cached_property
+    def whitening(self) -> np.ndarray:
+        """Of the span of the rows, in which the optimum lies."""
+        axes, curvatures = self._axes
+        moves = axes * self._per_unit[:, None] / np.sqrt(curvatures)
+        whitening = np.vstack([-self._means @ moves, moves])
+        if not self._per_weight:
+            return whitening
+        return np.hstack([whitening, np.eye(len(whitening), 1) * np.sqrt(self._per_weight)])

@@ -1,0 +1,115 @@
+"""What a preconditioner is, and what a form of the Hessian must provide."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from gradfit.linalg.structure import Structure
+from gradfit.linalg.system import System
+from gradfit.problem.loss import PerRow
+from gradfit.rows.block import Block
+
+_TILE_CELLS = 1 << 20  # of A·W at a time: 8 MiB
+
+
+class NewtonStep(NamedTuple):
+    """For each gradient g: M⁺·g, which is to be subtracted, and a bound on gᵀM⁺g/2."""
+
+    step: np.ndarray
+    gap: np.ndarray  # infinite where there is no evidence
+
+
+class WeakBasis(NamedTuple):
+    """The directions whose curvature the stored sums could not resolve, as columns."""
+
+    directions: np.ndarray
+    pivots: np.ndarray  # one parameter for each, such that `directions[pivots]` is invertible
+    n_resolved: int  # how many of them, from the first, the rows showed not to be null
+
+
+class Preconditioner(ABC):
+    """The inverse of M, which is a Hessian plus a ridge, or something near it. Vectors are rows.
+
+    `negligible` is the value of Σ gⱼ²/Mⱼⱼ at which a gradient g is only rounding."""
+
+    exact = True  # whether `solve` inverts M, but for `error`
+    error = 0.0  # about ‖I − M⁺M‖: what a Newton step leaves of the distance to the optimum
+    collinear = False  # whether some combination of terms is known to be null
+    shortest_steps = True  # whether, of equally good steps, it takes the shortest in standard units
+    null: np.ndarray | None = None  # those combinations, as columns, where they are few enough to list
+    weak: WeakBasis | None = None
+
+    @abstractmethod
+    def solve(self, gradient: np.ndarray, negligible: float = 0.0) -> np.ndarray:
+        """Return M⁺·gradient, or an approximation to it."""
+
+    def newton_step(self, gradient: np.ndarray, negligible: float = 0.0) -> NewtonStep:
+        """Solve, and bound how far a quadratic with this curvature lies above its minimum."""
+        step = self.solve(gradient, negligible)
+        return NewtonStep(step, abs(np.vecdot(step, gradient)) / 2)
+
+    @property
+    def whitening(self) -> np.ndarray | None:
+        """W with M⁺ = W·Wᵀ, if it fits in memory: uncorrelated directions of unit curvature, as columns."""
+        return None
+
+    @property
+    def rank(self) -> int:
+        assert self.whitening is not None
+        return int(self.whitening.shape[1])
+
+    def leverages(self, block: Block) -> PerRow:
+        """Return aᵀM⁺a for each row a of a block's design matrix."""
+        assert self.whitening is not None
+        return squared_lengths(block, self.whitening)
+
+
+def squared_lengths(block: Block, matrix: np.ndarray) -> PerRow:
+    """Return ‖a·matrix‖² for each row a of a block's design matrix."""
+    xp, device, height = block.xp, block.device, max(_TILE_CELLS // max(matrix.shape[1], 1), 1)
+    lengths = xp.empty(block.n_rows, dtype=xp.float64, device=device)
+    matrix = xp.asarray(matrix, device=device)
+    for start in range(0, block.n_rows, height):
+        tile = block.times_matrix(matrix, xp.arange(start, min(start + height, block.n_rows), device=device))
+        lengths[start : start + height] = xp.einsum("ij,ij->i", tile, tile)
+    return lengths
+
+
+class Form(ABC):
+    """The numbers of a Hessian AᵀWA. Forms of one structure add up."""
+
+    complete = True  # whether they determine every entry
+    keeps_digits = False  # whether `times` is as precise as a pass through the rows
+
+    @property
+    @abstractmethod
+    def structure(self) -> Structure:
+        """How to measure more rows, so that they can be added to this form."""
+
+    @property
+    @abstractmethod
+    def moments(self) -> np.ndarray:
+        """The first row and the diagonal: Σw·a and Σw·a², for each column a of A."""
+
+    @abstractmethod
+    def times(self, vectors: np.ndarray) -> np.ndarray:
+        """Multiply a vector, or each row of an array, by the Hessian."""
+
+    @abstractmethod
+    def submatrix(self, parameters: np.ndarray) -> np.ndarray:
+        """Return the rows and columns of some parameters, as a new dense matrix."""
+
+    @abstractmethod
+    def scaled(self, factor: float) -> Form:
+        """Multiply every weight by a positive factor."""
+
+    @abstractmethod
+    def plus(self, other: Form) -> Form:
+        """Add a form of the same structure."""
+
+    @abstractmethod
+    def factor(self, system: System) -> Preconditioner:
+        """Make the preconditioner."""

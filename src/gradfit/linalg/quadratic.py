@@ -1,0 +1,38 @@
+"""A quadratic function of the parameters, which can stand for rows that are gone."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gradfit.linalg.hessian import Hessian
+
+
+@dataclass(frozen=True, eq=False)
+class Quadratic:
+    """value + gradient·δ + δᵀ·H·δ/2 at θ = anchor + δ, with a row of each for every target.
+
+    For some rows it is their mean loss: exactly so for the squared loss, and otherwise near the anchor."""
+
+    anchor: np.ndarray
+    value: np.ndarray
+    gradient: np.ndarray
+    hessian: Hessian | None  # None for a linear function
+    weight: float = 1.0  # of the rows
+    n_rows: int = 0  # of positive weight
+
+    def at(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the value and the gradient."""
+        move = theta - self.anchor
+        change = self.hessian.precise_times(move) if self.hessian else np.zeros(move.shape)
+        return self.value + np.vecdot(move, self.gradient + change / 2), self.gradient + change
+
+    def scaled(self, factor: float) -> Quadratic:
+        """Multiply the function by a positive factor."""
+        hessian = self.hessian and self.hessian.scaled(factor)
+        return replace(self, value=self.value * factor, gradient=self.gradient * factor, hessian=hessian)
+
+    def of_target(self, target: int) -> Quadratic:
+        one = slice(target, target + 1)
+        return replace(self, anchor=self.anchor[one], value=self.value[one], gradient=self.gradient[one])

@@ -1,0 +1,215 @@
+"""Solving for the sparse parameters that remain when the largest category has been eliminated.
+
+With D the category's diagonal block, C its coupling to the remaining parameters and E their own block, the
+matrix is the Schur complement S = E − Cᵀ·D⁻¹·C. Conjugate gradients solve it in a few dozen steps where the
+levels are well connected. Once their steps have cost as much as a factor would, the factor is made: that
+never takes more than twice the better choice.
+"""
+
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from gradfit.kernels.levels import coupling_diagonal, coupling_matrix, coupling_product
+from gradfit.kernels.simd import LANES
+from gradfit.kernels.threads import parallel_sum, split
+from gradfit.linalg.cholesky import Cholesky
+from gradfit.linalg.iterative import ConjugateGradients
+from gradfit.linalg.structure import factor_time, fits_as_matrix
+from gradfit.linalg.system import Products
+from gradfit.rows.sparse import kernel_csr
+
+# S is a difference, so it is rounded like E. A column that keeps less than this of its square there depends
+# on the others, as the levels of a category do on one that is nested in it.
+_DEPENDENT = 1e-12
+_SHIFT = 1e-10  # times E's diagonal, added so that a singular S has a sparse factor, to precondition with
+_USUAL_STEPS = 50  # that a fit takes in all on well-connected levels
+_MOST_STEPS = 5000  # in one solve; enough for a condition number of 10⁵
+_MOST_PARTS = 4  # of a product, for threads: each has a whole result of its own to add up
+_MOST_SPARSE_PRODUCTS = 10**8  # in forming S as a sparse matrix
+
+# Measured nanoseconds.
+_STEP_TIME, _ENTRY_TIME, _COLUMN_TIME = 40_000, 1.3, 60  # of a step: in all, for each entry and each column
+_DENSE_PRODUCT_TIME, _SPARSE_PRODUCT_TIME = 0.8, 10  # in forming S
+_SPARSE_FACTOR_TIME = 0.3  # for each operation of a sparse factor
+
+
+class SchurSolver:
+    """Solves S·x = b. Vectors are rows, with an entry for every parameter outside the eliminated category."""
+
+    def __init__(
+        self,
+        coupling: sparse.csr_array,
+        inverse_levels: np.ndarray,
+        pairs: sparse.csr_array,
+        diagonal: np.ndarray,
+        free: np.ndarray,
+        n_jobs: int | None,
+    ) -> None:
+        """`inverse_levels` is D⁻¹. E is `pairs` + diag(`diagonal`). Only the `free` parameters take part."""
+        self._coupling, self._entries, self._inverse_levels = coupling, kernel_csr(coupling), inverse_levels
+        self._pairs, self._diagonal, self._n_jobs = pairs, diagonal, n_jobs
+        own = diagonal - coupling_diagonal(self._entries, inverse_levels)
+        self._live = free & (own > _DEPENDENT * diagonal)
+        self._dropped = bool((free & ~self._live).any())
+        self._inverse_own = np.divide(1.0, own, out=np.zeros(len(own)), where=self._live)
+        self._per_square = np.divide(1.0, diagonal, out=np.zeros(len(own)), where=self._live)
+
+        self.n_live = int(self._live.sum())
+        self._n_products = float(np.square(np.diff(coupling.indptr), dtype=float).sum())
+        self._dense_time = np.inf
+        if fits_as_matrix(len(diagonal)):
+            self._dense_time = factor_time(len(diagonal)) + self._n_products * _DENSE_PRODUCT_TIME
+        self._step_time = _STEP_TIME + (coupling.nnz + pairs.nnz) * _ENTRY_TIME + len(own) * _COLUMN_TIME
+        self._steps_taken = 0
+        self._factored = self._dense_time <= _USUAL_STEPS * self._step_time
+        self._precondition: Products = partial(np.multiply, self._inverse_own)
+        self._has_sparse_factor = False
+
+    @property
+    def collinear(self) -> bool:
+        """Whether some columns are known to depend on others."""
+        return self._dropped or (self._factored and self._cholesky.rank < self.n_live)
+
+    def solve(self, right_sides: np.ndarray, limits: np.ndarray) -> np.ndarray:
+        """Solve for each row, until the residual r has Σ rⱼ²/Eⱼⱼ within its limit."""
+        solutions = np.zeros(right_sides.shape)
+        for first in range(0, len(right_sides), LANES):
+            some = slice(first, first + LANES)
+            if not self._factored:
+                solutions[some] = self._iterate(right_sides[some], limits[some])
+            if self._factored:  # from the start, or because the steps have just given up
+                rest = slice(first, None)
+                solutions[rest, self._live] = self._cholesky.solve(right_sides[rest, self._live])
+                break
+        return solutions
+
+    def _times(self, vectors: np.ndarray) -> np.ndarray:
+        """S times eight vectors, whose entries lie side by side in memory."""
+        columns = np.ascontiguousarray(vectors.T)
+        given = self._entries, self._inverse_levels, columns
+        most_parts = min(max(self._coupling.nnz // vectors.size, 1), _MOST_PARTS)
+        spans = split(len(self._inverse_levels), self._coupling.nnz * _ENTRY_TIME, most_parts)
+        products = self._diagonal[:, None] * columns
+        products -= parallel_sum(
+            lambda start, stop: coupling_product(*given, start, stop), spans, self._n_jobs
+        )
+        if self._pairs.nnz:
+            products += self._pairs @ columns
+        return np.asarray(products.T)
+
+    def _iterate(self, right_sides: np.ndarray, limits: np.ndarray) -> np.ndarray:
+        """Up to eight solves side by side, which take as long as one."""
+        count, size = right_sides.shape
+        gradients = np.zeros((LANES, size), order="F")
+        gradients[:count] = -right_sides
+        solver, limits = ConjugateGradients(self._times, gradients), np.pad(limits, (0, LANES - count))
+        for _ in range(_MOST_STEPS):
+            unfinished = np.square(solver.gradient) @ self._per_square > limits
+            if not unfinished.any():
+                break
+            if self._factor_if_it_pays():
+                if self._factored:
+                    break
+                solver.restart()
+            self._steps_taken += 1
+            if not solver.step(self._precondition(solver.gradient), unfinished).any():
+                break
+        return solver.move[:count]
+
+    def _factor_if_it_pays(self) -> bool:
+        """Change to a factor if the steps have by now cost as much. Return whether anything changed."""
+        if self._steps_taken < _USUAL_STEPS or self._has_sparse_factor:
+            return False
+        spent = self._steps_taken * self._step_time
+        sparse_time = self._sparse_time if spent > self._n_products * _SPARSE_PRODUCT_TIME else np.inf
+        if spent < min(self._dense_time, sparse_time):
+            return False
+        if self._dense_time <= sparse_time:
+            self._factored = True
+        else:
+            self._precondition, self._has_sparse_factor = self._sparse_factor(), True
+        return True
+
+    @cached_property
+    def _cholesky(self) -> Cholesky:
+        matrix = self._pairs.toarray()
+        matrix -= coupling_matrix(self._entries, self._inverse_levels)
+        matrix.flat[:: len(matrix) + 1] += self._diagonal
+        live = np.flatnonzero(self._live)
+        return Cholesky(matrix.take(live, 0).take(live, 1), np.sqrt(self._diagonal[live]), _DEPENDENT)
+
+    @cached_property
+    def _sparse_matrix(self) -> sparse.csr_array:
+        """S on the live columns, a little shifted."""
+        live = np.flatnonzero(self._live)
+        coupling = self._coupling[:, live]
+        coupled = coupling.T @ coupling.multiply(self._inverse_levels[:, None])
+        diagonal = sparse.diags_array(self._diagonal[live] * (1 + _SHIFT))
+        return sparse.csr_array(self._pairs[live][:, live] + diagonal - coupled)
+
+    @cached_property
+    def _sparse_time(self) -> float:
+        """Estimate a sparse factor's cost by the band of a reverse Cuthill-McKee order, which holds its fill.
+
+        Columns that touch very many others are set aside: they come last, and widen every row by one."""
+        from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+        if self._n_products > _MOST_SPARSE_PRODUCTS:
+            return np.inf
+        matrix = self._sparse_matrix
+        ordinary = np.flatnonzero(np.diff(matrix.indptr) <= 10 * np.sqrt(self.n_live))  # as AMD judges
+        n_hubs, graph = self.n_live - len(ordinary), matrix[ordinary][:, ordinary]
+        operations = n_hubs**3 / 3
+        if len(ordinary):
+            places = np.argsort(reverse_cuthill_mckee(graph, symmetric_mode=True))
+            widths = places - np.minimum.reduceat(places[graph.indices], graph.indptr[:-1]) + n_hubs
+            operations += float(np.square(widths, dtype=float).sum())
+        return float(operations * _SPARSE_FACTOR_TIME + matrix.nnz * _SPARSE_PRODUCT_TIME)
+
+    def _sparse_factor(self) -> Products:
+        from scipy.sparse.linalg import splu
+
+        factor = splu(
+            self._sparse_matrix.tocsc(),
+            "MMD_AT_PLUS_A",
+            diag_pivot_thresh=0.0,
+            options={"SymmetricMode": True},
+        )
+        return partial(_solve_live, factor, self._live)
+
+    @property
+    def rank(self) -> int:
+        """Without a dense factor, only the columns that the eliminated category explains count as
+        dependent."""
+        return self._cholesky.rank if self._dense_time < np.inf else self.n_live
+
+    def quadratic_forms(self, vectors: sparse.csr_array, limit: float) -> np.ndarray:
+        """Return vᵀS⁺v for each row v of a sparse matrix. `limit` is as in `solve`, relative to v."""
+        self._factored = self._factored or self._dense_time < np.inf
+        forms, height = np.empty(vectors.shape[0]), max((1 << 22) // vectors.shape[1], LANES)
+        inverse = None
+        if self._factored and vectors.shape[0] > self.n_live:
+            inverse = self._inverse
+        for first in range(0, len(forms), height):
+            some = vectors[first : first + height]
+            if inverse is None:
+                dense = some.toarray()
+                solved = self.solve(dense, limit * (dense * dense) @ self._per_square)
+            else:
+                solved = some @ inverse
+            forms[first : first + height] = some.multiply(solved).sum(axis=1)
+        return forms
+
+    @cached_property
+    def _inverse(self) -> np.ndarray:
+        size = len(self._diagonal)
+        return self.solve(np.eye(size), np.zeros(size))
+
+
+def _solve_live(factor: Any, live: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    solved = np.zeros_like(residuals)
+    solved[:, live] = factor.solve(residuals[:, live].T).T
+    return solved

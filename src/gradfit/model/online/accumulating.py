@@ -1,0 +1,141 @@
+"""The default `partial_fit`: the rows seen are kept as a quadratic, whose minimum is found when asked for.
+
+For the squared loss that quadratic is exact. For the others it is taken at the solution of the moment, so the
+latest rows wait, as they are, until there are enough of them to say where that is.
+"""
+
+import warnings
+from dataclasses import replace
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from gradfit.descent.direct import DirectSolver
+from gradfit.descent.loop import descend
+from gradfit.descent.objective import Objective
+from gradfit.descent.task import Task
+from gradfit.errors import ConvergenceWarning
+from gradfit.inputs.table import Layout
+from gradfit.kernels.threads import serial_blas_for
+from gradfit.linalg.quadratic import Quadratic
+from gradfit.model.model import Model
+from gradfit.model.online.base import Learner
+from gradfit.model.online.past import chunk_geometry, faded, statistics_to_carry_on
+from gradfit.model.sufficient import SufficientStatistics, add_least_squares, penalised_optimum, summarise
+from gradfit.problem.penalty import Penalty
+from gradfit.problem.settings import Settings
+from gradfit.rows.block import Block
+from gradfit.rows.host import joined, largest_cell
+from gradfit.rows.source import MemoryRows, Rows
+
+# How many rows may wait. Under the squared loss that only spreads the cost of a solve.
+_WAITING_FOR_SPEED = 256
+_WAITING_A_TERM, _FEWEST_WAITING, _MOST_WAITING = 20, 2048, 20_000
+_LARGEST_TERM = 1e100  # a chunk with none larger cannot overflow, and so cannot fail later, while it waits
+_MOST_EPOCHS, _ROUGH_TOL = 200, 1e-5  # for a chunk, where the past is an approximation in any case
+_UNRESOLVED = (
+    "Some columns are too nearly collinear for partial_fit to tell apart, so this is not the optimum. "
+    "Replace one of them by its difference from the others, add a small alpha, or call fit."
+)
+
+
+class AccumulatingLearner(Learner):
+    def __init__(self, layout: Layout, settings: Settings, before: Model | None) -> None:
+        super().__init__(layout, settings, before)
+        self._statistics = statistics_to_carry_on(before, settings)
+        self._waiting: list[Block] = []
+        self._n_waiting = 0
+        self._room = min(max(_WAITING_A_TERM * layout.raw.size, _FEWEST_WAITING), _MOST_WAITING)
+        if settings.squared_loss:
+            self._room = _WAITING_FOR_SPEED
+        self._largest_input = _LARGEST_TERM ** (1 / len(layout.raw.terms.ends))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle is of the model, since it must not hold the rows that wait."""
+        return replace, (self.whole_model,)
+
+    @np.errstate(all="ignore")
+    def _learn(self, rows: Rows) -> None:
+        can_wait = isinstance(rows, MemoryRows) and not rows.on_gpu and rows.size.rows < self._room
+        waiting = self._waiting
+        if can_wait:
+            assert isinstance(rows, MemoryRows)
+            copy = joined(rows.block)  # the caller may overwrite its own
+            if not largest_cell(copy) < self._largest_input:
+                rows.check_cells()
+            elif self._n_waiting + copy.n_rows < self._room:
+                self._waiting.append(copy)
+                self._n_waiting += copy.n_rows
+                return
+            rows, waiting = MemoryRows(joined(*waiting, copy), self.layout.names), []
+        epsilons = dict(self._epsilons)
+        statistics = self._with_rows(rows, self._with_blocks(waiting, epsilons), epsilons)
+        self._statistics, self._waiting, self._n_waiting, self._epsilons = statistics, [], 0, epsilons
+
+    def _with_blocks(self, blocks: list[Block], epsilons: dict[int, float]) -> SufficientStatistics | None:
+        """The statistics so far, with some waiting rows in them."""
+        if not blocks:
+            return self._statistics
+        return self._with_rows(MemoryRows(joined(*blocks), self.layout.names), self._statistics, epsilons)
+
+    def _with_rows(
+        self, rows: Rows, past: SufficientStatistics | None, epsilons: dict[int, float]
+    ) -> SufficientStatistics:
+        """Some statistics, with more rows in them."""
+        rows, weighty_past = faded(rows, past, self.settings.half_life)
+        task = Task(rows, self.settings, epsilons)
+        with serial_blas_for(rows.basis.size):
+            geometry = chunk_geometry(task, weighty_past, with_penalty=False)
+            if self.settings.squared_loss and geometry.hessian.form.complete:
+                return add_least_squares(geometry, weighty_past)
+            geometry = geometry.with_penalty(Penalty.of(self.settings, geometry.rows.basis))
+            priors = weighty_past.by_target() if weighty_past else [None] * rows.n_targets
+            hessian, quadratics = geometry.hessian.without_rows(None), []
+            for j, prior in enumerate(priors):
+                objective = _softened(
+                    Objective(geometry.rows, task.loss(j), geometry.penalty, prior).of_target(j)
+                )
+                solver = DirectSolver(objective, geometry, slice(j, j + 1), prior.anchor if prior else None)
+                descend(
+                    solver, _MOST_EPOCHS, _ROUGH_TOL if prior else self.settings.tolerance(stochastic=False)
+                )
+                quadratics.append(summarise(objective, hessian, solver.point))
+        return SufficientStatistics.of_targets(geometry.rows.basis, quadratics, self.settings.squared_loss)
+
+    @np.errstate(all="ignore")
+    def _build(self) -> Model:
+        started, epsilons = perf_counter(), dict(self._epsilons)
+        statistics = self._with_blocks(self._waiting, epsilons)
+        assert statistics
+        penalty = Penalty.of(self.settings, statistics.basis)
+        theta, converged = np.concatenate([each.anchor for each in statistics.quadratics]), False
+        if self.settings.squared_loss and statistics.hessian.form.complete:
+            self._statistics, self._waiting, self._n_waiting = statistics, [], 0
+            with serial_blas_for(statistics.basis.size):
+                theta, converged = penalised_optimum(statistics, penalty)
+            converged = converged and statistics.exact
+            if not converged and statistics.hessian.exact:
+                warnings.warn(_UNRESOLVED, ConvergenceWarning, stacklevel=2)
+        losses = [
+            max(each.at(row[None])[0][0], 0.0)
+            for each, row in zip(statistics.by_target(), theta, strict=True)
+        ]
+        self._log.add(
+            [sum(losses) + penalty.value(theta).sum()], [1.0], perf_counter() - started, self._calls
+        )
+        fitted = self.layout, self.settings, statistics.basis, theta, "batch"
+        return Model(*fitted, converged, self._calls, {}, epsilons=epsilons, statistics=statistics)
+
+
+def _softened(objective: Objective) -> Objective:
+    """A kink's curvature is about 1 / the typical residual, which early rows can make look tiny. If the loss
+    has since more than doubled, lower the past's curvature to match."""
+    prior: Quadratic | None = objective.prior
+    if not (prior and prior.hessian and objective.loss.hinges):
+        return objective
+    then, now = prior.value[0], objective.checked_at(prior.anchor).value[0]
+    if now <= 2 * then:
+        return objective
+    factor = max(2 * then / now, np.finfo(float).eps ** 10)
+    return replace(objective, prior=replace(prior, hessian=prior.hessian.scaled(factor)))

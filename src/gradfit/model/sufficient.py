@@ -1,0 +1,221 @@
+"""What a model keeps of its rows: enough to give intervals, and to carry on learning."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gradfit.descent.accuracy import excess_scale
+from gradfit.descent.active_set import minimise_model
+from gradfit.descent.geometry import Geometry
+from gradfit.descent.least_squares import shortest_equivalent
+from gradfit.descent.objective import Objective, Point
+from gradfit.linalg.dense import as_dense
+from gradfit.linalg.diagonal import DiagonalForm
+from gradfit.linalg.hessian import Hessian
+from gradfit.linalg.preconditioner import Preconditioner
+from gradfit.linalg.quadratic import Quadratic
+from gradfit.linalg.structure import DENSE, DIAGONAL, Kind, Structure
+from gradfit.linalg.system import EPS
+from gradfit.problem.basis import Basis
+from gradfit.problem.loss import SQUARED
+from gradfit.problem.penalty import Penalty
+from gradfit.rows.sums import weighted
+
+KEPT_MATRIX_TERMS = 2048  # up to here a whole matrix is worth keeping even where a fit does without: 32 MiB
+_TOL = (
+    1e-12  # for the optimum of the rows so far: finer than a fit's, since errors add up from chunk to chunk
+)
+_MOST_REFINEMENTS, _USEFUL_FALL = (
+    8,
+    100,
+)  # each divides the gap by far more than this, until rounding stops it
+_PENALISED_REFINEMENTS = 3
+# Sums alone lose a direction with 1e-13 of its squared length left. One that later rows show to have less
+# than a hundred times that may have been lost.
+_NEARLY_LOST = 1e-11
+_NEGLIGIBLE = 1e-24  # of J: the squared size of a gradient that is only rounding
+
+
+@dataclass(frozen=True, eq=False)
+class SufficientStatistics:
+    """The mean loss of the rows seen so far, as quadratics in `basis`.
+
+    The squared loss has one quadratic for all the targets, and the other losses have one for each."""
+
+    basis: Basis
+    quadratics: tuple[Quadratic, ...]
+    exact: bool  # whether they are that loss itself, and not an approximation
+
+    @classmethod
+    def of_targets(
+        cls, basis: Basis, quadratics: list[Quadratic], squared_loss: bool
+    ) -> SufficientStatistics:
+        """From an approximate quadratic for each target."""
+        if squared_loss:  # they share one Hessian
+            anchor, value, gradient = map(
+                np.concatenate, zip(*((q.anchor, q.value, q.gradient) for q in quadratics), strict=True)
+            )
+            quadratics = [replace(quadratics[0], anchor=anchor, value=value, gradient=gradient)]
+        return cls(basis, tuple(quadratics), exact=False)
+
+    @property
+    def hessian(self) -> Hessian:
+        """That of the first target, which under the squared loss is the mean AᵀWA."""
+        hessian = self.quadratics[0].hessian
+        assert hessian
+        return hessian
+
+    def by_target(self) -> list[Quadratic]:
+        return [each.of_target(j) for each in self.quadratics for j in range(len(each.value))]
+
+    def mean_predictions(self) -> np.ndarray:
+        """For each target, a value near its mean."""
+        sums = self.hessian.moments[0]
+        return np.concatenate([each.anchor @ sums / sums[0] for each in self.quadratics])
+
+    def shareable(self) -> SufficientStatistics:
+        """The same, fit to leave this process. A wide table's Hessian is its rows, and is replaced."""
+        if self.hessian.form.structure.kind is not Kind.LOW_RANK:
+            return self
+        whole = self.basis.size <= KEPT_MATRIX_TERMS
+        quadratics = []
+        for each in self.quadratics:
+            assert each.hessian
+            form = as_dense(each.hessian.form) if whole else DiagonalForm.of_moments(each.hessian.moments)
+            quadratics.append(replace(each, hessian=Hessian(form)))
+        return SufficientStatistics(self.basis, tuple(quadratics), self.exact and whole)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        shared = self.shareable()
+        return SufficientStatistics, (shared.basis, shared.quadratics, shared.exact)
+
+
+def growing_structure(structure: Structure, size: int) -> Structure:
+    """The form for a Hessian that more and more rows will be added to, given the one that suits it now."""
+    if structure.kind in (Kind.DENSE, Kind.BORDERED):
+        return structure
+    return DENSE if size <= KEPT_MATRIX_TERMS else DIAGONAL
+
+
+def summarise(objective: Objective, hessian: Hessian, point: Point) -> Quadratic:
+    """What the objective's rows and its prior amount to near a point, without the penalty.
+
+    `hessian` is the mean AᵀWA of the objective's own rows, and must not need them any more."""
+    rows, loss, penalty, prior = objective.rows, objective.loss, objective.penalty, objective.prior
+    value = point.value - penalty.value(point.theta)
+    gradient = point.gradient - penalty.ridge_gradient(point.theta)
+    if not loss.is_quadratic:
+        hessian = hessian.scaled(_mean_curvature(objective, point.theta, float(value[0])))
+    n_rows = rows.size.weighted_rows
+    if prior and prior.hessian:
+        share = prior.weight / objective.weight
+        hessian = (
+            hessian.scaled(rows.size.weight / objective.weight) + prior.hessian.scaled(share)
+        ).without_rows(None)
+        n_rows += prior.n_rows
+    return Quadratic(point.theta, value, gradient, hessian, objective.weight, n_rows)
+
+
+def _mean_curvature(objective: Objective, theta: np.ndarray, mean_loss: float) -> float:
+    """The loss's mean second derivative, with each kink spread over the typical residual."""
+    rows, loss = objective.rows, objective.loss
+    smooth = loss.rounded(loss.typical_residual(max(mean_loss, 1e-150)))
+    total = rows.total(
+        lambda block: float(weighted(block, smooth.curvature(block.predict(theta)[0], block.y[0])).sum())
+    )
+    return max(
+        total / rows.size.weight, smooth.greatest_curvature / rows.size.weighted_rows
+    )  # one row at least
+
+
+def add_least_squares(geometry: Geometry, before: SufficientStatistics | None) -> SufficientStatistics:
+    """Add the squared loss of a geometry's rows, which has no penalty, to what there was before.
+
+    The sum is anchored at its own optimum. Anywhere else its value and gradient could be huge, and would
+    cancel on the way there."""
+    rows, penalty, hessian = geometry.rows, geometry.penalty, geometry.hessian
+    theta, prior = geometry.flat_model(), None
+    if before:
+        known = before.hessian.with_null_directions(penalty)
+        prior = replace(before.quadratics[0], hessian=known)
+        weight = rows.size.weight + prior.weight
+        hessian = hessian.scaled(rows.size.weight / weight) + known.scaled(prior.weight / weight)
+        if known.weak and not len(known.weak.pivots):  # only then is the old optimum sure to lie near the new
+            theta = prior.anchor
+    objective, preconditioner = (
+        Objective(rows, SQUARED, penalty, prior),
+        hessian.preconditioner(penalty, for_results=True),
+    )
+    optimum, solved = _least_squares_optimum(objective, preconditioner, theta, geometry.baseline)
+    theta = shortest_equivalent(hessian, preconditioner, penalty, optimum.theta, solved=True)
+
+    exact = solved and hessian.exact and (before is None or before.exact)
+    if before and not before.hessian.has_all_digits and known.weak and len(known.weak.pivots):
+        exact = exact and not _has_nearly_lost_direction(hessian, preconditioner)
+    n_rows = rows.size.weighted_rows + (prior.n_rows if prior else 0)
+    whole = Quadratic(
+        theta, optimum.value, optimum.gradient, hessian.without_rows(preconditioner), objective.weight, n_rows
+    )
+    return SufficientStatistics(rows.basis, (whole,), exact)
+
+
+def _least_squares_optimum(
+    objective: Objective, preconditioner: Preconditioner, theta: np.ndarray, baseline: np.ndarray
+) -> tuple[Point, bool]:
+    """Refine `theta` by Newton steps. Also return whether there is evidence that they got there."""
+    last_fall = np.inf
+    for _ in range(_MOST_REFINEMENTS):
+        point = objective.checked_at(theta)
+        step, gap = preconditioner.newton_step(
+            point.gradient, _NEGLIGIBLE * float(np.maximum(point.value, baseline).max())
+        )
+        fall = np.vecdot(step, point.gradient) / 2
+        theta, value = theta - step, np.maximum(point.value - fall, 0)
+        close = gap * (preconditioner.error**2 + EPS) <= _TOL * excess_scale(value, baseline)
+        if close.all() or fall.sum() > last_fall / _USEFUL_FALL:
+            break
+        last_fall = fall.sum()
+    # With no gradient left, none can outlive a direction whose curvature was too small to keep.
+    return Point(theta, value, np.zeros(theta.shape)), bool(np.isfinite(gap).all())
+
+
+def _has_nearly_lost_direction(hessian: Hessian, preconditioner: Preconditioner) -> bool:
+    if not (weak := preconditioner.weak):
+        return False
+    unit_directions = weak.directions[:, : weak.n_resolved]
+    return bool((hessian.moments[1] @ unit_directions**2 > 1 / _NEARLY_LOST).any())
+
+
+def penalised_optimum(statistics: SufficientStatistics, penalty: Penalty) -> tuple[np.ndarray, bool]:
+    """Minimise the squared loss that some statistics hold, plus a penalty.
+
+    Also return whether that is proven."""
+    quadratic = statistics.quadratics[0]
+    if not (penalty.shrinks or quadratic.gradient.any()):
+        return quadratic.anchor, True
+    quadratic = replace(quadratic, hessian=(hessian := statistics.hessian.with_null_directions(penalty)))
+    theta = quadratic.anchor
+    if penalty.shrinks:  # the anchor may be far out, where the penalty would not let θ go
+        theta = np.zeros_like(theta)
+        theta[:, 0] = statistics.mean_predictions() * penalty.fit_intercept
+    preconditioner = hessian.preconditioner(penalty) if penalty.smooth else None
+    well_conditioned = (
+        preconditioner is not None and preconditioner.error < _TOL**0.5 and not preconditioner.weak
+    )
+    for _ in range(1 if well_conditioned else _PENALISED_REFINEMENTS):
+        values, gradients = quadratic.at(theta)
+        gradients, negligible = (
+            gradients + penalty.ridge_gradient(theta),
+            _NEGLIGIBLE * float(abs(values).max()),
+        )
+        minima = [
+            minimise_model(hessian, penalty, *each, negligible, preconditioner)
+            for each in zip(theta, gradients, strict=True)
+        ]
+        theta = np.array([each.theta for each in minima])
+    if not np.isfinite(theta).all():
+        return quadratic.anchor, False
+    return theta, all(np.isfinite(each.gap) for each in minima)

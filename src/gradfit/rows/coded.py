@@ -1,0 +1,210 @@
+"""Blocks of numbers beside categories that are kept as integer codes."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from gradfit.kernels.coded import Coded, coded_border, coded_entries, coded_pass
+from gradfit.kernels.sparse import Csr
+from gradfit.kernels.threads import parallel_sum, split
+from gradfit.problem.basis import Basis
+from gradfit.problem.features import CodedFeatures
+from gradfit.problem.loss import SQUARED, Loss
+from gradfit.rows.block import (
+    NO_ORIGIN,
+    NO_PREDICTIONS,
+    BadCell,
+    Block,
+    Columns,
+    Costs,
+    Detail,
+    Ranges,
+    Whitening,
+    kernel_columns,
+    read_only,
+)
+from gradfit.rows.sparse import Border, CsrBlock, Pattern, SparseBlock, most_parts, summed_pairs
+from gradfit.rows.steps import StepBlock
+from gradfit.rows.sums import sampled
+
+_NUMBER_TIME, _CODE_TIME = 0.5, 2.5  # measured nanoseconds for a cell, in a pass
+_BORDER_PASSES = 3  # `border` takes about as long as this many passes
+_ONES = read_only(np.zeros(0))  # as the values of a `Csr`, an empty array stands for ones
+
+
+def sparse_block(
+    x: CodedFeatures | sparse.csr_array, columns: Columns, basis: Basis, n_jobs: int | None, first_row: int
+) -> SparseBlock:
+    """Keep categories as codes, unless the basis multiplies or centres their indicators."""
+    if not isinstance(x, CodedFeatures):
+        return CsrBlock(x, columns, basis, n_jobs, first_row)
+    centred_numbers = np.count_nonzero(basis.centre[list(x.number_features)])
+    if basis.terms.linear and np.count_nonzero(basis.centre) == centred_numbers:
+        return CodedBlock(x, columns, basis, n_jobs, first_row)
+    return CsrBlock(x.tocsr(), columns, basis, n_jobs, first_row)
+
+
+class CodedBlock(SparseBlock):
+    """What a fit does most often is done on the codes. For the rest, the block turns into a `CsrBlock`."""
+
+    x: CodedFeatures
+
+    def __init__(
+        self, x: CodedFeatures, columns: Columns, basis: Basis, n_jobs: int | None, first_row: int
+    ) -> None:
+        super().__init__(x, x.shape[0], columns, basis, n_jobs, first_row)
+        self._numbers = np.array(x.number_features, dtype=np.int64)
+
+    def _rebuilt(self, x: CodedFeatures, columns: Columns, basis: Basis) -> Block:
+        if basis is self.basis:
+            return CodedBlock(x, columns, basis, self.n_jobs, self.first_row)
+        return sparse_block(x, columns, basis, self.n_jobs, self.first_row)
+
+    @cached_property
+    def _as_csr(self) -> CsrBlock:
+        return CsrBlock(self.x.tocsr(), self.columns, self.basis, self.n_jobs, self.first_row)
+
+    def _coded(self) -> Coded:
+        """The block as kernels take it. It is made for each call, since addresses do not survive a pickle."""
+        x, basis, numbers = self.x, self.basis, self._numbers
+        addresses = np.array([column.ctypes.data for column in x.numbers], dtype=np.int64)
+        level_terms = np.array(x.first_indicators, dtype=np.int64)
+        centre, inverse_scale = basis.centre[numbers], 1 / basis.scale[numbers]
+        return Coded(addresses, centre, inverse_scale, 1 + numbers, read_only(x.codes), level_terms)
+
+    @cached_property
+    def _factors(self) -> np.ndarray | None:
+        """What each parameter is multiplied by for the kernels, which scale only the numbers.
+
+        None if all 1."""
+        scale = self.basis.scale
+        if np.count_nonzero(scale != 1) == np.count_nonzero(scale[self._numbers] != 1):
+            return None
+        factors = np.concatenate([[1.0], 1 / scale])
+        factors[1 + self._numbers] = 1.0
+        return factors
+
+    def costs(self) -> Costs:
+        row_time = 1 + len(self.x.numbers) * _NUMBER_TIME + len(self.x.codes) * _CODE_TIME
+        entries = 2 + len(self.x.numbers) + len(self.x.codes)
+        return Costs(self.n_rows * row_time, self.n_rows * row_time * entries)
+
+    def _spans(self, n_passes: float, n_sums: int) -> list[tuple[int, int]]:
+        n_entries = self.n_rows * (len(self.x.numbers) + len(self.x.codes))
+        return split(self.n_rows, self.costs().pass_time * n_passes, most_parts(n_entries, n_sums))
+
+    def _pass(self, theta: np.ndarray, loss: Loss, predictions: np.ndarray) -> np.ndarray:
+        scaled = np.ascontiguousarray(theta) if self._factors is None else theta * self._factors
+        given = self._coded(), *kernel_columns(self), scaled, loss.constants
+        spans = self._spans(len(theta), theta.size)
+        return parallel_sum(
+            lambda start, stop: coded_pass(*given, start, stop, predictions), spans, self.n_jobs
+        )
+
+    def evaluate(self, theta: np.ndarray, loss: Loss, detail: Detail = Detail.GRADIENT) -> np.ndarray:
+        sums = self._pass(theta, loss, NO_PREDICTIONS)
+        if self._factors is not None:
+            sums[:, -self.basis.size :] *= self._factors
+        return sums
+
+    def predict(self, theta: np.ndarray) -> np.ndarray:
+        predictions = np.empty((len(theta), self.n_rows))
+        if predictions.size:
+            self._pass(theta, SQUARED, predictions)
+        return predictions
+
+    def _indicator_spans(self) -> list[slice]:
+        """The features of each category."""
+        firsts, counts = self.x.first_indicators, self.x.n_levels
+        return [slice(first, first + count - 1) for first, count in zip(firsts, counts, strict=True)]
+
+    def pattern(self) -> Pattern:
+        """It is known without a look at the rows, if each category's levels are taken to be equally
+        common."""
+        n_features, n_columns = self.x.shape[1], len(self.x.numbers) + len(self.x.codes)
+        counts, least = np.full(n_features, float(self.n_rows)), np.zeros(n_features)
+        neighbours = np.arange(-1, n_features - 1)
+        for features, n_levels in zip(self._indicator_spans(), self.x.n_levels, strict=True):
+            counts[features], least[features], neighbours[features] = (
+                self.n_rows / n_levels,
+                1,
+                features.start - 1,
+            )
+        pairs = self.n_rows * n_columns * (n_columns - 1) / 2
+        return Pattern(counts, least, np.ones(n_features), neighbours, pairs)
+
+    def _numbers_are(self, dense: np.ndarray) -> bool:
+        return np.array_equal(dense[1:], 1 + self._numbers)
+
+    def border(self, dense: np.ndarray, origin: np.ndarray) -> Border:
+        if not self._numbers_are(dense):
+            return self._as_csr.border(dense, origin)
+        size, width = self.basis.size, len(dense) + len(origin)
+        given = self._coded(), *kernel_columns(self), origin, size
+        spans = self._spans(_BORDER_PASSES, size * width)
+        sums = parallel_sum(lambda start, stop: coded_border(*given, start, stop), spans, self.n_jobs)
+        products = sums[:, :width].T
+        diagonal = products[0, :size].copy()  # an indicator is its own square
+        diagonal[dense] = products[np.arange(len(dense)), dense]
+        if self._factors is not None:
+            products[:, :size] *= self._factors
+            diagonal *= self._factors**2
+        return Border(products, diagonal)
+
+    def pairs(self, dense: np.ndarray, eliminated: range) -> sparse.csr_array:
+        size = self.basis.size
+        if not self._numbers_are(dense):
+            return self._as_csr.pairs(dense, eliminated)
+        if len(self.x.codes) == 1:
+            return sparse.csr_array((size, size))
+        entries = Csr(_ONES, *coded_entries(self._coded(), self.n_rows), size - 1)
+        factors = np.ones(size) if self._factors is None else self._factors
+        return summed_pairs(entries, kernel_columns(self)[1], factors, dense, eliminated)
+
+    def term_moments(self) -> np.ndarray:
+        border = self.border(np.concatenate([[0], 1 + self._numbers]), NO_ORIGIN)
+        return np.array([border.products[0], border.diagonal])
+
+    def ranges(self, step: int = 1) -> Ranges:
+        """An indicator is said to range from 0 to 1 whatever the sample holds, so that it is never
+        centred."""
+        some, n_features = sampled(self, step), self.x.shape[1]
+        if not some.n_rows:
+            return Ranges.empty(n_features + len(self.y))
+        weight = np.ones(some.n_rows) if some.weight is None else some.weight
+        n_columns = n_features + len(self.y)
+        low, high, total = np.zeros(n_columns), np.ones(n_columns), np.empty(n_columns)
+        places = [*self._numbers, *range(n_features, n_columns)]
+        for place, values in zip(places, [*some.x.numbers, *some.y], strict=True):
+            low[place], high[place], total[place] = values.min(), values.max(), (values * weight).sum()
+        for features, codes, n_levels in zip(
+            self._indicator_spans(), some.x.codes, self.x.n_levels, strict=True
+        ):
+            total[features] = np.bincount(codes, weight, n_levels)[1:]
+        return Ranges(low, high, total, float(weight.sum()))
+
+    def gram(self, origin: np.ndarray, step: int = 1) -> np.ndarray:
+        return self._as_csr.gram(origin, step)
+
+    def term_matrix(self) -> sparse.csr_array:
+        return self._as_csr.term_matrix()
+
+    def times_matrix(self, matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return self._as_csr.times_matrix(matrix, rows)
+
+    def for_steps(self, change: np.ndarray | Whitening | None = None) -> StepBlock:
+        steps = self._as_csr.for_steps(change)
+        steps.copied_bytes = steps.copied_bytes or 12 * self._as_csr.x.nnz  # a double and an index for each
+        return steps
+
+    def features(self) -> CodedFeatures:
+        return self.x
+
+    def _inputs_of(self, rows: np.ndarray) -> CodedFeatures:
+        return self.x[rows]
+
+    def first_bad_input(self) -> BadCell | None:
+        return self._as_csr.first_bad_input()

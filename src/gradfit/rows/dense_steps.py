@@ -1,0 +1,128 @@
+"""Stochastic steps over dense rows that are contiguous: as they came, or computed from a block's."""
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gradfit.kernels.dense_steps import dense_epochs, dense_steps
+from gradfit.kernels.tiles import Cells
+from gradfit.problem.basis import plain_basis
+from gradfit.rows.block import Block, Whitening, kernel_columns, read_only
+from gradfit.rows.optimizer_state import OptimizerState
+from gradfit.rows.steps import EpochRun, StepBlock, short_runs
+from gradfit.rows.sums import residuals
+
+DenseInputs: TypeAlias = np.ndarray | tuple[np.ndarray, ...]
+
+_COPY_CELLS = 1 << 25  # a working copy may always be this large: 256 MiB
+_LARGEST_COPY = 16  # times that, if the input that is already in memory is no smaller
+_TILE_CELLS = 1 << 21  # of the rows that are computed at a time, where there is no room for a copy
+_FEW_CELLS = 400_000  # up to here an epoch takes about 0.1 ms, and calls from Python would add much to that
+_RUN_CELLS = 40_000_000  # that one call steps through, in about 10 ms, before it reports back
+_ROW_CELLS = 90  # stepping to another row costs as much as this many cells
+
+
+@lru_cache(maxsize=8)
+def _column_offsets(n_inputs: int, stride: int, dtype: np.dtype[Any]) -> tuple[np.ndarray, np.ndarray]:
+    return np.minimum(np.arange(n_inputs + 3, dtype=np.int64), n_inputs - 1) * stride, np.empty(0, dtype)
+
+
+def cells_of(x: DenseInputs) -> Cells:
+    """Describe a table by its addresses. The caller must keep it alive."""
+    if isinstance(x, tuple):
+        addresses = np.array([column.ctypes.data for column in x + x[-1:] * 3], dtype=np.int64)
+        return Cells(addresses, x[0].itemsize, np.empty(0, x[0].dtype), len(x) == 1)
+    offsets, like = _column_offsets(x.shape[1], x.strides[1], x.dtype)
+    return Cells(offsets + x.ctypes.data, x.strides[0], like, x.strides[1] == x.itemsize or x.shape[1] == 1)
+
+
+class DenseSteps(StepBlock):
+    """Rows whose terms lie side by side in `x`. `y` and `weight` are as `kernel_columns` gives them."""
+
+    def __init__(self, x: DenseInputs, y: np.ndarray, weight: np.ndarray, copied_bytes: int = 0) -> None:
+        self._x = x[0][:, None] if isinstance(x, tuple) else x  # contiguous rows: then there is one column
+        self._y, self._weight, self.copied_bytes = read_only(y), read_only(weight), copied_bytes
+        self._cells = cells_of(self._x)
+
+    def __reduce__(self) -> tuple[Any, ...]:  # the addresses in `_cells` mean nothing in another process
+        return DenseSteps, (self._x, self._y, self._weight, self.copied_bytes)
+
+    def step_through(self, state: OptimizerState) -> None:
+        self.step_in_order(state, state.next_order(len(self._x)))
+
+    def step_in_order(self, state: OptimizerState, order: np.ndarray) -> None:
+        for run in short_runs(order, state.size * (1 + 1 / state.rule.batch)):
+            dense_steps(self._cells, self._y[0], self._weight, run, *state.kernel_arguments(len(run)))
+
+    def longest_row(self) -> float:
+        lengths = np.einsum("ij,ij->i", self._x, self._x, dtype=float)
+        return float(np.max(lengths * self._weight if len(self._weight) else lengths, initial=0.0))
+
+    def epochs(self, state: OptimizerState, most: int, low: float, high: float) -> EpochRun | None:
+        n_rows, n_terms = self._x.shape
+        if n_rows * (n_terms + 5) > _FEW_CELLS:
+            return None
+        count = min(most, 1 + _RUN_CELLS // (n_rows * (n_terms + _ROW_CELLS)))
+        steps = -(-n_rows // state.rule.batch)
+        rates, path = state.rates(steps, count), state.room_in_path(steps * count)
+        rows = self._cells, plain_basis(n_terms).expansion, self._y, self._weight
+        order = np.arange(n_rows, dtype=np.uint32)
+        optimizer = state.loss.constants, state.rule, state.vectors, state.counters
+        weight = float(self._weight.sum()) if len(self._weight) else float(n_rows)
+        losses = dense_epochs(*rows, order, state.seed, *optimizer, rates, path, weight, low, high)
+        if state.path:
+            state.path[-1] = path[: steps * len(losses)].copy()
+        return EpochRun(losses, rates[: len(losses), 0])
+
+
+class TiledSteps(StepBlock):
+    """Rows that `compute(row numbers)` makes a tile at a time, since all of them would take too much room."""
+
+    def __init__(
+        self, compute: Callable[[np.ndarray], np.ndarray], width: int, y: np.ndarray, weight: np.ndarray
+    ) -> None:
+        self._compute, self._y, self._weight = compute, y, weight
+        self._height = max(_TILE_CELLS // (width + 1), 1)
+
+    def _tiles(self, order: np.ndarray) -> Iterator[tuple[DenseSteps, int]]:
+        for start in range(0, len(order), self._height):
+            rows = order[start : start + self._height].astype(np.int64)
+            weight = self._weight[rows] if len(self._weight) else self._weight
+            yield DenseSteps(self._compute(rows), self._y.take(rows, 1), weight), len(rows)
+
+    def step_through(self, state: OptimizerState) -> None:
+        for tile, n_rows in self._tiles(state.next_order(self._y.shape[1])):
+            tile.step_in_order(state, np.arange(n_rows, dtype=np.uint32))
+
+    def longest_row(self) -> float:
+        return max((tile.longest_row() for tile, _ in self._tiles(np.arange(self._y.shape[1]))), default=0.0)
+
+
+def computed_steps(
+    compute: Callable[[np.ndarray], np.ndarray],
+    width: int,
+    y: np.ndarray,
+    weight: np.ndarray,
+    input_cells: int,
+) -> StepBlock:
+    """Rows that `compute(row numbers)` makes: all at once if there is room, or else a tile at a time.
+
+    `input_cells` is the size of what they are made from, if that is in memory."""
+    n_rows = y.shape[1]
+    if n_rows * width > max(_COPY_CELLS, min(input_cells, _LARGEST_COPY * _COPY_CELLS)):
+        return TiledSteps(compute, width, y, weight)
+    x = compute(np.arange(n_rows))
+    return DenseSteps(x, y, weight, x.nbytes + y.nbytes + weight.nbytes)
+
+
+def whitened_steps(block: Block, whitening: Whitening, input_cells: int = 0) -> StepBlock:
+    """The rows of A·matrix, whose target is what the whitening's origin leaves unexplained."""
+    return computed_steps(
+        lambda rows: block.times_matrix(whitening.matrix, rows),
+        whitening.matrix.shape[1],
+        -residuals(block, whitening.origin),
+        kernel_columns(block)[1],
+        input_cells,
+    )

@@ -1,0 +1,98 @@
+"""Blocks in this machine's memory: making one from features, and joining several."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+
+from gradfit.problem.basis import Basis
+from gradfit.problem.features import CodedFeatures, Features
+from gradfit.rows.block import Block, Columns
+from gradfit.rows.dense import DenseBlock
+from gradfit.rows.source import MemoryRows, Rows
+
+if TYPE_CHECKING:
+    from gradfit.rows.sparse import SparseBlock
+
+
+def make_block(
+    x: Features,
+    y: np.ndarray | None,
+    weight: np.ndarray | None,
+    basis: Basis,
+    n_jobs: int | None = None,
+    first_row: int = 0,
+) -> Block:
+    """Make the block that suits some features. `y` is float64 (targets, rows), and `weight` is float64."""
+    columns = {name: column for name, column in (("y", y), ("weight", weight)) if column is not None}
+    return _block_of(x, columns, basis, n_jobs, first_row)
+
+
+def _block_of(x: Features, columns: Columns, basis: Basis, n_jobs: int | None, first_row: int = 0) -> Block:
+    if isinstance(x, np.ndarray | tuple):
+        return DenseBlock(x, columns, basis, n_jobs, first_row)
+    from gradfit.rows.coded import sparse_block  # SciPy's sparse matrices take long to import
+
+    return sparse_block(x, columns, basis, n_jobs, first_row)
+
+
+def on_host(block: Block) -> Block:
+    """The same rows in this machine's memory."""
+    if block.xp is np:
+        return block
+    columns = {name: block.to_host(column) for name, column in block.columns.items()}
+    return _block_of(block.features(), columns, block.basis, block.n_jobs, block.first_row)
+
+
+def as_sparse(block: Block) -> "SparseBlock":
+    """The same rows in sparse storage. Rows that are added to a sparse table's sums may have come dense."""
+    from scipy.sparse import csr_array
+
+    from gradfit.rows.sparse import CsrBlock, SparseBlock
+
+    if isinstance(block, SparseBlock):
+        return block
+    block = on_host(block)
+    return CsrBlock(csr_array(_stacked([block.x])), block.columns, block.basis, block.n_jobs, block.first_row)
+
+
+def joined(*blocks: Block) -> Block:
+    """Copy the inputs, targets and weights of some blocks on the host into one new block."""
+    first = blocks[0]
+    columns = {}
+    if "y" in first.columns:
+        columns["y"] = np.concatenate([block.y for block in blocks], axis=1)
+    if any(block.weight is not None for block in blocks):
+        weights = [np.ones(block.n_rows) if block.weight is None else block.weight for block in blocks]
+        columns["weight"] = np.concatenate(weights)
+    return _block_of(_stacked([block.features() for block in blocks]), columns, first.basis, first.n_jobs)
+
+
+def _stacked(parts: Sequence[Features]) -> Features:
+    if all(isinstance(part, CodedFeatures) for part in parts):
+        coded = cast(Sequence[CodedFeatures], parts)
+        numbers = tuple(map(np.concatenate, zip(*(part.numbers for part in coded), strict=True)))
+        return replace(coded[0], numbers=numbers, codes=np.hstack([part.codes for part in coded]))
+    matrices = [
+        np.column_stack(part) if isinstance(part, tuple) else part.tocsr() if hasattr(part, "tocsr") else part
+        for part in parts
+    ]
+    if all(isinstance(matrix, np.ndarray) for matrix in matrices):
+        return np.ascontiguousarray(np.concatenate(matrices), dtype=float)
+    from scipy import sparse
+
+    return sparse.vstack([sparse.csr_array(matrix) for matrix in matrices], format="csr", dtype=float)
+
+
+def largest_cell(block: Block) -> float:
+    """The largest size of any input or target of a block that `joined` made. It is NaN if any of them is."""
+    x = block.x
+    inputs = x.numbers if isinstance(x, CodedFeatures) else [x.data if block.sparse else x]
+    return float(sum(abs(cells).max(initial=0.0) for cells in (*inputs, block.y)))
+
+
+def gathered(rows: Rows) -> MemoryRows:
+    """All the rows of a source as one block on the host. They are not copied if they are one already."""
+    blocks = list(rows.map(on_host))
+    return MemoryRows(blocks[0] if len(blocks) == 1 else joined(*blocks), rows.names)
