@@ -26,7 +26,7 @@ class Fold:
 
     def __call__(self, block: Block) -> PerRow:
         steps = block.xp.asarray(row_numbers(block) - self.first_row, dtype=block.xp.float64)
-        return (steps * _GOLDEN_SECTION - self.index * self.share) % 1 < self.share
+        return steps * _GOLDEN_SECTION % 1 // self.share == self.index
 
 
 def hold_out(rows: Rows, is_held_out: Callable[[Block], PerRow]) -> tuple[Rows, Rows]:
