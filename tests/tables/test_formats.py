@@ -7,6 +7,7 @@ import pickle
 import numpy as np
 import openpyxl
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 import scipy.sparse
@@ -258,6 +259,11 @@ def test_a_parquet_folder_is_one_table_with_its_keys_as_columns(load, tmp_path):
     assert data.schema.feature_names == ("x", "year", "zip[10001]")
     assert X[np.argsort(y)].tolist() == [[1, 2020, 0], [5, 2020, 1], [2, 2021, 0], [9, 2021, 1]]
     assert load(tmp_path / "t" / "year=2020" / "zip=02139")[2].tolist() == [0]
+
+
+def test_a_parquet_folder_may_store_its_keys_in_its_files_too(load, tmp_path):
+    pl.DataFrame({"site": [*"abab"], "y": [1, 5, 2, 9]}).write_parquet(tmp_path / "t", partition_by="site")
+    assert load(tmp_path / "t")[0].schema.feature_names == ("site[b]",)
 
 
 def test_any_other_folder_is_refused(save, tmp_path):

@@ -53,6 +53,27 @@ def test_comments_may_come_among_and_below_the_rows(load):
     assert "comments among the rows" in notes(data)
 
 
+@pytest.mark.parametrize(
+    "above",
+    [
+        [*(f"#key{at},{at}" for at in range(60)), "x,y"],
+        ["A title", *["  # indented"] * 60, "x,y"],
+        ["x,y", *["# below the header"] * 260],
+        [*["# some prose"] * 50, "# x,y", "# (m),(kg)"],
+    ],
+)
+def test_a_long_run_of_comments_may_take_any_form_and_place(load, above):
+    assert load(text(*above, *LINES))[2].tolist() == Y
+
+
+def test_prose_above_a_table_without_a_header_is_not_its_header(load):
+    assert load(text("# some prose about it", *LINES).replace(",", " "), 2)[2].tolist() == Y
+
+
+def test_a_comment_may_follow_a_rows_last_number(load):
+    assert load(text("x,y", *LINES[:9], f"{LINES[9]}  # odd", *LINES[10:]))[2].tolist() == Y
+
+
 def test_cells_that_start_with_a_hash_are_not_comments(load):
     lines = [f"#{'0f' if at % 2 else 'ff'}0000,{line}" for at, line in enumerate(LINES)]
     assert load(text("#colour,x,y", *lines))[2].tolist() == Y

@@ -5,6 +5,8 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -127,10 +129,11 @@ class ParquetFolder(Columnar):
         import pyarrow.dataset as ds
 
         try:
-            found = ds.dataset(path, format="parquet", partitioning="hive")
-            stored = {name for file in list(found.get_fragments())[:1] for name in file.physical_schema.names}
+            stored = ds.dataset(path, format="parquet")
+            folders = (part for file in stored.files for part in Path(os.path.relpath(file, path)).parts[:-1])
+            names = dict.fromkeys(unquote(folder.partition("=")[0]) for folder in folders if "=" in folder)
             # The keys stay text, for the typing rule: pyarrow would make a number of zip=02139.
-            keys = pa.schema([(name, pa.string()) for name in found.schema.names if name not in stored])
+            keys = pa.schema([(name, pa.string()) for name in names if name not in stored.schema.names])
             self._dataset = ds.dataset(
                 path, format="parquet", partitioning=ds.partitioning(keys, flavor="hive")
             )
@@ -140,7 +143,7 @@ class ParquetFolder(Columnar):
             ) from None
         if not self._dataset.files:
             raise InputError(f"{path} is a folder with no Parquet file in it. Name the files to read.")
-        super().__init__([InputFile(os.fspath(file)) for file in self._dataset.files], options, label=path)
+        super().__init__([InputFile(file) for file in self._dataset.files], options, label=path)
 
     def _schema(self) -> pa.Schema:
         return self._dataset.schema

@@ -146,7 +146,11 @@ class Delimited(Reader[bytes]):
 
     def _split(self, data: bytes, wanted: Wanted) -> tuple[bytes, Parsed | None]:
         """Regular text as it had to be cleaned, and its cells. Each step costs more than the last."""
-        splitter = self._splitter
+        splitter, has_hash = self._splitter, b"#" in data
+        if has_hash and self._outline.numeric[-1]:
+            data, n_comments = ragged.without_end_comments(data, self._dialect)
+            if n_comments:
+                self.note([ragged.COMMENTS])
         parsed = splitter.split(data, wanted)
         if parsed is None or _has_empty_row(parsed) or self._may_repeat_header(parsed, data):
             splitter.expect_gaps()
@@ -156,7 +160,7 @@ class Delimited(Reader[bytes]):
             if parsed is None or cleaned != data:
                 data = cleaned
                 parsed = splitter.split(data, wanted) or splitter.split_with_care(data, wanted)
-        if parsed is None or (b"#" in data and re.search(rb"(?m)^#\s", data)):
+        if parsed is None or (has_hash and re.search(rb"(?m)^ *#\s", data)):
             data, notes = ragged.mend(data, self._dialect, len(self.names), wanted.columns, self._first_rows)
             self.note(sorted(notes))
             parsed = splitter.split(data, wanted) or splitter.split_with_care(data, wanted)

@@ -31,12 +31,12 @@ class Record(NamedTuple):
     @property
     def is_marked(self) -> bool:
         """Whether it starts with #, as comments do, and some headers."""
-        return bool(self.cells) and self.cells[0].startswith("#")
+        return bool(self.cells) and self.cells[0].lstrip().startswith("#")
 
     @property
     def is_prose(self) -> bool:
         """Whether it starts with # and a space, as no row of data does."""
-        return bool(self.cells) and self.cells[0].partition(" ")[0] == "#"
+        return bool(self.cells) and self.cells[0].split()[:1] == ["#"]
 
     def is_apart_from(self, above: "Record") -> bool:
         """Whether there is an empty line between this record and an earlier one."""

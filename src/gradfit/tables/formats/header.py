@@ -37,8 +37,10 @@ def find_header(grid: Grid, evidence: Evidence) -> int | None:
     used_columns = int((~grid.blank).any(axis=0).sum())
     best, best_score, data_rows = None, 0.0, 0
     for at, record in enumerate(grid.records[:_SEARCHED_ROWS]):
+        if record.is_prose and not _names_every_column(record, grid.width):
+            continue
         may_be_header = not has_numbers or evidence.words[at] > evidence.values[at]
-        if not may_be_header and not data_rows:
+        if not may_be_header and not data_rows and not record.is_prose:
             may_be_header = _numbers_are_names(grid, at, evidence.numeric, is_first=best is None)
         if not may_be_header:
             is_full = grid.whole[at] and 2 * len(record.filled) > used_columns
@@ -52,13 +54,16 @@ def find_header(grid: Grid, evidence: Evidence) -> int | None:
         names_most_columns = 2 * score > used_columns or (used_columns == 1 and score > 0)
         if score > best_score and names_most_columns and (not data_rows or (apart and best is None)):
             best, best_score = at, score
-        elif score == best_score and record.is_prose and has_numbers and not data_rows:
-            best = at  # of two equal comments, the one next to the data is its header
         elif score == best_score and apart and (has_numbers or at < _DATA_ROWS):
             best = at  # of two equal rows, the one after an empty line starts the table
         if best is not None and not has_numbers and best_score == used_columns:
             break
     return best
+
+
+def _names_every_column(comment: Record, width: int) -> bool:
+    """Whether a comment has a cell for each column, as numpy.savetxt writes a header."""
+    return width in (len(comment.cells), len([cell for cell in comment.filled if cell != "#"]))
 
 
 def _score(record: Record, width: int) -> float:

@@ -6,6 +6,7 @@ number where the next column has only words, or a word where the one before has 
 
 import csv
 import io
+import re
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -27,6 +28,12 @@ def is_comment(record: Record, width: int) -> bool:
     if width < 2 or not record.is_marked:
         return False
     return len(record.cells) != width or record.is_prose
+
+
+def without_end_comments(data: bytes, dialect: Dialect) -> tuple[bytes, int]:
+    """Regular text without the comments that follow a row's last number, and how many there were."""
+    delimiter = re.escape(dialect.delimiter.encode())
+    return re.subn(rb'(%b *[-+.,\deE]*\d) +#[^%b"\n]*(?=\n)' % (delimiter, delimiter), rb"\1", data)
 
 
 def mend(

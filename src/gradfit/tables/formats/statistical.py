@@ -69,8 +69,8 @@ class Arff(_HeldInMemory):
             rows, attributes = arff.loadarff(io.StringIO(text, newline=None))
         except (arff.ArffError, ValueError, LookupError, NotImplementedError, StopIteration) as error:
             raise InputError(
-                f"{self.label} is an ARFF file that cannot be read: {error}. Sparse rows, string attributes "
-                "and levels that are not ASCII cannot be. Save it as CSV."
+                f"{self.label} is an ARFF file that cannot be read ({error}). If it has sparse rows, string "
+                "attributes or levels that are not ASCII, save it as CSV."
             ) from None
         columns = {name: _arff_column(rows[name], *attributes[name]) for name in attributes.names()}
         return pa.table(columns)

@@ -46,7 +46,7 @@ class Workbook(Reader[list[int]]):
         except CalamineError as error:
             raise InputError(
                 f"{self.label} is not a workbook that can be read ({shorten(str(error), 100)}). "
-                "Unpack a zip archive first."
+                "If it is a zip archive, unpack it first."
             ) from None
         self._sheet_name = chosen.name
         self._values = chosen.to_python(skip_empty_area=False)
