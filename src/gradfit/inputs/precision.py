@@ -20,6 +20,8 @@ def machine_epsilon(dtype: object) -> float:
     dtype = getattr(dtype, "subtype", dtype)  # what a sparse column of pandas holds
     if isinstance(dtype, np.dtype):
         return _BY_NUMPY_CODE.get(dtype.char, DOUBLE)
+    if hasattr(dtype, "categories"):  # a Polars enum prints every one of them
+        return DOUBLE
     return _BY_NAME.get(str(dtype), DOUBLE)
 
 

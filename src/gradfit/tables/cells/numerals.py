@@ -72,6 +72,10 @@ def read_numerals(words: pa.Array, candidates: np.ndarray) -> Numerals:
         return result
     places = np.flatnonzero(candidates)
     words = arrow.select(words, candidates)
+    if arrow.matches(words, r"^\d+$").all():  # codes and counts are many, and need no taking apart
+        for mark in MARKS:
+            result.values[mark][places] = arrow.floats(words)
+        return result
     infinite = places[arrow.matches(words, _INFINITY)]
     for mark in MARKS:
         result.values[mark][infinite] = np.inf
