@@ -12,6 +12,7 @@ from sklearn import exceptions
 from sklearn.base import BaseEstimator, RegressorMixin
 
 from gradfit import errors
+from gradfit.inputs.gaps import NoRowLeftError
 from gradfit.inputs.lookup import as_table, placed
 from gradfit.model.fit import fit, require_weight
 from gradfit.model.model import Model
@@ -181,13 +182,23 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from more rows. With an explicit rate that is one epoch over them; by default, the model
-        becomes the optimum over every row so far. If it raises, the estimator is as it was."""
+        becomes the optimum over every row so far. A category learns levels that come late.
+
+        A chunk with no row of any weight changes nothing. If it raises, the estimator is as it was.
+        """
         settings, fitted = self._settings(), self._fitted
-        table = as_table(X, y, sample_weight, settings, fitted.layout if fitted else None)
-        rows, layout = placed(table, settings)
+        known, rows_learnt = (fitted.layout, fitted.rows_learnt) if fitted else (None, 0)
+        try:
+            rows, layout = placed(as_table(X, y, sample_weight, settings, known, rows_learnt), settings)
+        except NoRowLeftError:
+            return self
+        if not rows.size.weighted_rows:
+            return self
         if not isinstance(fitted, Learner) or fitted.settings is not settings:
-            fitted = learner(layout, settings, self.model_ if fitted else None)
+            fitted = learner(known or layout, settings, self.model_ if fitted else None)
             self._checked = _values(self), settings
+        if layout is not fitted.layout:
+            fitted = fitted.widened(layout)
         fitted.add(rows)
         self._fitted = fitted
         return self

@@ -38,8 +38,14 @@ class Adapter(ABC):
     """One X, of one kind. `gradfit.inputs.lookup.adapter_for` picks the subclass."""
 
     @abstractmethod
-    def table(self, y: Any, sample_weight: Any, settings: Settings, layout: Layout | None) -> Table:
-        """Pair X's rows with y and the weights. They must fit `layout`; without one, they set it."""
+    def table(
+        self, y: Any, sample_weight: Any, settings: Settings, layout: Layout | None, rows_learnt: int | None
+    ) -> Table:
+        """Pair X's rows with y and the weights. They must fit `layout`; without one, they set it.
+
+        `rows_learnt` is None unless these rows are the next chunk of a stream, after that many. Labels that
+        are new then become levels, in a wider layout.
+        """
 
     @abstractmethod
     def map_rows(self, function: RowFunction, sample_weight: Any = None) -> Any:

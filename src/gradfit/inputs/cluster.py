@@ -1,6 +1,7 @@
 """The adapter for Dask arrays and frames."""
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import partial, reduce
 from operator import add
@@ -46,7 +47,9 @@ class DaskAdapter(Adapter):
     def __init__(self, X: Collection) -> None:
         self._X = X
 
-    def table(self, y: Any, sample_weight: Any, settings: Settings, layout: Layout | None) -> Table:
+    def table(
+        self, y: Any, sample_weight: Any, settings: Settings, layout: Layout | None, rows_learnt: int | None
+    ) -> Table:
         X = checked_table(self._X, layout)
         workers = _current_workers(settings.n_jobs, X.npartitions)
         x, target, weight = _computed(workers, [X, y, sample_weight])
@@ -70,8 +73,12 @@ class DaskAdapter(Adapter):
         if not layout:
             if settings.missing == "fill":
                 columns = _learn_to_fill(workers, x, _schema(columns))
+            if rows_learnt is not None and isinstance(columns, Schema):
+                columns = columns.with_late_levels({}, x.n_rows)
             names = arrays.target_names(y._meta if is_collection(y) else y, n_targets)
             layout = partition_adapter(X._meta).layout(columns, settings, names, flat)
+        elif rows_learnt is not None and layout.has_categories:
+            layout = layout.widened(_learn_late_levels(workers, x, layout.schema, rows_learnt), settings)
         layout.check_targets(n_targets)
 
         spans = x.spans()
@@ -179,6 +186,15 @@ def _learn_to_fill(workers: Workers, x: Partitions, schema: Schema) -> Schema:
     return schema.filled_from(reduce(add, workers.run(partial(_column_totals, schema=schema), calls)))
 
 
+def _learn_late_levels(workers: Workers, x: Partitions, schema: Schema, rows_learnt: int) -> Schema:
+    unseen: dict[str, Counter[str]] = defaultdict(Counter)
+    calls = [[span.handle, span.start] for span in x.spans()]
+    for found in workers.run(partial(_unseen_labels, schema=schema), calls):
+        for name, labels in found.items():
+            unseen[name].update(labels)
+    return schema.with_late_levels(unseen, rows_learnt + x.n_rows)
+
+
 def _is_read_in_place(X: Collection, layout: Layout) -> bool:
     """Whether X's partitions are features as they are, so that nothing more need be kept."""
     dense_numbers = isinstance(X._meta, np.ndarray) and partition_adapter(X._meta).holds_only_numbers()
@@ -248,6 +264,10 @@ def _take_cells(partition: Any, kept: np.ndarray) -> Any:
 
 def _column_totals(partition: Any, first_row: int, schema: Schema) -> ColumnTotals:
     return partition_adapter(partition, first_row).column_totals(schema)
+
+
+def _unseen_labels(partition: Any, first_row: int, schema: Schema) -> dict[str, Counter[str]]:
+    return frames.unseen_labels(partition_adapter(partition).cells(), schema, first_row)
 
 
 def _features(partition: Any, first_row: int, layout: Layout) -> Features:

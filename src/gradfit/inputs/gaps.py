@@ -9,6 +9,10 @@ from gradfit.errors import DataWarning, InputError
 from gradfit.inputs import arrays
 
 
+class NoRowLeftError(InputError):
+    """Every row was dropped. That stops a fit, while `partial_fit` waits for the next chunk."""
+
+
 def rows_with_outcomes(targets: np.ndarray, weights: np.ndarray | None, first_row: int = 0) -> np.ndarray:
     """Return a mask of the rows that have every target and a weight. `targets` is (targets, rows).
 
@@ -38,7 +42,7 @@ def report_dropped(n_kept: int, n_rows: int, rule: str) -> None:
     """Refuse a table with no row left, and warn of rows that were lost though the user asked to fill."""
     if not n_kept:
         remedy = ' To fill the gaps in X, set missing="fill".' if rule == "drop" else ""
-        raise InputError(f"Each of the {n_rows:,} rows has a missing value, so none is left.{remedy}")
+        raise NoRowLeftError(f"Each of the {n_rows:,} rows has a missing value, so none is left.{remedy}")
     if rule == "fill" and n_kept < n_rows:
         warnings.warn(
             f"Dropped {n_rows - n_kept:,} of {n_rows:,} rows that lack a target or a weight, which are never "

@@ -32,7 +32,9 @@ class GpuAdapter(Adapter):
         self._tensor = _as_tensor(X, "X")
 
     @within_memory()
-    def table(self, y: Any, sample_weight: Any, settings: Settings, layout: Layout | None) -> Table:
+    def table(
+        self, y: Any, sample_weight: Any, settings: Settings, layout: Layout | None, rows_learnt: int | None
+    ) -> Table:
         if settings.allows_gaps and not layout:
             raise InputError(
                 f"missing={settings.missing!r} does not take data on the GPU. Pass the table from the host, "

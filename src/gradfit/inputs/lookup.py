@@ -43,11 +43,18 @@ def adapter_for(X: object, device: str | None = None) -> Adapter:
     return ArrayAdapter(X)
 
 
-def as_table(X: Any, y: Any, sample_weight: Any, settings: Settings, layout: Layout | None = None) -> Table:
-    """Return the rows to fit or to score. Given a `layout`, they must fit it; otherwise they set one."""
+def as_table(
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    settings: Settings,
+    layout: Layout | None = None,
+    rows_learnt: int | None = None,
+) -> Table:
+    """Return the rows to fit or to score. `Adapter.table` explains the last two arguments."""
     if type(y) is not np.ndarray or sample_weight is not None:
         y, sample_weight = _in_order_of(X, y, sample_weight)
-    return adapter_for(X, settings.device).table(y, sample_weight, settings, layout)
+    return adapter_for(X, settings.device).table(y, sample_weight, settings, layout, rows_learnt)
 
 
 def placed(table: Table, settings: Settings) -> Table:

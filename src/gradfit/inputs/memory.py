@@ -76,16 +76,26 @@ class MemoryAdapter(Adapter):
         precision = feature_precision(self.epsilons(), columns)
         return Layout.of(columns, settings, targets, flat, self.is_named(), precision)
 
-    def table(self, y: Any, sample_weight: Any, settings: Settings, layout: Layout | None) -> Table:
+    def table(
+        self, y: Any, sample_weight: Any, settings: Settings, layout: Layout | None, rows_learnt: int | None
+    ) -> Table:
         source, given_y = self, y
         if settings.allows_gaps:
             source, y, sample_weight = self._rows_to_fit(y, sample_weight, settings, layout)
         if layout:
-            features = source.features(layout)
+            if rows_learnt is not None and layout.has_categories:
+                schema, features = frames.learn_and_encode(
+                    _dense_only(source.cells()), layout.schema, rows_learnt
+                )
+                layout = layout.widened(schema, settings)
+            else:
+                features = source.features(layout)
             targets, _ = arrays.targets(y, count_rows(features))
             layout.check_targets(len(targets))
         else:
             columns, features = source.infer(settings)
+            if rows_learnt is not None and isinstance(columns, Schema) and not columns.n_features:
+                columns, features = frames.learn_and_encode(source.cells(), columns, rows_learnt)
             targets, flat = arrays.targets(y, count_rows(features))
             layout = self.layout(columns, settings, arrays.target_names(given_y, len(targets)), flat)
         weights = arrays.weights(sample_weight, targets.shape[1])

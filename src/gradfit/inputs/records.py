@@ -32,10 +32,12 @@ class RecordsAdapter(Adapter):
     def __init__(self, X: Any) -> None:
         self._records: Sequence[Record] = [X] if isinstance(X, Mapping) else X
 
-    def table(self, y: Any, sample_weight: Any, settings: Settings, layout: Layout | None) -> Table:
+    def table(
+        self, y: Any, sample_weight: Any, settings: Settings, layout: Layout | None, rows_learnt: int | None
+    ) -> Table:
         if not layout:
             raise InputError("A new model cannot be fitted to dicts. Pass a frame, such as DataFrame(X).")
-        return self._cells(layout).table(y, sample_weight, settings, layout)
+        return self._cells(layout).table(y, sample_weight, settings, layout, rows_learnt)
 
     def map_rows(self, function: RowFunction, sample_weight: Any = None) -> Any:
         return self._cells(function.layout).map_rows(function, sample_weight)

@@ -19,6 +19,7 @@ from gradfit.rows.stream import StreamRows
 from gradfit.tables.names import listing
 from gradfit.tables.notes import unseen_notes
 from gradfit.tables.scan import Batch, Chunk, Dataset, Scan
+from gradfit.tables.terms.schema import Schema
 
 # A file whose numbers take no more than this is read whole. Sparse rows may take twice as much, since a fit
 # makes many passes over them and they are slow to build.
@@ -32,8 +33,17 @@ class ScanAdapter(Adapter):
     def __init__(self, X: Any) -> None:
         self._source: Scan | Dataset = X
 
-    def table(self, y: Any, sample_weight: Any, settings: Settings, layout: Layout | None) -> Table:
-        dataset = self._select(y, sample_weight, settings, layout)
+    def table(
+        self, y: Any, sample_weight: Any, settings: Settings, layout: Layout | None, rows_learnt: int | None
+    ) -> Table:
+        dataset = self._select(y, sample_weight, settings, layout.schema if layout else None)
+        if rows_learnt is not None and isinstance(self._source, Scan):
+            wider = dataset.schema.with_late_levels(
+                dataset.unseen, rows_learnt + dataset.reading["rows_read"]
+            )
+            if wider is not dataset.schema:
+                dataset = self._select(y, sample_weight, settings, wider)
+                layout = layout and layout.widened(wider, settings)
         if layout:
             layout.check_targets(len(dataset.target_names))
         if notes := reading_notes(dataset.reading):
@@ -58,7 +68,7 @@ class ScanAdapter(Adapter):
             warnings.warn(" ".join(notes), DataWarning, stacklevel=4)
         return np.asarray(function.by_row(np.concatenate(results, axis=1)))
 
-    def _select(self, y: Any, weight: Any, settings: Settings, layout: Layout | None) -> Dataset:
+    def _select(self, y: Any, weight: Any, settings: Settings, schema: Schema | None) -> Dataset:
         source = self._source
         if isinstance(source, Scan):
             columns = list(y) if isinstance(y, list | tuple) else [y]
@@ -66,15 +76,14 @@ class ScanAdapter(Adapter):
                 columns.append(weight)
             if not all(isinstance(column, str | int) for column in columns):
                 raise InputError("With a scanned file, y and sample_weight are the names of its columns.")
-            schema = layout.schema if layout else None
             return source.select(
                 y, categorical=settings.categorical, weight=weight, missing=settings.missing, schema=schema
             )
         if y is not None or weight is not None or settings.categorical is not None:
             raise InputError("A selection already has its target, weight and categories: pass y=None.")
-        if not layout and settings.missing != "auto":
+        if schema is None and settings.missing != "auto":
             raise InputError("A selection's gaps are dealt with already: give missing= to select.")
-        if layout and source.schema != layout.schema:
+        if schema is not None and source.schema != schema:
             raise InputError("This selection's columns are not the model's. Pass the scan itself.")
         return source
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.errors import DataWarning, InputError
+from gradfit.inputs.precision import DOUBLE
 from gradfit.problem.basis import Basis, plain_basis
 from gradfit.problem.settings import Settings
 from gradfit.problem.terms import make_terms
@@ -53,15 +54,19 @@ class Layout:
             )
         if schema and schema.categories and not settings.fit_intercept:
             _warn_of_a_fixed_reference(schema)
-        if settings.degree == 1:
-            raw = plain_basis(n_features)
-        else:
-            groups = None if schema is None or (schema.all_numbers and not schema.marked) else schema.groups
-            terms = make_terms(n_features, settings.degree, bool(settings.interaction_only), groups)
-            raw = Basis.identity(terms)
-        if precision is not None:
-            raw = replace(raw, precision=precision)
+        raw = _raw_basis(schema, n_features, settings, precision)
         return cls(schema, raw, tuple(targets), flat, named, precision)
+
+    def widened(self, schema: Schema, settings: Settings) -> "Layout":
+        """Return this layout for the same columns with more levels, or itself if the schema is its own."""
+        if schema is self.schema:
+            return self
+        precision = None
+        if self.precision is not None:
+            precision = np.full(schema.n_features, DOUBLE)
+            precision[self.schema.feature_places(schema)] = self.precision
+        raw = _raw_basis(schema, schema.n_features, settings, precision)
+        return replace(self, typed=schema, raw=raw, precision=precision)
 
     @cached_property
     def schema(self) -> Schema:
@@ -105,6 +110,17 @@ class Table(NamedTuple):
 
     rows: Rows
     layout: Layout
+
+
+def _raw_basis(
+    schema: Schema | None, n_features: int, settings: Settings, precision: np.ndarray | None
+) -> Basis:
+    if settings.degree == 1:
+        raw = plain_basis(n_features)
+    else:
+        groups = None if schema is None or (schema.all_numbers and not schema.marked) else schema.groups
+        raw = Basis.identity(make_terms(n_features, settings.degree, bool(settings.interaction_only), groups))
+    return raw if precision is None else replace(raw, precision=precision)
 
 
 def _warn_of_a_fixed_reference(schema: Schema) -> None:

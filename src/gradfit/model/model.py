@@ -82,6 +82,11 @@ class Model:
             raw[:, 0] = 0.0
         return np.asarray(raw + 0.0)  # no −0.0
 
+    @property
+    def rows_learnt(self) -> int:
+        """How many rows it comes from, or 0 if it has no record of them."""
+        return max(self.seen.rows, self.statistics.quadratics[0].n_rows if self.statistics else 0)
+
     def set_by_hand(self, coef: Any, intercept: Any) -> "Model":
         """The model with other raw parameters, and nothing that was true only of the fitted ones."""
         theta = starting_values(coef, intercept, self.raw)

@@ -1,5 +1,6 @@
 """pandas, Polars and Arrow frames, and NumPy tables with categories, through the pipeline to features."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -40,9 +41,11 @@ __all__ = [
     "find_incomplete",
     "infer_schema",
     "is_frame",
+    "learn_and_encode",
     "merge_partitions",
     "schema_and_features",
     "tally_partition",
+    "unseen_labels",
 ]
 
 _MAX_LABELS = 2 * MAX_LEVELS  # leaves room for several spellings of a level
@@ -98,7 +101,29 @@ def _encode(frame: Frame, schema: Schema, first_row: int = 0) -> Features:
     is_whole_frame = schema.all_numbers and places == range(len(frame.names))
     if is_whole_frame and (array := frame.as_one_array()) is not None:
         return schema.expand_matrix(array)
-    cells, (values, unseen) = _convert(frame, requests_of(schema), places, first_row)
+    return _accept(frame, schema, *_convert(frame, requests_of(schema), places, first_row), first_row)
+
+
+def learn_and_encode(X: object, schema: Schema, rows_before: int) -> tuple[Schema, Features]:
+    """`encode`, but unseen labels become levels of the schema returned. It came from `rows_before` rows."""
+    frame = Frame(X)
+    cells, converted = _convert(frame, requests_of(schema), frame.find(schema.names), 0)
+    wider = schema.with_late_levels(converted.unseen, rows_before + len(frame))
+    return wider, _accept(frame, schema, cells, converted, 0) if wider is schema else _encode(frame, wider)
+
+
+def unseen_labels(X: object, schema: Schema, first_row: int = 0) -> dict[str, Counter[str]]:
+    """By column, the rows of each label in `X` that is none of the schema's levels."""
+    frame = Frame(X)
+    _, converted = _convert(frame, requests_of(schema), frame.find(schema.names), first_row)
+    return converted.unseen
+
+
+def _accept(
+    frame: Frame, schema: Schema, cells: list[ColumnCells], converted: Converted, first_row: int
+) -> Features:
+    """The features of converted cells, unless they have gaps that cannot be filled."""
+    values, unseen = converted
     if schema.filling is None:
         refuse_gaps(schema.names, cells, values, first_row)
     for note in unseen_notes(unseen):

@@ -7,7 +7,7 @@ latest rows wait, as they are, until there are enough of them to say where that 
 import warnings
 from dataclasses import replace
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -28,6 +28,9 @@ from gradfit.problem.settings import Settings
 from gradfit.rows.block import Block
 from gradfit.rows.host import joined, largest_cell
 from gradfit.rows.source import MemoryRows, Rows
+
+if TYPE_CHECKING:
+    from gradfit.model.online.growth import Growth
 
 # How many rows may wait. Under the squared loss that only spreads the cost of a solve.
 _WAITING_FOR_SPEED = 256
@@ -72,6 +75,16 @@ class AccumulatingLearner(Learner):
         epsilons = dict(self._epsilons)
         statistics = self._with_rows(rows, self._with_blocks(waiting, epsilons), epsilons)
         self._statistics, self._waiting, self._n_waiting, self._epsilons = statistics, [], 0, epsilons
+
+    def _grown(self, growth: "Growth") -> Learner:
+        """The rows that wait go on waiting: solving for so few would only spoil the approximation."""
+        wider = AccumulatingLearner(growth.layout, self.settings, None)
+        wider.rows_learnt, wider._calls = self.rows_learnt, self._calls
+        wider._epsilons, wider._log = dict(self._epsilons), self._log.copy()
+        wider._statistics = self._statistics and growth.statistics(self._statistics)
+        if self._waiting:
+            wider._waiting, wider._n_waiting = [growth.block(joined(*self._waiting))], self._n_waiting
+        return wider
 
     def _with_blocks(self, blocks: list[Block], epsilons: dict[int, float]) -> SufficientStatistics | None:
         """The statistics so far, with some waiting rows in them."""

@@ -2,15 +2,18 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from gradfit.descent.loop import EpochLog
 from gradfit.errors import InputError
 from gradfit.inputs.table import Layout
-from gradfit.model.fit import require_weight
 from gradfit.model.model import HISTORY_LENGTH, Model
 from gradfit.model.watchers import State
 from gradfit.problem.settings import Settings
 from gradfit.rows.source import Rows
+
+if TYPE_CHECKING:
+    from gradfit.model.online.growth import Growth
 
 # What is kept of past rows holds for one value of each of these.
 _FIXED = ("degree", "interaction_only", "fit_intercept", "loss", "quantile", "epsilon")
@@ -28,7 +31,7 @@ class Learner(ABC):
             if before and getattr(before.settings, name) != getattr(settings, name):
                 raise InputError(f"{name} has changed since the model was started. Set it back, or call fit.")
         self.layout, self.settings = layout, settings
-        self._started = before is not None
+        self.rows_learnt = before.rows_learnt if before else 0
         self._calls = before.n_iter if before else 0
         self._epsilons = dict(before.epsilons) if before else {}
         self._log = EpochLog(before.history if before else None, HISTORY_LENGTH)
@@ -43,16 +46,23 @@ class Learner(ABC):
         """Make the model of the rows so far, without its history."""
 
     def add(self, rows: Rows) -> None:
-        if not rows.size.weighted_rows:
-            if not self._started:
-                require_weight(rows)
-            return
+        """Learn from a chunk in which some row has weight."""
         self._learn(rows)
-        self._started, self._model = True, None
+        self._model = None
+        self.rows_learnt += rows.size.rows
         self._calls += 1
         if self.settings.callback:
             raw = self.model.raw  # building the model may add to the log
             self.settings.callback(State.of(self._calls - 1, *self._log.latest, raw, self.layout.flat))
+
+    def widened(self, layout: Layout) -> "Learner":
+        """Return a learner that carries on from this one in a layout with more levels."""
+        from gradfit.model.online.growth import Growth  # SciPy's sparse matrices take long to import
+
+        return self._grown(Growth(self.layout, layout))
+
+    def _grown(self, growth: "Growth") -> "Learner":
+        return type(self)(growth.layout, self.settings, growth.model(self.whole_model))
 
     @property
     def model(self) -> Model:

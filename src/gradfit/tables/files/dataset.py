@@ -1,5 +1,6 @@
 """The selected columns of a table, parsed once and ready to be read in any order."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -36,6 +37,7 @@ class Dataset:
     weighted: bool
     row_bytes: int  # about what one row takes once read, for sizing blocks
     _fetch: Callable[[Runs], Chunk] = field(repr=False)
+    unseen: dict[str, Counter[str]] = field(default_factory=dict, repr=False)  # labels that a model never met
 
     def read(self, runs: Runs) -> Chunk:
         """The rows of some half-open runs, one after another, in new arrays. Threads may share a dataset."""

@@ -166,4 +166,5 @@ def _dataset(planner: Planner, plan: Plan, store: Store) -> Dataset:
         weighted=selection.weighted,
         row_bytes=_BYTES_PER_VALUE * (n_outcomes + input_values),
         _fetch=stored.read,
+        unseen=store.unseen,
     )

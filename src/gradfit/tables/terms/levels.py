@@ -16,6 +16,7 @@ from gradfit.tables.spelling import fold, fold_zeros, spell
 from gradfit.tables.terms.order import level_ranks
 
 UNSEEN = -1  # the code of a label that is none of the model's levels
+SPARE_LEVEL = "(none yet)"
 MAX_LEVELS = 1_000_000  # each has a name and a coefficient in the model file, which is then about 50 MB
 
 
@@ -118,6 +119,27 @@ def find_levels(name: str, labels: Labels, counts: np.ndarray, declared: bool) -
     codes[used] = ranks
     names = partial(_declared_names, labels) if declared else partial(_usual_spellings, labels, ranks, counts)
     return Levels(names, totals / counts.sum(), declared), codes
+
+
+def with_late_labels(name: str, levels: Levels, labels: Counter[str], n_rows: int) -> Levels:
+    """The levels, and after them those of some labels that are none of them.
+
+    `labels` has the rows of each, among `n_rows` in all."""
+    counts = np.array(list(labels.values()))
+    late, _ = find_levels(name, Labels(list(labels)), counts, levels.declared)
+    names, shares = levels.names, levels.shares
+    if names[-1] == SPARE_LEVEL:
+        names, shares = names[:-1], shares[:-1]
+    if len(names) + len(late) > MAX_LEVELS:
+        raise too_many_levels(name)
+    late_share = counts.sum() / max(n_rows, counts.sum() + 1)
+    shares = np.concatenate([shares * (1 - late_share), late.shares * late_share])
+    return Levels(names + late.names, shares, levels.declared)
+
+
+def with_spare_level(levels: Levels) -> Levels:
+    """The levels and one that no row has, whose place the first late label takes."""
+    return Levels((*levels.names, SPARE_LEVEL), np.append(levels.shares, 0.0), levels.declared)
 
 
 def _declared_names(labels: Labels) -> tuple[str, ...]:

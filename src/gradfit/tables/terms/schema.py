@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, overload
@@ -13,7 +14,7 @@ from gradfit.problem.features import Features
 from gradfit.tables.terms.column import Column
 from gradfit.tables.terms.filling import ColumnTotals, Filling, gap_code, with_gap_level
 from gradfit.tables.terms.indicators import dense_features, sparse_features
-from gradfit.tables.terms.levels import UNSEEN
+from gradfit.tables.terms.levels import UNSEEN, with_late_labels, with_spare_level
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -82,6 +83,30 @@ class Schema:
             values[j] = gap_code(self.columns[j].levels) if gaps[j] else UNSEEN
             has_indicator[j] = False
         return replace(self, filling=Filling(values, gaps, np.flatnonzero(has_indicator)))
+
+    def with_late_levels(self, unseen: Mapping[str, Counter[str]], n_rows: int) -> Schema:
+        """This schema, with levels for the labels that its categories never met. `n_rows` counts every row.
+
+        A model needs a feature, so if there is none, the first category gets a spare level."""
+        changes = {}
+        for j in self.categories:
+            column = self.columns[j]
+            if labels := unseen.get(column.name):
+                changes[j] = replace(
+                    column, levels=with_late_labels(column.name, column.levels, labels, n_rows)
+                )
+        if self.categories and not changes and not self.n_features:
+            changes[0] = replace(self.columns[0], levels=with_spare_level(self.columns[0].levels))
+        if not changes:
+            return self
+        return replace(self, columns=tuple(changes.get(j, column) for j, column in enumerate(self.columns)))
+
+    def feature_places(self, wider: Schema) -> np.ndarray:
+        """Where each feature is among those of a schema that `with_late_levels` made from this one."""
+        widths, new_widths = (np.array([column.width for column in each.columns]) for each in (self, wider))
+        gained_before = np.append(0, np.cumsum(new_widths - widths))
+        shifts = np.repeat(gained_before, [*widths, len(self.marked)])
+        return np.asarray(np.arange(self.n_features) + shifts)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Schema) or self.filling != other.filling:
