@@ -80,3 +80,66 @@ def test_a_code_is_suggested_as_a_category_and_a_count_is_not(investigate):
     r2 = 1 - np.var(y - least_squares(np.c_[np.eye(24)[hour][:, 1:], rooms], y)) / np.var(y)
     assert [(each.column, each.values) for each in found.suggestions] == [("hour", 24)]
     assert found.summary.r2 + found.suggestions[0].r2_gain == pytest.approx(r2, rel=1e-9)
+
+
+def pasted(option, columns):
+    return f"--{option} {' '.join(columns)}"
+
+
+@pytest.mark.parametrize(
+    ("order", "place", "noted"),
+    [
+        ("rising", np.arange(1, 1501), True),
+        ("falling", np.arange(1500), True),
+        ("rising", 2000 - np.arange(1500), True),
+        ("rising", np.arange(1500) * 10 // 9, True),  # with holes
+        ("unsorted", np.arange(1500), False),
+        ("sorted in two halves", np.arange(1500), False),
+        ("rising", np.arange(1500) * 7, False),
+        ("rising", np.arange(1500) + 0.5, False),
+        ("rising", np.arange(1500) % 1000, False),
+    ],
+)
+def test_a_kept_counter_is_noted_where_the_rows_are_sorted_by_the_target(investigate, order, place, noted):
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=1500).round(1)
+    halves = np.sort(y.reshape(2, -1)).ravel()
+    y = {"rising": np.sort(y), "falling": -np.sort(y), "unsorted": y, "sorted in two halves": halves}[order]
+    table = pd.DataFrame({"c": rng.choice(list("abc"), 1500), "place": place, "x": rng.normal(size=1500)})
+    found = investigate(table.assign(y=y))
+    assert "place" in found.summary.terms
+    assert found.to_dict()["sorted_counters"] == (["place"] if noted else [])
+    assert (
+        any("sorted by 'y'" in note and note.endswith("--drop place") for note in found.notes(pasted))
+        == noted
+    )
+
+
+@pytest.mark.parametrize("columns", [["instant", "when"], ["when", "instant"]])
+@pytest.mark.parametrize("time", ["date", "shuffled date", "decimal year"])
+def test_advice_on_collinear_columns_keeps_the_date_and_drops_the_counter(investigate, time, columns):
+    table, day = series(900)
+    table = table.assign(instant=day + 1, when=1990 + day / 4 if time == "decimal year" else table.day)
+    table = table if time == "shuffled date" else table.sort_values("instant")
+    found = investigate(table[[*columns, "x", "y"]])
+    assert (found.summary.collinear, found.summary.spare_columns) == ([columns], ["instant"])
+    assert any(each.endswith("--drop instant") for each in found.warnings(pasted))
+
+
+@pytest.mark.parametrize(("region", "plan"), [("c", "y"), ("a", "y"), ("c", "w"), ("a", "w")])
+def test_levels_are_named_where_only_some_coincide(investigate, region, plan):
+    """The first level of each column has no term of its own, and is named all the same."""
+    rng = np.random.default_rng(0)
+    regions = rng.choice(list("abcde"), 600)
+    plans = np.where(regions == region, plan, rng.choice([each for each in "wxyz" if each != plan], 600))
+    table = pd.DataFrame({"region": regions, "plan": plans, "y": rng.normal(size=600)})
+    summary = investigate(table).summary
+    assert (summary.collinear_levels, summary.spare_columns) == ([[f"region[{region}]", f"plan[{plan}]"]], [])
+    assert f"are collinear in 'region[{region}]' and 'plan[{plan}]': " in summary.warnings()[0]
+
+
+def test_no_level_is_named_where_a_whole_column_is_spare(investigate):
+    town = np.random.default_rng(0).integers(12, size=600)
+    table = pd.DataFrame({"town": [f"t{each}" for each in town], "land": [f"l{each // 4}" for each in town]})
+    summary = investigate(table.assign(y=np.sin(np.arange(600)))).summary
+    assert (summary.collinear_levels, summary.spare_columns) == ([[]], ["land"])

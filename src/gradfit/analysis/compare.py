@@ -20,7 +20,7 @@ from gradfit.problem.settings import Settings
 from gradfit.rows.source import Rows
 from gradfit.rows.sums import target_squares
 
-MAX_RUNS = 200
+MAX_RUNS = 200  # more is likelier a slip, such as a product of long lists, than a wish
 _NAMES = [each.name for each in fields(Settings)]
 _PLURALS = {
     "methods": "method",
@@ -34,16 +34,27 @@ _PLURALS = {
     "losses": "loss",
 }
 _OF_THE_DATA = ("categorical", "missing")  # all the runs share one table, so these cannot vary
+_UNNAMED_ARGUMENTS = ("a0", "rates")  # a schedule's first, which is written without its name
 _METHODS = ["batch", "minibatch", "sgd"]
-_PATH_CELLS = 1 << 22
+_DEFAULT_LABEL = "auto (default fit)"
+_PATH_CELLS = 1 << 22  # 32 MiB
+_PATH_BATCH = 512  # rows, from which a step takes far longer than recording it
+_FEWEST_BATCHES = 8  # in an epoch, so that mini-batch differs from batch even on a few rows
+_ERROR_ROUNDING = 1e-12  # of the target's size: errors that differ by less are the same
+
 _RUN_TIME = 4e8  # rough nanoseconds that a run may take, unless max_iter is given
+_PASSES_AN_EPOCH = 2  # one for the steps, and one for the loss
+_SHUFFLE_TIME = 20  # nanoseconds for a row
+_FEWEST_EPOCHS, _FEWEST_NOISY_EPOCHS = 50, 10  # that show a trend
+_MOST_EPOCHS = 1000
+_MOST_WOBBLING_EPOCHS = 200  # noisy steps at a constant rate have long settled by then
 
 
 class Plan:
     """What to run, checked before any row is read."""
 
     def __init__(self, given: Mapping[str, Any]) -> None:
-        self.fixed, self.lists = _sorted_out(given)
+        self.fixed, self.lists = _fixed_and_varied(given)
         self.fixed.setdefault("random_state", 0)
         self.shared = Settings.checked(**self.fixed)
         self.with_default = not self.lists and "learning_rate" not in self.fixed
@@ -61,17 +72,19 @@ class Plan:
 
     @np.errstate(all="ignore")
     def run(self, table: Table) -> Comparison:
+        """Run every variant on a table."""
         table = placed(table, self.shared)
         require_weight(table.rows)
         return self._models(table) if self.lists.keys() & SHAPE else self._descents(table)
 
     def _descents(self, table: Table) -> Comparison:
+        """Compare ways down one objective, by their time and their excess loss."""
         optimum, n = Optimum(table, self.shared), table.rows.size.rows
         given = self.fixed.keys() | self.lists.keys()
         scaled = None if "learning_rate" in given else standardised(table, self.shared)
         variants = list(self.variants)
         if self.with_default:
-            variants.append(("auto (default fit)", shape_only(self.shared)))
+            variants.append((_DEFAULT_LABEL, shape_only(self.shared)))
         runs, rates = [], []
         for label, settings in variants:
             own = table
@@ -98,13 +111,16 @@ class Plan:
         return Comparison(self.varied, _marked(runs, best), notes, table, optimum)
 
     def _models(self, table: Table) -> Comparison:
-        rows, old = table
+        """Compare different objectives, by their error on held-out rows."""
+        rows, old = table.rows, table.layout
         schema = old.typed or old.raw.terms.n_inputs
         layouts = [
             Layout.of(schema, each, old.targets, old.flat, old.named, old.precision)
             for _, each in self.variants
         ]
-        folds, runs, losses = Folds(rows, [each for _, each in self.variants]), [], {}
+        folds = Folds(rows, [each for _, each in self.variants])
+        runs = []
+        losses = {}
         for (label, settings), layout in zip(self.variants, layouts, strict=True):
             run = timed_run(label, Table(rows.with_basis(layout.raw), layout), settings)
             if run.model:
@@ -116,11 +132,13 @@ class Plan:
             runs.append(run)
         notes, best = [folds.describe()], None
         if judged := [run for run in runs if math.isfinite(run.held_out_error)]:
-            best = lowest = min(judged, key=lambda run: run.held_out_error)
+            lowest = min(judged, key=lambda run: run.held_out_error)
+            best = lowest
             if list(self.lists) == ["degree"]:
-                rounding = 1e-12 * math.sqrt(rows.total(target_squares) / rows.size.weight)
+                rounding = _ERROR_ROUNDING * math.sqrt(rows.total(target_squares) / rows.size.weight)
                 equals = [run for run in judged if folds.as_good(losses[run], losses[lowest], rounding)]
-                if (best := min(equals, key=lambda run: run.settings.degree)) is not lowest:
+                best = min(equals, key=lambda run: run.settings.degree)
+                if best is not lowest:
                     notes.append(
                         f"Degree {lowest.label} is ahead by too little to count, so the simpler model wins."
                     )
@@ -128,20 +146,23 @@ class Plan:
 
 
 def _with_plain_rate(rows: Rows, settings: Settings) -> Settings:
-    if (
-        settings.method == "minibatch" and settings.batch_size == "auto"
-    ):  # several batches, even of a few rows
+    """Give a run the constant rate, and the batch size, that a careful user would."""
+    if settings.method == "minibatch" and settings.batch_size == "auto":
         n = rows.size.rows
-        settings = replace(settings, batch_size=min(settings.batch_rows("minibatch", n), max(n // 8, 2)))
+        largest = max(n // _FEWEST_BATCHES, 2)
+        settings = replace(settings, batch_size=min(settings.batch_rows("minibatch", n), largest))
     return replace(settings, learning_rate=plain_rate(rows, settings))
 
 
 def _affordable_epochs(rows: Rows, settings: Settings, plain: bool) -> int:
-    """The usual 1,000; fewer where that would take long, or only prolong a `plain` run's wobble."""
+    """Return a round number of epochs that neither takes long nor only prolongs a `plain` run's wobble."""
     n = rows.size.rows
-    noisy = settings.batch_rows(settings.method_for(n), n, rows.on_gpu) < n
-    affordable = _RUN_TIME / (2 * rows.size.pass_time + 20 * n * noisy)
-    return int(float(f"{min(max(affordable, 10 if noisy else 50), 200 if noisy and plain else 1000):.1g}"))
+    is_noisy = settings.batch_rows(settings.method_for(n), n, rows.on_gpu) < n
+    epoch_time = _PASSES_AN_EPOCH * rows.size.pass_time + (_SHUFFLE_TIME * n if is_noisy else 0)
+    fewest = _FEWEST_NOISY_EPOCHS if is_noisy else _FEWEST_EPOCHS
+    most = _MOST_WOBBLING_EPOCHS if is_noisy and plain else _MOST_EPOCHS
+    epochs = min(max(_RUN_TIME / epoch_time, fewest), most)
+    return int(float(f"{epochs:.1g}"))
 
 
 def _path_is_free(rows: Rows, settings: Settings) -> bool:
@@ -149,14 +170,14 @@ def _path_is_free(rows: Rows, settings: Settings) -> bool:
     n = rows.size.rows
     batch = settings.batch_rows(settings.method_for(n), n, rows.on_gpu)
     cells = settings.max_iter * math.ceil(n / batch) * rows.basis.size * rows.n_targets
-    return batch >= 512 and cells <= _PATH_CELLS
+    return batch >= _PATH_BATCH and cells <= _PATH_CELLS
 
 
 def _marked(runs: list[Run], best: Run | None) -> list[Run]:
     return [replace(run, best=run is best and run.model is not None) for run in runs]
 
 
-def _sorted_out(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, list[Any]]]:
+def _fixed_and_varied(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, list[Any]]]:
     """The settings that all runs share, and the values of those that vary."""
     fixed: dict[str, Any] = {}
     lists: dict[str, list[Any]] = {}
@@ -179,12 +200,14 @@ def _sorted_out(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, lis
     return fixed, lists
 
 
-def setting_label(value: Any) -> str:
+def setting_label(value: object) -> str:
+    """Write a setting's value briefly. A schedule or an optimizer shows only what is not its default."""
     if is_dataclass(value):
-        changed = [each.name for each in fields(value) if getattr(value, each.name) != each.default]
-        shown = [
-            f"{name}=" * (name not in ("a0", "rates")) + setting_label(getattr(value, name))
-            for name in changed
-        ]
+        shown = []
+        for each in fields(value):
+            argument = getattr(value, each.name)
+            if argument != each.default:
+                label = setting_label(argument)
+                shown.append(label if each.name in _UNNAMED_ARGUMENTS else f"{each.name}={label}")
         return f"{type(value).__name__}({', '.join(shown)})"
     return f"{value:g}" if isinstance(value, float) else str(getattr(value, "__name__", value))

@@ -18,7 +18,13 @@ def duration(seconds: float) -> str:
 
 
 def _excess(value: float) -> str:
-    return "-" if not math.isfinite(value) else f"<{EXACT:.0e}" if value < EXACT else f"{value:.1e}"
+    if not math.isfinite(value):
+        return "-"
+    return f"<{EXACT:.0e}" if value < EXACT else f"{value:.1e}"
+
+
+def _for_json(value: object) -> object:
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -43,17 +49,13 @@ class Comparison:
 
     @property
     def best(self) -> Run | None:
-        """None if every run diverged."""
+        """The run that won, or None if every run diverged."""
         return next((run for run in self.runs if run.best), None)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data, ready for JSON. What is not finite, or does not apply, is None."""
-
-        def plain(value: Any) -> Any:
-            return None if isinstance(value, float) and not math.isfinite(value) else value
-
         runs = [
-            {name: plain(getattr(run, name)) for name in (*_COLUMNS, "best", "note")} for run in self.runs
+            {name: _for_json(getattr(run, name)) for name in (*_COLUMNS, "best", "note")} for run in self.runs
         ]
         rows = self.data.rows.size.weighted_rows
         return {"varied": self.varied, "rows_used": rows, "error": self.error or None, "runs": runs}
@@ -75,10 +77,11 @@ class Comparison:
             cells = [
                 [number(run.held_out_error), number(run.train_error), duration(run.time)] for run in self
             ]
-        rows = (
-            [run.label, run.status + ", best" * run.best, *own] for run, own in zip(self, cells, strict=True)
-        )
-        return [[self.varied, "result", *header], *rows]
+        rows = [[self.varied, "result", *header]]
+        for run, figures in zip(self, cells, strict=True):
+            result = f"{run.status}, best" if run.best else run.status
+            rows.append([run.label, result, *figures])
+        return rows
 
     def verdict(self) -> str:
         """The result in plain words."""

@@ -5,12 +5,17 @@ import math
 import unicodedata
 from collections.abc import Sequence
 
-_UNSAFE = {"Cc", "Cs", "Zl", "Zp"}
-_REORDERING = {*range(0x202A, 0x202F), *range(0x2066, 0x206A)}
+# Unicode's categories.
+_UNSAFE = {"Cc", "Cs", "Zl", "Zp"}  # controls, lone surrogates, and ends of lines and paragraphs
+_ZERO_WIDTH = {"Mn", "Me", "Cf"}  # marks on the character before, and invisible formatting
+
+_REORDERING = {*range(0x202A, 0x202F), *range(0x2066, 0x206A)}  # overrides of the writing direction
+_LONGEST_WHOLE = 1e12  # from which a number is easier to read with an exponent
+_LISTED_WIDTH = 60  # of a name in a sentence, which has more room than a table's cell
 
 
 def harmless(text: str) -> str:
-    """`text` with whatever could steer a terminal, or reorder a line, spelt out as an escape."""
+    """Spell out as an escape whatever could steer a terminal, or reorder a line."""
     if text.isprintable():
         return text
     return "".join(
@@ -19,17 +24,15 @@ def harmless(text: str) -> str:
 
 
 def width(text: str) -> int:
-    """In a terminal's cells."""
+    """Return how many of a terminal's cells some text takes."""
     if text.isascii():
         return len(text)
-    marks = ("Mn", "Me", "Cf")
-    return sum(
-        1 + (unicodedata.east_asian_width(c) in "WF") for c in text if unicodedata.category(c) not in marks
-    )
+    visible = (c for c in text if unicodedata.category(c) not in _ZERO_WIDTH)
+    return sum(2 if unicodedata.east_asian_width(c) in ("W", "F") else 1 for c in visible)
 
 
 def clipped(text: str, limit: int = 48) -> str:
-    """At most `limit` cells. The middle goes, since a level or a power is named at the end."""
+    """Shorten text to `limit` cells. The middle goes, since a level or a power is named at the end."""
     if width(text) <= limit:
         return text
     head, tail = text[: limit // 2], text[-(limit // 2) :]
@@ -39,26 +42,27 @@ def clipped(text: str, limit: int = 48) -> str:
 
 
 def number(value: float | None, digits: int = 4) -> str:
-    """To `digits` significant digits, or to the unit if that is more."""
+    """Write a number to `digits` significant digits, or to the unit if that is more."""
     if value is None or not math.isfinite(value):
         return "-"
-    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value:.{digits}g}"
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < _LONGEST_WHOLE else f"{value:.{digits}g}"
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    """Write a count with its noun, as in "1 row" and "2,000 rows"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def listed(names: Sequence[str], limit: int = 8) -> str:
-    """'a', 'b' and 'c'"""
-    words = [f"'{clipped(name, 60)}'" for name in names[:limit]]
+    """Write names as in 'a', 'b' and 'c'. Those past the limit are only counted."""
+    words = [f"'{clipped(name, _LISTED_WIDTH)}'" for name in names[:limit]]
     if len(names) > limit:
         words.append(f"{len(names) - limit:,} more")
     return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
 def text_table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
-    """Aligned columns: the first `left` of them to the left, and the rest to the right."""
+    """Align columns: the first `left` of them to the left, and the rest to the right."""
     cells = [[harmless(cell) for cell in row] for row in rows]
     widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
 
@@ -74,14 +78,13 @@ def html_text(text: str) -> str:
 
 
 def html_table(rows: Sequence[Sequence[str]]) -> str:
-    """The first row is the header, and the first column is text."""
+    """Write a table whose first row is the header, and whose first column is text."""
 
     def line(tag: str, row: Sequence[str]) -> str:
         sides = ["left"] + ["right"] * (len(row) - 1)
         pairs = zip(sides, map(html_text, row), strict=True)
-        return (
-            "<tr>" + "".join(f'<{tag} style="text-align:{s}">{cell}</{tag}>' for s, cell in pairs) + "</tr>"
-        )
+        cells = "".join(f'<{tag} style="text-align:{side}">{cell}</{tag}>' for side, cell in pairs)
+        return f"<tr>{cells}</tr>"
 
     body = "".join(line("td", row) for row in rows[1:])
     return f"<table><thead>{line('th', rows[0])}</thead><tbody>{body}</tbody></table>"

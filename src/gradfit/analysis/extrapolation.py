@@ -1,20 +1,20 @@
 """Predictions that the rows fitted give no ground for."""
 
-from typing import Any
-
 import numpy as np
 
 from gradfit.analysis.display import counted, listed
 from gradfit.model.model import Model
+from gradfit.problem.features import Features
 from gradfit.problem.moments import mean_and_variance
 
-FAR = 0.25  # beyond the training range, as a share of its width
-_DEVIATIONS = 4
+_FAR = 0.25  # beyond the training range, as a share of its width
+_DEVIATIONS = 4  # from the mean: a normal column has one row in 16,000 beyond
+_SHOWN_NAMES = 5
 
 
 @np.errstate(all="ignore")
 def _likely_ranges(model: Model) -> np.ndarray:
-    """The library's fit spends no pass on ranges, but its curvature holds each number's mean and spread."""
+    """Estimate `Model.ranges` for a model that recorded none, from the moments in its Hessian."""
     width, schema = model.basis.terms.n_inputs, model.layout.schema
     ranges = np.repeat([[-np.inf], [np.inf]], width + len(model.theta), axis=1)
     if (statistics := model.statistics) and not schema.stored_sparse:
@@ -32,34 +32,44 @@ class Extrapolation:
     that never was."""
 
     def __init__(self, model: Model) -> None:
-        self._model, self._width = model, model.basis.terms.n_inputs
-        self._ranges = _likely_ranges(model) if model.ranges is None else model.ranges
-        self._far_rows, self._far = 0, np.zeros(self._width, np.int64)
+        self._model = model
+        n_features = model.basis.terms.n_inputs
+        low, high = _likely_ranges(model) if model.ranges is None else model.ranges
+        with np.errstate(all="ignore"):
+            margin = _FAR * (high - low)
+            self._lowest, self._highest = (low - margin)[:n_features], (high + margin)[:n_features]
+        self._never_negative = low[n_features:] >= 0  # for each target
+        self._far_rows = 0
+        self._far_cells = np.zeros(n_features, np.int64)
         self._negative = np.zeros(len(model.theta), np.int64)
 
-    @np.errstate(all="ignore")
-    def add(self, features: Any, predictions: np.ndarray, complete: np.ndarray) -> None:
-        low, high = self._ranges[:, : self._width]
-        low, high = low - FAR * (high - low), high + FAR * (high - low)
+    def add(self, features: Features, predictions: np.ndarray, complete: np.ndarray) -> None:
+        """Count a batch's rows. Those that are not `complete` have no prediction, and are passed over."""
+        rows, columns = self._far_places(features)
+        is_predicted = complete[rows]
+        self._far_rows += len(np.unique(rows[is_predicted]))
+        self._far_cells += np.bincount(columns[is_predicted], minlength=len(self._far_cells))
+        self._negative += ((predictions < 0) & complete).sum(axis=1) * self._never_negative
+
+    def _far_places(self, features: Features) -> tuple[np.ndarray, np.ndarray]:
+        """Return the row and the feature of each cell that lies far outside the training range."""
         if isinstance(features, np.ndarray | tuple):
             x = features if isinstance(features, np.ndarray) else np.array(features).T
-            rows, columns = np.nonzero((x < low) | (x > high))
-        else:
-            x = features.tocsr().tocoo()
-            far = (x.data < low[x.col]) | (x.data > high[x.col])
-            rows, columns = x.row[far], x.col[far]
-        self._far_rows += len(np.unique(rows[complete[rows]]))
-        self._far += np.bincount(columns[complete[rows]], minlength=self._width)
-        self._negative += ((predictions < 0) & complete).sum(1) * (self._ranges[0, self._width :] >= 0)
+            rows, columns = np.nonzero((x < self._lowest) | (x > self._highest))
+            return rows, columns
+        cells = features.tocsr().tocoo()
+        is_far = (cells.data < self._lowest[cells.col]) | (cells.data > self._highest[cells.col])
+        return cells.row[is_far], cells.col[is_far]
 
     def notes(self) -> list[str]:
+        """Return a sentence on each kind of doubtful prediction so far."""
         layout, notes = self._model.layout, []
         if self._far_rows:
-            worst = np.argsort(-self._far, kind="stable")[: np.count_nonzero(self._far)].tolist()
+            worst = np.argsort(-self._far_cells, kind="stable")[: np.count_nonzero(self._far_cells)].tolist()
             names = [layout.schema.feature_names[feature] for feature in worst]
             notes.append(
                 f"Inputs lie far outside the training range in {counted(self._far_rows, 'row')} "
-                f"({listed(names, 5)}), so those predictions are extrapolations."
+                f"({listed(names, _SHOWN_NAMES)}), so those predictions are extrapolations."
             )
         for name, count in zip(layout.targets, self._negative.tolist(), strict=True):
             if count:

@@ -1,5 +1,6 @@
 """Fit a file's columns, and gather everything that there is to say about the fit."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -9,6 +10,8 @@ import numpy as np
 from gradfit.analysis.codes import Suggestion, better_as_categories
 from gradfit.analysis.display import counted, listed, number
 from gradfit.analysis.holdout import HeldOut, feature_values, first_date, held_out
+from gradfit.analysis.order import counters, sorted_by_target
+from gradfit.analysis.runs import model_loss
 from gradfit.analysis.statistics import summaries
 from gradfit.analysis.summary import Summary
 from gradfit.analysis.survey import Survey, model_residuals
@@ -22,17 +25,19 @@ from gradfit.problem.settings import Settings
 from gradfit.rows.source import MemoryRows, Rows
 from gradfit.tables.scan import Dataset
 
-SAMPLE_ROWS = 50_000
+SAMPLE_ROWS = 50_000  # a fifth of which gives the held-out error to about 1%
 _ROWS_A_TERM = 200  # a fit to this many has an error within about 0.3% of a fit to all
-_RUNS = 1024
+_RUNS = 1024  # of rows, in a sample: enough to cover a sorted table evenly
 _GAPPY = 0.2  # the share of missing cells at which a column may cost more than it gives
+_CLEARLY_WORSE = 1.01  # times the error of predicting the mean, which a model with no signal about equals
+_SHOWN_SUGGESTIONS = 3
 
 Advice = Callable[[str, Sequence[str]], str]  # from an option and some columns to what the user should type
 
 
 @dataclass(frozen=True)
 class Findings:
-    """`rows` and `sample` are raw. The rest, but for the model, is plain data."""
+    """A model, the raw rows that it was fitted to, and what was found out about it as plain data."""
 
     model: Model = field(repr=False)
     rows: Rows = field(repr=False)
@@ -41,102 +46,129 @@ class Findings:
     summary: Summary
     held_out: HeldOut | None
     suggestions: list[Suggestion]
+    sorted_counters: list[str]  # columns that count the rows, where those are sorted by the target
 
     def reading_notes(self) -> list[str]:
         return reading_notes(self.reading)
 
     def warnings(self, advice: Advice) -> list[str]:
-        """What may make the fit mislead."""
+        """Return a sentence or two on each thing that may make the fit mislead."""
         found = [self.model.warning] if self.model.warning else []
-        read, missing = self.reading["rows_read"], self.reading["missing"]
-        inputs = self.reading["columns"]
-        gappy = [name for name, count in missing.items() if count > _GAPPY * read and name in inputs]
+        rows_read, inputs = self.reading["rows_read"], self.reading["columns"]
+        gaps = self.reading["missing"].items()
+        gappy = [name for name, count in gaps if count > _GAPPY * rows_read and name in inputs]
         if gappy and not self.reading["filled"] and len(gappy) < len(inputs):
             found.append(
-                f"Only {self.summary.rows_used:,} of {read:,} rows were complete. To keep more of them, "
+                f"Only {self.summary.rows_used:,} of {rows_read:,} rows were complete. To keep more of them, "
                 f"add --missing fill, or {advice('drop', gappy)}"
             )
         found += self.summary.warnings(lambda columns: advice("drop", columns))
-        aims_at_mean = self.model.settings.loss != "quantile" or self.model.settings.quantile == 0.5
-        if aims_at_mean and (held := self.held_out) and held.rmse > 1.01 * held.baseline_rmse > 0:
+        least_slope, greatest_slope = model_loss(self.model, 0).slope_limits
+        aims_at_centre = -least_slope == greatest_slope
+        held = self.held_out
+        if aims_at_centre and held and held.rmse > _CLEARLY_WORSE * held.baseline_rmse > 0:
             found.append("On the held-out rows, this model does worse than predicting the mean.")
         return found
 
     def notes(self, advice: Advice) -> list[str]:
-        """What may make it better."""
-        r2 = self.summary.r2
-        return [
-            f"{listed([each.column])} has only {each.values} values. As a category it would raise R2 from "
-            f"{r2:.2f} to {min(r2 + each.r2_gain, 1):.2f}: {advice('categorical', [each.column])}"
-            for each in self.suggestions[:3]
+        """Return a sentence or two on each change that may make the model better."""
+        notes = [
+            f"{listed([name])} counts the rows, and they are sorted by {listed([self.summary.target])}, so "
+            f"it may only seem to predict it. If it is a row number or a rank, {advice('drop', [name])}"
+            for name in self.sorted_counters
         ]
+        r2 = self.summary.r2
+        for each in self.suggestions[:_SHOWN_SUGGESTIONS]:
+            notes.append(
+                f"{listed([each.column])} has only {each.values} values. As a category it would raise R2 "
+                f"from {r2:.2f} to {min(r2 + each.r2_gain, 1):.2f}: {advice('categorical', [each.column])}"
+            )
+        return notes
 
     def held_out_text(self) -> str:
-        if not (held := self.held_out):
+        """Return the held-out error as one line, which is empty if there is none."""
+        held = self.held_out
+        if not held:
             return ""
         rows = counted(held.rows, "random row")
         if held.latest_by:
             rows = f"the latest {counted(held.rows, 'row')} by {listed([held.latest_by])}"
-        sampled = f" from a sample of {held.of_rows:,}" * (held.of_rows < self.summary.rows_used)
+        if held.of_rows < self.summary.rows_used:
+            rows += f" from a sample of {held.of_rows:,}"
         errors = f"RMSE {number(held.rmse)}, against {number(held.baseline_rmse)} for predicting the mean"
-        return f"Held out ({rows}{sampled}): {errors}"
+        return f"Held out ({rows}): {errors}"
 
     def to_dict(self) -> dict[str, Any]:
-        """The summary's, and more."""
+        """Return the summary and the other findings as plain data, ready for JSON."""
         return self.summary.to_dict() | {
             "rows_dropped": self.reading["rows_dropped"],
             "method": self.model.method,
             "epochs": self.model.n_iter,
             "held_out": self.held_out and asdict(self.held_out),
             "categorical_suggestions": [asdict(each) for each in self.suggestions],
+            "sorted_counters": self.sorted_counters,
             "reading": self.reading,
         }
 
     def recorded(self) -> Model:
-        """The model with what `show` and `predict` report from. It takes another pass over the rows."""
-        summary = self.summary if self.summary.covariance else replace(self.summary, terms={})  # no repeats
+        """Return the model with what `show` and `predict` report from. It takes another pass."""
+        # Terms without standard errors would only repeat the model's coefficients.
+        summary = self.summary if self.summary.covariance else replace(self.summary, terms={})
         return replace(self.model, ranges=np.array(self.rows.ranges()[:2]), summary=summary.to_dict())
 
 
 def investigate(
     dataset: Dataset, settings: Settings, covariance: str = "classical", level: float = 0.95
 ) -> Findings:
-    """`dataset` has one target. `covariance` is from `gradfit.analysis.inference.covariance_kind`."""
+    """Fit a dataset of one target, and examine the fit. `covariance` is a result of `covariance_kind`."""
     table = dataset_table(dataset, settings)
     model = fit(placed(table, settings), settings)
-    survey, sample = Survey.of(model, table.rows), _sample(dataset, table, settings)
+    survey = Survey.of(model, table.rows)
     summary = summaries(survey, covariance, level)[0]
-    if summary.covariance and not (
-        model.statistics and model.statistics.exact
-    ):  # as after a fit that sampled
-        model = replace(model, statistics=survey.statistics())
+    if summary.covariance and not (model.statistics and model.statistics.exact):
+        model = replace(model, statistics=survey.statistics())  # the fit had only sampled its Hessian
     if summary.autocorrelation is not None:
-        alike = max(summary.autocorrelation, _autocorrelation_by_date(model, table.rows))
-        summary = replace(summary, autocorrelation=alike)
+        by_date = _autocorrelation_by_date(model, table.rows)
+        summary = replace(summary, autocorrelation=max(summary.autocorrelation, by_date))
+    sample = _sample(dataset, table, settings)
     with serial_blas():
-        checks = held_out(model, sample), better_as_categories(model, sample)
-    return Findings(model, table.rows, sample, dataset.reading, summary, *checks)
+        held, suggestions = held_out(model, sample), better_as_categories(model, sample)
+    sorted_counters = _sorted_counters(table, sample)
+    return Findings(model, table.rows, sample, dataset.reading, summary, held, suggestions, sorted_counters)
 
 
 def _sample(dataset: Dataset, table: Table, settings: Settings) -> Rows:
-    """A short run of rows from each stretch of a large table."""
-    wanted, n = max(SAMPLE_ROWS, _ROWS_A_TERM * table.layout.raw.size), dataset.n_rows
-    if 2 * wanted > n or wanted * dataset.row_bytes > 2 * IN_MEMORY_BYTES:
+    """Read a short run of rows from each stretch of a large table, in their order.
+
+    All the rows stand in for a sample that would be over half of them, or would not fit in memory."""
+    wanted, n_rows = max(SAMPLE_ROWS, _ROWS_A_TERM * table.layout.raw.size), dataset.n_rows
+    if 2 * wanted > n_rows or wanted * dataset.row_bytes > 2 * IN_MEMORY_BYTES:
         return table.rows
-    length, stretch = -(-wanted // _RUNS), n // _RUNS
-    starts = np.arange(_RUNS) * n // _RUNS + np.random.default_rng(0).integers(0, stretch - length, _RUNS)
-    return chunk_table(
-        dataset.read([(start, start + length) for start in starts]), settings, table.layout
-    ).rows
+    length, stretch = math.ceil(wanted / _RUNS), n_rows // _RUNS
+    offsets = np.random.default_rng(0).integers(0, stretch - length, _RUNS)
+    starts = np.arange(_RUNS) * n_rows // _RUNS + offsets
+    runs = dataset.read([(start, start + length) for start in starts])
+    return chunk_table(runs, settings, table.layout).rows
+
+
+def _sorted_counters(table: Table, sample: Rows) -> list[str]:
+    """Name the columns that count the rows, if those are sorted by the target. The sample spares a pass."""
+    if not (sorted_by_target(sample) and sorted_by_target(table.rows)):
+        return []
+    names = table.layout.schema.names
+    return [names[column] for column in counters(table.layout, table.rows, range(len(names)))]
 
 
 def _autocorrelation_by_date(model: Model, rows: Rows) -> float:
-    """For a time series whose file is in some other order."""
-    if not (date := first_date(model)) or not isinstance(rows, MemoryRows):
+    """Return the autocorrelation of the residuals in order of date, for a file that is in some other order.
+
+    It is −1, the least there is, if there is no date or the rows are not in memory."""
+    date = first_date(model)
+    if not date or not isinstance(rows, MemoryRows):
         return -1.0
     block = rows.block
-    r = model_residuals(block, model.basis, model.theta)[0] * (
-        1.0 if block.weight is None else np.sqrt(block.weight)
-    )
-    r = r[np.argsort(feature_values(date[1], block), kind="stable")]
-    return float(r[1:] @ r[:-1] / (r @ r))
+    residuals = model_residuals(block, model.basis, model.theta)[0]
+    if block.weight is not None:
+        residuals *= np.sqrt(block.weight)
+    residuals = residuals[np.argsort(feature_values(date.feature, block), kind="stable")]
+    return float(residuals[1:] @ residuals[:-1] / (residuals @ residuals))

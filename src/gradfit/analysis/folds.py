@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,36 +11,54 @@ from gradfit.errors import DivergenceError, InputError
 from gradfit.inputs.table import Layout, Table
 from gradfit.model.fit import fit
 from gradfit.model.model import Model
-from gradfit.problem.loss import SQUARED, pinball
+from gradfit.problem.loss import SQUARED, Loss, named_loss, pinball
 from gradfit.problem.penalty import Penalty
 from gradfit.problem.settings import Settings
 from gradfit.rows.holdout import Fold, hold_out
 from gradfit.rows.source import Rows
 
 _FOLDS = 5
+_FEWEST_ROWS = 2 * _FOLDS
 _ONE_FOLD_FROM = 50_000  # rows, a fifth of which is enough to judge by
 _SLIGHT = 1e-3  # a gain in error too small to pay for a more flexible model
+# A gain that comes from one fold alone is exactly one standard error, and should count.
+_STANDARD_ERRORS = 0.9
+_ANY_EPSILON = 1.0  # what kind of loss it is does not depend on it
+
+
+class _Measure(NamedTuple):
+    """An error to judge models by: `factor` times a mean loss, or the root of that for the squared loss."""
+
+    name: str
+    loss: Loss
+    factor: float
+
+
+def _measure_for(variants: list[Settings]) -> _Measure:
+    """Squared errors judge losses that grow like a square, and a quantile's own loss judges fits of it.
+
+    Absolute errors judge the rest, which are meant to shrug off outliers."""
+    losses = [named_loss(each.loss, _ANY_EPSILON, each.quantile) for each in variants]
+    if all(math.isinf(loss.steepest) for loss in losses):
+        return _Measure("RMSE", SQUARED, 2.0)
+    of_quantile = pinball(variants[0].quantile)
+    if all(loss == of_quantile for loss in losses):
+        return _Measure("pinball loss", of_quantile, 1.0)
+    return _Measure("MAE", pinball(0.5), 2.0)
 
 
 class Folds:
-    """Each fifth of the rows is held out in turn. Squared errors judge least squares, and absolute errors
-    judge the losses that are meant to shrug off outliers."""
+    """The rows split so that each fifth is held out in turn, and the error by which to judge `variants`."""
 
     def __init__(self, rows: Rows, variants: list[Settings]) -> None:
-        first, n = variants[0], rows.size.weighted_rows
-        if n < 2 * _FOLDS:
-            raise InputError(f"Judging models by held-out rows takes at least {2 * _FOLDS} rows, not {n}.")
-        self._loss, self._factor, self.error = pinball(0.5), 2.0, "MAE"
-        if all("squared" in each.loss for each in variants):
-            self._loss, self.error = SQUARED, "RMSE"
-        elif {(each.loss, each.quantile) for each in variants} == {("quantile", first.quantile)}:
-            self._loss, self._factor, self.error = (
-                pinball(first.quantile),
-                1.0,
-                "pinball loss",
+        n_rows = rows.size.weighted_rows
+        if n_rows < _FEWEST_ROWS:
+            raise InputError(
+                f"Judging models by held-out rows takes at least {_FEWEST_ROWS} rows, not {n_rows}."
             )
-        start = int(first.generator().integers(rows.size.rows))
-        n_folds = _FOLDS if n < _ONE_FOLD_FROM else 1
+        self.error, self._loss, self._factor = _measure_for(variants)
+        start = int(variants[0].generator().integers(rows.size.rows))
+        n_folds = _FOLDS if n_rows < _ONE_FOLD_FROM else 1
         pairs = [hold_out(rows, Fold(1 / _FOLDS, start, index)) for index in range(n_folds)]
         self._pairs = [pair for pair in pairs if all(each.size.weighted_rows for each in pair)]
         self._weights = np.array([held_out.size.weight for _, held_out in self._pairs])
@@ -49,29 +68,30 @@ class Folds:
         return f"Held-out error is measured on {which}, after fitting to the rest."
 
     def mean_loss(self, model: Model, rows: Rows) -> float:
+        """Return the judging loss of a model on some rows, as a mean over them and over the targets."""
         objective = Objective(rows.with_basis(model.basis), self._loss, Penalty(model.basis))
         return self._factor * float(objective.at(model.theta).value.mean())
 
     def losses(self, layout: Layout, settings: Settings) -> np.ndarray:
-        """On each fold."""
+        """Return the mean loss on each fold of a fit to the others. All are infinite if one fit diverges."""
         quiet = replace(settings, callback=None, verbose=False, keep_path=False)
-        try:
-            return np.array(
-                [
-                    self.mean_loss(fit(Table(rest.with_basis(layout.raw), layout), quiet), held_out)
-                    for rest, held_out in self._pairs
-                ]
-            )
-        except DivergenceError:
-            return np.full(len(self._pairs), np.inf)
+        losses = []
+        for rest, held_out in self._pairs:
+            try:
+                model = fit(Table(rest.with_basis(layout.raw), layout), quiet)
+            except DivergenceError:
+                return np.full(len(self._pairs), np.inf)
+            losses.append(self.mean_loss(model, held_out))
+        return np.array(losses)
 
     def error_of(self, losses: np.ndarray | float) -> float:
+        """Turn a mean loss, or one for each fold, into the error that is shown."""
         mean = float(np.average(losses, weights=self._weights) if np.ndim(losses) else losses)
         return math.sqrt(mean) if self._loss.is_quadratic else mean
 
     def as_good(self, losses: np.ndarray, lowest: np.ndarray, rounding: float) -> bool:
-        """Whether the difference is slight, or less than its own standard error over the folds."""
+        """Whether some folds' losses exceed the lowest only slightly, or by less than a standard error."""
         extra = losses - lowest
-        doubt = extra.std(ddof=1) / math.sqrt(len(extra)) if len(extra) > 1 else 0.0
-        slight = self.error_of(losses) <= self.error_of(lowest) * (1 + _SLIGHT) + rounding
-        return bool(slight or extra.mean() < 0.9 * doubt)
+        standard_error = extra.std(ddof=1) / math.sqrt(len(extra)) if len(extra) > 1 else 0.0
+        is_slight = self.error_of(losses) <= self.error_of(lowest) * (1 + _SLIGHT) + rounding
+        return bool(is_slight or extra.mean() < _STANDARD_ERRORS * standard_error)

@@ -45,16 +45,10 @@ def objection(survey: Survey, target: int) -> str:
     if reason := not_least_squares(model.settings):
         return reason
     if not survey.equations:
-        return (
-            _NO_FREEDOM
-            if model.basis.size >= n_rows
-            else f"they are worked out for at most {MOST_TERMS:,} terms"
-        )
-    error, avoidable, variance = (
-        survey.mean_square[target],
-        survey.avoidable[target],
-        survey.target_variance[target],
-    )
+        too_many = f"they are worked out for at most {MOST_TERMS:,} terms"
+        return _NO_FREEDOM if model.basis.size >= n_rows else too_many
+    error, variance = survey.mean_square[target], survey.target_variance[target]
+    avoidable = survey.avoidable[target]
     rounding = _RESIDUAL_ROUNDING * (variance + survey.target_mean[target] ** 2)
     if avoidable > _AT_THE_OPTIMUM * excess_scale(error, variance) + rounding:
         if not model.converged:
@@ -85,19 +79,20 @@ def standard_errors(survey: Survey, target: int, kind: str) -> np.ndarray:
     near_zero = np.sqrt(weight * survey.avoidable[target]) + _EXACTLY_FITTED * sigma * np.sqrt(weight)
     unseen = rows.select(partial(_of_leverage_one, *fitted, near_zero))
     if unseen.size.weighted_rows:
-        errors[(_sandwich_lengths(survey, unseen, weight) / classical) ** 2 > _NEGLIGIBLE_SHARE] = np.nan
+        unseen_share = (_sandwich_lengths(survey, unseen, weight) / classical) ** 2
+        errors[unseen_share > _NEGLIGIBLE_SHARE] = np.nan
     return np.asarray(errors)
 
 
 def _sandwich_lengths(survey: Survey, rows: Rows, divisor: float) -> np.ndarray:
-    """The root of the diagonal of H⁺·B·H⁺ for the raw parameters, where B is AᵀWA / `divisor` of some
-    rows."""
+    """The root of the diagonal of H⁺·B·H⁺, for the raw parameters. B is AᵀWA / `divisor` of `rows`."""
     whitening, meat = survey.whitening, measure_hessian(rows, DENSE, divisor)
     middle = meat.times(whitening.T) @ whitening
     # A direction that is a small difference of large columns is measured on the rows themselves.
-    if (frail := survey.hessian.moments[1] @ np.square(whitening) > _CANCELLATION).any():
-        middle[frail] = meat.precise_times(whitening.T[frail]) @ whitening
-        middle[:, frail] = middle[frail].T
+    weak = survey.hessian.moments[1] @ np.square(whitening) > _CANCELLATION
+    if weak.any():
+        middle[weak] = meat.precise_times(whitening.T[weak]) @ whitening
+        middle[:, weak] = middle[weak].T
     values, vectors = np.linalg.eigh(middle)
     return _raw_lengths(survey.rows.basis, whitening @ (vectors * np.sqrt(np.maximum(values, 0))))
 
@@ -116,7 +111,7 @@ def _leverages(block: Block, whitening: np.ndarray) -> PerRow:
 def _squared_scores(
     basis: Basis, theta: np.ndarray, whitening: np.ndarray, unit: float, power: int, block: Block
 ) -> PerRow:
-    """(w·r / unit)² / (1 − leverage)^power, and 0 for a row of leverage 1."""
+    """Return (w·r / unit)² / (1 − leverage)^power, and 0 for a row of leverage 1."""
     scores = block.xp.square(weighted(block, model_residuals(block, basis, theta)[0] / unit))
     if power:
         room = 1 - _leverages(block, whitening)

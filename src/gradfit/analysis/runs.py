@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from time import perf_counter
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -35,6 +35,21 @@ SHAPE = {
     "l1_ratio",
     "positive",
 }
+_FINER = 1000  # the optimum's tolerance is this many times finer than that of the runs measured against it
+
+# Shares of the greatest stable rate that `plain_rate` takes.
+_BATCH_SHARE = 0.5  # which settles the stiffest direction in one step
+_NOISY_SHARE = 0.15  # for smaller batches, whose wobble grows with the rate,
+_ROW_SHARE = 0.3  # and at most this share of a single row's, times the root of the batch size
+# At a kink the steps do not shrink as the optimum nears, so they must be shorter.
+_KINK_BATCH_SHARE, _KINK_NOISY_FACTOR = 0.03, 0.3
+_ADAGRAD_FACTOR = 30  # its steps shrink by themselves
+_USUAL_RATE = 0.1  # for rows that set no limit, as when every column is constant
+
+_LOSS_ROUNDING = 1e-12  # a relative rise of the loss that is no rise
+_WOBBLING_SHARE = 0.2  # of the later epochs: a run whose loss rose in more of them is wobbling
+
+_Losses = TypeVar("_Losses", float, np.ndarray)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,21 +72,22 @@ class Run:
     model: Model | None = field(default=None, repr=False)
 
     @property
-    def coef(self) -> Any:
-        """As `GDRegressor`'s `coef_`, in the columns' own units."""
+    def coef(self) -> np.ndarray | None:
+        """The coefficients in the columns' own units, shaped like `GDRegressor.coef_`."""
         return shaped(self.model.raw, self.model.layout.flat)[0] if self.model else None
 
     @property
-    def intercept(self) -> Any:
+    def intercept(self) -> float | np.ndarray | None:
         return shaped(self.model.raw, self.model.layout.flat)[1] if self.model else None
 
 
 def shape_only(settings: Settings) -> Settings:
-    """The default fit's settings, for the same J."""
+    """Return the settings of the default fit for the same J."""
     return Settings(**{name: getattr(settings, name) for name in [*SHAPE, "n_jobs"]})
 
 
 def model_loss(model: Model, target: int) -> Loss:
+    """Return the loss that a model was fitted with, with the epsilon that it used for this target."""
     return named_loss(model.settings.loss, model.epsilons.get(target, 0.0), float(model.settings.quantile))
 
 
@@ -86,26 +102,33 @@ class Optimum:
     """The lowest that J can go, against which excess loss is measured."""
 
     def __init__(self, table: Table, settings: Settings) -> None:
-        self._rows = rows = table.rows
+        rows = table.rows
+        self._rows = rows
         direct = shape_only(settings)
-        self.model = model = fit(table, replace(direct, tol=(direct.tolerance(False) or 0.0) / 1000))
-        self.loss = self.loss_of(model)
-        ranges, level = rows.ranges(), np.zeros_like(model.theta)
-        level[:, 0] = ranges.total[-rows.n_targets :] / ranges.weight
-        of_mean = sum(
-            Objective(rows, model_loss(model, j), Penalty(rows.basis)).of_target(j).at(theta[None]).value[0]
-            for j, theta in enumerate(level)
-        )
+        tol = (direct.tolerance(stochastic=False) or 0.0) / _FINER
+        self.model = fit(table, replace(direct, tol=tol))
+        self.loss = self.loss_of(self.model)
+
+        ranges = rows.ranges()
+        of_mean = 0.0
+        for target, total in enumerate(ranges.total[-rows.n_targets :]):
+            flat = np.zeros((1, rows.basis.size))
+            flat[0, 0] = total / ranges.weight
+            objective = Objective(rows, model_loss(self.model, target), Penalty(rows.basis))
+            of_mean += objective.of_target(target).at(flat).value[0]
         self._scale = float(excess_scale(self.loss, of_mean)) or 1.0
 
     def loss_of(self, model: Model) -> float:
+        """Return a model's J on these rows, summed over its targets."""
         values = (
             objective_of(model, self._rows, j).at(theta[None]).value for j, theta in enumerate(model.theta)
         )
         return float(sum(value[0] for value in values))
 
-    def excess(self, loss: Any) -> Any:
-        return np.maximum(loss - self.loss, 0.0) / self._scale
+    def excess(self, loss: _Losses) -> _Losses:
+        """Return the excess loss of a value of J, or of each in an array."""
+        excess: _Losses = np.maximum(loss - self.loss, 0.0) / self._scale
+        return excess
 
 
 def standardised(table: Table, settings: Settings) -> Table:
@@ -120,13 +143,10 @@ def standardised(table: Table, settings: Settings) -> Table:
         centre = np.zeros(d)
     inputs = rows.with_basis(replace(plain_basis(d), centre=centre))
     # A ridge counts as variance, or it would make a narrow column the stiffest by far.
-    spread = np.sqrt(
-        rows.require_finite(inputs.total(lambda block: block.term_moments()))[1, 1:] / ranges.weight
-        + settings.l2
-    )
-    return Table(
-        rows.with_basis(rows.basis.recentred(centre, np.where(spread > 0, spread, 1.0))), table.layout
-    )
+    squares = rows.require_finite(inputs.total(lambda block: block.term_moments()))[1, 1:]
+    spread = np.sqrt(squares / ranges.weight + settings.l2)
+    basis = rows.basis.recentred(centre, np.where(spread > 0, spread, 1.0))
+    return Table(rows.with_basis(basis), table.layout)
 
 
 def plain_rate(rows: Rows, settings: Settings) -> float:
@@ -135,19 +155,20 @@ def plain_rate(rows: Rows, settings: Settings) -> float:
     penalty, start = Penalty.of(settings, rows.basis), np.zeros(rows.basis.size)
 
     def stable(batch: int) -> float:
-        state = initial_state(
-            settings, start, loss, step_rule(settings, batch, rows.size.weight / n), penalty, None
-        )
+        rule = step_rule(settings, batch, rows.size.weight / n)
+        state = initial_state(settings, start, loss, rule, penalty, None)
         return Textbook(Objective(rows, loss, penalty).of_target(0), state, None).stable_rate()
 
     batch = settings.batch_rows(replace(settings, learning_rate=1.0).method_for(n), n, rows.on_gpu)
     if batch >= n:
-        rate = stable(n) * (0.03 if loss.hinges else 0.5)
+        rate = stable(n) * (_KINK_BATCH_SHARE if loss.hinges else _BATCH_SHARE)
     else:
-        rate = min(0.15 * stable(n), 0.3 * batch**0.5 * stable(1)) * (0.3 if loss.hinges else 1)
-    if settings.rule.constants().memory == 1:  # AdaGrad's steps shrink by themselves
-        rate *= 30
-    return float(f"{rate:.2g}") if 0 < rate < np.inf else 0.1
+        rate = min(_NOISY_SHARE * stable(n), _ROW_SHARE * batch**0.5 * stable(1))
+        if loss.hinges:
+            rate *= _KINK_NOISY_FACTOR
+    if settings.rule.constants().memory == 1:  # it never forgets a gradient
+        rate *= _ADAGRAD_FACTOR
+    return float(f"{rate:.2g}") if 0 < rate < np.inf else _USUAL_RATE
 
 
 def timed_run(label: str, table: Table, settings: Settings) -> Run:
@@ -163,14 +184,18 @@ def timed_run(label: str, table: Table, settings: Settings) -> Run:
     history = model.history
     if not settings.textbook:  # its survey of the table is part of the method
         history = {**history, "time": history["time"] + (perf_counter() - started - history["time"][-1])}
-    status = "converged" if model.converged else _shortfall(history["loss"]) if model.warning else "stopped"
-    return _run(label, status, history, model.warning, settings, model)
+    return _run(label, _status(model), history, model.warning, settings, model)
 
 
-def _shortfall(losses: np.ndarray) -> str:
+def _status(model: Model) -> str:
+    if model.converged:
+        return "converged"
+    if not model.warning:
+        return "stopped"
+    losses = model.history["loss"]
     recent = losses[len(losses) // 2 :]
-    rose = np.count_nonzero(np.diff(recent) > 1e-12 * recent[1:])
-    return "wobbling" if rose > len(recent) / 5 else "too slow"
+    rose = np.count_nonzero(np.diff(recent) > _LOSS_ROUNDING * recent[1:])
+    return "wobbling" if rose > _WOBBLING_SHARE * len(recent) else "too slow"
 
 
 def _run(

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from gradfit.analysis.collinearity import Collinearity, collinearity
 from gradfit.analysis.inference import covariance_kind, objection, standard_errors
-from gradfit.analysis.redundancy import Collinearity, collinearity, give_aways
+from gradfit.analysis.leakage import give_aways
 from gradfit.analysis.summary import Summaries, Summary, Term
 from gradfit.analysis.survey import Survey
 from gradfit.errors import InputError
@@ -15,6 +16,9 @@ from gradfit.inputs.lookup import as_table
 from gradfit.model.fit import require_weight
 from gradfit.model.intervals import checked_level, not_least_squares, t_quantile
 from gradfit.model.model import Errors, Model
+
+_ONLY_ROUNDING = 1e-26  # of the target's variance: residuals of 1e-13 of its spread are not noise
+_CONSTANT_ROUNDING = 1e-12  # of a constant column's squared length: terms that leave less of it span it
 
 
 def summarize(
@@ -41,14 +45,16 @@ def summarize(
 
 @np.errstate(all="ignore")
 def summaries(survey: Survey, covariance: str = "classical", level: float = 0.95) -> list[Summary]:
-    """One for each target."""
+    """Return a summary for each target."""
     collinear = collinearity(survey)
     return [_summary(survey, j, covariance, level, collinear) for j in range(survey.rows.n_targets)]
 
 
 def plain_terms(model: Model, target: int, *statistics: np.ndarray) -> dict[str, Term]:
-    """The intercept, if one was fitted, and the raw terms. `statistics` are `Term`'s, with NaN for None."""
-    columns = [[v if math.isfinite(v) else None for v in each.tolist()] for each in statistics]
+    """Return the intercept, if one was fitted, and the raw terms.
+
+    `statistics` has an array for each further field of `Term`, with NaN for None."""
+    columns = [[value if math.isfinite(value) else None for value in each.tolist()] for each in statistics]
     names = _distinct(["intercept", *model.layout.term_names])
     terms = dict(zip(names, map(Term, model.raw[target].tolist(), *columns), strict=True))
     if not model.settings.fit_intercept:
@@ -57,7 +63,7 @@ def plain_terms(model: Model, target: int, *statistics: np.ndarray) -> dict[str,
 
 
 def _distinct(names: Iterable[str]) -> list[str]:
-    """A column may be called "intercept", or "x^2"."""
+    """Mark repeated names with a prime, since a column may be called "intercept", or "x^2"."""
     seen: dict[str, None] = {}
     for name in names:
         while name in seen:
@@ -67,33 +73,35 @@ def _distinct(names: Iterable[str]) -> list[str]:
 
 
 def _summary(survey: Survey, target: int, covariance: str, level: float, collinear: Collinearity) -> Summary:
-    model, schema, (_, weight, count, *_) = survey.model, survey.model.layout.schema, survey.rows.size
+    model, schema = survey.model, survey.model.layout.schema
+    weight, count = survey.rows.size.weight, survey.rows.size.weighted_rows
     error, variance = float(survey.mean_square[target]), survey.target_variance[target]
-    if not (centred := _spans_constant(survey)):
+    centred = _spans_constant(survey)
+    if not centred:
         variance += survey.target_mean[target] ** 2
     r2 = float(Errors(np.array(error), np.array(variance)).r2)
-    reason, freedom, statistics = objection(survey, target), None, list[np.ndarray]()
+    is_noisy = error > _ONLY_ROUNDING * variance and error > 0
+
+    freedom = None
     if survey.equations and count > survey.inverse.rank and not not_least_squares(model.settings):
         freedom = count - survey.inverse.rank
+    reason = objection(survey, target)
+    statistics: list[np.ndarray] = []
     withheld: list[str] = []
-    noisy = error > 1e-26 * variance and error > 0  # or else the residuals are only rounding
     if freedom and not reason:
-        from scipy.special import stdtr
-
         errors = standard_errors(survey, target, covariance)
         names = ["intercept", *model.layout.term_names]
         withheld = [names[j] for j in np.flatnonzero(np.isnan(errors) & ~collinear.undetermined)]
         errors[collinear.undetermined] = np.nan
-        coef, reach = model.raw[target], t_quantile(level, freedom) * errors
-        t = coef / errors if noisy else coef * np.nan
-        statistics = [errors, t, 2 * stdtr(freedom, -abs(t)), coef - reach, coef + reach]
+        statistics = _tests_and_intervals(model.raw[target], errors, freedom, level, is_noisy)
+
     typed = () if schema.all_numbers else schema.columns
     return Summary(
         target=model.layout.targets[target],
         rows_used=int(count),
         converged=bool(model.converged),
         r2=r2,
-        adjusted_r2=freedom and 1 - (1 - r2) * (count - centred) / freedom,
+        adjusted_r2=freedom and 1 - (1 - r2) * (count - 1 if centred else count) / freedom,
         rmse=math.sqrt(error),
         mae=float(survey.mean_absolute[target]),
         terms=plain_terms(model, target, *statistics),
@@ -104,11 +112,12 @@ def _summary(survey: Survey, target: int, covariance: str, level: float, colline
         covariance=None if reason else covariance,
         no_std_errors_because=reason or None,
         no_robust_error=withheld,
-        autocorrelation=float(survey.sums.lagged[target] / (error * weight)) if noisy else None,
+        autocorrelation=float(survey.sums.lagged[target] / (error * weight)) if is_noisy else None,
         reference_levels={column.name: column.levels[0] for column in typed if column.levels},
         date_columns=[column.name for column in typed if column.kind == "date"],
         filled=schema.filled_cells,
         collinear=collinear.groups,
+        collinear_levels=collinear.levels,
         constant_columns=collinear.constant,
         spare_columns=collinear.spare,
         give_away=give_aways(survey, target),
@@ -116,8 +125,20 @@ def _summary(survey: Survey, target: int, covariance: str, level: float, colline
     )
 
 
+def _tests_and_intervals(
+    coef: np.ndarray, errors: np.ndarray, freedom: int, level: float, is_noisy: bool
+) -> list[np.ndarray]:
+    """Return the fields of `Term` that follow the coefficient. Without noise there is no t or p."""
+    from scipy.special import stdtr
+
+    t = coef / errors if is_noisy else np.full(len(coef), np.nan)
+    reach = t_quantile(level, freedom) * errors
+    return [errors, t, 2 * stdtr(freedom, -abs(t)), coef - reach, coef + reach]
+
+
 def _spans_constant(survey: Survey) -> bool:
     """Whether the model can predict the mean: by its intercept, or by columns that add up to a constant."""
     if survey.model.settings.fit_intercept or not survey.equations:
         return bool(survey.model.settings.fit_intercept)
-    return bool(np.square(survey.hessian.moments[0] @ survey.whitening).sum() > 1 - 1e-12)
+    spanned = np.square(survey.hessian.moments[0] @ survey.whitening).sum()
+    return bool(spanned > 1 - _CONSTANT_ROUNDING)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import Any
 
 from gradfit.analysis.display import (
@@ -16,13 +16,17 @@ from gradfit.analysis.display import (
     text_table,
 )
 
-SHOWN_TERMS = 60
+SHOWN_TERMS = 60  # about a screenful
+_SHOWN_GROUPS = 10  # of collinear columns
+_LEAST_P = 0.001  # smaller p-values lead to the same conclusion
+_LONG_T = 1e4  # from which a t is shown with an exponent
 _ALIKE = 0.25  # a correlation between neighbours that widens the true intervals by about a third
+_BEYOND_CHANCE = 3  # standard errors of such a correlation, each of which is 1/√rows
 
 
 @dataclass(slots=True)
 class Term:
-    """Where a statistic is not valid, it is None."""
+    """A coefficient and its statistics. One that is not valid is None."""
 
     coef: float
     std_error: float | None = None
@@ -35,9 +39,24 @@ class Term:
         return {name: getattr(self, name) for name in self.__slots__}
 
     def cells(self) -> list[str]:
-        p = "-" if self.p_value is None else "<0.001" if self.p_value < 0.001 else f"{self.p_value:.3f}"
-        t = "-" if self.t is None else f"{self.t:z.2f}" if abs(self.t) < 1e4 else f"{self.t:.2g}"
+        """Return the fields as text, for a row of a table."""
+        t, p = _t_text(self.t), _p_text(self.p_value)
         return [number(self.coef, 6), number(self.std_error), t, p, number(self.ci_low), number(self.ci_high)]
+
+
+def _t_text(t: float | None) -> str:
+    if t is None:
+        return "-"
+    return f"{t:z.2f}" if abs(t) < _LONG_T else f"{t:.2g}"
+
+
+def _p_text(p: float | None) -> str:
+    if p is None:
+        return "-"
+    return f"<{_LEAST_P}" if p < _LEAST_P else f"{p:.3f}"
+
+
+Remedy = Callable[[Sequence[str]], str]  # words how to drop some columns
 
 
 def _leave_out(names: Sequence[str]) -> str:
@@ -68,6 +87,8 @@ class Summary:
     date_columns: list[str] = field(default_factory=list)
     filled: dict[str, int] = field(default_factory=dict)  # the gaps that training filled, by column
     collinear: list[list[str]] = field(default_factory=list)
+    # For each of those groups, the levels that coincide, if no spare column accounts for them.
+    collinear_levels: list[list[str]] = field(default_factory=list)
     constant_columns: list[str] = field(default_factory=list)
     spare_columns: list[str] = field(default_factory=list)  # can be dropped without changing the fit
     give_away: list[str] = field(default_factory=list)
@@ -79,16 +100,17 @@ class Summary:
         return data | {"terms": {name: term.to_dict() for name, term in self.terms.items()}}
 
     def heading(self) -> str:
-        return f"{self.target}, from {counted(self.rows_used, 'row')}" + " (not converged)" * (
-            not self.converged
-        )
+        heading = f"{self.target}, from {counted(self.rows_used, 'row')}"
+        return heading if self.converged else f"{heading} (not converged)"
 
     def table(self, limit: int | None = SHOWN_TERMS) -> list[list[str]]:
         """The header and a row for each of the first `limit` terms, as text."""
-        level, count = f"{self.level * 100:g}%", 7 if self.covariance else 2
+        level = f"{self.level * 100:g}%"
         header = ["term", "coefficient", "std error", "t", "p", f"{level} low", f"{level} high"]
-        shown = islice(self.terms.items(), limit)
-        return [row[:count] for row in [header, *([clipped(name), *term.cells()] for name, term in shown)]]
+        rows = [header]
+        for name, term in islice(self.terms.items(), limit):
+            rows.append([clipped(name), *term.cells()])
+        return rows if self.covariance else [row[:2] for row in rows]
 
     def scores(self) -> str:
         name = "R2" if self.r2_about == "mean" else "R2 about zero"
@@ -96,7 +118,7 @@ class Summary:
         return f"{name} {self.r2:z.4f}{adjusted}   RMSE {number(self.rmse)}   MAE {number(self.mae)}"
 
     def footnotes(self, limit: int | None = SHOWN_TERMS) -> list[str]:
-        """How to read `table`."""
+        """Return the sentences that say how to read `table`."""
         notes = []
         if limit is not None and len(self.terms) > limit:
             notes.append(f"... and {counted(len(self.terms) - limit, 'more term')}.")
@@ -121,36 +143,48 @@ class Summary:
             )
         return notes
 
-    def warnings(self, remedy: Callable[[Sequence[str]], str] = _leave_out) -> list[str]:
-        """What may mislead. `remedy` words how to drop some columns."""
+    def warnings(self, remedy: Remedy = _leave_out) -> list[str]:
+        """Return a sentence or two on each thing that may mislead. `remedy` words how to drop columns."""
         found = []
-        if away := self.give_away:
-            one = len(away) == 1
-            if len(away) < self.n_columns:
-                found.append(
-                    f"{listed(away)} give{'s' * one} the target away: it can be worked out from "
-                    f"{'that column' if one else 'them'} alone. If that will not be known when you predict, "
-                    f"{remedy(away)}"
-                )
-            else:
-                found.append(f"{listed(away)} give the target away: it can be worked out from them.")
-        for group in self.collinear[:10]:
-            spare = [name for name in group if name in self.spare_columns]
-            subject = f"{listed(group)} are" if len(group) > 1 else f"Some terms of {listed(group)} are"
-            found.append(
-                f"{subject} collinear: one can be worked out from the rest, so their separate coefficients "
-                "mean nothing. " + (f"For the same fit without that, {remedy(spare)}" if spare else "")
-            )
+        if self.give_away:
+            found.append(self._give_away_warning(remedy))
+        groups = zip_longest(self.collinear, self.collinear_levels, fillvalue=list[str]())
+        for group, levels in islice(groups, _SHOWN_GROUPS):
+            found.append(self._collinear_warning(group, levels, remedy))
         if constant := self.constant_columns:
             verb = "never varies" if len(constant) == 1 else "never vary"
             found.append(f"{listed(constant)} {verb}, so there is no effect to measure: {remedy(constant)}")
-        alike = self.autocorrelation or 0.0
-        if self.covariance and alike > _ALIKE and alike * alike * self.rows_used > 9:
+        correlation = self.autocorrelation or 0.0
+        if self.covariance and correlation > _ALIKE and correlation * self.rows_used**0.5 > _BEYOND_CHANCE:
             found.append(
-                f"The errors of neighbouring rows are alike (autocorrelation {alike:.2f}), as in a time "
-                "series or a sorted table, so the intervals are too narrow and the p-values too small."
+                f"The errors of neighbouring rows are alike (autocorrelation {correlation:.2f}), as in a "
+                "time series or a sorted table, so the intervals are too narrow and the p-values too small."
             )
-        return [each.strip() for each in found]
+        return found
+
+    def _give_away_warning(self, remedy: Remedy) -> str:
+        columns = self.give_away
+        if len(columns) >= self.n_columns:
+            return f"{listed(columns)} give the target away: it can be worked out from them."
+        verb, source = ("gives", "that column") if len(columns) == 1 else ("give", "them")
+        return (
+            f"{listed(columns)} {verb} the target away: it can be worked out from {source} alone. "
+            f"If that will not be known when you predict, {remedy(columns)}"
+        )
+
+    def _collinear_warning(self, group: list[str], levels: list[str], remedy: Remedy) -> str:
+        spare = [name for name in group if name in self.spare_columns]
+        subject = listed(group) if len(group) > 1 else f"Some terms of {listed(group)}"
+        where = f" in {listed(levels)}" if levels and not spare else ""
+        sentences = [
+            f"{subject} are collinear{where}: one can be worked out from the rest, so their separate "
+            "coefficients mean nothing."
+        ]
+        if spare and levels:
+            sentences.append(f"Some of that lies in {listed(levels)} alone.")
+        if spare:
+            sentences.append(f"For the same fit without {'the rest' if levels else 'that'}, {remedy(spare)}")
+        return " ".join(sentences)
 
     def text(self, limit: int | None = SHOWN_TERMS) -> str:
         """The table and the scores, without the warnings."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -26,6 +27,7 @@ from gradfit.rows.source import Rows
 from gradfit.rows.sums import residuals, target_moments, weighted
 
 MOST_TERMS = 4096  # for standard errors, which take the whole inverse of the Hessian: a few seconds
+_TERMS_A_ROW = 2  # with more, even collinear terms are unlikely to leave a row to measure the noise by
 _FEW_TERMS = 64  # whose Hessian costs so little that it is worth having even if there are fewer rows
 
 
@@ -42,9 +44,12 @@ class ResidualSums(NamedTuple):
     normal: NormalSums | None  # with y − origin and then r as the targets
 
     def merge(self, later: ResidualSums) -> ResidualSums:
-        ends, lagged = np.concatenate([self.ends, later.ends]), self.lagged + later.lagged
+        """Add the sums of the rows that come next."""
+        ends = np.concatenate([self.ends, later.ends])
+        lagged = self.lagged + later.lagged
         if len(self.ends) and len(later.ends):
-            lagged, ends = lagged + self.ends[-1] * later.ends[0], ends[[0, -1]]
+            lagged += self.ends[-1] * later.ends[0]
+            ends = ends[[0, -1]]
         normal = self.normal and later.normal and self.normal.merge(later.normal)
         moments = self.target_moments + later.target_moments
         return ResidualSums(
@@ -53,7 +58,7 @@ class ResidualSums(NamedTuple):
 
 
 def model_residuals(block: Block, basis: Basis, theta: np.ndarray) -> PerRow:
-    """prediction − y, as (targets, rows), for parameters in `basis`, whatever basis the block is in."""
+    """Return prediction − y, as (targets, rows), for parameters in `basis`. The block may be in any."""
     return residuals(block.with_basis(basis), theta)
 
 
@@ -61,17 +66,17 @@ def model_residuals(block: Block, basis: Basis, theta: np.ndarray) -> PerRow:
 def _residual_sums(
     basis: Basis, theta: np.ndarray, origin: np.ndarray, with_hessian: bool, block: Block
 ) -> ResidualSums:
-    errors, xp, normal = model_residuals(block, basis, theta), block.xp, None
+    xp = block.xp
+    errors = model_residuals(block, basis, theta)
+    normal = None
     if with_hessian:
         both = block.with_columns(y=xp.concatenate([block.y, errors]))
         normal = block_sums(DENSE, np.concatenate([origin, np.zeros(len(origin))]), 1, both)
     sizes = weighted(block, abs(errors)).sum(1)
     if block.weight is not None:
         errors = (errors * xp.sqrt(block.weight))[:, block.weight > 0]
-    squares, lagged = (
-        xp.einsum("ki,ki->k", errors, errors),
-        xp.einsum("ki,ki->k", errors[:, 1:], errors[:, :-1]),
-    )
+    squares = xp.einsum("ki,ki->k", errors, errors)
+    lagged = xp.einsum("ki,ki->k", errors[:, 1:], errors[:, :-1])
     ends = errors.T[[0, -1] if errors.shape[1] else []]
     squares, sizes, lagged, ends = map(block.to_host, (squares, sizes, lagged, ends))
     return ResidualSums(squares, sizes, target_moments(block, origin), lagged, ends, normal)
@@ -79,7 +84,9 @@ def _residual_sums(
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """`rows` are in a well-conditioned basis, and so is everything that has an entry for each term."""
+    """A model, some rows, and the sums from which its statistics on those rows follow.
+
+    `rows` are in a well-conditioned basis, and so is everything that has an entry for each term."""
 
     model: Model
     rows: Rows
@@ -90,13 +97,12 @@ class Survey:
     @classmethod
     @np.errstate(all="ignore")
     def of(cls, model: Model, raw_rows: Rows, with_hessian: bool = True) -> Survey:
-        basis, origin = condition(
-            raw_rows, Penalty(raw_rows.basis, fit_intercept=model.settings.fit_intercept)
-        )
+        """Go through the rows once. Without the Hessian, that gives only the scores."""
+        no_penalty = Penalty(raw_rows.basis, fit_intercept=model.settings.fit_intercept)
+        basis, origin = condition(raw_rows, no_penalty)
         rows = raw_rows.with_basis(basis)
-        with_hessian = with_hessian and basis.size <= min(
-            MOST_TERMS, max(2 * rows.size.weighted_rows, _FEW_TERMS)
-        )
+        most_terms = min(MOST_TERMS, max(_TERMS_A_ROW * rows.size.weighted_rows, _FEW_TERMS))
+        with_hessian = with_hessian and basis.size <= most_terms
         summing = partial(_residual_sums, model.basis, model.theta, origin, with_hessian)
         sums = rows.total(summing, ResidualSums.merge, basis.size**2 if with_hessian else 0)
         rows.require_finite(np.append(sums.squares, sums.target_moments))
@@ -118,6 +124,25 @@ class Survey:
     @cached_property
     def target_variance(self) -> np.ndarray:
         return mean_and_variance(self.sums.target_moments, weight=self.rows.size.weight)[1]
+
+    @cached_property
+    def term_columns(self) -> list[frozenset[int]]:
+        """The input columns behind each parameter: none for the intercept, and several for a product."""
+        layout = self.model.layout
+        terms = layout.raw.terms
+        columns = [frozenset({column}) for column in layout.schema.feature_columns]
+        for parent, factor in zip(terms.parents.tolist(), terms.factors.tolist(), strict=True):
+            columns.append(columns[parent] | columns[factor])
+        return [frozenset(), *columns]
+
+    def columns_of(self, parameters: Iterable[int]) -> set[int]:
+        """Return the input columns behind any of some parameters."""
+        return {column for parameter in parameters for column in self.term_columns[parameter]}
+
+    @property
+    def no_penalty(self) -> Penalty:
+        """What plain least squares takes as its penalty: it says only whether there is an intercept."""
+        return Penalty(self.rows.basis, fit_intercept=self.model.settings.fit_intercept)
 
     # The rest needs the normal equations.
 
@@ -141,12 +166,12 @@ class Survey:
     @cached_property
     def inverse(self) -> Preconditioner:
         """The inverse of the Hessian, to nearly all the digits that the rows hold."""
-        penalty = Penalty(self.rows.basis, fit_intercept=self.model.settings.fit_intercept)
         with serial_blas_for(self.rows.basis.size):
-            return self.hessian.preconditioner(penalty, for_results=True)
+            return self.hessian.preconditioner(self.no_penalty, for_results=True)
 
     @property
     def whitening(self) -> np.ndarray:
+        """The matrix W for which the inverse of the Hessian is W·Wᵀ."""
         whitening = self.inverse.whitening
         assert whitening is not None
         return whitening
@@ -158,7 +183,7 @@ class Survey:
 
     @cached_property
     def theta(self) -> np.ndarray:
-        """The model's parameters."""
+        """The model's parameters, in the basis of these rows."""
         basis = self.rows.basis
         return self.model.theta if basis.same_as(self.model.basis) else basis.from_raw(self.model.raw)
 

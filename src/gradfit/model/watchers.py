@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -20,45 +19,56 @@ class State:
     loss: float
     learning_rate: float
     coef: np.ndarray
-    intercept: Any
+    intercept: float | np.ndarray
 
     @classmethod
     def of(cls, epoch: int, loss: float, rate: float, raw: np.ndarray, flat: bool) -> "State":
+        """Make a state from a copy of the raw parameters, so that a callback may keep or change it."""
         coef, intercept = shaped(raw.copy(), flat)
         return cls(epoch, float(loss), float(rate), coef, intercept)
 
 
-def shaped(raw: np.ndarray, flat: bool) -> tuple[np.ndarray, Any]:
-    """The coefficients and the intercept, in the shapes that `LinearRegression` gives."""
+def shaped(raw: np.ndarray, flat: bool) -> tuple[np.ndarray, float | np.ndarray]:
+    """Split raw parameters into `coef_` and `intercept_`. `flat` says whether y was one-dimensional."""
     return (raw[0, 1:], float(raw[0, 0])) if flat else (raw[:, 1:], raw[:, 0])
 
 
 class EarlyStopping:
-    """Stops when the loss on held-out rows has not improved for `patience` epochs, and keeps the best
-    epoch."""
+    """Stops when the loss on held-out rows has stalled for `patience` epochs, and keeps the best epoch.
+
+    `held_out` has an objective for each target. Only a fall by the share `margin` counts as progress."""
 
     def __init__(self, stepper: Stepper, held_out: list[Objective], patience: int, margin: float) -> None:
-        self._stepper, self._held_out, self._patience, self._margin = stepper, held_out, patience, margin
-        self._mark, self._waited, self._lowest = math.inf, 0, math.inf
+        self._stepper = stepper
+        self._held_out = held_out
+        self._patience = patience
+        self._margin = margin
+        self._lowest = math.inf
+        self._last_progress = math.inf  # the loss at the latest epoch that counted as progress
+        self._epochs_since = 0
         self.losses: list[float] = []
         self.best = stepper.theta
 
     def __call__(self, epoch: int, loss: float, rate: float) -> bool:
+        """Take note of an epoch, and return whether to stop."""
         theta = self._stepper.theta
-        value = sum(
-            float(each.checked_at(theta[j : j + 1]).value[0]) for j, each in enumerate(self._held_out)
-        )
-        self.losses.append(value)
-        if value <= self._lowest:
-            self._lowest, self.best = value, theta
-        self._waited += 1
-        if value < self._mark * (1 - self._margin):
-            self._mark, self._waited = value, 0
-        return self._waited >= self._patience
+        held_out_loss = 0.0
+        for target, objective in enumerate(self._held_out):
+            held_out_loss += float(objective.checked_at(theta[target : target + 1]).value[0])
+        self.losses.append(held_out_loss)
+        if held_out_loss <= self._lowest:
+            self._lowest = held_out_loss
+            self.best = theta
+        self._epochs_since += 1
+        if held_out_loss < self._last_progress * (1 - self._margin):
+            self._last_progress = held_out_loss
+            self._epochs_since = 0
+        return self._epochs_since >= self._patience
 
 
 @contextmanager
 def progress_bar(epochs: int) -> Iterator[Callable[[int, float], None]]:
+    """Show a bar, and yield a function that takes the epochs done since its last call, and the loss."""
     from tqdm.auto import tqdm
 
     with tqdm(total=epochs, unit="epoch", desc="gradfit") as bar:
@@ -68,4 +78,4 @@ def progress_bar(epochs: int) -> Iterator[Callable[[int, float], None]]:
             bar.update(done)
 
         yield show
-        bar.total = bar.n
+        bar.total = bar.n  # a fit that converged early ends with a full bar

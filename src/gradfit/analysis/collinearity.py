@@ -1,0 +1,152 @@
+"""Columns that repeat each other, and which of them to drop.
+
+A *relation* is a combination of terms that is 0 in every row: a null direction of the Hessian.
+"""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from gradfit.analysis.order import counters
+from gradfit.analysis.survey import Survey
+
+_NEGLIGIBLE = 1e-6  # of a relation's largest entry: what is smaller is rounding, even in float32
+_LEAST_PIVOT = 1e-3  # of the same: dividing by less would lift rounding above that
+_ALREADY_ZERO = 1e-12  # of the same: an entry that is not worth eliminating
+_SHARE_DECIMALS = 5  # levels whose shares in a relation agree to this many have the same share
+
+
+class Collinearity(NamedTuple):
+    """What the relations among a model's terms mean for its columns, which are given by name."""
+
+    undetermined: np.ndarray  # for the intercept and each raw term: whether the rows cannot settle it
+    groups: list[list[str]]  # columns whose terms depend on each other
+    levels: list[list[str]]  # for each group, the levels that coincide and that no spare column accounts for
+    constant: list[str]
+    spare: list[str]  # columns that can be dropped without changing the fit
+
+
+def collinearity(survey: Survey) -> Collinearity:
+    """Find the collinear columns. With more terms than rows all of them would be, so none is named."""
+    basis, schema, owners = survey.rows.basis, survey.model.layout.schema, survey.term_columns
+    n_parameters = basis.size if survey.model.settings.fit_intercept else basis.size - 1
+    if not survey.equations or survey.inverse.rank >= min(n_parameters, survey.rows.size.weighted_rows):
+        return Collinearity(np.zeros(basis.size, bool), [], [], [], [])
+
+    lengths = np.sqrt(survey.hessian.moments[1])
+    null = np.zeros((0, basis.size)) if survey.inverse.null is None else survey.inverse.null.T * lengths
+    relations, pivots = _echelon(null, _most_dispensable_first(survey, null))
+
+    unvarying = ~survey.hessian.system(survey.no_penalty).varies
+    unvarying[0] = False
+    constant_terms = set(np.flatnonzero(unvarying).tolist())
+    for pivot, relation in zip(pivots, relations, strict=True):
+        if np.count_nonzero(relation[1:]) == 1:
+            constant_terms.add(pivot)
+    constant = _columns_within(constant_terms, owners[: 1 + basis.terms.n_inputs])
+    spare = _columns_within(constant_terms | set(pivots), owners)
+
+    moves = relations / np.where(lengths > 0, lengths, 1)
+    raw_moves = basis.to_raw(moves)
+    raw_moves[~(abs(raw_moves) > _NEGLIGIBLE * basis.raw_sizes(moves))] = 0.0
+    involved = [survey.columns_of(np.flatnonzero(relation)) - constant for relation in relations]
+    groups = [group for group in _overlapping_unions(involved) if group]
+    levels = []
+    for group in groups:
+        unmended = [i for i, pivot in enumerate(pivots) if involved[i] & group and not owners[pivot] & spare]
+        levels.append(_coinciding_levels(survey, group, raw_moves[unmended]))
+
+    def names(columns: set[int]) -> list[str]:
+        return [schema.names[column] for column in sorted(columns)]
+
+    undetermined = raw_moves.any(axis=0) | unvarying
+    return Collinearity(undetermined, list(map(names, groups)), levels, names(constant), names(spare))
+
+
+def _most_dispensable_first(survey: Survey, null: np.ndarray) -> list[int]:
+    """Order the terms by how readily each is given up, among terms that repeat each other.
+
+    Products go first, and then the narrowest columns. Of those a counter goes first, and a date last."""
+    layout, owners = survey.model.layout, survey.term_columns
+    in_relations = (abs(null) > _NEGLIGIBLE * abs(null).max(axis=1, keepdims=True)).any(axis=0)
+    suspects = survey.columns_of(np.flatnonzero(in_relations))
+    counting = set(counters(layout, survey.rows, sorted(suspects)))
+    dates = {column for column in suspects if layout.schema.columns[column].kind == "date"}
+    widths = Counter(layout.schema.feature_columns)
+
+    def worth(term: int) -> tuple[bool, int, bool, bool, int]:
+        columns = owners[term]
+        is_input = term <= layout.raw.terms.n_inputs
+        width = max(widths[column] for column in columns)
+        return is_input, width, not columns & counting, bool(columns & dates), -term
+
+    return sorted(range(1, len(owners)), key=worth)
+
+
+def _echelon(relations: np.ndarray, order: list[int]) -> tuple[np.ndarray, list[int]]:
+    """Bring relations to reduced echelon form, by Gauss-Jordan elimination, and return their pivots too.
+
+    A relation's pivot is a term that no other one holds. It is taken as early in `order` as can be."""
+    rows = relations / abs(relations).max(axis=1, keepdims=True)
+    lacks_pivot = np.ones(len(rows), bool)
+    pivots: dict[int, int] = {}
+    for term in order:
+        sizes = abs(rows[:, term]) * lacks_pivot
+        if not sizes.max(initial=0.0) > _LEAST_PIVOT:
+            continue
+        best = int(sizes.argmax())
+        pivots[best] = term
+        lacks_pivot[best] = False
+        others = abs(rows[:, term]) > _ALREADY_ZERO
+        others[best] = False
+        rows[others] -= np.outer(rows[others, term] / rows[best, term], rows[best])
+        rows[others] /= abs(rows[others]).max(axis=1, keepdims=True)
+    kept = rows[list(pivots)]
+    return np.where(abs(kept) > _NEGLIGIBLE, kept, 0.0), list(pivots.values())
+
+
+def _columns_within(terms: set[int], owners: list[frozenset[int]]) -> set[int]:
+    """Return the columns that have all their terms among `terms`. `owners` gives each term's columns."""
+    inside: set[int] = set()
+    outside: set[int] = set()
+    for term, columns in enumerate(owners):
+        (inside if term in terms else outside).update(columns)
+    return inside - outside
+
+
+def _overlapping_unions(sets: list[set[int]]) -> list[set[int]]:
+    """Join the sets that overlap, directly or through others."""
+    unions: list[set[int]] = []
+    for new in sets:
+        touched = [union for union in unions if union & new]
+        unions = [union for union in unions if not union & new]
+        unions.append(new.union(*touched))
+    return sorted(unions, key=sorted)
+
+
+def _coinciding_levels(survey: Survey, group: set[int], raw_relations: np.ndarray) -> list[str]:
+    """Name the levels that some relations among a group of columns are about."""
+    layout = survey.model.layout
+    feature_columns = np.array(layout.schema.feature_columns)
+    names = []
+    for place in sorted(group):
+        column = layout.schema.columns[place]
+        if column.kind != "category":
+            continue
+        terms = 1 + np.flatnonzero(feature_columns == place)
+        coincides = np.zeros(1 + len(terms), bool)
+        for relation in raw_relations:
+            coincides |= _odd_levels(np.append(0.0, relation[terms]), survey.model.settings.fit_intercept)
+        names += [f"{column.name}[{column.levels[level]}]" for level in np.flatnonzero(coincides).tolist()]
+    return names
+
+
+def _odd_levels(shares: np.ndarray, has_intercept: bool) -> np.ndarray:
+    """Say which of a category's levels stand out in a relation. The reference comes first, with no share.
+
+    A share that all the levels have belongs to the intercept. So where all the other levels have the same,
+    the relation is about the reference."""
+    shares = np.round(shares / (abs(shares).max() or 1.0), _SHARE_DECIMALS)
+    usual = Counter(shares.tolist()).most_common(1)[0][0] if has_intercept else 0.0
+    return np.asarray(shares != usual)
