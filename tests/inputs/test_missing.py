@@ -205,11 +205,38 @@ def test_a_gap_in_a_category_that_had_none_counts_as_the_average_level():
     assert model.predict(row | {"kind": None})[0] == pytest.approx(average)
 
 
+@pytest.mark.parametrize("dtype", ["string", "category"])
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.from_pandas])
+def test_a_category_with_no_label_in_training_takes_labels_later(dtype, library):
+    X, y = houses()
+    X["pool"] = pd.Series(["heated", "plain", *[None] * 298], dtype=dtype)
+    model = GDRegressor(missing="fill").fit(library(X[2:]), y[2:])
+    expected = GDRegressor(missing="fill").fit(X[2:].drop(columns="pool"), y[2:]).predict(X)
+    np.testing.assert_allclose(model.predict(library(X)), expected)
+    assert "pool[heated]" in model.partial_fit(library(X[:2]), y[:2]).term_names_
+
+
+def test_several_targets_may_be_missing_as_pandas_spells_it():
+    X, y = numbers(share=0)
+    Y = pd.DataFrame({"count": y.round(), "amount": y}).astype({"count": "Int64"})
+    Y.loc[:9, "count"] = pd.NA
+    expected = LinearRegression().fit(X[10:], Y[10:].astype(float))
+    np.testing.assert_allclose(GDRegressor(missing="drop").fit(X, Y).coef_, expected.coef_)
+
+
 def test_the_summary_says_what_was_filled():
     X, y = houses()
     summary = summarize(GDRegressor(missing="fill").fit(X, y), X, y)
     assert summary.to_dict()["filled"] == X.isna().sum()[:5].to_dict()
     assert f"Filled {X.isna().sum().sum()} gaps in " in str(summary)
+
+
+def test_numbers_that_are_missing_together_are_collinear_only_in_their_gaps():
+    X, y = numbers()
+    X[:, 2] = np.where(np.isnan(X[:, 0]), np.nan, np.nan_to_num(X[:, 2]))
+    summary = summarize(GDRegressor(missing="fill").fit(X, y), X, y)
+    assert summary.collinear_levels == [["x0[missing]", "x2[missing]"]]
+    assert summary.terms["x0"].std_error > 0
 
 
 class TestTheModelFile:

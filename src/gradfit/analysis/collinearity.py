@@ -126,15 +126,19 @@ def _overlapping_unions(sets: list[set[int]]) -> list[set[int]]:
 
 
 def _coinciding_levels(survey: Survey, group: set[int], raw_relations: np.ndarray) -> list[str]:
-    """Name the levels that some relations among a group of columns are about."""
+    """Name the levels, and the indicators of gaps, that some relations among a group of columns are about."""
     layout = survey.model.layout
     feature_columns = np.array(layout.schema.feature_columns)
     names = []
     for place in sorted(group):
         column = layout.schema.columns[place]
+        terms = 1 + np.flatnonzero(feature_columns == place)
+        if place in layout.schema.marked:
+            value, gap_indicator = raw_relations[:, terms].any(axis=0)
+            if gap_indicator and not value:
+                names.append(layout.schema.feature_names[terms[1] - 1])
         if column.kind != "category":
             continue
-        terms = 1 + np.flatnonzero(feature_columns == place)
         coincides = np.zeros(1 + len(terms), bool)
         for relation in raw_relations:
             coincides |= _odd_levels(np.append(0.0, relation[terms]), survey.model.settings.fit_intercept)

@@ -8,6 +8,7 @@ import numpy as np
 
 from gradfit.errors import InputError
 from gradfit.inputs import devices
+from gradfit.inputs.labels import is_pandas
 from gradfit.problem.features import Features
 
 if TYPE_CHECKING:
@@ -29,9 +30,12 @@ def is_sparse(X: object) -> bool:
 
 
 def _as_array(values: Any, name: str) -> np.ndarray:
-    """Return a NumPy array in which a masked cell is NaN."""
+    """Return a NumPy array in which a masked cell, or pandas' NA, is NaN."""
     if isinstance(values, np.ma.MaskedArray):
         values = np.ma.filled(values.astype(object), np.nan) if np.ma.is_masked(values) else values.data
+    if is_pandas(values):
+        cells = values.to_numpy()  # NumPy would first try three other protocols, each slow to fail
+        values = values.to_numpy(object, na_value=np.nan) if cells.dtype == object else cells
     try:
         array = values if isinstance(values, np.memmap) else np.asarray(values)
     except ValueError as error:
@@ -139,7 +143,9 @@ def check_target_shape(shape: tuple[int, ...], n_rows: int) -> None:
 def target_names(y: object, count: int) -> tuple[str, ...]:
     """Return the names of y's columns. Without any they are y, or y0, y1 and so on."""
     if type(y) is not np.ndarray:
-        names = getattr(y, "column_names", getattr(y, "columns", None))
+        # The class is asked, since pandas is slow to say that a series lacks an attribute.
+        attribute = next((each for each in ("column_names", "columns") if hasattr(type(y), each)), None)
+        names = attribute and getattr(y, attribute)
         if names is not None and len(names) == count:
             return tuple(map(str, names))
         name = getattr(y, "name", None)

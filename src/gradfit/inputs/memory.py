@@ -11,6 +11,7 @@ import numpy as np
 from gradfit.errors import DataWarning, InputError
 from gradfit.inputs import arrays, devices, gaps
 from gradfit.inputs.adapter import Adapter, RowFunction
+from gradfit.inputs.labels import is_pandas
 from gradfit.inputs.precision import feature_precision, machine_epsilon
 from gradfit.inputs.table import Layout, Table
 from gradfit.problem.features import Features
@@ -252,14 +253,12 @@ class FrameAdapter(MemoryAdapter):
         return [machine_epsilon(each) for each in self._types()]
 
     def is_named(self) -> bool:
-        names = self.X.column_names if self._is_arrow() else self.X.columns
-        return all(isinstance(name, str) for name in names)
+        return not is_pandas(self.X) or all(isinstance(name, str) for name in self.X.columns.tolist())
 
     def _types(self) -> list[object]:
-        return list(self.X.schema.types if self._is_arrow() else self.X.dtypes)
-
-    def _is_arrow(self) -> bool:
-        return hasattr(type(self.X), "column_names")  # on a pandas frame itself, that could be a column
+        if is_pandas(self.X):
+            return list(self.X.dtypes.to_numpy())
+        return list(self.X.dtypes if hasattr(self.X, "dtypes") else self.X.schema.types)  # Polars, or Arrow
 
 
 def _dense_only(x: Any) -> Any:

@@ -29,7 +29,7 @@ from gradfit.tables.pipeline import (
     tally_cells,
 )
 from gradfit.tables.terms.column import Column
-from gradfit.tables.terms.filling import ColumnTotals
+from gradfit.tables.terms.filling import ONLY_GAPS, ColumnTotals
 from gradfit.tables.terms.gaps import incomplete_rows, refuse_gaps
 from gradfit.tables.terms.levels import MAX_LEVELS, Levels, find_levels, too_many_levels
 from gradfit.tables.terms.schema import Schema
@@ -73,7 +73,10 @@ def schema_and_features(
     for j, column in enumerate(columns):
         if column.kind == "category":
             levels, values[j] = _levels_and_codes(column.name, tallied.cells[j].coded(), values[j])
-            columns[j] = replace(column, levels=levels) if levels else Column(column.name)
+            columns[j] = replace(column, levels=levels)
+        elif fill and verdicts[j].column is None and frame.has_text_type(j):
+            # Only this fold or chunk may be empty. As a number, the column could never take its labels.
+            columns[j] = Column(column.name, "category", ONLY_GAPS)
     _warn_of_text_as_numbers(columns, tallied.tallies)
     schema = Schema(tuple(columns))
     if fill:
@@ -197,7 +200,7 @@ def _levels_and_codes(name: str, cells: Coded, own_codes: np.ndarray) -> tuple[L
     counts = np.where(cells.absent, 0, cells.counts)
     used = counts > 0
     if not used.any():
-        return Levels(), own_codes
+        return ONLY_GAPS, own_codes
     levels, codes = find_levels(name, cells.labels, counts, cells.declared)
     if len(levels) < np.count_nonzero(used):
         _warn_of_merged_spellings(name, cells.labels.select(used).tolist())

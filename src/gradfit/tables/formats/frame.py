@@ -85,6 +85,14 @@ class Frame:
             return all(dtype.is_float() or dtype.is_integer() for dtype in X.dtypes)
         return self._library is None and X.dtype.kind in "fiu"
 
+    def has_text_type(self, at: int) -> bool:
+        """Whether a column's type alone shows it to be text. Python objects could be anything."""
+        import narwhals as nw
+
+        if self._library is None or (self._library == "pandas" and self._native.dtypes.iloc[at] == "object"):
+            return False
+        return bool(self._narwhals[:, at].dtype == nw.String)
+
     def as_one_array(self) -> np.ndarray | None:
         """All the columns as one array of floats, where that is quicker than taking each."""
         X = self._native

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 GAP_LEVEL = "(missing)"
+ONLY_GAPS = Levels((GAP_LEVEL,), [1.0])  # of a category that had no label in training
 _CELL_TIME = 1.0  # about the nanoseconds that a kernel takes for a cell
 
 
