@@ -134,9 +134,9 @@ def _coinciding_levels(survey: Survey, group: set[int], raw_relations: np.ndarra
         column = layout.schema.columns[place]
         terms = 1 + np.flatnonzero(feature_columns == place)
         if place in layout.schema.marked:
-            value, gap_indicator = raw_relations[:, terms].any(axis=0)
-            if gap_indicator and not value:
-                names.append(layout.schema.feature_names[terms[1] - 1])
+            value, gap_indicator = terms
+            if raw_relations[:, gap_indicator].any() and not raw_relations[:, value].any():
+                names.append(layout.schema.feature_names[gap_indicator - 1])
         if column.kind != "category":
             continue
         coincides = np.zeros(1 + len(terms), bool)
