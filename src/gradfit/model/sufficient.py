@@ -150,7 +150,11 @@ def add_least_squares(geometry: Geometry, before: SufficientStatistics | None) -
         hessian.preconditioner(penalty, for_results=True),
     )
     optimum, solved = _least_squares_optimum(objective, preconditioner, theta, geometry.baseline)
-    theta = shortest_equivalent(hessian, preconditioner, penalty, optimum.theta, solved=True)
+    if preconditioner.collinear and not preconditioner.shortest_steps:
+        # Removing the null directions takes some of the weakest real ones too, so refine again.
+        shortest = shortest_equivalent(hessian, preconditioner, penalty, optimum.theta, solved=True)
+        optimum, solved = _least_squares_optimum(objective, preconditioner, shortest, geometry.baseline)
+    theta = optimum.theta
 
     exact = solved and hessian.exact and (before is None or before.exact)
     if before and not before.hessian.has_all_digits and known.weak and len(known.weak.pivots):
