@@ -225,3 +225,65 @@ def test_what_the_past_rows_cannot_follow_may_not_change():
         GDRegressor(alpha=5.0).partial_fit(X[:30], y[:30]).set_params(alpha=0.1).partial_fit(X[30:], y[30:])
     )
     np.testing.assert_allclose(relaxed.coef_, GDRegressor(alpha=0.1).fit(X, y).coef_, atol=1e-10)
+
+
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("size", [1, 37, 300, 900])
+@pytest.mark.parametrize(("half_life", "weighted"), [(5, False), (150, True), (1e9, False)])
+def test_a_half_life_is_least_squares_with_fading_weights(half_life, weighted, size, store):
+    X, y = awkward(900, 3)
+    y += np.arange(900) / 100 * X[:, 0] / X[:, 0].std()
+    w = np.random.default_rng(0).integers(0, 4, 900) + (np.arange(900) == 0) if weighted else np.ones(900)
+    model = stream(GDRegressor(half_life=half_life), store(X), y, size, w if weighted else None)
+    assert model.converged_
+    later_rows = np.count_nonzero(w) - np.cumsum(w > 0)  # a row of no weight does not count
+    assert excess(model.predict(X), X, y, w * 0.5 ** (later_rows / half_life)) <= 1e-10
+
+
+def test_a_half_life_counts_rows_across_the_blocks_of_a_chunk():
+    (X, y), w = tame(300), np.arange(300) % 3
+    in_blocks = pytest.importorskip("dask.array").from_array(X, ((0, 7, 200, 93), 3))
+    model, later_rows = GDRegressor(half_life=20).partial_fit(in_blocks, y, w), 200 - np.cumsum(w > 0)
+    assert excess(model.predict(X), X, y, w * 0.5 ** (later_rows / 20)) <= 1e-10
+
+
+def changing_slope(n=12_000):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n, 2)) * [1, 50] + [0, 1000]
+    return X, X[:, 0] * np.where(np.arange(n) < n * 2 // 3, 3, -1) + 0.1 * rng.normal(size=n)
+
+
+@pytest.mark.parametrize(
+    "given", [{}, {"loss": "huber"}, {"loss": "quantile"}, {"method": "minibatch"}, {"alpha": 1e-3}], ids=str
+)
+def test_a_half_life_follows_a_change(given):
+    model = stream(GDRegressor(half_life=300, random_state=0, **given), *changing_slope(), 250)
+    assert model.coef_[0] == pytest.approx(-1, abs=0.05)
+
+
+@pytest.mark.parametrize("method", ["sgd", "minibatch"])
+def test_a_named_method_takes_its_own_steps_and_so_follows_a_change(method):
+    X, y = changing_slope()
+    model = stream(GDRegressor(method=method, random_state=0), X, y, 200)
+    assert (model.method_, model.converged_) == (method, False)
+    assert model.history_["updates"][-1] == (12_000 if method == "sgd" else 60 * 4)
+    assert model.coef_[0] == pytest.approx(-1, abs=0.1)
+    assert stream(GDRegressor(), X, y, 200).coef_[0] == pytest.approx(5 / 3, abs=0.1)
+
+
+@pytest.mark.parametrize("given", [{"method": "sgd"}, {"method": "batch"}, {"optimizer": "adam"}], ids=str)
+def test_a_named_method_settles_on_steady_rows(given):
+    X, y = awkward(20_000, 4)
+    assert excess(stream(GDRegressor(random_state=0, **given), X, y, 500).predict(X), X, y) <= 0.02
+
+
+@pytest.mark.parametrize("far_row", [0, 1, 4321])
+def test_after_a_fit_that_sampled_it_does_not_claim_the_optimum(far_row, monkeypatch):
+    monkeypatch.setattr("gradfit.descent.geometry.sample_step", lambda rows: 8)
+    rng = np.random.default_rng(far_row)
+    X = rng.normal(size=(45_000, 30))
+    X[:, 0] *= 0.02
+    X[far_row, 0] = 5
+    y = X[:, 1] + X[:, 0] * np.where(np.arange(45_000) < 40_000, 1, 20) + 0.1 * rng.normal(size=45_000)
+    model = GDRegressor().fit(X[:40_000], y[:40_000]).partial_fit(X[40_000:], y[40_000:])
+    assert excess(model.predict(X), X, y) <= (1e-10 if model.converged_ else 1e-3)

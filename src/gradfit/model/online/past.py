@@ -37,11 +37,17 @@ def statistics_to_carry_on(before: Model | None, settings: Settings) -> Sufficie
 def faded(
     rows: Rows, past: SufficientStatistics | None, half_life: float | None
 ) -> tuple[Rows, SufficientStatistics | None]:
-    """Halve the weight of each row, new or past, for every `half_life` rows that come after it."""
+    """Halve the weight of each row, new or past, for every `half_life` rows that come after it.
+
+    A row of no weight is as good as absent, and so does not count."""
     if half_life is None:
         return rows, past
-    n_rows, factor = rows.size.rows, 0.5 ** (rows.size.rows / half_life)
-    rows = rows.reweighted(partial(_faded_weights, n_rows, half_life))
+    n_rows = rows.size.weighted_rows
+    factor = 0.5 ** (n_rows / half_life)
+    absent = np.zeros(0, np.int64)
+    if n_rows < rows.size.rows:
+        absent = np.sort(np.concatenate(list(rows.map(_rows_of_no_weight))))
+    rows = rows.reweighted(partial(_faded_weights, n_rows, absent, half_life))
     if past is None or factor < _FORGOTTEN:
         return rows, None
     return rows, replace(
@@ -49,8 +55,17 @@ def faded(
     )
 
 
-def _faded_weights(n_rows: int, half_life: float, block: Block) -> PerRow:
-    later_rows = block.xp.asarray(n_rows - 1 - row_numbers(block), dtype=block.xp.float64)
+def _rows_of_no_weight(block: Block) -> np.ndarray:
+    if block.weight is None:
+        return np.zeros(0, np.int64)
+    return block.to_host(row_numbers(block)[block.weight == 0])
+
+
+def _faded_weights(n_rows: int, absent: np.ndarray, half_life: float, block: Block) -> PerRow:
+    """`n_rows` counts the rows that have weight, and `absent` holds the numbers of the others, in order."""
+    xp, numbers = block.xp, row_numbers(block)
+    absent_so_far = xp.searchsorted(xp.asarray(absent, device=block.device), numbers, side="right")
+    later_rows = xp.asarray(n_rows - 1 - numbers + absent_so_far, dtype=xp.float64)
     factors = 0.5 ** (later_rows / half_life)
     return weighted(block, factors * (factors >= _FORGOTTEN))
 
