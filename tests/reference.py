@@ -109,3 +109,41 @@ def tame(n=60, d=3, seed=0):
     rng = np.random.default_rng(seed)
     X = rng.uniform(-1, 1, (n, d)) / np.sqrt(d)
     return X, 1 + X @ rng.normal(0, 2, d) + 0.3 * rng.standard_normal(n)
+
+
+def indicators(codes):
+    """A sparse column for each level."""
+    return sparse.csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
+
+
+def least_squares_within(codes, X, y, w=None):
+    """The optimum's predictions with an effect for each level: least squares on what their means leave."""
+    w, levels = np.ones(len(y)) if w is None else w, indicators(codes)
+    table = np.c_[X, y]
+    means = levels.T @ (w[:, None] * table) / np.maximum(levels.T @ w, 1e-300)[:, None]
+    left, root = table - means[codes], np.sqrt(w)
+    theta = np.linalg.lstsq(left[:, :-1] * root[:, None], left[:, -1] * root, rcond=1e-10)[0]
+    return means[codes, -1] + left[:, :-1] @ theta
+
+
+def dual_program(A, y, w=None, quantile=0.5, epsilon=None, l1=0.0):
+    """The least loss with a kink, from the dual linear program, which is quick on many rows.
+
+    A is the whole design, with any constant column. `l1` is the penalty on each of its columns."""
+    w = np.ones(len(y)) if w is None else w / w.mean()
+    A, l1 = sparse.csr_array(A), len(y) * np.broadcast_to(l1, A.shape[1])
+    if epsilon is None:
+        gains, columns, bounds = y, A.T, np.c_[(quantile - 1) * w, quantile * w]
+    else:
+        gains, columns = np.r_[y - epsilon, -y - epsilon], sparse.hstack([A.T, -A.T])
+        bounds = np.c_[np.zeros(2 * len(y)), np.r_[w, w]]
+    result = optimize.linprog(
+        np.r_[-gains, np.zeros(len(l1))],
+        A_eq=sparse.hstack([columns, sparse.eye_array(len(l1))]),
+        b_eq=np.zeros(len(l1)),
+        bounds=np.r_[bounds, np.c_[-l1, l1]],
+        method="highs-ipm",
+        options={"presolve": False},
+    )
+    assert result.success
+    return -result.fun / len(y)

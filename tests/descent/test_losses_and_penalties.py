@@ -52,15 +52,19 @@ def test_positive_on_real_tables():
 
 @pytest.mark.parametrize("quantile", [0.02, 0.5, 0.9])
 def test_quantile_on_real_tables(quantile):
+    """Beyond 1e-8, only one rounding of each term of a prediction is allowed, which a kink feels in full."""
+    given = {"loss": "quantile", "quantile": quantile}
     for name, X, y in small_tables(4):
-        best = linear_program(X, y, quantile=quantile)
-        assert_no_worse(X, y, {"loss": "quantile", "quantile": quantile}, best, 1e-5, name)
+        model, best = GDRegressor(**given).fit(X, y), linear_program(X, y, quantile=quantile)
+        rounding = np.finfo(float).eps * np.mean(abs(model.intercept_) + abs(X) @ abs(model.coef_))
+        scale = max(best, 1e-6 * objective(y.mean(), 0, y, **given))
+        assert reached(model, X, y, given) - best <= 1e-8 * scale + rounding, name
 
 
 def test_epsilon_insensitive_on_real_tables():
     for name, X, y in small_tables(5):
         given = {"loss": "epsilon_insensitive", "epsilon": 0.1 * y.std()}
-        assert_no_worse(X, y, given, linear_program(X, y, epsilon=given["epsilon"]), 1e-5, name)
+        assert_no_worse(X, y, given, linear_program(X, y, epsilon=given["epsilon"]), 1e-8, name)
 
 
 @pytest.mark.parametrize("share", [0.5, 0.01])
@@ -85,7 +89,7 @@ def test_quantile_with_an_l1_penalty():
     X, y = tame(150, 8)
     given = {"loss": "quantile", "quantile": 0.3, "alpha": 0.03, "l1_ratio": 1}
     peer = QuantileRegressor(quantile=0.3, alpha=0.03).fit(X, y)
-    model = assert_no_worse(X, y, given, reached(peer, X, y, given), 1e-5)
+    model = assert_no_worse(X, y, given, reached(peer, X, y, given), 1e-8)
     assert list(model.coef_ == 0) == list(abs(peer.coef_) < 1e-12)
 
 
@@ -125,10 +129,10 @@ def test_large_tables_with_a_rare_indicator(loss):
     X, y = awkward(60_000, 30)
     X[:, 0], y[123] = np.arange(60_000) == 123, y[123] + 400
     model = GDRegressor(**loss).fit(X, y)
-    tight = GDRegressor(tol=1e-8 if "insens" in loss["loss"] or "quantile" in loss else 1e-13, **loss)
+    tight = GDRegressor(tol=1e-11 if "insens" in loss["loss"] or "quantile" in loss else 1e-13, **loss)
     tight.fit(X, y, None, model.coef_, model.intercept_)
     assert abs(model.predict(X[[123]])[0] - y[123]) < 1
-    assert reached(model, X, y, loss) <= reached(tight, X, y, loss) * (1 + 1e-5)
+    assert reached(model, X, y, loss) <= reached(tight, X, y, loss) * (1 + 1e-10)
 
 
 @pytest.mark.parametrize("loss", [{"loss": "huber", "epsilon": 0.5}, {"loss": "quantile", "quantile": 0.6}])
@@ -138,7 +142,7 @@ def test_other_losses_without_a_gram_matrix(loss, monkeypatch):
     y, given = X @ rng.standard_normal(60) + rng.standard_t(3, 2000), {"alpha": 1e-3, "l1_ratio": 0.3, **loss}
     best = reached(GDRegressor(**given).fit(X, y), X, y, given)
     monkeypatch.setattr("gradfit.linalg.structure.MATRIX_TERMS", 10)
-    assert_no_worse(X, y, given, best, 1e-5 if "quantile" in loss else 1e-8)
+    assert_no_worse(X, y, given, best, 1e-8)
 
 
 def test_how_far_an_outlier_lies_does_not_move_the_median():
@@ -146,17 +150,16 @@ def test_how_far_an_outlier_lies_does_not_move_the_median():
     near, far = (
         GDRegressor(loss="quantile").fit(X, y + size * (np.arange(400) % 10 == 0)) for size in (100, 1e6)
     )
-    np.testing.assert_allclose(far.coef_, near.coef_, atol=2e-3)
+    np.testing.assert_allclose(far.coef_, near.coef_, atol=1e-6)
 
 
-@pytest.mark.filterwarnings("ignore::gradfit.ConvergenceWarning")
 @pytest.mark.parametrize("optimizer", ["rmsprop", "adam", "adagrad"])
 def test_a_self_tuned_rate_recovers_from_an_overshoot(optimizer):
     rng = np.random.default_rng(0)
     X, given = rng.normal(size=(150, 10)), {"loss": "quantile", "alpha": 1}
     y = X @ rng.normal(size=10) + rng.normal(size=150)
     best = reached(GDRegressor(**given).fit(X, y), X, y, given)
-    assert_no_worse(X, y, {**given, "optimizer": optimizer}, best, 1e-2)
+    assert_no_worse(X, y, {**given, "optimizer": optimizer}, best, 1e-5)
 
 
 def test_a_kinked_loss_that_starts_at_zero_is_done():
@@ -182,11 +185,11 @@ def test_tied_targets_do_not_pass_for_an_optimum():
     X, y = real("ordinal", "soup")
     given = {"loss": "quantile", "quantile": 0.9, "alpha": 0.01, "l1_ratio": 1}
     assert_no_worse(
-        X, y, given, reached(QuantileRegressor(quantile=0.9, alpha=0.01).fit(X, y), X, y, given), 1e-5
+        X, y, given, reached(QuantileRegressor(quantile=0.9, alpha=0.01).fit(X, y), X, y, given), 1e-8
     )
     X, y = real("mediation", "framing")
     assert_no_worse(
-        X, y, {"loss": "epsilon_insensitive", "epsilon": 0.04}, linear_program(X, y, epsilon=0.04), 1e-5
+        X, y, {"loss": "epsilon_insensitive", "epsilon": 0.04}, linear_program(X, y, epsilon=0.04), 1e-8
     )
 
 
@@ -203,7 +206,7 @@ def test_when_every_row_fits_in_the_tube_the_penalty_is_the_least_that_allows_it
     A = np.c_[np.ones(60), X - X.mean(0), X.mean(0) - X]
     bounds = [(None, None)] + [(0, None)] * 16
     least = optimize.linprog(np.r_[0, np.ones(16)], np.r_[A, -A], np.r_[y + 6, 6 - y], bounds=bounds).fun
-    assert_no_worse(X, y, given, 1e-6 * least, 1e-5)
+    assert_no_worse(X, y, given, 1e-6 * least, 1e-8)
 
 
 def test_hubers_own_epsilon_ignores_gross_outliers():
@@ -215,7 +218,6 @@ def test_hubers_own_epsilon_ignores_gross_outliers():
     np.testing.assert_allclose(model.coef_, clean.coef_, atol=0.15)
 
 
-@pytest.mark.filterwarnings("ignore::gradfit.ConvergenceWarning")
 @pytest.mark.parametrize(
     "steps",
     [{"method": "sgd"}, {"method": "minibatch"}, {"optimizer": "adam"}, {"method": "sgd", "average": True}],
@@ -226,7 +228,9 @@ def test_hubers_own_epsilon_ignores_gross_outliers():
 def test_every_feature_works_with_every_untuned_method(given, steps):
     X, y = awkward(700, 6)
     best = GDRegressor(**given).fit(X, y)
-    model = assert_no_worse(X, y, {**given, **steps}, reached(best, X, y, given), 1e-2)
+    model = assert_no_worse(
+        X, y, {**given, **steps}, reached(best, X, y, given), 1e-4 if "method" in steps else 1e-5
+    )
     assert (model.coef_ == 0).any() == (best.coef_ == 0).any()
 
 
@@ -259,7 +263,7 @@ def test_the_optimum_depends_on_the_rows_alone(seed, n, d, loss, penalty, degree
     kinked = loss["loss"] in ("quantile", "epsilon_insensitive")
     for other in others:
         assert reached(other, X, y, given, w) == pytest.approx(
-            reached(first, X, y, given, w), rel=1e-5 if kinked else 1e-10
+            reached(first, X, y, given, w), rel=1e-9 if kinked else 1e-10
         )
         if loss["loss"] == "squared_error" and not penalty.get("positive"):
             np.testing.assert_allclose(other.coef_, first.coef_, atol=1e-8)

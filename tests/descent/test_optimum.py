@@ -2,6 +2,7 @@
 
 import json
 import tracemalloc
+import warnings
 from fractions import Fraction
 
 import numpy as np
@@ -33,16 +34,23 @@ def test_every_real_table():
 @pytest.mark.parametrize("method", ["batch", "minibatch", "sgd"])
 def test_untuned_methods_on_every_real_table(method):
     for name, X, y in real_tables():
-        assert excess(GDRegressor(method=method, random_state=0).fit(X, y).predict(X), X, y) <= 1e-3, name
+        model = GDRegressor(method=method, random_state=0).fit(X, y)
+        assert excess(model.predict(X), X, y) <= (1e-10 if method == "batch" else 1e-4), name
 
 
-@pytest.mark.filterwarnings("ignore::gradfit.ConvergenceWarning")
 @pytest.mark.parametrize("method", ["auto", "minibatch", "sgd"])
 @pytest.mark.parametrize("optimizer", ["momentum", "nesterov", "adagrad", "rmsprop", "adam"])
 def test_untuned_optimizers_on_real_tables(optimizer, method):
+    """They reach 1e-4. RMSProp's steps on single rows are biased, and may stop just short with a warning."""
+    short = []
     for name, X, y in real_tables()[::4]:
-        model = GDRegressor(method=method, optimizer=optimizer, random_state=0).fit(X, y)
-        assert excess(model.predict(X), X, y) <= 1e-2, name
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", ConvergenceWarning)
+            model = GDRegressor(method=method, optimizer=optimizer, random_state=0).fit(X, y)
+        assert model.converged_ == (not caught), name
+        assert excess(model.predict(X), X, y) <= (1e-4 if model.converged_ else 4e-4), name
+        short += [] if model.converged_ else [name]
+    assert len(short) <= (1 if (optimizer, method) == ("rmsprop", "sgd") else 0), short
 
 
 @pytest.mark.parametrize("method", ["minibatch", "sgd"])
@@ -205,7 +213,9 @@ def test_units_do_not_matter(x_unit, y_unit, given):
         GDRegressor(random_state=0, **given).fit(X * a, y * b) for a, b in ((1, 1), (x_unit, y_unit))
     )
     np.testing.assert_allclose(
-        scaled.predict(X * x_unit) / y_unit, plain.predict(X), atol=1e-3 if given else 1e-12
+        scaled.predict(X * x_unit) / y_unit,
+        plain.predict(X),
+        atol=1e-3 if "method" in given else 1e-7 if given else 1e-12,
     )
 
 

@@ -123,7 +123,7 @@ class SourceSuite:
         X, y = self.table(awkward, 120, 2)
         model = self.fit(X, y, loss="quantile", quantile=0.8)
         reached = objective(self.predictions(model, X), 0, y, loss="quantile", quantile=0.8)
-        assert reached <= linear_program(X, y, quantile=0.8) * (1 + 1e-5)
+        assert reached <= linear_program(X, y, quantile=0.8) * (1 + 1e-8)
 
     @pytest.mark.parametrize("loss", LOSSES, ids=lambda loss: loss["loss"])
     @pytest.mark.parametrize(("method", "batch"), [("batch", 45), ("minibatch", 8), ("sgd", 1)])

@@ -1,0 +1,111 @@
+"""Losses with a kink, on tables so large that only a band of rows is solved, and with extreme settings."""
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+import gradfit
+from gradfit import GDRegressor
+from gradfit.descent import kinks
+from gradfit.inputs import scanned
+from gradfit.rows import stream
+from tests.reference import dual_program, objective
+
+N, D = 6000, 6
+KINDS = ["plain", "ties", "mostly zero", "rare indicators", "weights", "outliers", "sorted", "collinear"]
+SETTINGS = {
+    "median": {"loss": "quantile", "quantile": 0.5},
+    "tail": {"loss": "quantile", "quantile": 0.99},
+    "no intercept": {"loss": "quantile", "quantile": 0.2, "fit_intercept": False},
+    "lasso": {"loss": "quantile", "quantile": 0.9, "alpha": 0.003, "l1_ratio": 1},
+    "tube": {"loss": "epsilon_insensitive", "epsilon": 0.5},
+}
+
+
+@pytest.fixture
+def band(monkeypatch):
+    """A modest table takes the route of a large one, or the test fails."""
+    calls, by_band = [], kinks._by_band
+    monkeypatch.setattr(kinks, "_FEWEST_BAND_CELLS", 0)
+    monkeypatch.setattr(kinks, "_by_band", lambda *given: calls.append(1) or by_band(*given))
+    yield
+    assert calls, "this table no longer exercises the band"
+
+
+@cache
+def table(kind):
+    rng = np.random.default_rng(KINDS.index(kind))
+    X, w = rng.normal(size=(N, D)), None
+    y = 2 + X @ np.arange(D) + rng.standard_t(3, N)
+    if kind == "ties":
+        X, y = X.round(), (y / 4).round()
+    elif kind == "mostly zero":
+        y *= rng.random(N) < 0.2
+    elif kind == "rare indicators":
+        X[:, :3] = 0
+        X[[5, 1000, 1001, 3000, 4001, 5999], [0, 1, 1, 2, 2, 2]] = 1
+        y += X[:, :3] @ [500, -80, 3]
+    elif kind == "weights":
+        w = rng.lognormal(0, 2.5, N) * (rng.random(N) < 0.8)
+    elif kind == "outliers":
+        y[::40] += 1e5 * rng.normal(size=N // 40)
+        X[::701, 0] *= 300
+    elif kind == "sorted":
+        X, y = X[np.argsort(y)], np.sort(y)
+    elif kind == "collinear":
+        X[:, 0], X[:, 1] = X[:, 2] + X[:, 3], 3.0
+    return X, y, w
+
+
+def least_objective(X, y, w, given):
+    A = np.c_[np.full(len(y), float(given.get("fit_intercept", True))), X]
+    l1 = given.get("alpha", 0) * (np.arange(A.shape[1]) > 0)
+    return dual_program(A, y, w, given.get("quantile"), given.get("epsilon"), l1)
+
+
+def assert_optimal(model, X, y, w, given):
+    meaning = {name: value for name, value in given.items() if name != "fit_intercept"}
+    reached = objective(model.intercept_ + X @ model.coef_, model.coef_, y, w, **meaning)
+    assert model.converged_
+    assert reached == pytest.approx(least_objective(X, y, w, given), rel=1e-8)
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_band_gives_the_linear_programs_optimum(band, kind, name):
+    assert_optimal(GDRegressor(**SETTINGS[name]).fit(*table(kind)), *table(kind), SETTINGS[name])
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [("ties", "median"), ("rare indicators", "lasso"), ("weights", "tube"), ("sorted", "no intercept")],
+)
+@pytest.mark.parametrize("source", ["sparse", "streamed", "dask"])
+def test_the_band_from_any_source_of_rows(band, source, kind, name, tmp_path, monkeypatch):
+    X, y, w = table(kind)
+    if source == "sparse":
+        rows = sparse.csr_array(X), y, w
+    elif source == "dask":
+        chunks = (0, 1, 2500, N - 2501)
+        rows = pytest.importorskip("dask.array").from_array(X, (chunks, D)), y, w
+    else:
+        monkeypatch.setattr(scanned, "IN_MEMORY_BYTES", 0)
+        monkeypatch.setattr(stream, "BLOCK_CELLS", 5000)
+        frame = pd.DataFrame(X).add_prefix("x").assign(y=y, **{} if w is None else {"w": w})
+        frame.to_parquet(tmp_path / "table.parquet")
+        rows = gradfit.scan(tmp_path / "table.parquet"), "y", None if w is None else "w"
+    assert_optimal(GDRegressor(**SETTINGS[name]).fit(*rows), X, y, w, SETTINGS[name])
+
+
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(("n", "d"), [(60, 25), (40, 120), (400, 8)])
+@pytest.mark.parametrize(("quantile", "alpha"), [(0.001, 1e-4), (0.995, 1e-6), (0.99, 0.05)])
+def test_extreme_quantiles_with_l1_on_skewed_columns(quantile, alpha, n, d, store):
+    rng = np.random.default_rng(n)
+    X, w = rng.lognormal(0, 2, (n, d)) * (rng.random((n, d)) < 0.7), rng.integers(0, 4, n)
+    y = X / X.std(0) @ rng.normal(size=d) + rng.normal(size=n)
+    given = {"loss": "quantile", "quantile": quantile, "alpha": alpha, "l1_ratio": 1}
+    assert_optimal(GDRegressor(**given).fit(store(X), y, w), X, y, w, given)
