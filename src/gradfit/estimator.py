@@ -41,7 +41,8 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     ----------
     method : {"auto", "batch", "minibatch", "sgd"}
         Rows to a step: all, `batch_size`, or one. "auto" is the fastest route to the optimum; with an
-        explicit rate or optimizer, it is batch below 2,000 rows and mini-batch from there on.
+        explicit rate or optimizer, it is batch below 2,000 rows and mini-batch from there on. In
+        `partial_fit`, "auto" gives the optimum over all rows so far, and a named method takes its own steps.
     learning_rate : "auto", float or schedule
         "auto" scales the problem and chooses the steps. A number, a schedule from `gradfit.schedules` or a
         function of the epoch gives the textbook's update on the raw columns.
@@ -56,8 +57,8 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     max_iter : int
         Epochs at most.
     tol : "auto", float or None
-        The excess loss (J − J*) / J* to stop at. "auto" is 1e-10; 1e-5 for losses with a kink; 1e-4 for SGD
-        and mini-batch. None runs exactly `max_iter` epochs.
+        The excess loss (J − J*) / J* to stop at. "auto" is 1e-10, or 1e-4 for SGD and mini-batch. A loss
+        with a kink gets 1e-5 under an explicit rate or optimizer. None runs exactly `max_iter` epochs.
     optimizer : str or optimizer
         "plain", "momentum", "nesterov", "adagrad", "rmsprop", "adam", or an object from `gradfit.optimizers`.
     degree : int
@@ -214,7 +215,8 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def predict_interval(self, X: Any, level: float = 0.95, sample_weight: Any = None) -> Any:
         """Return the bounds within which a new row's y falls with probability `level`, under least squares.
 
-        The shape is (rows, 2), or (rows, targets, 2) if y had columns. New rows have weight 1 unless given.
+        The shape is (rows, 2), or (rows, targets, 2) if y had columns. A new row has the training rows'
+        mean weight, unless it is given another.
         """
         return predict_interval(self._model, X, level, sample_weight)
 
