@@ -134,7 +134,7 @@ def _coinciding_levels(survey: Survey, group: set[int], raw_relations: np.ndarra
         column = layout.schema.columns[place]
         terms = 1 + np.flatnonzero(feature_columns == place)
         if place in layout.schema.marked:
-            value, gap_indicator = terms
+            value, gap_indicator = terms.tolist()
             if raw_relations[:, gap_indicator].any() and not raw_relations[:, value].any():
                 names.append(layout.schema.feature_names[gap_indicator - 1])
         if column.kind != "category":
