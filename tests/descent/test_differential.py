@@ -1,0 +1,69 @@
+"""The default fit claims no more than is true, on random problems. tests/differential/ can run many more."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from gradfit import GDRegressor
+from tests.differential.cases import Limits, draw
+from tests.differential.objective import Objective
+from tests.differential.solvers import candidates
+from tests.differential.trials import Verdict, counts, run_trial
+
+pytestmark = pytest.mark.skipif(
+    np.finfo(np.longdouble).eps == np.finfo(float).eps, reason="the references need extended precision"
+)
+
+SMALL = Limits(terms=60, rows=600, work=1e6)
+
+# Each run has its seed, its number of trials, its limits, and the constants to patch, by their dotted names.
+# Shrinking a threshold puts small problems on the far side of it.
+RUNS = {
+    "small": (0, 200, SMALL, {}),
+    "medium": (1, 20, Limits(terms=600, rows=3000, work=1e6), {}),
+}
+
+
+@pytest.mark.parametrize("run", RUNS)
+def test_no_fit_claims_more_than_is_true(run):
+    seed, trials, limits, constants = RUNS[run]
+    verdicts = [run_trial(seed, trial, limits, constants) for trial in range(trials)]
+    faults = [str(verdict) for verdict in verdicts if verdict.fault]
+    assert not faults, "\n".join(faults)
+
+    # Neither a solver that always warns nor references that are always poor may pass.
+    found = counts(verdicts)
+    assert found["converged"] >= 0.95 * trials, "\n".join(str(each) for each in verdicts if each.warning)
+    assert found["fits better than every reference"] <= 0.05 * trials
+
+
+# A dead zone can swallow a small error, at no cost.
+@pytest.mark.parametrize(
+    "trial", [n for n in range(12) if "epsilon_" not in draw(2, n, SMALL).settings["loss"]]
+)
+def test_a_slightly_wrong_answer_is_caught(trial, monkeypatch):
+    fit = GDRegressor.fit
+
+    def fit_to_a_shifted_target(self, X, y, weights):
+        return fit(self, X, y + 0.01 * y.std() * np.cos(np.arange(len(y))), weights)
+
+    monkeypatch.setattr(GDRegressor, "fit", fit_to_a_shifted_target)
+    assert run_trial(2, trial, SMALL, {}).excess > 1e-9
+
+
+def test_the_references_reach_an_optimum_known_by_hand():
+    """With orthonormal columns, the elastic net shrinks each least-squares coefficient on its own."""
+    numbers = np.array([[1.0, 1], [1, -1], [-1, 1], [-1, -1]])
+    y = 5 + numbers @ [3, 0.1]
+    none = sparse.csr_array((4, 0))
+    objective = Objective(numbers + 1e9, none, y, None, alpha=1, l1_ratio=0.5, loss="squared_error")
+    best = min(candidates(objective), key=objective)
+    np.testing.assert_allclose(best[1:].astype(float), [2.5 / 1.5, 0], atol=1e-9)
+
+
+def test_a_warning_that_understates_the_excess_is_a_fault():
+    warning = (
+        "Not converged to tol=1e-10 after 9 epochs. The excess loss may be as large as 2.0e-07. Raise it."
+    )
+    assert not Verdict("", "", warning=warning, excess=2e-7).fault
+    assert "understated" in Verdict("", "", warning=warning, excess=3e-7).fault
