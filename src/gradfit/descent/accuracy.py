@@ -74,11 +74,12 @@ class Accuracy:
 
     def noise(self, point: Point) -> np.ndarray:
         """How far a measured J may be off. Each row's rounding counts with its slope, and at random."""
-        resolution = self.resolution(point.theta)
-        if self.loss.hinges:
+        resolution, loss = self.resolution(point.theta), self.loss
+        if loss.hinges:
             return resolution
+        slope = np.minimum(np.sqrt(2 * loss.greatest_curvature * abs(point.value)), loss.steepest)
         n_rows = self.geometry.rows.size.weighted_rows
-        return np.asarray(resolution + np.sqrt(resolution) * np.sqrt(abs(point.value) / n_rows))
+        return np.asarray(resolution + slope * np.sqrt(self._squared_rounding(point.theta) / n_rows))
 
     def scale(self, value: np.ndarray, gap: np.ndarray | float) -> np.ndarray:
         """The least that `excess_scale` can be."""

@@ -58,16 +58,16 @@ def minimise_model(
 
     model = _ActiveSet(hessian, penalty, theta, gradient, negligible)
     solved = model.minimise()
-    if not solved and hessian.form.structure.kind is Kind.BORDERED:
-        model.move_to(_by_interior_point(hessian, penalty, theta, gradient))
-        solved = model.minimise()
-    move = model.x - theta
-    fall = -float((gradient + model.slope) @ move / 2 + penalty.l1_weights @ (abs(model.x) - abs(theta)))
+    if hessian.form.complete and not (solved and model.fall >= -negligible):
+        other = _ActiveSet(hessian, penalty, theta, gradient, negligible)
+        other.move_to(_by_interior_point(hessian, penalty, theta, gradient))
+        if other.minimise() or other.fall > model.fall:
+            model = other
     if hessian.form.complete:
-        return ModelMinimum(model.x, fall, abs(fall) if solved else np.inf)
+        return ModelMinimum(model.x, model.fall, abs(model.fall) if model.proven else np.inf)
     violations = penalty.shortest_subgradient(theta, gradient)
     return ModelMinimum(
-        model.x, fall, float(hessian.preconditioner(penalty).newton_step(violations, negligible).gap)
+        model.x, model.fall, float(hessian.preconditioner(penalty).newton_step(violations, negligible).gap)
     )
 
 
@@ -123,7 +123,8 @@ class _ActiveSet:
             penalty.l1_weights,
             negligible,
         )
-        self.x, self.slope = theta.copy(), gradient.copy()
+        self.x, self.slope = self._start = theta, gradient
+        self.proven = False  # whether `x` is known to be the minimum
         self._free, self._multiply = hessian.system(penalty).free, hessian.times
         self._can_sweep = hessian.form.structure.kind in (Kind.DENSE, Kind.LOW_RANK)
         # What the terms' means and variances are for a step in which the intercept follows.
@@ -138,6 +139,12 @@ class _ActiveSet:
         if theta[~self._free].any():
             self.move_to(theta * self._free)
 
+    @property
+    def fall(self) -> float:
+        """How far the model has fallen since the start."""
+        start, slope = self._start
+        return -float((slope + self.slope) @ (self.x - start) / 2 + self._l1 @ (abs(self.x) - abs(start)))
+
     def minimise(self) -> bool:
         """Return whether the minimum was reached."""
         if self._can_sweep:
@@ -146,7 +153,7 @@ class _ActiveSet:
             n_rounds = n_newton_steps = _SPARSE_NEWTON_STEPS
         else:
             n_rounds, n_newton_steps = _ROUNDS_THROUGH_ROWS, 2 * _ROUNDS_THROUGH_ROWS
-        last_signs = None
+        last_signs = np.zeros(0)
         for _ in range(n_rounds):
             self._sweep() if self._can_sweep else self._proximal_gradient_step()
             while not self._step_within_set():
@@ -154,8 +161,9 @@ class _ActiveSet:
                     return False
             # The same set twice means that what violations there are cannot be acted on: they are rounding.
             signs = np.sign(self.x)
-            if not (self._violations() > 0).any() or np.array_equal(signs, last_signs):  # type: ignore[arg-type]
-                return self._solved
+            if not (self._violations() > 0).any() or np.array_equal(signs, last_signs):
+                self.proven = self._solved
+                return self.proven
             last_signs = signs
         return False
 

@@ -11,9 +11,10 @@ u·s = v·t = 0. Each step is Newton's toward u·s = v·t = μ for a smaller μ,
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.linalg import qr
 
 from gradfit.kernels import barrier
 from gradfit.kernels.loss import GRADIENT
@@ -103,6 +104,8 @@ class InteriorPoint:
         self._free, self._spread = system.free, system.spread
         self._terms = np.zeros(0, np.intp) if penalty.smooth else 1 + np.flatnonzero(self._free[1:])
         self.theta = theta * self._free
+        if penalty.basis.precision is not None:
+            self._settle_rank()
         self._start(scale)
         self._first_complementarity = self._mark = self.complementarity
         self._n_steps = self._n_idle = 0
@@ -112,6 +115,18 @@ class InteriorPoint:
         self._solve: Products | None = None  # the last step's normal equations, and its weights
         self._weights = np.zeros(0)
         self._metric: Preconditioner | None = None
+
+    def _settle_rank(self) -> None:
+        """Apply the data's precision once, to the table, and hold still the columns that it makes dependent.
+
+        The steps' weights come to differ so widely that they would make real directions look like its noise."""
+        penalty = self._penalty
+        null = self._table_hessian.preconditioner(penalty).null if penalty.smooth else None
+        if null is not None:
+            order = qr((null * self._spread[:, None]).T, mode="r", pivoting=True, check_finite=False)[1]
+            self._free = self._free.copy()
+            self._free[order[: null.shape[1]]] = False
+        self._penalty = penalty.in_basis(replace(penalty.basis, precision=None))
 
     def _start(self, scale: float) -> None:
         """Give every hinge the same share of `scale` as its gap, on top of what its argument costs."""

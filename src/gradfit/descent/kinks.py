@@ -14,13 +14,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.descent.accuracy import Accuracy, Progress
+from gradfit.descent.accuracy import BASELINE_SHARE, Accuracy, Progress
 from gradfit.descent.interior_point import HingeRows, InteriorPoint
+from gradfit.descent.least_squares import least_squares_route
 from gradfit.descent.newton import Newton, first_point
 from gradfit.descent.objective import Objective, Point
 from gradfit.kernels.loss import GRADIENT, VALUE
 from gradfit.linalg.quadratic import Quadratic
-from gradfit.problem.loss import Loss, PerRow
+from gradfit.problem.loss import SQUARED, Loss, PerRow
 from gradfit.rows.block import Block
 from gradfit.rows.host import gathered, joined, on_host
 from gradfit.rows.source import MemoryRows
@@ -53,6 +54,8 @@ def kinked_route(
     n_rows, size = objective.rows.size.weighted_rows, objective.rows.basis.size
     band_rows = _BAND_FACTOR * math.sqrt(n_rows * size)
     point = first_point(objective, accuracy, start, flat)
+    if point.value[0] < BASELINE_SHARE * flat.value[0] and not (objective.penalty.shrinks or objective.prior):
+        point = min(point, _interpolation(objective, accuracy), key=lambda each: each.value[0])
     if accuracy.within(point, np.inf, 0.0):  # J itself is only rounding
         yield Progress(point, point.value)
         return
@@ -66,6 +69,15 @@ def kinked_route(
         )
         yield from _by_band(objective, accuracy, point, band_rows)
     yield from _interior_steps(_in_memory(objective, 1), accuracy, point)
+
+
+def _interpolation(objective: Objective, accuracy: Accuracy) -> Point:
+    """Least squares to its last digit. Where the rows can be fitted exactly, a kink feels each one of those."""
+    squared = replace(
+        accuracy, loss=SQUARED, baseline=accuracy.geometry.baseline[accuracy.targets], polish=True
+    )
+    steps = least_squares_route(replace(objective, loss=SQUARED), squared, None)
+    return objective.at(_last(steps, squared).point.theta)
 
 
 def _in_memory(objective: Objective, step: int) -> Objective:
@@ -93,8 +105,8 @@ def _interior_steps(
     best, lower_bound, length = start, -np.inf, 1.0
     while length:
         length, polished = solver.step(), False
-        if not length or accuracy.within(best, solver.complementarity):
-            scale = float(accuracy.scale(abs(best.value), 0.0)[0])
+        scale = float(accuracy.scale(abs(best.value), 0.0)[0])
+        if not length or solver.complementarity <= accuracy.tol * scale:
             gap = solver.duality_gap(scale, accuracy.tol * scale / 10)
         else:
             gap = np.inf
@@ -102,9 +114,7 @@ def _interior_steps(
         best = min(best, point, key=lambda each: each.value[0])
         if gap < np.inf:
             lower_bound = max(lower_bound, float(point.value[0]) - gap)
-            polished = accuracy.within(
-                point, solver.complementarity, accuracy.tol * _focus(objective, accuracy, point)
-            )
+            polished = solver.complementarity <= accuracy.tol * scale * _focus(objective, accuracy, point)
             if not objective.penalty.smooth:
                 zeroed = objective.at(solver.with_exact_zeros()[None])
                 if accuracy.within(zeroed, zeroed.value - lower_bound):
@@ -113,7 +123,7 @@ def _interior_steps(
                     polished = False
             # At a kink the gradient is whichever subgradient balances the penalty.
             best = best._replace(gradient=-solver.penalty_slopes()[None])
-        polished = polished or accuracy.within(best, np.inf, 0.0)
+        polished = polished or not best.value[0]
         yield Progress(best, np.maximum(best.value - lower_bound, 0), length, polished)
 
 

@@ -44,7 +44,7 @@ _SAMPLE_GROWTH = 4
 # this share of a limit are left out, which keeps it feasible.
 _SLOPE_MARGIN = 0.02
 _POLISH = 1e-4  # of the tolerance. The coefficients have only half the digits that J has.
-_MOST_IDLE_STEPS = 5  # that lower neither J nor the model's promise: then rounding is all that is left
+_MOST_IDLE_STEPS = 10  # that lower neither J nor the model's promise: then rounding is all that is left
 
 
 def newton_route(
@@ -266,8 +266,10 @@ class Newton:
         self._n_idle, self._least_fall = 0 if progressed else self._n_idle + 1, min(self._least_fall, fall)
         if self._n_idle >= _MOST_IDLE_STEPS:
             return 0.0
-        if found.length >= 1:
-            self._damping = max(self._damping / _DAMPING_FALL / found.length, _LEAST_DAMPING)
+        if found.length >= 1 or self._accuracy.within(
+            start, fall
+        ):  # at the end, only the damping delays the proof
+            self._damping = max(self._damping / _DAMPING_FALL, _LEAST_DAMPING)
         elif found.length < _SHORT_STEP:
             self._damping = min(self._damping * _SHORT_STEP / found.length * 2, 1.0)
         self.point = found.payload

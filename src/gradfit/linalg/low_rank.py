@@ -56,7 +56,9 @@ class LowRankForm(Form):
         return LowRankForm(root, self.weight, self.n_jobs)
 
     def factor(self, system: System) -> Preconditioner:
-        if system.penalty.separable and is_wide(len(self.root), int(system.free.sum())):
+        # An L1 penalty pulls along null directions too. Only the dense factor lists those.
+        needs_null = system.penalty.l1 and not system.ridge.any()
+        if system.penalty.separable and not needs_null and is_wide(len(self.root), int(system.free.sum())):
             return KernelFactor(self, system)
         return dense_factor(self, system)
 
