@@ -53,6 +53,8 @@ def kinked_route(
     """The route for one target. `flat` is the point that predicts the mean."""
     n_rows, size = objective.rows.size.weighted_rows, objective.rows.basis.size
     band_rows = _BAND_FACTOR * math.sqrt(n_rows * size)
+    # The Hessian says which terms can move at all, so a sample must not have missed any.
+    accuracy.geometry = accuracy.geometry.trusted(np.ones(size))
     point = first_point(objective, accuracy, start, flat)
     if point.value[0] < BASELINE_SHARE * flat.value[0] and not (objective.penalty.shrinks or objective.prior):
         point = min(point, _interpolation(objective, accuracy), key=lambda each: each.value[0])
@@ -64,9 +66,6 @@ def kinked_route(
         and n_rows * size >= _FEWEST_BAND_CELLS
         and not objective.prior
     ):
-        accuracy.geometry = accuracy.geometry.trusted(
-            point.gradient - objective.penalty.ridge_gradient(point.theta)
-        )
         yield from _by_band(objective, accuracy, point, band_rows)
     yield from _interior_steps(_in_memory(objective, 1), accuracy, point)
 

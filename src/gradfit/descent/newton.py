@@ -62,7 +62,7 @@ def newton_route(
         newton.plan()
         gap = newton.duality_gap()
         within = accuracy.within(point, gap)
-        polished = not polish or was_within or accuracy.within(point, gap, _POLISH * accuracy.tol)
+        polished = not polish or was_within or bool(gap[0] <= _POLISH * accuracy.tol * point.value[0])
         if moved or within:
             yield Progress(point, gap, length, polished)
         length, moved, was_within = newton.search(), True, within
