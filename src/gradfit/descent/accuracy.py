@@ -73,13 +73,15 @@ class Accuracy:
         return np.asarray(self.loss.greatest_curvature * squared)
 
     def noise(self, point: Point) -> np.ndarray:
-        """How far a measured J may be off. Each row's rounding counts with its slope, and at random."""
+        """How far a measured J may be off. Each row's rounding counts with its slope, and at random, as does
+        that of the sum."""
         resolution, loss = self.resolution(point.theta), self.loss
         if loss.hinges:
             return resolution
         slope = np.minimum(np.sqrt(2 * loss.greatest_curvature * abs(point.value)), loss.steepest)
         n_rows = self.geometry.rows.size.weighted_rows
-        return np.asarray(resolution + slope * np.sqrt(self._squared_rounding(point.theta) / n_rows))
+        of_sum = EPS * np.sqrt(n_rows) * abs(point.value)
+        return np.asarray(resolution + slope * np.sqrt(self._squared_rounding(point.theta) / n_rows) + of_sum)
 
     def scale(self, value: np.ndarray, gap: np.ndarray | float) -> np.ndarray:
         """The least that `excess_scale` can be."""

@@ -12,6 +12,7 @@ u·s = v·t = 0. Each step is Newton's toward u·s = v·t = μ for a smaller μ,
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import qr
@@ -23,7 +24,7 @@ from gradfit.linalg.iterative import solve_roughly
 from gradfit.linalg.measure import measure_hessian
 from gradfit.linalg.preconditioner import Preconditioner
 from gradfit.linalg.quadratic import Quadratic
-from gradfit.linalg.structure import Structure
+from gradfit.linalg.structure import PASS_OVERHEAD, Structure, direct_time
 from gradfit.linalg.system import EPS, Products
 from gradfit.problem.loss import SQUARED, Hinge
 from gradfit.problem.penalty import Penalty
@@ -36,6 +37,10 @@ _FIRST_SHORTFALL, _LEAST_SHORTFALL = 0.02, 1e-4
 _MOST_STEPS = 300  # ten times what a hard problem takes
 _LEAST_FALL = 1e-18  # of the gap, beyond which doubles hold nothing more
 _MOST_IDLE_STEPS = 20  # in which the gap has not halved
+# Gondzio's correctors (1996) save about a fifth of the steps, at one more solve each. So they are used where
+# the factor costs as much as this many passes.
+_CENTRINGS, _COSTLY_FACTOR = 2, 20
+_LOOK_FACTOR, _LOOK_BEYOND, _CENTRED_WITHIN = 1.5, 0.2, 10
 _MOST_REFINEMENTS = 3  # each gains as many digits as the factor has
 _SUM_ROUNDING = 16 * EPS  # of the sizes that a long sum adds up
 _VANISHED = 1e-4  # of a typical residual: a term that adds less to the predictions may be on its way to 0
@@ -50,6 +55,11 @@ class HingeRows:
     hinges: tuple[Hinge, ...]
     divisor: float
     structure: Structure
+
+    @property
+    def has_costly_factor(self) -> bool:
+        solve_time = self.rows.size.pass_time + PASS_OVERHEAD
+        return direct_time(self.rows, self.structure) > _COSTLY_FACTOR * solve_time
 
     def limits(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the least and the greatest slope of every hinge."""
@@ -83,6 +93,14 @@ class HingeRows:
         return measure_hessian(self.rows.reweighted(lambda _: by_row), self.structure, 1.0)
 
 
+class _Direction(NamedTuple):
+    step: np.ndarray  # of θ
+    changes: np.ndarray  # of u, v and ψ
+    drifts: np.ndarray  # see `barrier.eliminate`
+    primal_limit: float  # the length at which u or v reaches 0
+    dual_limit: float  # and s or t
+
+
 class InteriorPoint:
     """The iterates. The hinges of the rows come first, and then those of the terms."""
 
@@ -109,6 +127,7 @@ class InteriorPoint:
         self._start(scale)
         self._first_complementarity = self._mark = self.complementarity
         self._n_steps = self._n_idle = 0
+        self._n_centrings = _CENTRINGS if rows and rows.has_costly_factor else 0
         self._term_weights = self._earlier_term_weights = self._first_term_weights = np.zeros(
             len(self._terms)
         )
@@ -119,7 +138,8 @@ class InteriorPoint:
     def _settle_rank(self) -> None:
         """Apply the data's precision once, to the table, and hold still the columns that it makes dependent.
 
-        The steps' weights come to differ so widely that they would make real directions look like its noise."""
+        The steps' weights come to differ so widely that they would make real directions look like its
+        noise."""
         penalty = self._penalty
         null = self._table_hessian.preconditioner(penalty).null if penalty.smooth else None
         if null is not None:
@@ -129,28 +149,24 @@ class InteriorPoint:
         self._penalty = penalty.in_basis(replace(penalty.basis, precision=None))
 
     def _start(self, scale: float) -> None:
-        """Give every hinge the same share of `scale` as its gap, on top of what its argument costs."""
-        rows, terms, l1 = self._rows, self._terms, self._penalty.l1_weights[self._terms]
-        low, high = rows.limits() if rows else (np.zeros(0), np.zeros(0))
-        self._n_row_hinges = len(low)
-        share = scale / (2 * (len(low) + len(terms)))
-        # Slopes of 0 balance, so they are best unless there is a gradient to balance or 0 is not inside.
-        slopes = np.where((low < 0) & (high > 0) & (self._quadratic is None), 0.0, (low + high) / 2)
-        term_above = term_below = l1
-        if self._penalty.positive:
+        """Start on the central path's own condition: every u·s and v·t is the same share of `scale`."""
+        terms, l1 = self._terms, self._penalty.l1_weights[self._terms]
+        low, high = self._rows.limits() if self._rows else (np.zeros(0), np.zeros(0))
+        self._n_row_hinges, self._high = len(low), np.concatenate([high, l1])
+        product, term_ranges = scale / len(self._high), 2 * l1
+        if self._penalty.positive:  # move off the bounds, together by about the typical residual
             spread = np.where(self._spread[terms] > 0, self._spread[terms], 1.0)
             reach = self._residual / spread / np.sqrt(len(terms))
-            self.theta[terms] = np.maximum(self.theta[terms], 0) + np.minimum(reach, share / l1)
-            term_above = share / self.theta[terms]
-            term_below = _BOUND_STEEPNESS * term_above
-        above, below = np.concatenate([high - slopes, term_above]), np.concatenate([slopes - low, term_below])
-        z = self._arguments(self.theta)
-        overlap = share / np.minimum(above, below)
-        overlap[len(low) :] = share / term_below
-        self._high = np.concatenate([high, l1])
-        self._iterate = np.array([np.maximum(z, 0) + overlap, np.maximum(-z, 0) + overlap, above, below])
+            self.theta[terms] = np.maximum(self.theta[terms], 0) + np.minimum(reach, product / l1)
+            term_ranges = _BOUND_STEEPNESS * product / self.theta[terms]
+        # Solve product/s − product/t = z, where s + t is the range of the slope.
+        ranges, z = np.concatenate([high - low, term_ranges]), self._arguments(self.theta)
+        ratio = abs(z) / product * ranges
+        nearer = ranges * (2 / (2 + ratio + np.hypot(2, ratio)))
+        above, below = np.where(z > 0, nearer, ranges - nearer), np.where(z > 0, ranges - nearer, nearer)
+        self._iterate = np.array([product / above, product / below, above, below])
         self._no_predictor = np.zeros((3, len(z)))
-        self.complementarity = barrier.advance(self._iterate, self._no_predictor, 0.0, 0.0, False)
+        self.complementarity = 2 * len(z) * product
 
     def step(self) -> float:
         """Take a step, and return its length. It is 0 if the method can get no further."""
@@ -158,26 +174,27 @@ class InteriorPoint:
         if exhausted or self._n_steps >= _MOST_STEPS or self._n_idle >= _MOST_IDLE_STEPS:
             return 0.0
         iterate, n_products = self._iterate, 2 * len(self._high)
-        weights, slopes, drifts = barrier.eliminate(iterate, self._high, 0.0, self._no_predictor)
-        solve = self._normal_equations(weights)
-        self._solve, self._weights = solve, weights
-        smooth_gradient = self._smooth_gradient()
+        self._weights, slopes, drifts = barrier.eliminate(iterate, self._high, 0.0, self._no_predictor)
+        self._solve = self._normal_equations(self._weights)
 
         # The predictor aims at μ = 0. How far it gets decides the corrector's μ.
-        step = solve(self._transposed_product(slopes) + smooth_gradient)
-        predictor, primal, dual = barrier.back_substitute(iterate, weights, drifts, self._product(step))
-        reached = barrier.advance(iterate, predictor, *self._lengths(primal, dual, 0.0), False)
+        predictor = self._direction(slopes, drifts)
+        lengths = self._lengths(predictor, 0.0)
+        reached = barrier.advance(iterate, predictor.changes, *lengths, False)
         target = min(reached / self.complementarity, 1.0) ** 3 * self.complementarity / n_products
-
-        _, slopes, drifts = barrier.eliminate(iterate, self._high, target, predictor)
-        step = solve(self._transposed_product(slopes) + smooth_gradient)
-        direction, primal, dual = barrier.back_substitute(iterate, weights, drifts, self._product(step))
-        if not np.isfinite(step).all():
+        direction = self._direction(*barrier.eliminate(iterate, self._high, target, predictor.changes)[1:])
+        for _ in range(self._n_centrings):
+            centred = self._centred(direction, target)
+            if sum(self._lengths(centred, 0.0)) <= sum(self._lengths(direction, 0.0)):
+                break
+            direction = centred
+        if not np.isfinite(direction.step).all():
             return 0.0
+
         progress = self.complementarity / self._first_complementarity
-        primal, dual = self._lengths(primal, dual, min(max(progress, _LEAST_SHORTFALL), _FIRST_SHORTFALL))
-        self.complementarity = barrier.advance(iterate, direction, primal, dual, True)
-        self.theta = self.theta + primal * step
+        primal, dual = self._lengths(direction, min(max(progress, _LEAST_SHORTFALL), _FIRST_SHORTFALL))
+        self.complementarity = barrier.advance(iterate, direction.changes, primal, dual, True)
+        self.theta = self.theta + primal * direction.step
 
         self._n_steps += 1
         self._n_idle += 1
@@ -185,8 +202,31 @@ class InteriorPoint:
             self._mark, self._n_idle = self.complementarity, 0
         return primal
 
-    def _lengths(self, primal: float, dual: float, shortfall: float) -> tuple[float, float]:
-        """Curvature ties θ to the dual condition, so then both must take the same length."""
+    def _direction(self, slopes: np.ndarray, drifts: np.ndarray) -> _Direction:
+        """Solve the normal equations for what `barrier.eliminate` gave."""
+        assert self._solve
+        step = self._solve(self._transposed_product(slopes) + self._smooth_gradient())
+        changes, primal, dual = barrier.back_substitute(
+            self._iterate, self._weights, drifts, self._product(step)
+        )
+        return _Direction(step, changes, drifts, primal, dual)
+
+    def _centred(self, direction: _Direction, target: float) -> _Direction:
+        """Gondzio's corrector: look further than a direction can go, and pull the products u·s and v·t that
+        would lie far from `target` there back toward it."""
+        primal, dual = np.minimum(np.array(self._lengths(direction, 0.0)) * _LOOK_FACTOR + _LOOK_BEYOND, 1.0)
+        parts, rooms = self._iterate[:2], self._iterate[2:]
+        part_changes, room_changes = direction.changes[:2], np.outer([-1, 1], direction.changes[2])
+        products = (parts + primal * part_changes) * (rooms + dual * room_changes)
+        pulls = np.clip(products, target / _CENTRED_WITHIN, target * _CENTRED_WITHIN) - products
+        drifts = direction.drifts + np.maximum(pulls, -target * _CENTRED_WITHIN) / rooms
+        return self._direction(self._high - rooms[0] - self._weights * (drifts[0] - drifts[1]), drifts)
+
+    def _lengths(self, direction: _Direction, shortfall: float) -> tuple[float, float]:
+        """The primal and the dual step's length.
+
+        Curvature ties θ to the dual condition, and so makes them one."""
+        primal, dual = direction.primal_limit, direction.dual_limit
         if self._penalty.l2 or (self._quadratic and self._quadratic.hessian):
             primal = dual = min(primal, dual)
         return min(primal * (1 - shortfall), 1.0), min(dual * (1 - shortfall), 1.0)

@@ -57,7 +57,7 @@ def kinked_route(
     accuracy.geometry = accuracy.geometry.trusted(np.ones(size))
     point = first_point(objective, accuracy, start, flat)
     if point.value[0] < BASELINE_SHARE * flat.value[0] and not (objective.penalty.shrinks or objective.prior):
-        point = min(point, _interpolation(objective, accuracy), key=lambda each: each.value[0])
+        point = min(point, _interpolation(objective, accuracy), key=_value)
     if accuracy.within(point, np.inf, 0.0):  # J itself is only rounding
         yield Progress(point, point.value)
         return
@@ -71,7 +71,9 @@ def kinked_route(
 
 
 def _interpolation(objective: Objective, accuracy: Accuracy) -> Point:
-    """Least squares to its last digit. Where the rows can be fitted exactly, a kink feels each one of those."""
+    """Least squares to its last digit.
+
+    Where the rows can be fitted exactly, a kink feels each one of those."""
     squared = replace(
         accuracy, loss=SQUARED, baseline=accuracy.geometry.baseline[accuracy.targets], polish=True
     )
@@ -90,6 +92,8 @@ def _interior_steps(
     """Yield the best point after each step. `residual` is about how far the predictions have to move."""
     rows, loss, prior, geometry = objective.rows, objective.loss, objective.prior, accuracy.geometry
     assert isinstance(rows, MemoryRows)
+    if objective.penalty.fit_intercept and not prior:
+        start = min(start, _with_best_intercept(objective, rows.block, start.theta), key=_value)
     value = float(start.value[0])
     typical = loss.typical_residual(value)
     solver = InteriorPoint(
@@ -110,7 +114,7 @@ def _interior_steps(
         else:
             gap = np.inf
         point = objective.at(np.maximum(solver.theta, objective.penalty.lower_bounds)[None])
-        best = min(best, point, key=lambda each: each.value[0])
+        best = min(best, point, key=_value)
         if gap < np.inf:
             lower_bound = max(lower_bound, float(point.value[0]) - gap)
             polished = solver.complementarity <= accuracy.tol * scale * _focus(objective, accuracy, point)
@@ -124,6 +128,20 @@ def _interior_steps(
             best = best._replace(gradient=-solver.penalty_slopes()[None])
         polished = polished or not best.value[0]
         yield Progress(best, np.maximum(best.value - lower_bound, 0), length, polished)
+
+
+def _value(point: Point) -> float:
+    return float(point.value[0])
+
+
+def _with_best_intercept(objective: Objective, block: Block, theta: np.ndarray) -> Point:
+    """Move the intercept to the quantile of the residuals at which the loss's slopes balance."""
+    least, greatest = objective.loss.slope_limits
+    errors = residuals(block, theta)[0]
+    place = min(int(len(errors) * greatest / (greatest - least)), len(errors) - 1)
+    moved = theta.copy()
+    moved[0, 0] -= np.partition(errors, place)[place]
+    return objective.at(moved)
 
 
 def _focus(objective: Objective, accuracy: Accuracy, point: Point) -> float:
@@ -166,7 +184,7 @@ def _by_band(objective: Objective, accuracy: Accuracy, point: Point, band_rows: 
         if finer.within(solved.point, solved.gap):
             lower_bound = max(lower_bound, float(solved.point.value[0] - solved.gap[0]))
             measured = solved.point._replace(value=objective.at(solved.point.theta).value)
-            best = min(best, measured, key=lambda each: each.value[0])
+            best = min(best, measured, key=_value)
             tried.append(solved.point.theta)
         yield Progress(best, np.maximum(best.value - lower_bound, 0))
         reach *= _BAND_GROWTH

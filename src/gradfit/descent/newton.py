@@ -16,7 +16,7 @@ import numpy as np
 
 from gradfit.descent.accuracy import Accuracy, Progress
 from gradfit.descent.active_set import ModelMinimum, arrivals, minimise_model
-from gradfit.descent.geometry import Geometry, is_small, sample_misleads
+from gradfit.descent.geometry import is_small, sample_misleads
 from gradfit.descent.line_search import Probe, wolfe_search
 from gradfit.descent.objective import Objective, Point
 from gradfit.linalg.hessian import Hessian
@@ -34,6 +34,7 @@ _LONGEST_STEP = 1e12  # as the least damping allows
 # squares, which always descends. It falls tenfold after a full step, and rises after one that was cut short.
 _FIRST_DAMPING, _LEAST_DAMPING, _DAMPING_FALL = 0.01, 1e-12, 10
 _SHORT_STEP = 0.3
+_RETRIES = 4  # with far less damping, where no step makes progress but the damping still spoils the proof
 
 # Rows on the curved part of the loss, for each parameter, in a sample. A step divides the gap by about this.
 CURVED_ROWS_A_TERM = 150
@@ -145,6 +146,7 @@ class Newton:
         """`sample_rows` is how many rows to measure the curvature on at first, if the table is large."""
         self._objective, self._accuracy, self.point = objective, accuracy, point
         self._damping, self._n_idle, self._least_fall = _FIRST_DAMPING, 0, np.inf
+        self._retries_left = _RETRIES
         rows, geometry = objective.rows, accuracy.geometry
         self._sample_rows = (
             sample_rows or 2 * CURVED_ROWS_A_TERM * rows.basis.size
@@ -169,12 +171,16 @@ class Newton:
         if self._step > 1:
             self._use_sample(self._step // _SAMPLE_GROWTH)
             return True
-        geometry: Geometry | None = self._accuracy.geometry
-        if geometry and geometry.step > 1 and not self._objective.loss.is_quadratic:
-            return False  # that sample is not the one in use
-        if geometry := geometry and geometry.stronger():
-            self._accuracy.geometry, self._steps_on_sample = geometry, 0
-        return geometry is not None
+        geometry = self._accuracy.geometry
+        if not self._objective.loss.is_quadratic:
+            if self._damping > _LEAST_DAMPING and (retries := self._retries_left):
+                self._damping, self._retries_left = self._damping / _DAMPING_FALL**2, retries - 1
+                return True
+            if geometry.step > 1:  # that sample is not the one in use
+                return False
+        if stronger := geometry.stronger():
+            self._accuracy.geometry, self._steps_on_sample = stronger, 0
+        return stronger is not None
 
     def plan(self) -> ModelMinimum:
         """Make the model at the present point, and minimise it."""

@@ -9,10 +9,8 @@ from typing import Any
 import numpy as np
 
 from gradfit.kernels.compiler import inner, kernel
-from gradfit.kernels.simd import LANES, address_of, buffer, fma, load, prefetch, splat, store, whole_vectors
+from gradfit.kernels.simd import LANES, buffer, fma, load, splat, store, whole_vectors
 from gradfit.kernels.sparse import Csr, entries_of
-
-_AHEAD = 16  # rows between asking for a place in memory and writing to it
 
 
 @kernel
@@ -145,7 +143,6 @@ def coupling_product(
     for row in range(start, stop):
         even = odd = splat(0.0)
         for at in entries_of(coupling, row):
-            prefetch(address_of(coupling.values, np.int64(at) + _AHEAD * LANES))
             even, odd = (
                 odd,
                 fma(splat(coupling.values[at]), load(vectors, coupling.columns[at] * LANES), even),
@@ -179,3 +176,15 @@ def coupling_matrix(coupling: Csr, inverse_diagonal: np.ndarray) -> np.ndarray:
             for other in entries_of(coupling, row):
                 into[coupling.columns[other]] += factor * coupling.values[other]
     return matrix
+
+
+@kernel
+def sparse_product(matrix: Csr, diagonal: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """(matrix + diag(diagonal))·vectors. There are eight vectors, as columns."""
+    products = buffer(vectors.size)
+    for row in range(len(diagonal)):
+        even, odd = splat(diagonal[row]) * load(vectors, row * LANES), splat(0.0)
+        for at in entries_of(matrix, row):
+            even, odd = odd, fma(splat(matrix.values[at]), load(vectors, matrix.columns[at] * LANES), even)
+        store(products, row * LANES, even + odd)
+    return products.reshape(vectors.shape)

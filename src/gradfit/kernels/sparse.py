@@ -114,8 +114,10 @@ def sparse_pass(
 
 
 @kernel
-def sparse_gram(csr: Csr, y: Any, w: Any, origin: Any, rows: np.ndarray, start: int, stop: int) -> np.ndarray:
-    """BᵀWB for B = [1, terms, y − origin], over positions `start` to `stop` of `rows`.
+def sparse_gram(
+    csr: Csr, y: Any, w: Any, origin: Any, factors: np.ndarray, rows: np.ndarray, start: int, stop: int
+) -> np.ndarray:
+    """BᵀWB for B = [1, terms times their `factors`, y − origin], over positions `start` to `stop` of `rows`.
 
     A row may hold a column twice, and in any order."""
     size = 1 + csr.n_columns + len(origin)
@@ -128,7 +130,7 @@ def sparse_gram(csr: Csr, y: Any, w: Any, origin: Any, rows: np.ndarray, start: 
     for position in range(start, stop):
         i, count = row_at(rows, position), 1
         for at in entries_of(csr, i):
-            places[count], values[count] = 1 + csr.columns[at], csr.values[at]
+            places[count], values[count] = 1 + csr.columns[at], csr.values[at] * factors[1 + csr.columns[at]]
             count += 1
         for target in range(len(origin)):
             places[count], values[count] = 1 + csr.n_columns + target, y[target, i] - origin[target]
@@ -138,9 +140,10 @@ def sparse_gram(csr: Csr, y: Any, w: Any, origin: Any, rows: np.ndarray, start: 
             gram[places[a], places[a]] += weighted * values[a] / 2
             for b in range(a):
                 gram[places[a], places[b]] += weighted * values[b]
-    for a in range(size):
-        for b in range(a + 1):
-            gram[a, b] = gram[b, a] = gram[a, b] + gram[b, a]
+    for first in range(0, size, LANES):  # eight rows at a time, which use whole cache lines of the transpose
+        for b in range(min(first + LANES, size)):
+            for a in range(max(first, b), min(first + LANES, size)):
+                gram[a, b] = gram[b, a] = gram[a, b] + gram[b, a]
     return gram
 
 

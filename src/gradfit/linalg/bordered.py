@@ -18,11 +18,11 @@ import numpy as np
 from scipy import sparse
 
 from gradfit.linalg.cholesky import Cholesky
-from gradfit.linalg.factor import Subspace, resolve
-from gradfit.linalg.preconditioner import Form, NewtonStep, Preconditioner, squared_lengths
+from gradfit.linalg.factor import Subspace, WhiteningFactor, resolve
+from gradfit.linalg.preconditioner import Form, NewtonStep, Preconditioner, WeakBasis, squared_lengths
 from gradfit.linalg.schur import SchurSolver
 from gradfit.linalg.structure import Kind, Structure
-from gradfit.linalg.system import EPS, System
+from gradfit.linalg.system import System
 from gradfit.rows.block import Block
 from gradfit.rows.host import as_sparse
 
@@ -137,7 +137,8 @@ class _SparseSolver:
             limits = np.maximum(_SOLVED * np.vecdot(steps, gradients), negligible)
             reduced = gradients[:, others] - (coupling.T @ steps[:, levels].T).T
             steps[:, others] = solved = self.schur.solve(reduced, limits)
-            steps[:, levels] -= (coupling @ solved.T).T * self.per_square[levels]
+            if solved.any():
+                steps[:, levels] -= (coupling @ solved.T).T * self.per_square[levels]
         return np.asarray(steps)
 
     @property
@@ -159,19 +160,19 @@ class _DenseMoves(Subspace):
     least."""
 
     def __init__(
-        self, parameters: np.ndarray, border: np.ndarray, sparse_solver: _SparseSolver, system: System
+        self, parameters: np.ndarray, solved_border: np.ndarray, sparse_solver: _SparseSolver
     ) -> None:
-        super().__init__(parameters, border.shape[1])
-        self._sparse_solver, self._lengths = sparse_solver, np.sqrt(system.moments[1])
-        self.moves = -sparse_solver.solve(border)  # one for each dense parameter, as rows
+        """`solved_border` is the sparse solver's answer for the dense parameters' rows of M."""
+        super().__init__(parameters, solved_border.shape[1])
+        self._sparse_solver = sparse_solver
+        self.moves = -solved_border  # one for each dense parameter, as rows
         self.moves[np.arange(len(parameters)), parameters] = 1.0
 
     def lift(self, moves: np.ndarray) -> np.ndarray:
         return np.asarray((moves.T @ self.moves).T)
 
-    def correction(self, products: np.ndarray, directions: np.ndarray) -> np.ndarray:
-        rounding = (4 * EPS * np.linalg.norm(directions * self._lengths[:, None], axis=0)) ** 2
-        return self._sparse_solver.solve(products, rounding).T
+    def correction(self, products: np.ndarray) -> np.ndarray:
+        return self._sparse_solver.solve(products).T
 
 
 class EliminationFactor(Preconditioner):
@@ -182,22 +183,53 @@ class EliminationFactor(Preconditioner):
     def __init__(self, form: BorderedForm, system: System) -> None:
         self._form, self._ridge = form, system.ridge
         self._sparse = _SparseSolver(form, system)
-        is_free = system.free[form.dense]
+        # The dense part waits for the first gradients, so that one run of iterations can serve both.
+        self._dense_part: System | WhiteningFactor = system
+
+    def _factor_dense_part(self, system: System, gradients: np.ndarray, negligible: float) -> np.ndarray:
+        """Make the dense parameters' factor, and return the sparse solver's answer for some gradients."""
+        form, is_free = self._form, system.free[self._form.dense]
         dense, border = form.dense[is_free], form.border if is_free.all() else form.border[is_free]
-        subspace = _DenseMoves(dense, border, self._sparse, system)
+        if self._sparse.schur:
+            limits = np.concatenate([np.zeros(len(dense)), np.full(len(gradients), negligible)])
+            both = self._sparse.solve(np.vstack([border, gradients]), limits)
+            solved_border, solved = both[: len(dense)], both[len(dense) :]
+        else:
+            solved_border, solved = self._sparse.solve(border), self._sparse.solve(gradients)
+        subspace = _DenseMoves(dense, solved_border, self._sparse)
         schur = subspace.moves @ border.T + np.diag(system.ridge[dense])
-        lengths = np.sqrt(form.diagonal[dense] + system.ridge[dense])
-        factor = resolve(Cholesky((schur + schur.T) / 2, lengths, system.pivot_tolerance), subspace, system)
-        self._dense_factor, self.weak = factor, factor.weak
-        self.error = _UNKNOWN_ERROR if self._sparse.schur else factor.error
+        # What sets the rounding is the size of all that cancels in a move, which poor connections magnify.
+        lengths = np.sqrt(np.square(subspace.moves) @ (form.diagonal + system.ridge))
+        cholesky = Cholesky((schur + schur.T) / 2, lengths, system.pivot_tolerance)
+        self._dense_part = resolve(cholesky, subspace, system)
+        return solved
+
+    @property
+    def _dense_factor(self) -> WhiteningFactor:
+        if isinstance(self._dense_part, System):
+            self._factor_dense_part(self._dense_part, np.zeros((0, len(self._ridge))), 0.0)
+        assert isinstance(self._dense_part, WhiteningFactor)
+        return self._dense_part
+
+    @property
+    def error(self) -> float:  # type: ignore[override]
+        return _UNKNOWN_ERROR if self._sparse.schur else self._dense_factor.error
+
+    @property
+    def weak(self) -> WeakBasis | None:  # type: ignore[override]
+        return self._dense_factor.weak
 
     @property
     def collinear(self) -> bool:  # type: ignore[override]
         return self._dense_factor.collinear or bool(self._sparse.schur and self._sparse.schur.collinear)
 
     def solve(self, gradient: np.ndarray, negligible: float = 0.0) -> np.ndarray:
-        sparse_step = self._sparse.solve(np.atleast_2d(gradient), negligible).reshape(gradient.shape)
-        return np.asarray(sparse_step + self._dense_factor.solve(gradient))
+        gradients = np.atleast_2d(gradient)
+        if isinstance(self._dense_part, System):
+            sparse_steps = self._factor_dense_part(self._dense_part, gradients, negligible)
+        else:
+            sparse_steps = self._sparse.solve(gradients, negligible)
+        return np.asarray(sparse_steps.reshape(gradient.shape) + self._dense_factor.solve(gradient))
 
     def newton_step(self, gradient: np.ndarray, negligible: float = 0.0) -> NewtonStep:
         """Iterations may fall short, and dependent columns are left out. So the bound stands only if the step

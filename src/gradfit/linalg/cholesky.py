@@ -1,9 +1,18 @@
 """The Cholesky factor of a symmetric matrix that may be singular."""
 
-from functools import cached_property
+import math
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy.linalg import lapack
+
+_DIAGONAL_ROUNDING = 1e-15  # of a number over the square of its root
+
+
+@lru_cache(maxsize=64)
+def _uneven_vector(size: int) -> np.ndarray:
+    """A start for inverse iteration that no column's pattern is likely to be orthogonal to."""
+    return np.random.default_rng(0).standard_normal(size)
 
 
 class Cholesky:
@@ -16,37 +25,45 @@ class Cholesky:
     def __init__(self, matrix: np.ndarray, lengths: np.ndarray, tolerance: float) -> None:
         self._lengths, size = lengths, len(lengths)
         self.order: np.ndarray | None = None  # of the columns in the factor, if they were pivoted
-        self.rank, self._upper, self.least_eigenvalue = 0, matrix, 1.0
+        self.rank, self._upper, self.least_eigenvalue = size, matrix, 1.0
         if not size:
             return
-        scaled = matrix.T if matrix.flags.c_contiguous else matrix  # LAPACK works in place on columns
-        scaled /= lengths
-        scaled /= lengths[:, None]
-        diagonal = scaled.diagonal().copy()
-        self._upper, failed = lapack.dpotrf(scaled, clean=False, overwrite_a=True)
-        self.rank = size
+        diagonal = matrix.diagonal().copy()
+        by_column = matrix.T if matrix.flags.c_contiguous else matrix  # which LAPACK factors in place
+        self._upper, failed = lapack.dpotrf(by_column, clean=False, overwrite_a=True)
         if failed or not self._estimate_least_eigenvalue() > tolerance:
             self._pivot(diagonal, tolerance)
 
     def _estimate_least_eigenvalue(self) -> float:
-        """Of the independent columns, in units of their lengths: 1 / ‖inverse‖₁, by LAPACK's estimate."""
-        self.least_eigenvalue = float(lapack.dpocon(self._independent_part, 1.0)[0]) if self.rank else 1.0
+        """Of the independent columns, in units of their lengths, by two steps of inverse iteration."""
+        if self.rank:
+            upper, lengths = self._independent_part, self._lengths[self._independent]
+            first = lengths * lapack.dpotrs(upper, lengths * _uneven_vector(self.rank))[0]
+            second = lengths * lapack.dpotrs(upper, lengths * first)[0]
+            self.least_eigenvalue = math.sqrt(first @ first / (second @ second))
         return self.least_eigenvalue
 
     def _pivot(self, diagonal: np.ndarray, tolerance: float) -> None:
         """Factor again, always taking next the column with the most left. The lower triangle is intact."""
-        scaled = np.asfortranarray(self._upper.T)
+        lengths = self._lengths
+        scaled = np.asfortranarray(self._upper.T / lengths / lengths[:, None])
+        shares = diagonal / lengths / lengths
         # Where the diagonal is 1 but for rounding, let the columns' order choose the first pivot.
-        np.fill_diagonal(scaled, np.where(abs(diagonal - 1) < 1e-15, 1.0, diagonal))
-        self._upper, order, rank, _ = lapack.dpstrf(scaled, tol=tolerance, overwrite_a=True)
-        self.order, self.rank = order - 1, rank if diagonal.max() > tolerance else 0
+        np.fill_diagonal(scaled, np.where(abs(shares - 1) < _DIAGONAL_ROUNDING, 1.0, shares))
+        upper, order, rank, _ = lapack.dpstrf(scaled, tol=tolerance, overwrite_a=True)
+        self.order, self.rank = order - 1, rank if shares.max() > tolerance else 0
+        self._upper = upper * lengths[self.order]
         self._estimate_least_eigenvalue()
 
     @property
     def _independent_part(self) -> np.ndarray:
-        return self._upper[: self.rank, : self.rank]
+        return self._upper if self.order is None else self._pivoted_part
 
     @cached_property
+    def _pivoted_part(self) -> np.ndarray:
+        return np.asfortranarray(self._upper[: self.rank, : self.rank])
+
+    @property
     def _independent(self) -> np.ndarray | slice:
         return slice(None) if self.order is None else self.order[: self.rank]
 
@@ -56,11 +73,11 @@ class Cholesky:
 
     def solve(self, right_sides: np.ndarray) -> np.ndarray:
         """Solve the independent columns' equations, for each row of `right_sides`. The others get 0."""
+        if self.order is None and self.rank:
+            return np.asarray(lapack.dpotrs(self._upper, right_sides.T)[0].T)
         solution, columns = np.zeros(right_sides.shape), self._independent
         if self.rank:
-            lengths = self._lengths[columns]
-            scaled = lapack.dpotrs(self._independent_part, (right_sides[..., columns] / lengths).T)[0]
-            solution[..., columns] = scaled.T / lengths
+            solution[..., columns] = lapack.dpotrs(self._independent_part, right_sides[..., columns].T)[0].T
         return solution
 
     def directions(self) -> tuple[np.ndarray, np.ndarray]:
@@ -73,5 +90,5 @@ class Cholesky:
         if rank < size:
             directions[:, rank:] = directions[:, :rank] @ -self._upper[:rank, rank:]
             directions[self.dependent, np.arange(rank, size)] = 1.0
-        directions /= self._lengths[:, None]
+            directions[:, rank:] /= self._lengths[self.dependent]
         return directions[:, :rank], directions[:, rank:]

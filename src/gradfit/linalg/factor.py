@@ -34,7 +34,7 @@ class Subspace:
         lifted[self.parameters] = moves
         return lifted
 
-    def correction(self, products: np.ndarray, directions: np.ndarray) -> np.ndarray | float:
+    def correction(self, products: np.ndarray) -> np.ndarray | float:
         """What to subtract from some directions, given M times them as rows, to undo rounding in `lift`."""
         return 0.0
 
@@ -130,13 +130,13 @@ def _remeasure(
     whitening: np.ndarray,
     weak: np.ndarray,
     system: System,
-    correction: Callable[[np.ndarray, np.ndarray], np.ndarray | float],
+    correction: Callable[[np.ndarray], np.ndarray | float],
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the whitening with the weak directions that are real added to it, and those that are null."""
     null = []
     while weak.shape[1]:
         products = system.products(weak.T)
-        weak = weak - whitening @ (products @ whitening).T - correction(products, weak)
+        weak = weak - whitening @ (products @ whitening).T - correction(products)
         gram = system.products(weak.T) @ weak
         lengths = np.sqrt(abs(gram.diagonal()))
         real = (lengths > system.blur(weak)) & (gram.diagonal() > 0)

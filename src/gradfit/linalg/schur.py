@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gradfit.kernels.levels import coupling_diagonal, coupling_matrix, coupling_product
-from gradfit.kernels.simd import LANES
+from gradfit.kernels.levels import coupling_diagonal, coupling_matrix, coupling_product, sparse_product
+from gradfit.kernels.simd import LANES, aligned_zeros
 from gradfit.kernels.threads import parallel_sum, split
 from gradfit.linalg.cholesky import Cholesky
 from gradfit.linalg.iterative import ConjugateGradients
@@ -51,6 +51,7 @@ class SchurSolver:
         """`inverse_levels` is D⁻¹. E is `pairs` + diag(`diagonal`). Only the `free` parameters take part."""
         self._coupling, self._entries, self._inverse_levels = coupling, kernel_csr(coupling), inverse_levels
         self._pairs, self._diagonal, self._n_jobs = pairs, diagonal, n_jobs
+        self._pair_entries = kernel_csr(pairs)
         own = diagonal - coupling_diagonal(self._entries, inverse_levels)
         self._live = free & (own > _DEPENDENT * diagonal)
         self._dropped = bool((free & ~self._live).any())
@@ -88,17 +89,16 @@ class SchurSolver:
 
     def _times(self, vectors: np.ndarray) -> np.ndarray:
         """S times eight vectors, whose entries lie side by side in memory."""
-        columns = np.ascontiguousarray(vectors.T)
+        columns = aligned_zeros(vectors.size).reshape(-1, LANES)
+        columns[:] = vectors.T
         given = self._entries, self._inverse_levels, columns
         most_parts = min(max(self._coupling.nnz // vectors.size, 1), _MOST_PARTS)
         spans = split(len(self._inverse_levels), self._coupling.nnz * _ENTRY_TIME, most_parts)
-        products = self._diagonal[:, None] * columns
+        products = sparse_product(self._pair_entries, self._diagonal, columns)
         products -= parallel_sum(
             lambda start, stop: coupling_product(*given, start, stop), spans, self._n_jobs
         )
-        if self._pairs.nnz:
-            products += self._pairs @ columns
-        return np.asarray(products.T)
+        return products.T
 
     def _iterate(self, right_sides: np.ndarray, limits: np.ndarray) -> np.ndarray:
         """Up to eight solves side by side, which take as long as one."""

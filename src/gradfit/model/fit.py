@@ -19,20 +19,21 @@ from gradfit.inputs import arrays
 from gradfit.inputs.lookup import placed
 from gradfit.inputs.table import Table
 from gradfit.kernels.threads import serial_blas_for
+from gradfit.linalg.structure import Kind, factor_time
 from gradfit.model.model import Model, RowsSeen
 from gradfit.model.sufficient import SufficientStatistics, summarise
 from gradfit.model.watchers import EarlyStopping, State, progress_bar
 from gradfit.optimizers import Plain
 from gradfit.problem.basis import Basis
-from gradfit.problem.loss import SQUARED
+from gradfit.problem.loss import LOSSES, SQUARED
 from gradfit.problem.penalty import Penalty
 from gradfit.problem.settings import Settings
 from gradfit.rows.holdout import Fold, hold_out
 from gradfit.rows.source import Rows
 from gradfit.rows.sums import target_squares
 
-# A least-squares fit with more terms than this, and not many more rows, spends its time in one large factor.
-_LARGE_FACTOR_TERMS, _FEW_ROWS_A_TERM = 1200, (2 / 3, 4)
+# BLAS's own threads pay for a factor of this many terms, if it takes this share of the Hessian's time.
+_LARGE_FACTOR_TERMS, _FACTOR_SHARE = 1200, 0.2
 
 
 @np.errstate(all="ignore")  # overflow and NaN are found in the sums, and explained
@@ -55,7 +56,7 @@ def fit(
     tol = settings.tolerance(stochastic=method != "auto" and batch < rows.size.rows)
 
     with ExitStack() as stack:
-        stack.enter_context(_blas_threads(rows, settings))
+        stack.enter_context(_blas_threads(task))
         basis = rows.basis if settings.textbook else task.geometry.rows.basis
         start = _start(task, method, basis, coef_init, intercept_init, warm)
         steppers = _steppers(task, batch, start)
@@ -114,12 +115,16 @@ def require_weight(rows: Rows) -> None:
         )
 
 
-def _blas_threads(rows: Rows, settings: Settings) -> AbstractContextManager[None]:
-    """Hold BLAS to one thread, unless one large factor is most of the work."""
-    size, (fewest, most) = rows.basis.size, _FEW_ROWS_A_TERM
-    one_factor = settings.squared_loss and not (settings.l1 or settings.positive or rows.sparse)
-    if one_factor and size > _LARGE_FACTOR_TERMS and fewest * size <= rows.size.rows < most * size:
-        return nullcontext()
+def _blas_threads(task: Task) -> AbstractContextManager[None]:
+    """Hold BLAS to one thread, unless large factors are much of the work. Under L1, smooth losses have only
+    those of an active set."""
+    rows, settings = task.rows, task.settings
+    size = rows.basis.size
+    active_set = (settings.l1 or settings.positive) and not LOSSES[settings.loss].has_kinks
+    if size > _LARGE_FACTOR_TERMS and not (settings.textbook or active_set):
+        dense = task.geometry.structure.kind is Kind.DENSE
+        if dense and factor_time(size) > _FACTOR_SHARE * rows.size.gram_time:
+            return nullcontext()
     return serial_blas_for(size)
 
 

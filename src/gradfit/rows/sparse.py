@@ -131,7 +131,7 @@ def summed_pairs(
 
 def most_parts(n_entries: int, n_sums: int) -> int:
     """Into how many parts a pass may be split, if each part has `n_sums` sums of its own."""
-    return max(2 if n_sums < _SMALL_SUMS else 1, n_entries // (_ENTRIES_A_SUM * n_sums))
+    return max(2 if n_sums < min(_SMALL_SUMS, n_entries) else 1, n_entries // (_ENTRIES_A_SUM * n_sums))
 
 
 class _Terms:
@@ -233,16 +233,11 @@ class CsrBlock(SparseBlock):
     def gram(self, origin: np.ndarray, step: int = 1) -> np.ndarray:
         rows = self.sample(step)
         count = self.n_rows if rows is None else len(rows)
-        given = self._terms.entries, *kernel_columns(self), origin, ALL_ROWS if rows is None else rows
-        factors = np.concatenate([self._terms.factors, np.ones(len(origin))])
+        terms, picks = self._terms, ALL_ROWS if rows is None else rows
+        given = terms.entries, *kernel_columns(self), origin, terms.factors, picks
         time = self.costs().gram_time * count / max(self.n_rows, 1)
-        gram = self._summed(
-            lambda start, stop: sparse_gram(*given, start, stop), count, time, len(factors) ** 2
-        )
-        if (factors != 1).any():
-            gram *= factors
-            gram *= factors[:, None]
-        return gram
+        n_sums = (self.basis.size + len(origin)) ** 2
+        return self._summed(lambda start, stop: sparse_gram(*given, start, stop), count, time, n_sums)
 
     def term_moments(self) -> np.ndarray:
         given, factors = (self._terms.sorted_entries, kernel_columns(self)[1]), self._terms.factors
