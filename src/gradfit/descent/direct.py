@@ -53,7 +53,7 @@ class DirectSolver(Stepper):
             self._route = kinked_route(objective, self.accuracy, start, flat)
         else:
             self._route = newton_route(objective, self.accuracy, start, flat)
-        self.theta = geometry.flat_model()[targets] if start is None else start
+        self.theta = np.zeros((len(baseline), objective.rows.basis.size)) if start is None else start
         self._path: list[np.ndarray] | None = [] if keep_path else None
 
     @property

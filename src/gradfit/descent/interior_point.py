@@ -34,6 +34,7 @@ from gradfit.rows.source import MemoryRows
 _BOUND_STEEPNESS = 1e50
 # A step stops short of the boundary by this share at first, and by less as the gap closes (Mehrotra, 1992).
 _FIRST_SHORTFALL, _LEAST_SHORTFALL = 0.02, 1e-4
+_PENALISED_START = 5  # a start knows little of the zeros, and takes a third fewer steps from this far further in
 _MOST_STEPS = 300  # ten times what a hard problem takes
 _LEAST_FALL = 1e-18  # of the gap, beyond which doubles hold nothing more
 _MOST_IDLE_STEPS = 20  # in which the gap has not halved
@@ -124,7 +125,7 @@ class InteriorPoint:
         self.theta = theta * self._free
         if penalty.basis.precision is not None:
             self._settle_rank()
-        self._start(scale)
+        self._start(scale if penalty.smooth else _PENALISED_START * scale)
         self._first_complementarity = self._mark = self.complementarity
         self._n_steps = self._n_idle = 0
         self._n_centrings = _CENTRINGS if rows and rows.has_costly_factor else 0

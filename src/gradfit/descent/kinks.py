@@ -45,6 +45,7 @@ _MOST_ROUGH_STEPS = 40
 # If outliers make up most of J, a tolerance relative to J is lax for the other rows. Polishing makes it
 # relative to ten times the loss of the median row, but at most a million times finer.
 _MEDIAN_ROWS, _FINEST_FOCUS = 10, 1e-6
+_MOST_POLISHING_STEPS = 4  # by then each has gained some digits, unless rounding stops them
 
 
 def kinked_route(
@@ -106,27 +107,28 @@ def _interior_steps(
         typical,
     )
     best, lower_bound, length = start, -np.inf, 1.0
+    has_exact_zeros, steps_within = False, 0
     while length:
-        length, polished = solver.step(), False
-        scale = float(accuracy.scale(abs(best.value), 0.0)[0])
-        if not length or solver.complementarity <= accuracy.tol * scale:
-            gap = solver.duality_gap(scale, accuracy.tol * scale / 10)
-        else:
-            gap = np.inf
+        length, scale = solver.step(), float(accuracy.scale(abs(best.value), 0.0)[0])
+        is_close = not length or solver.complementarity <= accuracy.tol * scale
+        gap = solver.duality_gap(scale, accuracy.tol * scale / 10) if is_close else np.inf
         point = objective.at(np.maximum(solver.theta, objective.penalty.lower_bounds)[None])
-        best = min(best, point, key=_value)
-        if gap < np.inf:
-            lower_bound = max(lower_bound, float(point.value[0]) - gap)
-            polished = solver.complementarity <= accuracy.tol * scale * _focus(objective, accuracy, point)
-            if not objective.penalty.smooth:
-                zeroed = objective.at(solver.with_exact_zeros()[None])
-                if accuracy.within(zeroed, zeroed.value - lower_bound):
-                    best = zeroed
-                else:
-                    polished = False
+        lower_bound = max(lower_bound, _value(point) - gap)
+        if is_close and not objective.penalty.smooth:
+            zeroed = objective.at(solver.with_exact_zeros()[None])
+            if accuracy.within(zeroed, zeroed.value - lower_bound):
+                best, has_exact_zeros = min(best, zeroed, key=_value) if has_exact_zeros else zeroed, True
+        if not has_exact_zeros:
+            best = min(best, point, key=_value)
+
+        polished = not _value(best)
+        if is_close:
             # At a kink the gradient is whichever subgradient balances the penalty.
             best = best._replace(gradient=-solver.penalty_slopes()[None])
-        polished = polished or not best.value[0]
+            steps_within += accuracy.within(best, best.value - lower_bound)
+            is_fine = solver.complementarity <= accuracy.tol * scale * _focus(objective, accuracy, point)
+            is_fine = is_fine and (has_exact_zeros or objective.penalty.smooth)
+            polished = polished or is_fine or steps_within > _MOST_POLISHING_STEPS
         yield Progress(best, np.maximum(best.value - lower_bound, 0), length, polished)
 
 

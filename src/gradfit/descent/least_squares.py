@@ -92,11 +92,11 @@ def _refine(objective: Objective, accuracy: Accuracy, theta: np.ndarray) -> Stag
     if preconditioner.error < _ACCURATE_FACTOR and not polish:
         known = geometry.loss_from_sums(theta, accuracy.targets)
     point = objective.penalised(known) if known else _measured(objective, theta, polish)
-    last_fall = np.full(len(theta), np.inf)
+    last_fall = None
     while True:
-        step, gap = preconditioner.newton_step(point.gradient, accuracy.negligible(point))
+        step, gap = _bounded_step(preconditioner, accuracy, point)
         fall = abs(np.vecdot(step, point.gradient)) / 2
-        if not (fall < last_fall / _USEFUL_FALL).any():
+        if last_fall is not None and not (fall < last_fall / _USEFUL_FALL).any():
             yield Progress(point, gap, 0.0)
             return point.theta
         theta = point.theta - step
@@ -157,10 +157,10 @@ def _bounded_step(
     preconditioner: Preconditioner, accuracy: Accuracy, point: Point
 ) -> tuple[np.ndarray, np.ndarray]:
     """J − J* is gᵀH⁻¹g/2. The true H is at least `coverage` times a sample's, so that gives a bound."""
-    step, gap = preconditioner.newton_step(
-        point.gradient, 0.0 if preconditioner.exact else accuracy.negligible(point)
-    )
-    return step, gap / accuracy.geometry.hessian.coverage
+    negligible = accuracy.negligible(point) if preconditioner.iterates else 0.0
+    step, gap = preconditioner.newton_step(point.gradient, negligible)
+    coverage = accuracy.geometry.hessian.coverage
+    return step, gap if coverage == 1 else gap / coverage
 
 
 def _sample_is_poor(

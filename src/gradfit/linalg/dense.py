@@ -41,6 +41,10 @@ class DenseForm(Form):
     def moments(self) -> np.ndarray:
         return np.array([self.matrix[0], self.matrix.diagonal()])
 
+    @property
+    def total_weight(self) -> float:
+        return float(self.matrix[0, 0])
+
     def times(self, vectors: np.ndarray) -> np.ndarray:
         used = non_zeros(vectors)
         return np.asarray(vectors[..., used] @ self.matrix[used])

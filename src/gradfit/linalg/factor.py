@@ -91,7 +91,7 @@ class WhiteningFactor(Preconditioner):
 def factor_matrix(matrix: np.ndarray, subspace: Subspace, system: System) -> Preconditioner:
     """Invert the rows and columns of M that `matrix` holds. It is overwritten."""
     lengths = np.sqrt(matrix.diagonal())
-    noisiest = float(np.max(system.noise[subspace.parameters] / lengths, initial=0.0))
+    noisiest = max((system.noise[subspace.parameters] / lengths).tolist(), default=0.0)
     least_allowed = max(system.pivot_tolerance, noisiest**2)
     inverse = system.cholesky_inverse(matrix) if system.cholesky_inverse else None
     if inverse is not None:

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from gradfit.kernels.threads import parallel_sum, split
+from gradfit.linalg.cholesky import Cholesky
 from gradfit.linalg.dense import dense_factor, non_zeros
 from gradfit.linalg.preconditioner import Form, Preconditioner
 from gradfit.linalg.structure import LOW_RANK, Structure, is_wide
@@ -17,6 +18,7 @@ from gradfit.linalg.system import EPS, System
 _PRODUCT_TIME = 0.01  # nanoseconds, in forming the kernel
 # The kernel squares the rows' condition. Past this, the singular values are used, which do not.
 _LEAST_KERNEL_EIGENVALUE = 1e-9
+_UNDAMPED = 1e4  # a term whose square is this many times its ridge would cost that factor in precision
 _SINGULAR_VALUE_ERROR = 1e-2  # one that is just above the noise has a few digits only
 
 
@@ -58,9 +60,42 @@ class LowRankForm(Form):
     def factor(self, system: System) -> Preconditioner:
         # An L1 penalty pulls along null directions too. Only the dense factor lists those.
         needs_null = system.penalty.l1 and not system.ridge.any()
-        if system.penalty.separable and not needs_null and is_wide(len(self.root), int(system.free.sum())):
-            return KernelFactor(self, system)
-        return dense_factor(self, system)
+        if needs_null or not (system.penalty.separable and is_wide(len(self.root), int(system.free.sum()))):
+            return dense_factor(self, system)
+        if system.damping is not None:
+            undamped = system.free & (self.moments[1] > _UNDAMPED * system.ridge)
+            if not is_wide(len(self.root), int(undamped.sum())):
+                return WoodburyFactor(self, system, undamped)
+        return KernelFactor(self, system)
+
+
+class WoodburyFactor(Preconditioner):
+    """The inverse of M where a few parameters have next to no ridge, as late in an interior-point method.
+
+    Woodbury's identity divides by the ridge, so it is used only to eliminate the others. With C their columns
+    of the root over the square roots of their ridges, it takes the kernel K = I + C·Cᵀ."""
+
+    def __init__(self, form: LowRankForm, system: System, undamped: np.ndarray) -> None:
+        self._undamped, self._damped = np.flatnonzero(undamped), np.flatnonzero(system.free & ~undamped)
+        self._per_root = 1 / np.sqrt(system.ridge[self._damped])
+        self._damped_columns = form.root[:, self._damped] * (np.sqrt(form.weight) * self._per_root)
+        self._undamped_columns = form.root[:, self._undamped] * np.sqrt(form.weight)
+        self._kernel = _cholesky(self._damped_columns @ self._damped_columns.T + np.eye(len(form.root)))
+        schur = self._kernel.solve(self._undamped_columns.T) @ self._undamped_columns
+        self._schur = _cholesky((schur + schur.T) / 2 + np.diag(system.ridge[self._undamped]))
+
+    def solve(self, gradient: np.ndarray, negligible: float = 0.0) -> np.ndarray:
+        scaled = gradient[..., self._damped] * self._per_root
+        by_row, step = scaled @ self._damped_columns.T, np.zeros(gradient.shape)
+        reduced = gradient[..., self._undamped] - self._kernel.solve(by_row) @ self._undamped_columns
+        step[..., self._undamped] = undamped_step = self._schur.solve(reduced)
+        by_row = self._kernel.solve(by_row + undamped_step @ self._undamped_columns.T)
+        step[..., self._damped] = (scaled - by_row @ self._damped_columns) * self._per_root
+        return step
+
+
+def _cholesky(matrix: np.ndarray) -> Cholesky:
+    return Cholesky(matrix, np.sqrt(matrix.diagonal()), len(matrix) * EPS)
 
 
 class KernelFactor(Preconditioner):
@@ -145,7 +180,8 @@ class KernelFactor(Preconditioner):
         transposed = self._centred(self._terms.T * self._column_factors[:, None])
         axes, singular_values, _ = np.linalg.svd(transposed, full_matrices=False)
         blur = np.linalg.norm(axes * (self._noise * self._per_unit)[:, None], axis=0)
-        real = singular_values > np.maximum(blur, 4 * EPS * singular_values[0])
+        # With a ridge, no direction is null, and only those that are mere rounding are left to it alone.
+        real = singular_values > np.maximum(0.0 if self._alpha else blur, 4 * EPS * singular_values[0])
         return axes[:, real], singular_values[real] ** 2 + self._alpha
 
     @cached_property

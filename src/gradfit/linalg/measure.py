@@ -45,9 +45,9 @@ class NormalSums(NamedTuple):
     def averaged(self, rows: Rows) -> NormalEquations:
         """Divide by the weight. `rows` are those that were summed."""
         form, cross, squares = self
-        rows.require_finite(form.moments[1].sum() + squares.sum())
-        weight = float(form.moments[0, 0])
-        return NormalEquations(_hessian(rows, form, weight), cross / weight, squares / weight)
+        hessian = _hessian(rows, form, weight := form.total_weight)
+        rows.require_finite(np.concatenate([hessian.moments[1], squares]))
+        return NormalEquations(hessian, cross / weight, squares / weight)
 
 
 def measure(rows: Rows, structure: Structure, origin: np.ndarray, step: int = 1) -> NormalEquations:
@@ -58,7 +58,7 @@ def measure(rows: Rows, structure: Structure, origin: np.ndarray, step: int = 1)
     equations = sums.averaged(rows)
     if step == 1:
         return equations
-    coverage = min(float(sums.form.moments[0, 0]) / rows.size.weight, float(np.nextafter(1, 0)))
+    coverage = min(sums.form.total_weight / rows.size.weight, float(np.nextafter(1, 0)))
     return equations._replace(hessian=replace(equations.hessian, coverage=coverage, through_rows=None))
 
 

@@ -36,6 +36,7 @@ class Preconditioner(ABC):
     `negligible` is the value of Σ gⱼ²/Mⱼⱼ at which a gradient g is only rounding."""
 
     exact = True  # whether `solve` inverts M, but for `error`
+    iterates = False  # whether it has any use for `negligible`, which takes some working out
     error = 0.0  # about ‖I − M⁺M‖: what a Newton step leaves of the distance to the optimum
     collinear = False  # whether some combination of terms is known to be null
     shortest_steps = True  # whether, of equally good steps, it takes the shortest in standard units
@@ -93,6 +94,10 @@ class Form(ABC):
     @abstractmethod
     def moments(self) -> np.ndarray:
         """The first row and the diagonal: Σw·a and Σw·a², for each column a of A."""
+
+    @property
+    def total_weight(self) -> float:
+        return float(self.moments[0, 0])
 
     @abstractmethod
     def times(self, vectors: np.ndarray) -> np.ndarray:

@@ -21,6 +21,7 @@ _LARGEST_MATRIX = 2  # this many times as many.
 _ROOT_CELLS = 1 << 28  # a dense table that is wide is copied whole, up to 2 GiB
 _SPARSE_ROOT_CELLS = 1 << 25  # and a sparse one up to 256 MiB
 _WIDE = 1.5  # terms for each row, from which the rows' kernel is quicker than the terms' matrix
+_SINGULAR_VALUE_COST = 10  # times that of the kernel, which widely differing weights make too imprecise
 _FEW_TERMS = 64  # whose matrix costs less than the kernel's extra steps, however few the rows
 FEW_SPARSE_TERMS = 256  # whose matrix takes under a millisecond to factor
 _CHEAP_MATRIX_TERMS = 1024  # about 10 ms: worth it for intervals and exact updates, whatever it saves
@@ -108,6 +109,8 @@ def choose_structure(
     `needs_factor` is for methods that a diagonal preconditioner serves badly. A sparse table with no more
     than `dense_up_to` parameters gets a dense matrix, by whichever way is quicker."""
     direct, size = direct_structure(rows, penalty), rows.basis.size
+    if direct is LOW_RANK and needs_factor and can_be_dense(rows):
+        direct = DENSE if direct_time(rows, DENSE) < _SINGULAR_VALUE_COST * direct_time(rows, direct) else direct
     if not (rows.sparse and penalty.separable):
         return direct or DIAGONAL
     if direct and size <= dense_up_to and rows.size.rows <= _FEW_SPARSE_ROWS:

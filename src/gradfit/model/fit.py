@@ -236,7 +236,7 @@ def _statistics(
     known = [each.point for each in steppers if isinstance(each, DirectSolver | Tuned)]
 
     def point_at(objective: Objective, parameters: np.ndarray) -> Point:
-        return next((each for each in known if np.array_equal(each.theta, parameters)), None) or objective.at(
+        return next((each for each in known if each.theta is parameters or np.array_equal(each.theta, parameters)), None) or objective.at(
             parameters
         )
 
