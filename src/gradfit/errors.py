@@ -13,7 +13,11 @@ class DivergenceError(ArithmeticError):
     """The learning rate made the loss grow without bound.
 
     `history` holds the epochs so far, and `stable_rate` a rate at which the same steps do not diverge.
+    `result` is the run as far as it went, for `gradfit.plot`: a fit's model, with its settings, its start and
+    its path if that was kept, or the `Minimum` of `minimize`. It is None after `partial_fit` or pickling.
     """
+
+    result: object = None
 
     def __init__(self, message: str, history: dict[str, Any], stable_rate: float) -> None:
         super().__init__(message)

@@ -311,3 +311,16 @@ def test_a_decaying_rate_may_rise_and_come_back(line):
 def test_the_rule_for_a_method_and_a_batch_size(n, method, batch):
     model = GDRegressor(learning_rate=0.1, max_iter=1, tol=None).fit(*tame(n, 1))
     assert (model.method_, model.history_["updates"][0]) == (method, -(-n // batch))
+
+
+def test_the_error_of_a_diverged_fit_holds_its_steps():
+    X, y = np.array([[1.0], [2.0], [3.0]]), np.array([2.0, 3.0, 5.0])
+    with pytest.raises(DivergenceError) as raised:
+        GDRegressor(learning_rate=0.9, keep_path=True).fit(X, y)
+    run = raised.value.result
+    design, theta = np.column_stack([np.ones(3), X]), np.zeros(2)
+    assert run.settings.learning_rate == 0.9
+    assert len(run.path) == len(raised.value.history["loss"])
+    for step in run.path:
+        theta = theta - 0.9 * design.T @ (design @ theta - y) / 3
+        np.testing.assert_allclose(step[0], theta)

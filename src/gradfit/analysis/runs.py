@@ -70,6 +70,7 @@ class Run:
     settings: Settings = field(default=Settings(), repr=False)
     history: History = field(default_factory=dict, repr=False)
     model: Model | None = field(default=None, repr=False)
+    divergence: DivergenceError | None = field(default=None, repr=False)  # its `result` is the run so far
 
     @property
     def coef(self) -> np.ndarray | None:
@@ -180,7 +181,8 @@ def timed_run(label: str, table: Table, settings: Settings) -> Run:
     try:
         model = fit(table, settings)
     except DivergenceError as error:
-        return _run(label, "diverged", error.history, str(error), settings, None)
+        run = _run(label, "diverged", error.history, str(error), settings, None)
+        return replace(run, divergence=error.with_traceback(None))  # the frames would keep the rows alive
     history = model.history
     if not settings.textbook:  # its survey of the table is part of the method
         history = {**history, "time": history["time"] + (perf_counter() - started - history["time"][-1])}

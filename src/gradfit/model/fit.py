@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gradfit.descent.direct import DirectSolver
-from gradfit.descent.loop import Ending, Stepper, Together, Watcher, descend
+from gradfit.descent.loop import Ending, History, Stepper, Together, Watcher, descend
 from gradfit.descent.objective import Objective, Point
 from gradfit.descent.task import Task
 from gradfit.descent.textbook import Textbook, initial_state, step_rule
 from gradfit.descent.tuned import Tuned
 from gradfit.descent.yardstick import Yardstick
-from gradfit.errors import InputError
+from gradfit.errors import DivergenceError, InputError
 from gradfit.inputs import arrays
 from gradfit.inputs.lookup import placed
 from gradfit.inputs.table import Table
@@ -75,7 +75,38 @@ def fit(
             )
             watchers.append(early_stopping)
         progress = stack.enter_context(progress_bar(settings.max_iter)) if settings.verbose else None
-        history, ending, warning = descend(stepper, settings.max_iter, tol, watchers, progress)
+
+        def model_at(theta: np.ndarray, history: History, converged: bool, warning: str) -> Model:
+            path = stepper.path()
+            if path is not None:
+                path = basis.to_raw(path.reshape(-1, basis.size)).reshape(path.shape)
+            worth_summarising = converged or not settings.textbook
+            return Model(
+                layout,
+                settings,
+                basis,
+                theta,
+                method="batch" if method == "auto" else method,
+                converged=converged,
+                n_iter=len(history["loss"]),
+                history=history,
+                warning=warning,
+                epsilons=task.epsilons,
+                start=None if start is None else basis.to_raw(start),
+                path=path,
+                statistics=_statistics(task, steppers, basis, theta) if worth_summarising else None,
+                optimizer_states=tuple(each.state for each in steppers if isinstance(each, Textbook)),
+                seen=RowsSeen(
+                    rows.size.rows, rows.size.weight, rows.total(target_squares) if settings.textbook else 0.0
+                ),
+            )
+
+        try:
+            history, ending, warning = descend(stepper, settings.max_iter, tol, watchers, progress)
+        except DivergenceError as error:
+            if settings.textbook:
+                error.result = model_at(stepper.theta, error.history, False, str(error))
+            raise
 
         theta, converged = stepper.theta, ending is Ending.CONVERGED
         if tol is None and isinstance(steppers[0], DirectSolver):
@@ -83,28 +114,7 @@ def fit(
         if early_stopping:
             history["validation_loss"] = np.array(early_stopping.losses)
             theta, converged = early_stopping.best, converged and np.array_equal(early_stopping.best, theta)
-        statistics = _statistics(task, steppers, basis, theta) if converged or not settings.textbook else None
-
-    path = stepper.path()
-    return Model(
-        layout,
-        settings,
-        basis,
-        theta,
-        method="batch" if method == "auto" else method,
-        converged=converged,
-        n_iter=len(history["loss"]),
-        history=history,
-        warning=warning,
-        epsilons=task.epsilons,
-        start=None if start is None else basis.to_raw(start),
-        path=None if path is None else basis.to_raw(path.reshape(-1, basis.size)).reshape(path.shape),
-        statistics=statistics,
-        optimizer_states=tuple(each.state for each in steppers if isinstance(each, Textbook)),
-        seen=RowsSeen(
-            rows.size.rows, rows.size.weight, rows.total(target_squares) if settings.textbook else 0.0
-        ),
-    )
+        return model_at(theta, history, converged, warning)
 
 
 def require_weight(rows: Rows) -> None:

@@ -13,6 +13,7 @@ from gradfit.descent.minimize.function import Function
 from gradfit.descent.minimize.scheduled import Scheduled
 from gradfit.descent.minimize.searching import Searching, SearchingWithOptimizer
 from gradfit.descent.minimize.stepper import FunctionStepper
+from gradfit.errors import DivergenceError
 from gradfit.optimizers import Optimizer
 from gradfit.problem.settings import Settings
 from gradfit.schedules import Schedule
@@ -104,15 +105,25 @@ def minimize(
         watchers: list[Watcher] = []
         if callback is not None:
             watchers.append(lambda epoch, loss, rate: callback(Step(epoch, loss, rate, position())))
-        history, ending, warning = descend(stepper, settings.max_iter, wanted, watchers)
+        try:
+            history, ending, warning = descend(stepper, settings.max_iter, wanted, watchers)
+        except DivergenceError as error:
+            error.result = _result(stepper, error.history, False, str(error))
+            raise
         if ending is Ending.FINISHED and stepper.within(_DEFAULT_TOL):
             ending = Ending.CONVERGED
+    message = warning.replace(" epoch", " step") or _MESSAGES[ending]
+    return _result(stepper, history, ending is Ending.CONVERGED, message)
+
+
+def _result(stepper: FunctionStepper, history: History, success: bool, message: str) -> Minimum:
+    function = stepper.function
     return Minimum(
-        x=position(),
+        x=stepper.theta.reshape(function.shape).copy(),
         fun=stepper.current.value,
         nit=stepper.updates,
-        success=ending is Ending.CONVERGED,
-        message=warning.replace(" epoch", " step") or _MESSAGES[ending],
+        success=success,
+        message=message,
         jac=stepper.current.gradient.reshape(function.shape),
         nfev=function.value_count,
         njev=function.gradient_count,
