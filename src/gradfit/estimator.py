@@ -223,7 +223,7 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def save(self, path: "str | PathLike[str]") -> None:
         """Write the model as JSON, for `gradfit.load` and the command. The file is replaced whole or not at
         all."""
-        from gradfit.model.saving import save
+        from gradfit.model.file.saving import save
 
         save(self.model_, path)
 
@@ -333,6 +333,6 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
 def load(path: str | PathLike[str]) -> GDRegressor:
     """The model that `GDRegressor.save` or `gradfit fit -o` wrote. Nothing in the file is run."""
-    from gradfit.model import loading
+    from gradfit.model.file import loading
 
     return GDRegressor.from_model(loading.load(path))

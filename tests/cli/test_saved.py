@@ -140,3 +140,22 @@ def test_a_model_from_the_library_notes_extrapolation_too(command, tmp_path):
     assert "far outside" not in command("predict m.json houses.csv").err
     (tmp_path / "new.csv").write_text("area,bedrooms,age,district\n9000,3,10,hills\n90,3,10,hills\n")
     assert "far outside the training range in 1 row ('area')" in command("predict m.json new.csv").err
+
+
+def test_intervals_are_for_each_rows_weight_if_the_table_has_it(command):
+    table = pd.read_csv("houses.csv").assign(sales=lambda table: 1.0 + table.index % 7)
+    table.to_csv("weighted.csv", index=False)
+    assert command("fit weighted.csv -t price --weight sales -o w.json").status == 0
+    X, bounds = table.drop(columns=["price", "sales"]), ["prediction_low", "prediction_high"]
+    model, weights = gradfit.GDRegressor().fit(X, table.price, table.sales), table.sales.to_numpy(copy=True)
+    found = command("predict w.json houses.csv --interval 0.9").table
+    np.testing.assert_allclose(found[bounds], model.predict_interval(X, 0.9), rtol=1e-10)
+
+    table.loc[3, "sales"], weights[3] = np.nan, weights.mean()
+    table.to_csv("weighted.csv", index=False)
+    found = command("predict w.json weighted.csv --interval 0.9").table
+    np.testing.assert_allclose(found[bounds], model.predict_interval(X, 0.9, weights), rtol=1e-10)
+
+    table.assign(sales=weights - 2).to_csv("weighted.csv", index=False)
+    assert "negative weight in row 1 " in command("predict w.json weighted.csv --interval 0.9").err
+    assert command("predict w.json weighted.csv").status == 0

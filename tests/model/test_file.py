@@ -3,6 +3,7 @@ import copy
 import errno
 import json
 import os
+import pickle
 import random
 from contextlib import suppress
 from pathlib import Path
@@ -15,10 +16,12 @@ from scipy import sparse
 import gradfit
 from gradfit import GDRegressor, InputError, optimizers, schedules
 from gradfit.cli.process import run
-from gradfit.model import saving
+from gradfit.model.file import saving
+from tests.model.files import make_version_1
 from tests.reference import awkward, tame
 
 VERSION_1 = Path(__file__).parent / "files" / "version-1.json"
+VERSION_1_ANSWERS = json.loads(VERSION_1.with_stem("version-1-answers").read_text())
 HOUSES = Path(__file__).parents[2] / "examples" / "houses.csv"
 STEPS = {"max_iter": 3, "tol": None, "random_state": 1}
 SETTINGS = [
@@ -86,13 +89,57 @@ def test_a_large_curvature_is_packed_exactly_and_checked(path):
     model = GDRegressor().fit(X, y)
     np.testing.assert_array_equal(reloaded(model, path).predict_interval(X), model.predict_interval(X))
     saved = json.loads(path.read_text())
-    packed = (loss := saved["memory"]["losses"][0])["curvature"]
+    packed = (curvature := saved["sums"]["losses"][0]["curvature"])["triangle"]
     assert len(base64.b64decode(packed)) == 8 * 81 * 82 // 2
     for spoilt in (packed[:-12], "not base64", packed[:32] + "/" * 32 + packed[64:]):
-        loss["curvature"] = spoilt
+        curvature["triangle"] = spoilt
         path.write_text(json.dumps(saved))
         with pytest.raises(InputError, match="damaged"):
             gradfit.load(path)
+
+
+def levels_table(n_rows, n_levels):
+    """Two categories, and two columns that their sums alone cannot tell apart. No row is alone in a level."""
+    rng = np.random.default_rng(0)
+    start, hours = rng.uniform(0, 1e9, n_rows), rng.uniform(0, 8, n_rows)
+    X = pd.DataFrame({"start": start, "end": start + hours})
+    X["shop"] = pd.Categorical(rng.permutation(n_rows) % n_levels)
+    X["day"] = pd.Categorical(rng.integers(0, 7, n_rows))
+    return X, hours + np.sin(X.shop.cat.codes.to_numpy(float)) + rng.normal(size=n_rows)
+
+
+@pytest.mark.parametrize("n_levels", [3, 300, 20_000])
+def test_the_sums_of_any_number_of_levels_survive_bit_for_bit(path, n_levels):
+    X, y = levels_table(100 + 3 * n_levels, n_levels)
+    model = GDRegressor().fit(X, y)
+    loaded = reloaded(model, path)
+    assert path.stat().st_size < 20_000 + 400 * n_levels
+    np.testing.assert_array_equal(loaded.predict_interval(X[:50]), model.predict_interval(X[:50]))
+    for each in (model, loaded):
+        assert each.partial_fit(X[:100], y[:100] + 1).converged_
+    np.testing.assert_array_equal(loaded.coef_, model.coef_)
+    assert loaded.coef_[1] == pytest.approx(1, abs=0.2)
+
+
+def test_the_inputs_precision_survives(path):
+    X, y = tame(200, 2)
+    X = np.c_[X, X[:, 0] * 1.1].astype(np.float32)  # collinear but for float32's rounding
+    model = GDRegressor().fit(X[:100], y[:100])
+    loaded = reloaded(model, path)
+    np.testing.assert_array_equal(loaded.predict_interval(X), model.predict_interval(X))
+    for each in (model, loaded):
+        each.partial_fit(X[100:], y[100:])
+    np.testing.assert_array_equal(loaded.coef_, model.coef_)
+    assert abs(loaded.coef_).max() < 100
+
+
+def test_sums_from_a_sample_are_not_loaded_as_exact(path):
+    X = np.random.default_rng(0).normal(size=(40_000, 300))
+    y = X[:, 0] + X[:, 1] ** 2
+    model = GDRegressor().fit(X, y)
+    loaded = reloaded(model, path)
+    assert loaded.model_.statistics.hessian.coverage == model.model_.statistics.hessian.coverage < 1
+    assert not loaded.partial_fit(X[:10], y[:10]).converged_
 
 
 def test_a_wide_sparse_model_is_saved_without_a_matrix(path):
@@ -122,6 +169,38 @@ def test_version_1_still_loads():
     np.testing.assert_allclose(model.coef_, fresh.partial_fit(table[:50], y[:50]).coef_, rtol=1e-9)
 
 
+@pytest.mark.parametrize("case", VERSION_1_ANSWERS)
+def test_version_1_answers_as_the_release_that_wrote_it_did(path, case):
+    model, expected = gradfit.load(VERSION_1.with_stem(f"version-1-{case}")), VERSION_1_ANSWERS[case]
+    migrated, found = reloaded(model, path), make_version_1.answers(model, case)
+    assert make_version_1.answers(migrated, case) == found
+    assert found["predictions"] == pytest.approx(np.array(expected["predictions"]), rel=1e-14)
+    # Under the other losses, both releases solve for a chunk only roughly.
+    tolerance = 1e-8 if model.loss == "squared_error" else 1e-3
+    assert found["later"] == pytest.approx(np.array(expected["later"]), abs=tolerance)
+    if (
+        case == "collinear"
+    ):  # that release left the direction which only the root resolves out of its intervals
+        X, y, w = make_version_1.rows(case)
+        X[:, 1] = (X[:, 1] - X[:, 0]) * 1e8
+        apart = GDRegressor().fit(X[:60], y[:60], w[:60]).predict_interval(X[-5:], sample_weight=1.0)
+        np.testing.assert_allclose(found["intervals"], apart, atol=1e-6)
+    elif expected["intervals"]:
+        np.testing.assert_allclose(found["intervals"], expected["intervals"], rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("rows", "summary", "exact"),
+    [(20_000, None, True), (10**7, None, False), (10**7, {"covariance": "classical"}, True)],
+)
+def test_version_1_is_taken_as_sampled_wherever_it_may_be(path, rows, summary, exact):
+    saved = json.loads(VERSION_1.with_stem("version-1-packed").read_text())
+    saved["memory"]["losses"][0]["rows"], saved["summary"] = rows, summary
+    path.write_text(json.dumps(saved))
+    X, y, _ = make_version_1.rows("packed")
+    assert gradfit.load(path).partial_fit(X, y).converged_ == exact
+
+
 @pytest.mark.parametrize(
     ("change", "words"),
     [
@@ -129,7 +208,7 @@ def test_version_1_still_loads():
         (lambda text: "area,price\n1,2\n", "not a gradfit model"),
         (lambda text: '{"coef": [1]}', "not a gradfit model"),
         (lambda text: text[: len(text) // 2], "damaged"),
-        (lambda text: text.replace('"format_version": 1', '"format_version": 2'), "version 2.*Upgrade"),
+        (lambda text: text.replace('"format_version": 1', '"format_version": 3'), "version 3.*Upgrade"),
         (lambda text: text.replace("2042.0", "2043.0", 1), "coefficients differ"),
         (lambda text: text.replace('"harbour"', '"port"'), "terms are not those of the inputs"),
         (lambda text: '{"format": ' + "[" * 100_000, "damaged"),
@@ -210,13 +289,34 @@ def damaged(data, rng):
     return data
 
 
+def file_to_damage(kind, path):
+    """Write a model file, and return 40 rows that suit it."""
+    if kind in ("command", "version 1"):
+        table = pd.read_csv(HOUSES)[:40]
+        path.write_text(VERSION_1.read_text())
+        if kind == "command":
+            gradfit.load(path).save(path)
+        return table.iloc[:, :4], table.price
+    if kind == "version 1 with a root":
+        path.write_text(VERSION_1.with_stem("version-1-collinear").read_text())
+        return tame(40, 3)
+    if kind in ("few levels", "many levels"):
+        X, y = levels_table(500, 3 if kind == "few levels" else 300)
+        GDRegressor().fit(X.assign(flag=X.index == 0, small=np.float32(y > 4) * np.float32(y)), y).save(path)
+        return X[:40].assign(flag=False, small=1.0), y[:40]
+    X, y = tame(40, 3)
+    GDRegressor(**kind).fit(X, y).save(path)
+    return X, y
+
+
 @pytest.mark.parametrize(
-    "settings", [None, *SETTINGS[1::3]], ids=lambda settings: ",".join(settings or ["command"])
+    "kind",
+    ["command", "version 1", "version 1 with a root", "few levels", "many levels", *SETTINGS[1::3]],
+    ids=lambda kind: kind if isinstance(kind, str) else ",".join(kind),
 )
-def test_damage_gives_only_our_own_errors(path, settings):
-    table = pd.read_csv(HOUSES)[:40]
-    X, y = (table.iloc[:, :4], table.price) if settings is None else tame(40, 3)
-    (gradfit.load(VERSION_1) if settings is None else GDRegressor(**settings).fit(X, y)).save(path)
+@pytest.mark.filterwarnings("ignore::gradfit.DataWarning")
+def test_damage_gives_only_our_own_errors(path, kind):
+    X, y = file_to_damage(kind, path)
     data, rng, refused = json.loads(path.read_text()), random.Random(0), 0
     for _ in range(int(os.environ.get("GRADFIT_FUZZ", 250))):
         path.write_text(json.dumps(damaged(data, rng)))
@@ -229,6 +329,7 @@ def test_damage_gives_only_our_own_errors(path, settings):
         for use in (
             model.predict,
             model.predict_interval,
+            lambda X, model=model: pickle.loads(pickle.dumps(model)).predict(X),
             lambda X, model=model: model.partial_fit(X, y).predict(X),
         ):
             with suppress(InputError, gradfit.DivergenceError, gradfit.ConvergenceWarning):

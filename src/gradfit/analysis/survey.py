@@ -17,6 +17,7 @@ from gradfit.linalg.preconditioner import Preconditioner
 from gradfit.linalg.quadratic import Quadratic
 from gradfit.linalg.structure import DENSE
 from gradfit.model.model import Model
+from gradfit.model.privacy.counts import count_rows
 from gradfit.model.sufficient import SufficientStatistics
 from gradfit.problem.basis import Basis
 from gradfit.problem.loss import PerRow
@@ -193,4 +194,6 @@ class Survey:
         quadratic = Quadratic(
             self.theta, self.mean_square / 2, self.gradient, hessian, size.weight, size.weighted_rows
         )
-        return SufficientStatistics(self.rows.basis, (quadratic,), exact=True)
+        fitted, layout = self.model.statistics, self.model.layout
+        counts = fitted.counts if fitted else count_rows(self.rows.with_basis(layout.raw), layout)
+        return SufficientStatistics(self.rows.basis, (quadratic,), exact=True, counts=counts)

@@ -29,8 +29,8 @@ def evaluate(
     from gradfit.analysis.holdout import Scores
     from gradfit.cli import inputs
     from gradfit.inputs.scanned import dataset_table
+    from gradfit.model.file.loading import load
     from gradfit.model.fit import require_weight
-    from gradfit.model.loading import load
 
     model = load(model_file)
     table = inputs.open_table(given)

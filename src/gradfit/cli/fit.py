@@ -56,7 +56,7 @@ def fit(
     running = replace(settings, verbose=True) if is_long and sys.stderr.isatty() else settings
     findings = investigate(dataset, running, covariance_kind(robust), level)
     if output:
-        from gradfit.model.saving import save
+        from gradfit.model.file.saving import save
 
         save(replace(findings.recorded(), settings=settings), output)
 

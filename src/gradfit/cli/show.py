@@ -26,7 +26,7 @@ def show(model_file: str, as_json: bool) -> None:
 
     from gradfit.analysis.statistics import plain_terms
     from gradfit.analysis.summary import Summary
-    from gradfit.model.loading import damage_in, load
+    from gradfit.model.file.loading import damage_in, load
 
     model = load(model_file)
     with damage_in(model_file):

@@ -3,6 +3,7 @@
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -106,7 +107,9 @@ def dataset_table(
 ) -> Table:
     """Return the selected columns of a file as a table: in memory if they are few, else streamed."""
     names = dataset.target_names
-    layout = layout or Layout.of(dataset.schema, settings, names, flat and len(names) == 1, named=True)
+    if not layout:
+        layout = Layout.of(dataset.schema, settings, names, flat and len(names) == 1, named=True)
+        layout = replace(layout, weight_column=dataset.weight_name)
     room = 2 * IN_MEMORY_BYTES if dataset.schema.sparse else IN_MEMORY_BYTES
     if dataset.n_rows * dataset.row_bytes > room:
         return Table(StreamRows(dataset, layout.raw, settings.n_jobs, layout.names), layout)

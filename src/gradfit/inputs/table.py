@@ -32,6 +32,7 @@ class Layout:
     named: bool = False  # whether the columns' names are the user's
     # For each feature, the machine epsilon of the type that its column came in. None if all are float64's.
     precision: np.ndarray | None = None
+    weight_column: str | None = None  # the name that the weights had in a file
 
     @classmethod
     def of(

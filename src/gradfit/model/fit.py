@@ -17,9 +17,10 @@ from gradfit.descent.yardstick import Yardstick
 from gradfit.errors import DivergenceError, InputError
 from gradfit.inputs import arrays
 from gradfit.inputs.lookup import placed
-from gradfit.inputs.table import Table
+from gradfit.inputs.table import Layout, Table
 from gradfit.kernels.threads import serial_blas_for
 from gradfit.model.model import Model, RowsSeen
+from gradfit.model.privacy.counts import count_rows
 from gradfit.model.sufficient import SufficientStatistics, summarise
 from gradfit.model.watchers import EarlyStopping, State, progress_bar
 from gradfit.optimizers import Plain
@@ -33,6 +34,8 @@ from gradfit.rows.sums import target_squares
 
 # A least-squares fit with more terms than this, and not many more rows, spends its time in one large factor.
 _LARGE_FACTOR_TERMS, _FEW_ROWS_A_TERM = 1200, (2 / 3, 4)
+# A sample that should hold this many rows of a term holds just one, and gives it away, once in 500,000 times.
+_SAMPLED_ROWS_A_TERM = 16
 
 
 @np.errstate(all="ignore")  # overflow and NaN are found in the sums, and explained
@@ -94,7 +97,7 @@ def fit(
                 epsilons=task.epsilons,
                 start=None if start is None else basis.to_raw(start),
                 path=path,
-                statistics=_statistics(task, steppers, basis, theta) if worth_summarising else None,
+                statistics=_statistics(task, steppers, layout, basis, theta) if worth_summarising else None,
                 optimizer_states=tuple(each.state for each in steppers if isinstance(each, Textbook)),
                 seen=RowsSeen(
                     rows.size.rows, rows.size.weight, rows.total(target_squares) if settings.textbook else 0.0
@@ -229,10 +232,14 @@ def _steppers(task: Task, batch: int, start: np.ndarray | None) -> Sequence[Step
 
 
 def _statistics(
-    task: Task, steppers: Sequence[Stepper], basis: Basis, theta: np.ndarray
+    task: Task, steppers: Sequence[Stepper], layout: Layout, basis: Basis, theta: np.ndarray
 ) -> SufficientStatistics:
     """What the rows amount to near the fitted parameters, which are in `basis`."""
     geometry, squared = task.geometry.trusted(), task.settings.squared_loss
+    enough = 2 if geometry.step == 1 else _SAMPLED_ROWS_A_TERM * geometry.step
+    counts = count_rows(task.rows, layout, enough)
+    if geometry.step > 1 and counts is not None and ((counts > 1) & (counts < enough)).any():
+        geometry = geometry.stronger() or geometry
     own_basis = geometry.rows.basis
     if basis is not own_basis:
         theta = own_basis.from_raw(basis.to_raw(theta))
@@ -250,4 +257,4 @@ def _statistics(
     else:
         parts = [(task.objective(j), theta[j : j + 1]) for j in range(len(theta))]
     quadratics = tuple(summarise(objective, hessian, point_at(objective, at)) for objective, at in parts)
-    return SufficientStatistics(own_basis, quadratics, squared and hessian.exact)
+    return SufficientStatistics(own_basis, quadratics, squared and hessian.exact, counts)

@@ -9,6 +9,7 @@ import numpy as np
 from gradfit.errors import DataWarning, InputError
 from gradfit.linalg.preconditioner import Preconditioner
 from gradfit.model.model import Model
+from gradfit.model.privacy.sharing import WithheldRows
 from gradfit.problem.basis import Basis
 from gradfit.problem.loss import PerRow
 from gradfit.problem.penalty import Penalty
@@ -17,6 +18,11 @@ from gradfit.rows.block import Block
 
 # A sample gives a row's leverage to within a fifth or so. Past this, that moves its interval by 1%.
 _HIGH_LEVERAGE = 0.1
+_INEXACT_STAND_INS = "saving it withheld rows that the fit has since come to depend on. Fit it again"
+_WITHHELD = (
+    "Some rows have no interval (NaN). They have a level or a term that was in only one training row, and a "
+    "saved or pickled model withholds that row. Their predictions are not affected."
+)
 
 
 def not_least_squares(settings: Settings) -> str:
@@ -57,6 +63,7 @@ class Intervals:
     mean_weight: float  # which a new row has, unless it is given another
     reach: np.ndarray  # t·σ, for each target
     sampled: bool  # whether AᵀWA was estimated from a sample of the rows
+    withheld: WithheldRows | None
 
     @classmethod
     @np.errstate(all="ignore")
@@ -64,10 +71,12 @@ class Intervals:
         level, statistics = checked_level(level), model.statistics
         if reason := not_least_squares(model.settings):
             raise _refusal(reason)
-        if not model.converged:
-            raise _refusal("the fit did not converge")
+        # Stand-ins keep `partial_fit` from claiming the optimum, but are exact for every row unlike them.
+        if not (model.converged or (statistics and statistics.withheld is not None and statistics.exact)):
+            has_stand_ins = statistics and statistics.withheld is not None
+            raise _refusal(_INEXACT_STAND_INS if has_stand_ins else "the fit did not converge")
         if not statistics or not statistics.hessian.form.complete:
-            raise _refusal("it has too many terms to keep their covariances")
+            raise _refusal("it has too many terms, or too few rows, to keep their covariances")
         rows, penalty = (
             statistics.quadratics[0],
             Penalty(statistics.basis, fit_intercept=model.settings.fit_intercept),
@@ -81,7 +90,10 @@ class Intervals:
         if not np.isfinite(reach).all():
             raise _refusal("its record of the noise overflows")
         sampled = statistics.hessian.coverage < 1
-        return cls(statistics.basis, inverse, rows.weight, rows.weight / rows.n_rows, reach, sampled)
+        withheld = None if statistics.withheld is None else WithheldRows(statistics.withheld, model.layout)
+        return cls(
+            statistics.basis, inverse, rows.weight, rows.weight / rows.n_rows, reach, sampled, withheld
+        )
 
     def around(self, predictions: PerRow, block: Block) -> PerRow:
         """Return the bounds, as (targets, rows, 2), around the predictions for a block of new rows."""
@@ -91,6 +103,9 @@ class Intervals:
             half_widths = xp.asarray(self.reach[:, None], device=block.device) * xp.sqrt(
                 variances + 1 / weight
             )
+        if self.withheld and (unknown := self.withheld.among(block)).any():
+            half_widths[:, unknown] = variances[unknown] = np.nan
+            warnings.warn(_WITHHELD, DataWarning, stacklevel=2)
         if self.sampled and (variances * weight > _HIGH_LEVERAGE).any():
             warnings.warn(
                 "Some rows lie so far from those fitted that their intervals may be off by over 1%: the "

@@ -1,7 +1,7 @@
 """A fitted model."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, NoReturn
 
@@ -12,6 +12,7 @@ from gradfit.errors import InputError
 from gradfit.inputs.arrays import starting_values
 from gradfit.inputs.table import Layout
 from gradfit.kernels.loss import VALUE
+from gradfit.model.privacy import sharing
 from gradfit.model.sufficient import SufficientStatistics
 from gradfit.problem.basis import Basis
 from gradfit.problem.loss import SQUARED
@@ -86,6 +87,26 @@ class Model:
     def rows_learnt(self) -> int:
         """How many rows it comes from, or 0 if it has no record of them."""
         return max(self.seen.rows, self.statistics.quadratics[0].n_rows if self.statistics else 0)
+
+    def shareable(self) -> "Model":
+        """The model as it may leave this process: it predicts the same, and gives back no training row."""
+        basis, statistics, summary = self.basis, self.statistics, self.summary
+        ranges = None if self.ranges is None else sharing.rounded_ranges(self.ranges)
+        if statistics:
+            if statistics.quadratics[0].n_rows <= sharing.FEW_ROWS:
+                basis, ranges, summary = sharing.without_idle_centres(basis, self.theta), None, None
+            is_whole = statistics.withheld is None
+            statistics = sharing.shareable_statistics(
+                statistics, self.layout, self.settings, self.basis, self.theta
+            )
+            if summary and is_whole and statistics.withheld is not None:
+                summary = sharing.shareable_summary(summary, statistics.withheld, self.layout)
+        path = self.path if self.method == "batch" else None  # a step on one row is a multiple of that row
+        return replace(self, basis=basis, statistics=statistics, ranges=ranges, summary=summary, path=path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        shared = self.shareable()
+        return Model, tuple(getattr(shared, each.name) for each in fields(Model))
 
     def set_by_hand(self, coef: Any, intercept: Any) -> "Model":
         """The model with other raw parameters, and nothing that was true only of the fitted ones."""

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -12,16 +12,19 @@ from gradfit.descent.active_set import minimise_model
 from gradfit.descent.geometry import Geometry
 from gradfit.descent.least_squares import shortest_equivalent
 from gradfit.descent.objective import Objective, Point
+from gradfit.inputs.table import Layout
 from gradfit.linalg.dense import as_dense
 from gradfit.linalg.diagonal import DiagonalForm
 from gradfit.linalg.hessian import Hessian
-from gradfit.linalg.preconditioner import Preconditioner
+from gradfit.linalg.preconditioner import Form, Preconditioner
 from gradfit.linalg.quadratic import Quadratic
 from gradfit.linalg.structure import DENSE, DIAGONAL, Kind, Structure
 from gradfit.linalg.system import EPS
+from gradfit.model.privacy.counts import added, count_rows
 from gradfit.problem.basis import Basis
 from gradfit.problem.loss import SQUARED
 from gradfit.problem.penalty import Penalty
+from gradfit.rows.source import Rows
 from gradfit.rows.sums import weighted
 
 KEPT_MATRIX_TERMS = 2048  # up to here a whole matrix is worth keeping even where a fit does without: 32 MiB
@@ -48,6 +51,8 @@ class SufficientStatistics:
     basis: Basis
     quadratics: tuple[Quadratic, ...]
     exact: bool  # whether they are that loss itself, and not an approximation
+    counts: np.ndarray | None = None  # of the rows behind rare terms: see `gradfit.model.privacy.counts`
+    withheld: np.ndarray | None = None  # which of those counts have lost rows to stand-ins, if any
 
     @classmethod
     def of_targets(
@@ -76,21 +81,41 @@ class SufficientStatistics:
         sums = self.hessian.moments[0]
         return np.concatenate([each.anchor @ sums / sums[0] for each in self.quadratics])
 
-    def shareable(self) -> SufficientStatistics:
-        """The same, fit to leave this process. A wide table's Hessian is its rows, and is replaced."""
+    def counting(self, rows: Rows, layout: Layout, past: SufficientStatistics | None) -> SufficientStatistics:
+        """Give statistics that were made from `past` and some raw rows the counts of both."""
+        if past is None:
+            return replace(self, counts=count_rows(rows, layout))
+        if past.counts is None and past.withheld is None:
+            return self
+        counts, exact = count_rows(rows, layout), self.exact
+        if past.withheld is not None:  # a stand-in is as good as its row only while it is alone
+            exact = exact and counts is not None and not counts[past.withheld].any()
+        return replace(self, exact=exact, counts=added(past.counts, counts), withheld=past.withheld)
+
+    def anchored_at(self, theta: np.ndarray) -> SufficientStatistics:
+        """The same functions, written around other parameters."""
+        quadratics = []
+        for each, anchor in zip(self.quadratics, np.split(theta, len(self.quadratics)), strict=True):
+            value, gradient = each.at(anchor)
+            quadratics.append(replace(each, anchor=anchor, value=value, gradient=gradient))
+        return replace(self, quadratics=tuple(quadratics))
+
+    def without_root(self) -> SufficientStatistics:
+        """A wide table's Hessian is its rows. Replace them by their sums."""
         if self.hessian.form.structure.kind is not Kind.LOW_RANK:
             return self
-        whole = self.basis.size <= KEPT_MATRIX_TERMS
+        return self._in_form(as_dense) if self.basis.size <= KEPT_MATRIX_TERMS else self.moments_only()
+
+    def moments_only(self) -> SufficientStatistics:
+        """Keep only each term's mean and mean square."""
+        return replace(self._in_form(lambda form: DiagonalForm.of_moments(form.moments)), exact=False)
+
+    def _in_form(self, change: Callable[[Form], Form]) -> SufficientStatistics:
         quadratics = []
         for each in self.quadratics:
             assert each.hessian
-            form = as_dense(each.hessian.form) if whole else DiagonalForm.of_moments(each.hessian.moments)
-            quadratics.append(replace(each, hessian=Hessian(form)))
-        return SufficientStatistics(self.basis, tuple(quadratics), self.exact and whole)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        shared = self.shareable()
-        return SufficientStatistics, (shared.basis, shared.quadratics, shared.exact)
+            quadratics.append(replace(each, hessian=Hessian(change(each.hessian.form))))
+        return replace(self, quadratics=tuple(quadratics))
 
 
 def growing_structure(structure: Structure, size: int) -> Structure:

@@ -76,6 +76,11 @@ class Basis:
         """The sparse T with raw = T·θ."""
         return _substitution(self.terms, 1 / self.scale, -self.centre / self.scale)
 
+    @cached_property
+    def inverse_matrix(self) -> "csc_array":
+        """The sparse T⁻¹, with θ = T⁻¹·raw."""
+        return _substitution(self.terms, self.scale, self.centre)
+
     def raw_sizes(self, theta: np.ndarray) -> np.ndarray:
         """For each raw parameter, the sum of the sizes of what `to_raw` adds up, which sets its rounding."""
         return self.recentred(-abs(self.centre), self.scale).to_raw(abs(theta))
@@ -92,7 +97,7 @@ class Basis:
     def from_raw(self, raw: np.ndarray) -> np.ndarray:
         """Convert parameters of the raw terms to this basis."""
         if self.mixes_terms:
-            return np.ascontiguousarray((_substitution(self.terms, self.scale, self.centre) @ raw.T).T)
+            return np.ascontiguousarray((self.inverse_matrix @ raw.T).T)
         theta = raw.copy()
         theta[..., 0] += raw[..., 1 : 1 + len(self.centre)] @ self.centre
         theta[..., 1:] *= self.term_scale

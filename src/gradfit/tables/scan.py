@@ -59,6 +59,10 @@ class Scan:
         """What has been skipped or assumed so far, as sentences."""
         return self._files.notes()
 
+    def has_named_column(self, name: str) -> bool:
+        """Whether the file has a header with this name in it, matched as a model's inputs are."""
+        return self._files.first.has_header and self._files.names.find(name) is not None
+
     def resolve(self, column: str | int) -> str:
         """The name of a column given by its name or its position, from 1. A name wins."""
         return self._files.first.names[self._files.names.resolve(column)]

@@ -23,11 +23,12 @@ def header_line(names: Sequence[str]) -> bytes:
 def lines(cells: pa.Table, numbers: np.ndarray, missing: np.ndarray) -> memoryview:
     """Each row's text `cells` and then its `numbers` at full precision, as lines of CSV.
 
-    `numbers` has a row for each column. Those of the rows in the mask `missing` are left empty."""
+    `numbers` has a row for each column. NaN and the rows in the mask `missing` are left empty."""
     columns = [_defused(column.combine_chunks().cast(pa.large_string())) for column in cells.columns]
     for values in numbers:
         text = arrow.from_numpy(values).cast(pa.large_string())
-        columns.append(pc.if_else(arrow.from_numpy(missing), _NOTHING, text) if missing.any() else text)
+        empty = missing | np.isnan(values)
+        columns.append(pc.if_else(arrow.from_numpy(empty), _NOTHING, text) if empty.any() else text)
     columns[-1] = pc.binary_join_element_wise(columns[-1], _NEW_LINE, _NOTHING)
     return _bytes(pc.binary_join_element_wise(*columns, _COMMA)).data
 

@@ -7,7 +7,7 @@ latest rows wait, as they are, until there are enough of them to say where that 
 import warnings
 from dataclasses import replace
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -54,10 +54,6 @@ class AccumulatingLearner(Learner):
             self._room = _WAITING_FOR_SPEED
         self._largest_input = _LARGEST_TERM ** (1 / len(layout.raw.terms.ends))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle is of the model, since it must not hold the rows that wait."""
-        return replace, (self.whole_model,)
-
     @np.errstate(all="ignore")
     def _learn(self, rows: Rows) -> None:
         can_wait = isinstance(rows, MemoryRows) and not rows.on_gpu and rows.size.rows < self._room
@@ -97,6 +93,11 @@ class AccumulatingLearner(Learner):
     ) -> SufficientStatistics:
         """Some statistics, with more rows in them."""
         rows, weighty_past = faded(rows, past, self.settings.half_life)
+        return self._summed(rows, weighty_past, epsilons).counting(rows, self.layout, weighty_past)
+
+    def _summed(
+        self, rows: Rows, weighty_past: SufficientStatistics | None, epsilons: dict[int, float]
+    ) -> SufficientStatistics:
         task = Task(rows, self.settings, epsilons)
         with serial_blas_for(rows.basis.size):
             geometry = chunk_geometry(task, weighty_past, with_penalty=False)
@@ -128,7 +129,9 @@ class AccumulatingLearner(Learner):
             with serial_blas_for(statistics.basis.size):
                 theta, converged = penalised_optimum(statistics, penalty)
             converged = converged and statistics.exact
-            if not converged and statistics.hessian.exact:
+            if statistics.withheld is not None:  # a withheld row's own term cannot follow the others
+                converged = False
+            elif not converged and statistics.hessian.exact:
                 warnings.warn(_UNRESOLVED, ConvergenceWarning, stacklevel=2)
         losses = [
             max(each.at(row[None])[0][0], 0.0)

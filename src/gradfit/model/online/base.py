@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gradfit.descent.loop import EpochLog
 from gradfit.errors import InputError
@@ -36,6 +36,10 @@ class Learner(ABC):
         self._epsilons = dict(before.epsilons) if before else {}
         self._log = EpochLog(before.history if before else None, HISTORY_LENGTH)
         self._model = before
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle is of the model, which knows what must not leave the process."""
+        return replace, (self.whole_model,)
 
     @abstractmethod
     def _learn(self, rows: Rows) -> None:

@@ -17,6 +17,7 @@ from gradfit.linalg.hessian import Hessian, WeakProducts
 from gradfit.linalg.preconditioner import Form
 from gradfit.linalg.structure import fits_as_matrix
 from gradfit.model.model import Model
+from gradfit.model.privacy.counts import MANY, PRESENT, all_common
 from gradfit.model.sufficient import KEPT_MATRIX_TERMS, SufficientStatistics
 from gradfit.problem.basis import Basis
 from gradfit.problem.terms import Terms
@@ -50,7 +51,7 @@ class Growth:
         )
 
     def statistics(self, statistics: SufficientStatistics) -> SufficientStatistics:
-        statistics = statistics.shareable()  # a wide table's Hessian becomes one that can grow
+        statistics = statistics.without_root()  # a wide table's Hessian becomes one that can grow
         basis = self._basis(statistics.basis)
         quadratics = tuple(
             replace(
@@ -61,7 +62,11 @@ class Growth:
             )
             for each in statistics.quadratics
         )
-        grown = replace(statistics, basis=basis, quadratics=quadratics)
+        counts = all_common(self._size)
+        counts[PRESENT, 1:] = 0
+        counts[:, self._parameters] = MANY if statistics.counts is None else statistics.counts
+        withheld = None if statistics.withheld is None else self._vectors(statistics.withheld) != 0
+        grown = replace(statistics, basis=basis, quadratics=quadratics, counts=counts, withheld=withheld)
         return replace(grown, exact=grown.exact and grown.hessian.form.complete)
 
     def block(self, block: Block) -> Block:
@@ -148,7 +153,9 @@ class Growth:
         kept = np.where(row_goes == column_goes, rows < columns, row_goes)
         places = rows[kept].astype(np.int32), columns[kept].astype(np.int32)
         pairs = sparse.csr_array((entries.data[kept], places), (self._size, self._size))
-        return BorderedForm(dense, self._vectors(border), diagonal, pairs, eliminated, n_jobs)
+        return BorderedForm(
+            dense, np.asfortranarray(self._vectors(border)), diagonal, pairs, eliminated, n_jobs
+        )
 
     def _widest_category(self, dense: np.ndarray) -> range:
         """Return the parameters of the category with the most levels, after the last that is dense."""

@@ -83,10 +83,8 @@ class TunedLearner(Learner):
                 quadratics.append(summarise(whole, own_hessian, point))
                 loss += float(point.value[0])
         self._theta = np.concatenate([each.anchor for each in quadratics])
-        self._statistics, self._epsilons = (
-            SufficientStatistics.of_targets(basis, quadratics, settings.squared_loss),
-            epsilons,
-        )
+        statistics = SufficientStatistics.of_targets(basis, quadratics, settings.squared_loss)
+        self._statistics, self._epsilons = statistics.counting(rows, self.layout, past), epsilons
         self._log.add([loss], [rate], perf_counter() - started, self._log.updates + steps.state.updates)
 
     def _build(self) -> Model:

@@ -34,10 +34,14 @@ class Dataset:
     target_names: tuple[str, ...]
     n_rows: int
     reading: dict[str, Any] = field(repr=False)
-    weighted: bool
+    weight_name: str | None
     row_bytes: int  # about what one row takes once read, for sizing blocks
     _fetch: Callable[[Runs], Chunk] = field(repr=False)
     unseen: dict[str, Counter[str]] = field(default_factory=dict, repr=False)  # labels that a model never met
+
+    @property
+    def weighted(self) -> bool:
+        return self.weight_name is not None
 
     def read(self, runs: Runs) -> Chunk:
         """The rows of some half-open runs, one after another, in new arrays. Threads may share a dataset."""

@@ -163,7 +163,7 @@ def _dataset(planner: Planner, plan: Plan, store: Store) -> Dataset:
         target_names=tuple(files.first.names[at] for at in selection.targets),
         n_rows=store.rows_kept,
         reading=outcome.describe(files, schema, notes + unseen_notes(store.unseen)),
-        weighted=selection.weighted,
+        weight_name=None if selection.weight is None else files.first.names[selection.weight],
         row_bytes=_BYTES_PER_VALUE * (n_outcomes + input_values),
         _fetch=stored.read,
         unseen=store.unseen,

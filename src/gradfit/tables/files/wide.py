@@ -46,7 +46,7 @@ def load_wide(files: FileSet, reader: Libsvm, selection: Selection) -> Dataset:
         target_names=tuple(names[at] for at in selection.targets),
         n_rows=n_rows,
         reading=outcome.describe(files, schema, notes),
-        weighted=selection.weighted,
+        weight_name=None if selection.weight is None else names[selection.weight],
         row_bytes=_ENTRY_BYTES * reader.n_entries // reader.n_rows + _ROW_BYTES,
         _fetch=_KeptRows(reader, selection, schema, dropped).read,
     )

@@ -10,18 +10,14 @@ import numpy as np
 
 from gradfit.errors import InputError
 from gradfit.kernels import update
-from gradfit.linalg.dense import as_dense
-from gradfit.linalg.quadratic import Quadratic
-from gradfit.model import format
 from gradfit.model.atomic import replacing
+from gradfit.model.file import format, sums
 from gradfit.model.model import HISTORY_LENGTH, Model
 from gradfit.problem.plain import settings_to_data
 from gradfit.rows.optimizer_state import OptimizerState
 from gradfit.version import __version__
 
 MAX_BYTES = 512 << 20
-_MATRIX_TERMS = 4096  # past which a matrix would make the file larger than 100 MB
-_READABLE_TERMS = 64  # nobody reads a larger matrix, and its digits would take most of the time
 # Where a state keeps what `format.Descent` names.
 VECTORS = {
     "iterate": update.THETA,
@@ -32,6 +28,7 @@ VECTORS = {
 COUNTERS = {"updates": update.UPDATES, "rows": update.SEEN, "averaged": update.AVERAGED}
 BIASES = [update.FIRST_BIAS, update.SECOND_BIAS]
 
+_NESTED = {dict, list, np.ndarray, memoryview, format.Sums, format.Loss, format.Descent}
 _encode = msgspec.json.Encoder().encode
 
 
@@ -40,7 +37,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
         raise InputError("The coefficients overflow, so the model cannot be saved. Rescale the columns.")
     with replacing(path) as file:
         size = 0
-        for piece in _lines(_described(model), b"\n"):
+        for piece in _lines(_described(model.shareable()), b"\n"):
             if (size := size + file.write(piece)) >= MAX_BYTES:
                 raise InputError(f"The model's file would be over {MAX_BYTES >> 20} MiB. Use fewer terms.")
         file.write(b"\n")
@@ -49,9 +46,11 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
 def _lines(value: Any, indent: bytes) -> Iterator[bytes]:
     """JSON in which whatever holds no list or object is one line."""
     if isinstance(value, msgspec.Struct):
-        value = msgspec.structs.asdict(value)
+        config = value.__struct_config__
+        tag = {config.tag_field: config.tag} if config.tag else {}
+        value = tag | msgspec.structs.asdict(value)
     members = list(value.values()) if isinstance(value, dict) else value if isinstance(value, list) else []
-    if {dict, list, np.ndarray, format.Loss, format.Descent}.isdisjoint(map(type, members)):
+    if _NESTED.isdisjoint(map(type, members)):
         yield _encode(value)
         return
     named, inner = isinstance(value, dict), indent + b"  "
@@ -67,7 +66,7 @@ def _lines(value: Any, indent: bytes) -> Iterator[bytes]:
 
 def _described(model: Model) -> format.File:
     """With arrays in place of lists of numbers."""
-    layout, statistics = model.layout, model.statistics and model.statistics.shareable()
+    layout = model.layout
     basis: Any = model.basis
     history: Any = {key: values[-HISTORY_LENGTH:] for key, values in model.history.items()}
     epsilons = [float(model.epsilons[j]) for j in sorted(model.epsilons)]
@@ -86,36 +85,16 @@ def _described(model: Model) -> format.File:
         scaled=format.Scaled(basis.centre, basis.scale, list(model.theta)),
         summary=model.summary,
         ranges=None if model.ranges is None else format.Ranges(*model.ranges),
+        precision=None if layout.precision is None else layout.precision.tolist(),
+        weight_column=layout.weight_column,
+        sums=sums.described(model.statistics) if model.statistics else None,
     )
     if model.optimizer_states:
         rows, weight, squares = model.seen
         file.steps = format.Steps(
             int(rows), float(weight), float(squares), [*map(_descent, model.optimizer_states)]
         )
-    if statistics:
-        basis = statistics.basis
-        file.memory = format.Memory(
-            basis.centre, basis.scale, [*map(_loss, statistics.quadratics)], statistics.exact
-        )
     return file
-
-
-def _loss(rows: Quadratic) -> format.Loss:
-    hessian, weight = rows.hessian, float(rows.weight)
-    assert hessian
-    complete = hessian.form.complete and hessian.moments.shape[1] <= _MATRIX_TERMS
-    curvature: Any = list(hessian.moments)
-    if complete:
-        curvature = [row[: at + 1] for at, row in enumerate(as_dense(hessian.form).matrix)]
-        if len(curvature) > _READABLE_TERMS:
-            curvature = np.concatenate(curvature, dtype="<f8").tobytes()
-    sums = list(rows.anchor), rows.value.tolist(), list(rows.gradient)
-    saved = format.Loss(
-        int(rows.n_rows), weight, *sums, complete, curvature, means=True, coverage=hessian.coverage
-    )
-    if complete and (weak := hessian.weak):
-        saved.weak = weak.directions.tolist(), weak.pivots.tolist(), weak.products.tolist()
-    return saved
 
 
 def _descent(state: OptimizerState) -> format.Descent:

@@ -1,0 +1,1 @@
+"""The model file: its format, and how it is written and read."""

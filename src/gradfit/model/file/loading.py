@@ -1,0 +1,155 @@
+"""From a file, which may be damaged, to a model."""
+
+import codecs
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+
+from gradfit.errors import InputError
+from gradfit.inputs.table import Layout
+from gradfit.kernels.update import Rule
+from gradfit.model.file import format, saving, sums, version_1
+from gradfit.model.file.arrays import require, table, unpacked
+from gradfit.model.model import Model, RowsSeen
+from gradfit.optimizers import Constants
+from gradfit.problem.loss import SQUARED
+from gradfit.problem.plain import settings_from_data
+from gradfit.problem.settings import Settings
+from gradfit.rows.optimizer_state import OptimizerState
+from gradfit.schedules import Clock
+from gradfit.tables.terms.schema import Schema
+
+_HISTORY = {"loss", "learning_rate", "time", "updates"}
+_PIECE = 1 << 22  # bytes, in reading a pipe
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    name = os.path.expanduser(os.fspath(path))
+    text = _read(name)
+    with damage_in(name), np.errstate(all="ignore"):
+        with suppress(msgspec.ValidationError):  # whose cause is best told after a look at the header
+            file = msgspec.json.decode(text, type=format.File)
+            if (file.format, file.format_version) == (format.NAME, format.VERSION):
+                return _model(file)
+        header = msgspec.json.decode(text, type=format.Header)
+    if header.format != format.NAME:
+        raise _foreign(name)
+    if type(version := header.format_version) is int and version > format.VERSION:
+        raise InputError(
+            f"{name} has format version {version}, and this gradfit reads up to version {format.VERSION}. "
+            "Upgrade gradfit."
+        )
+    with damage_in(name), np.errstate(all="ignore"):
+        if version == 1:
+            return _model(msgspec.json.decode(text, type=version_1.File))
+        require(version == format.VERSION, "it has no known format version")
+        return _model(msgspec.json.decode(text, type=format.File))
+
+
+@contextmanager
+def damage_in(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (msgspec.MsgspecError, InputError, UnicodeError, RecursionError, OverflowError) as error:
+        fault = str(error)[:300].rstrip(".")
+        raise InputError(f"The model file {name} is damaged ({fault}). Restore it, or fit again.") from None
+
+
+def _foreign(name: str) -> InputError:
+    return InputError(
+        f"{name} is not a gradfit model file. `gradfit fit -o` and `GDRegressor.save` write those."
+    )
+
+
+def _read(name: str) -> bytes:
+    try:
+        with open(name, "rb") as file:
+            if file.peek().startswith(codecs.BOM_UTF8):  # an editor may have added one
+                file.read(len(codecs.BOM_UTF8))
+            if not file.peek().lstrip().startswith(b"{"):
+                raise _foreign(name)
+            size, pieces = os.fstat(file.fileno()).st_size, list[bytes]()
+            while max(size, sum(map(len, pieces))) <= saving.MAX_BYTES:
+                if not (piece := file.read(size or _PIECE)):
+                    return b"".join(pieces)
+                pieces.append(piece)
+    except OSError as error:
+        raise InputError(f"Cannot read {name}: {error.strerror}.") from None
+    raise InputError(f"{name} is larger than {saving.MAX_BYTES >> 20} MiB, the limit for a model file.")
+
+
+def _layout(file: format.File | version_1.File, settings: Settings) -> Layout:
+    schema, precision, weight_column = Schema.from_dict(file.inputs), None, None
+    if isinstance(file, format.File):
+        weight_column = file.weight_column
+        if file.precision is not None:
+            precision = unpacked(file.precision, (schema.n_features,), "precision")
+    layout = Layout.of(schema, settings, file.targets, file.flat_target, file.named_inputs, precision)
+    return replace(layout, weight_column=weight_column)
+
+
+def _model(file: format.File | version_1.File) -> Model:
+    settings, k = settings_from_data(file.settings), len(file.targets)
+    layout = _layout(file, settings)
+    shape = k, layout.raw.size
+    raw = table(file.coefficients, shape, "coefficients")
+    require(file.terms[1:] == layout.term_names, "the terms are not those of the inputs")
+    require(k == 1 or not file.flat_target, "a flat target has several names")
+    basis, fit = sums.restored_basis(file.scaled.centre, file.scaled.scale, layout.raw), file.fit
+    require(len(fit.epsilon) in (0, k), "epsilon has the wrong length")
+    require(settings.loss != "huber" or min(fit.epsilon, default=1) > 1e-300, "Huber's epsilon is 0")
+    lengths = {len(values) for values in fit.history.values()}
+    require(fit.history.keys() >= _HISTORY and len(lengths) == 1, "the history is incomplete")
+    steps, ranges = file.steps, file.ranges
+    require(not steps or len(steps.descents) == k, "steps has the wrong length")
+    if isinstance(file, version_1.File):
+        statistics = file.statistics(basis, settings, layout.schema.sparse)
+    else:
+        statistics = sums.restored(file.sums, basis, settings, k) if file.sums else None
+    model = Model(
+        layout,
+        settings,
+        basis,
+        table(file.scaled.coefficients, shape, "scaled"),
+        fit.method,
+        fit.converged,
+        fit.epochs,
+        {key: np.array(values, dtype=float) for key, values in fit.history.items()},
+        fit.warning,
+        dict(enumerate(fit.epsilon)),
+        statistics=statistics,
+        optimizer_states=tuple(_state(each, settings, basis.size) for each in steps.descents)
+        if steps
+        else (),
+        seen=RowsSeen(steps.rows, steps.weight, steps.target_squares) if steps else RowsSeen(),
+        ranges=table([ranges.low, ranges.high], (2, len(basis.centre) + k), "ranges") if ranges else None,
+        summary=file.summary,
+    )
+    # Predictions come from the scaled coefficients, so an edit to either kind must not pass unnoticed.
+    rounding = 1e-13 * basis.raw_sizes(model.theta)
+    agree = np.isfinite(model.raw).all() and (abs(model.raw - raw) <= rounding).all()
+    require(agree, "the coefficients differ from the scaled ones")
+    return model
+
+
+def _state(saved: format.Descent, settings: Settings, size: int) -> OptimizerState:
+    """Only its state matters: `partial_fit` sets the loss and the rule anew."""
+    rule = Rule(Constants(), 1, 1.0, True, False, 0, False)
+    seed = None if saved.shuffle_state is None else int(saved.shuffle_state, 16)
+    state = OptimizerState(np.zeros(size), SQUARED, rule, Clock(settings.learning_rate), seed)
+    for name, row in saving.VECTORS.items():
+        state.put(row, unpacked(getattr(saved, name), (size,), name))
+    for name, at in saving.COUNTERS.items():
+        state.counters[at] = getattr(saved, name)
+    state.counters[saving.BIASES] = saved.moment_weights
+    cuts, waited, lowest = saved.plateau
+    state.clock.epoch, state.clock.plateau = (
+        saved.epochs,
+        (cuts, waited, math.inf if lowest is None else lowest),
+    )
+    return state

@@ -1,0 +1,150 @@
+"""The parts of a model as they may leave the process, in a file or a pickle."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gradfit.inputs.table import Layout
+from gradfit.linalg.dense import DenseForm
+from gradfit.linalg.diagonal import DiagonalForm
+from gradfit.linalg.hessian import Hessian
+from gradfit.model.privacy.counts import ABSENT, PRESENT, all_common, span_starts
+from gradfit.model.sufficient import KEPT_MATRIX_TERMS, SufficientStatistics
+from gradfit.problem.basis import Basis
+from gradfit.problem.penalty import Penalty
+from gradfit.problem.settings import Settings
+from gradfit.rows.block import Block
+
+FEW_ROWS = 2  # the mean and the covariances of so few are the rows themselves
+_FORGOTTEN = 1e-12  # times their weight is left to rows of which nothing can be kept
+_LEAST_WEIGHT = 1e-300  # however often that is done
+_SCORE_DECIMALS = 4  # as printed. With all its digits, R² would give the target of a withheld row.
+_RANGE_DIGITS = 2  # of a range's width, to which its ends are rounded
+_ALL_BUT_ROUNDING = 1 - 1e-9
+
+
+def shareable_statistics(
+    statistics: SufficientStatistics, layout: Layout, settings: Settings, basis: Basis, theta: np.ndarray
+) -> SufficientStatistics:
+    """Return statistics that give back no row. `theta` is the model's, in `basis`."""
+    if layout.n_columns == 1 and layout.has_categories:  # the sums are only the levels' weights
+        return statistics.without_root()
+    if statistics.quadratics[0].n_rows <= FEW_ROWS:
+        return _forgotten(statistics, layout, basis.to_raw(theta))
+    statistics = statistics.without_root()
+    counts = statistics.counts
+    if counts is None or not (counts == 1).any() or not statistics.hessian.form.complete:
+        return statistics
+    from gradfit.model.privacy import lone_rows  # SciPy's sparse matrices take long to import
+
+    if not lone_rows.lone_counts(counts, settings.fit_intercept).any():
+        return statistics
+    if statistics.basis.same_as(basis):
+        # The gradient at the model's parameters is known from the penalty. Anywhere else, it would tell
+        # how the Hessian was changed.
+        statistics = statistics.anchored_at(theta)
+    penalty = Penalty(statistics.basis, fit_intercept=settings.fit_intercept)
+    starts = np.append(span_starts(layout), layout.raw.terms.n_inputs)
+    quadratics = []
+    for each in statistics.quadratics:
+        assert each.hessian
+        result = lone_rows.withhold(each.hessian, penalty, counts, starts)
+        if result is None or (statistics.withheld is None and 0 < each.n_rows - result.n_rows <= FEW_ROWS):
+            return statistics.moments_only()
+        quadratics.append(replace(each, hessian=result.hessian))
+    assert result
+    withheld = (counts > 0) & (result.counts == 0)
+    withheld[ABSENT] &= settings.fit_intercept
+    if statistics.withheld is not None:
+        withheld |= statistics.withheld
+    # Only without a penalty does a lone row have no residual, and so no pull on the other coefficients.
+    exact = statistics.exact and not (settings.alpha or settings.positive)
+    return SufficientStatistics(statistics.basis, tuple(quadratics), exact, result.counts, withheld)
+
+
+def _forgotten(statistics: SufficientStatistics, layout: Layout, raw: np.ndarray) -> SufficientStatistics:
+    """Statistics that say nothing of the rows, and from which `partial_fit` starts all but afresh."""
+    size = layout.raw.size
+    constant = np.eye(1, size)
+    form = (
+        DenseForm(constant.T * constant)
+        if size <= KEPT_MATRIX_TERMS
+        else DiagonalForm.of_moments(constant[[0, 0]])
+    )
+    anchors = np.split(raw, len(statistics.quadratics))
+    quadratics = tuple(
+        replace(
+            each,
+            anchor=anchor,
+            value=np.zeros(len(anchor)),
+            gradient=np.zeros(anchor.shape),
+            hessian=Hessian(form),
+            weight=max(each.weight * _FORGOTTEN, _LEAST_WEIGHT),
+        )
+        for each, anchor in zip(statistics.quadratics, anchors, strict=True)
+    )
+    # Numbers count as common, or a model that is saved after every row would forget each in its turn.
+    counts, withheld = all_common(size), np.zeros((2, size), bool)
+    counts[PRESENT, 1 + np.flatnonzero(np.array(layout.schema.groups) >= 0)] = 0
+    withheld[PRESENT, 0] = True  # every row has the intercept
+    return SufficientStatistics(layout.raw, quadratics, False, counts, withheld)
+
+
+def without_idle_centres(basis: Basis, theta: np.ndarray) -> Basis:
+    """The centre of one row is that row. Return a basis that predicts the same without the centres that no
+    coefficient uses."""
+    used = theta[:, 1:].any(axis=0)
+    if not basis.terms.linear:
+        used = np.full(basis.terms.n_inputs, used.any())
+    return basis.recentred(np.where(used, basis.centre, 0.0), np.where(used, basis.scale, 1.0))
+
+
+@np.errstate(all="ignore")
+def rounded_ranges(ranges: np.ndarray) -> np.ndarray:
+    """Round each low down and each high up, since they are cells of the most extreme rows."""
+    low, high = ranges
+    step = 10 ** (np.floor(np.log10(high - low)) + 1 - _RANGE_DIGITS)
+    in_steps = np.round(ranges / step, 6)  # an end that is round already must not move by its rounding
+    rounded = np.array([np.floor(in_steps[0]), np.ceil(in_steps[1])]) * step
+    return np.where(np.isfinite(rounded), rounded, ranges)
+
+
+def shareable_summary(summary: dict[str, Any], withheld: np.ndarray, layout: Layout) -> dict[str, Any]:
+    """Leave out the standard errors that depend on a withheld row's inputs, and round R²."""
+    hidden = withheld[PRESENT].copy()
+    starts = 1 + np.append(span_starts(layout), layout.raw.terms.n_inputs)
+    for span in np.flatnonzero(withheld[ABSENT, starts[:-1]]):  # its levels are measured against that row
+        hidden[starts[span] : starts[span + 1]] = hidden[0] = True
+    terms = summary["terms"]
+    is_hidden = hidden[len(hidden) - len(terms) :]  # without the intercept, if none was fitted
+    terms = {
+        name: dict.fromkeys(term) | {"coef": term["coef"]} if hide else term
+        for (name, term), hide in zip(terms.items(), is_hidden, strict=True)
+    }
+    scores = {name: summary[name] and round(summary[name], _SCORE_DECIMALS) for name in ("r2", "adjusted_r2")}
+    return summary | scores | {"terms": terms}
+
+
+class WithheldRows:
+    """Finds the new rows that have a withheld term. One of an unseen level, which counts as a little of
+    every level, is not among them."""
+
+    def __init__(self, withheld: np.ndarray, layout: Layout) -> None:
+        self._raw = layout.raw
+        starts = 1 + np.append(span_starts(layout), layout.raw.terms.n_inputs)
+        others, of_spans = withheld[PRESENT].copy(), []
+        for span in np.flatnonzero(withheld[ABSENT, starts[:-1]] | (np.diff(starts) > 1)):
+            levels, probe = slice(starts[span], starts[span + 1]), np.zeros(layout.raw.size)
+            probe[0] = withheld[ABSENT, starts[span]]
+            probe[levels] = others[levels] - probe[0]
+            others[levels] = False
+            if probe.any():
+                of_spans.append(probe)
+        # Parameters that predict 0 for other rows. Terms cannot cancel under weights that are irrational.
+        self._probes = np.array([others * np.sqrt(np.arange(len(others)) + np.pi), *of_spans])
+
+    def among(self, block: Block) -> Any:
+        """Return a mask of the block's rows."""
+        found = block.with_basis(self._raw).predict(self._probes)
+        return (found[0] != 0) | (abs(found[1:]) > _ALL_BUT_ROUNDING).any(0)

@@ -1,0 +1,304 @@
+import copy
+import json
+import pickle
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+import gradfit
+from gradfit import DataWarning, GDRegressor, InputError
+from gradfit.cli.process import run
+from gradfit.inputs import scanned
+
+LONE = 17  # the row that is alone in something
+
+
+def table(case, seed=0):
+    """Rows of which one is alone in some term, and their target."""
+    rng = np.random.default_rng(seed)
+    n = 3000 if "many" in case else 300
+    X = pd.DataFrame({"debt": rng.uniform(0, 9000, n), "age": rng.uniform(20, 70, n)})
+    X.loc[LONE] = 4000.0, 45.0
+    y = (0.5 * X.debt + X.age + rng.normal(size=n)).to_numpy(copy=True)
+    is_lone = np.arange(n) == LONE
+    if "level" in case or "reference" in case:
+        jobs = [f"job{k % (300 if 'many' in case else 3)}" for k in range(n)]
+        X["job"] = np.where(is_lone, "actor" if "reference" in case else "mayor", jobs)
+    if "two" in case:
+        towns = np.array([f"town{k}" for k in rng.integers(0, 7, n)], object)
+        towns[[LONE, LONE + 1]] = "village"  # once the first is gone, the second is alone
+        X["town"] = towns
+    if "true" in case or "false" in case:
+        X["flag"] = is_lone == ("true" in case)
+    if "amount" in case:
+        X["bonus"] = is_lone * 731.5
+    if "collinear" in case:
+        X["debt again"] = X.debt + 1e-3 * rng.normal(size=n)
+    if "array" in case or "sparse" in case:
+        X = X.to_numpy(float)
+    return (sparse.csr_array(X) if "sparse" in case else X), y
+
+
+CASES = [
+    "level",
+    "reference",
+    "many levels",
+    "many, reference",
+    "two categories with a level",
+    "two categories, many, reference",
+    "true",
+    "false",
+    "true array",
+    "false array",
+    "amount array",
+    "true sparse",
+    "false sparse",
+    "amount sparse",
+    "level, collinear",
+    "many levels, collinear",
+]
+
+
+def saved(model, tmp_path):
+    model.save(tmp_path / "model.json")
+    return gradfit.load(tmp_path / "model.json")
+
+
+def with_other_age(X):
+    if isinstance(X, pd.DataFrame):
+        return X.assign(age=X.age.where(X.index != LONE, 46.0))
+    other = X.toarray() if sparse.issparse(X) else X.copy()
+    other[LONE, 1] = 46.0
+    return sparse.csr_array(other) if sparse.issparse(X) else other
+
+
+def raw_products(model):
+    """The Hessian that a model holds, in the user's units, and divided by its first entry."""
+    statistics = model.model_.statistics
+    change = statistics.basis.inverse_matrix.toarray()
+    products = change.T @ statistics.hessian.form.times(change.T).T
+    return products / products[0, 0]
+
+
+def assert_alike(first, second):
+    """Two models have the same sums."""
+    units = np.append(1, first.model_.statistics.basis.term_scale)
+    first, second = raw_products(first), raw_products(second)
+    lengths = np.sqrt(abs(first.diagonal())) + 1e-2 * units
+    assert abs((first - second) / np.outer(lengths, lengths)).max() < 1e-9
+
+
+def assert_hides_age(fit, X, y, share):
+    """`fit` gives models that differ with the lone row's age, and `share` makes them alike."""
+    first, second = fit(X, y), fit(with_other_age(X), y)
+    with pytest.raises(AssertionError):
+        assert_alike(first, second)
+    assert_alike(share(first), share(second))
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("case", CASES)
+def test_a_file_does_not_depend_on_a_lone_rows_inputs(tmp_path, case, weighted):
+    X, y = table(case)
+    w = np.random.default_rng(1).uniform(0.5, 3, len(y)) if weighted else None
+    assert_hides_age(lambda X, y: GDRegressor().fit(X, y, w), X, y, lambda model: saved(model, tmp_path))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"degree": 2},
+        {"degree": 3},
+        {"alpha": 0.01},
+        {"alpha": 0.01, "l1_ratio": 1},
+        {"loss": "huber"},
+        {"method": "sgd", "random_state": 0},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("case", ["level", "reference", "many levels", "true array"])
+@pytest.mark.filterwarnings("ignore::gradfit.ConvergenceWarning")
+def test_nor_does_it_with_other_settings(tmp_path, case, settings):
+    X, y = table(case)
+    if case == "many levels" and "degree" in settings:
+        X, y = X[:1500].assign(job=X.job.str[:5]), y[:1500]
+    assert_hides_age(
+        lambda X, y: GDRegressor(**settings).fit(X, y), X, y, lambda model: saved(model, tmp_path)
+    )
+
+
+@pytest.mark.parametrize("settings", [{}, {"alpha": 0.1}, {"loss": "huber"}, {"method": "sgd"}], ids=str)
+@pytest.mark.parametrize("case", ["level", "reference", "many levels", "true array"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_nor_does_a_pickle_after_partial_fit(case, settings, order):
+    def fit(X, y):
+        model = GDRegressor(random_state=0, **settings)
+        for part in np.array_split(np.arange(len(y)), 3)[::order]:
+            model.partial_fit(X.iloc[part] if isinstance(X, pd.DataFrame) else X[part], y[part])
+        return model
+
+    X, y = table(case)
+    if settings.get("loss") == "huber" and len(y) > 2000:  # each chunk's curvature depends on its residuals
+        X, y = X[:1800], y[:1800]
+    if settings.get("method") == "sgd" or settings.get("loss"):
+        assert pickle.loads(pickle.dumps(fit(X, y))).model_.statistics.withheld.any()
+    else:
+        assert_hides_age(fit, X, y, lambda model: pickle.loads(pickle.dumps(model)))
+
+
+def test_nor_do_joblib_and_deepcopy(tmp_path):
+    def through_joblib(model):
+        joblib.dump(model, tmp_path / "model")
+        return joblib.load(tmp_path / "model")
+
+    for share in (through_joblib, copy.deepcopy):
+        assert_hides_age(lambda X, y: GDRegressor().fit(X, y), *table("level"), share)
+
+
+def test_nor_do_a_streamed_file_and_dask(tmp_path, monkeypatch):
+    import dask.dataframe as dd
+
+    def from_file(X, y):
+        X.assign(y=y).to_csv(tmp_path / "rows.csv", index=False)
+        return GDRegressor().fit(gradfit.scan(tmp_path / "rows.csv"), "y")
+
+    def from_dask(X, y):
+        frame = dd.from_pandas(X.assign(y=y), npartitions=3)
+        return GDRegressor().fit(frame[list(X)], frame.y)
+
+    monkeypatch.setattr(scanned, "IN_MEMORY_BYTES", 0)
+    for fit in (from_file, from_dask):
+        assert_hides_age(fit, *table("level"), lambda model: saved(model, tmp_path))
+
+
+def test_a_row_of_weight_zero_is_no_company(tmp_path):
+    X, y = table("level")
+    X.loc[5, "job"] = "mayor"
+    w = (np.arange(300) != 5) * 1.0
+    assert_hides_age(lambda X, y: GDRegressor().fit(X, y, w), X, y, lambda model: saved(model, tmp_path))
+
+
+def test_a_level_that_a_loaded_model_first_meets_is_withheld_too(tmp_path):
+    def fit(X, y):
+        return saved(GDRegressor().fit(X[100:], y[100:]), tmp_path).partial_fit(X[:100], y[:100])
+
+    assert_hides_age(fit, *table("level"), lambda model: saved(model, tmp_path))
+
+
+def test_a_sample_does_not_hold_the_only_row_of_a_rare_column():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40_000, 300))
+    assert GDRegressor().fit(X, X[:, 1] + X[:, 2] ** 2).model_.statistics.hessian.coverage < 1
+    X[:, 0] = np.arange(len(X)) % 2500 == 0
+    assert GDRegressor().fit(X, X[:, 1] + X[:, 2] ** 2).model_.statistics.hessian.coverage == 1
+
+
+def numbers(value):
+    if isinstance(value, dict):
+        value = [each for key, each in value.items() if key != "history"]
+    if isinstance(value, list):
+        return [number for each in value for number in numbers(each)]
+    return [value] if isinstance(value, float) else []
+
+
+@pytest.mark.parametrize("case", ["level", "reference"])
+def test_the_command_writes_one_file_for_two_lone_rows_that_give_one_model(tmp_path, case, capsys):
+    X, y = table(case)
+    slope, files = GDRegressor().fit(X, y).coef_[1], []
+    for rows in (X.assign(y=y), with_other_age(X).assign(y=y + slope * (X.index == LONE))):
+        rows.to_csv(tmp_path / "rows.csv", index=False)
+        assert run(["fit", str(tmp_path / "rows.csv"), "--target", "y", "-o", str(tmp_path / "m.json")]) == 0
+        files.append(json.loads((tmp_path / "m.json").read_text()))
+        del files[-1]["summary"]["autocorrelation"]
+    np.testing.assert_allclose(*map(numbers, files), rtol=1e-6, atol=1e-8)
+    assert not {X.debt.max(), X.debt.min(), y.max()} & set(numbers(files[0]))
+    assert run(["show", str(tmp_path / "m.json")]) == 0
+    capsys.readouterr()
+    assert run(["predict", str(tmp_path / "m.json"), str(tmp_path / "rows.csv"), "--interval", "0.9"]) == 0
+    output = capsys.readouterr()
+    assert "only one training row" in output.err
+    assert output.out.splitlines()[1 + LONE].endswith(",,")
+
+
+@pytest.mark.parametrize("degree", [1, 2])
+@pytest.mark.parametrize("case", CASES)
+def test_other_rows_keep_their_intervals_and_the_lone_one_has_none(tmp_path, case, degree):
+    X, y = table(case)
+    if degree == 2 and ("many" in case or "collinear" in case):
+        return
+    model = GDRegressor(degree=degree).fit(X, y, np.linspace(1, 2, len(y)))
+    loaded, expected = saved(model, tmp_path), model.predict_interval(X)
+    np.testing.assert_array_equal(loaded.predict(X), model.predict(X))
+    with pytest.warns(DataWarning, match="only one training row"):
+        found = loaded.predict_interval(X)
+    lone = [LONE, LONE + 1] if "two" in case else [LONE]
+    assert np.flatnonzero(np.isnan(found[:, 0])).tolist() == lone
+    np.testing.assert_allclose(np.delete(np.diff(found), lone), np.delete(np.diff(expected), lone), rtol=1e-8)
+    with pytest.warns(DataWarning):
+        np.testing.assert_array_equal(saved(loaded, tmp_path).predict_interval(X), found)
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if "collinear" not in case])
+def test_partial_fit_finds_the_other_coefficients_and_claims_no_more(tmp_path, case):
+    X, y = table(case)
+    later, later_y = X[LONE + 2 :], y[LONE + 2 :] + np.random.default_rng(2).normal(size=len(y) - LONE - 2)
+    model = GDRegressor().fit(X, y)
+    loaded = saved(model, tmp_path).partial_fit(later, later_y)
+    model.partial_fit(later, later_y)
+    assert (model.converged_, loaded.converged_) == (True, False)
+    np.testing.assert_allclose(loaded.predict_interval(later), model.predict_interval(later), rtol=1e-8)
+    assert loaded.predict(X)[LONE] == pytest.approx(y[LONE], abs=3)
+
+    loaded.partial_fit(X[: LONE + 2], y[: LONE + 2])
+    assert loaded.predict(X)[LONE] == pytest.approx(y[LONE], abs=3)
+    with pytest.raises(InputError, match="withheld rows"):
+        loaded.predict_interval(later)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_tables_of_rare_levels_keep_the_other_intervals(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    n = int(rng.choice([60, 400, 3000]))
+    X = pd.DataFrame({name: np.char.add("k", rng.zipf(1.6, n).astype(str)) for name in "abc"[: 1 + seed % 3]})
+    X = X.assign(x=rng.normal(size=n), time=1e9 + rng.normal(size=n))
+    model = GDRegressor().fit(X, X.x + rng.normal(size=n), rng.uniform(0.1, 5, n))
+    with pytest.warns(DataWarning):
+        found = np.diff(saved(model, tmp_path).predict_interval(X))[:, 0]
+    levels, kept = X.drop(columns=["x", "time"]), 0
+    while len(levels) != kept:
+        kept = len(levels)
+        levels = levels[levels.apply(lambda column: column.duplicated(keep=False)).all(axis=1)]
+    assert np.flatnonzero(~np.isnan(found)).tolist() == levels.index.tolist()
+    np.testing.assert_allclose(found[levels.index], np.diff(model.predict_interval(X))[levels.index, 0], 1e-8)
+
+
+@pytest.mark.parametrize("n_rows", [1, 2])
+@pytest.mark.parametrize("degree", [1, 2])
+def test_a_model_of_one_or_two_rows_keeps_no_sums(tmp_path, n_rows, degree):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(100, 900, (400, 3))
+    y = X @ [1, 2, 3] + rng.normal(size=400)
+    model = GDRegressor(degree=degree).fit(X[:n_rows], y[:n_rows])
+    loaded = saved(model, tmp_path)
+    np.testing.assert_array_equal(loaded.predict(X), model.predict(X))
+    found = np.array(numbers(json.loads((tmp_path / "model.json").read_text())))
+    assert not np.isclose(found[:, None], [*X[:n_rows].flat, *X[:n_rows].mean(0)], rtol=1e-7).any()
+    assert np.count_nonzero(raw_products(loaded)) == 1
+    for row in range(n_rows, 60):
+        loaded = saved(loaded.partial_fit(X[row : row + 1], y[row : row + 1]), tmp_path)
+    assert not loaded.converged_
+    assert loaded.score(X, y) > 0.999
+
+
+def test_a_pickle_holds_neither_a_wide_table_nor_the_steps_on_single_rows():
+    X = np.random.default_rng(0).normal(size=(20, 300))
+    wide = pickle.loads(pickle.dumps(GDRegressor().fit(X, X[:, 0])))
+    assert wide.model_.statistics.hessian.form.matrix.shape == (301, 301)
+    stepped = GDRegressor(method="sgd", learning_rate=1e-3, max_iter=2, tol=None, keep_path=True).fit(
+        X, X[:, 0]
+    )
+    assert hasattr(stepped, "path_")
+    assert not hasattr(pickle.loads(pickle.dumps(stepped)), "path_")
