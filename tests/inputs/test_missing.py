@@ -323,3 +323,32 @@ class TestFiles:
         peer = make_pipeline(SimpleImputer(add_indicator=True), Ridge(alpha=400 * 0.1)).fit(X, y)
         model = GDRegressor(alpha=0.1).fit(gradfit.scan(path), 1)
         np.testing.assert_allclose(model.predict(gradfit.scan(path)), peer.predict(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("degree", [2, 3, 4])
+@pytest.mark.parametrize("interaction_only", [False, True])
+def test_no_term_multiplies_a_number_by_its_own_gap_indicator(degree, interaction_only, tmp_path):
+    rng = np.random.default_rng(degree)
+    X = pd.DataFrame({"shop": rng.choice(list("uvw"), 900), "a": rng.normal(9, 2, 900), "b": rng.random(900)})
+    y = np.sin(X.a) + X.b * (X.shop == "v") + rng.normal(size=900)
+    X[["a", "b"]] = X[["a", "b"]].mask(rng.random((900, 2)) < 0.3)
+    model = GDRegressor(missing="fill", degree=degree, interaction_only=interaction_only).fit(X, y)
+    filled = SimpleImputer(add_indicator=True).fit_transform(X[["a", "b"]] - [9, 0.5])
+    products = PolynomialFeatures(degree, interaction_only=interaction_only)
+    terms = products.fit_transform(np.c_[X.shop == "v", X.shop == "w", filled])
+    assert 1 + len(model.term_names_) == np.linalg.matrix_rank(terms)
+    model.save(tmp_path / "m.json")
+    expected = terms @ np.linalg.lstsq(terms, y)[0]
+    np.testing.assert_allclose(gradfit.load(tmp_path / "m.json").predict(X), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("n_rows", [63, 64, 1000, 300_001])
+@pytest.mark.parametrize("library", [pd, pl])
+def test_a_frame_of_any_length_is_filled_with_its_means(n_rows, library):
+    rng = np.random.default_rng(n_rows)
+    X, y = rng.normal(3, 1, (n_rows, 3)), rng.normal(size=n_rows)
+    X[::7, 0] = X[-1, 2] = np.nan
+    frame = library.DataFrame({name: X[:, j].copy() for j, name in enumerate("abc")})
+    peer = make_pipeline(SimpleImputer(add_indicator=True), LinearRegression()).fit(X, y)
+    model = GDRegressor(missing="fill", n_jobs=2).fit(frame, y)
+    np.testing.assert_allclose(model.coef_, peer[-1].coef_, atol=1e-5)

@@ -173,12 +173,10 @@ class ArrayAdapter(MemoryAdapter):
     def infer(self, settings: Settings) -> tuple[Schema | int, Features]:
         x, fill = self.cells(), settings.missing == "fill"
         if x.dtype.kind not in arrays.NUMBER_KINDS or settings.categorical is not None:
-            return frames.schema_and_features(_dense_only(x), settings.categorical, fill)
+            return frames.schema_and_features(_dense_only(x), settings.categorical, fill, settings.n_jobs)
         if not fill:
             return x.shape[1], x
-        x = arrays.without_duplicates(x)
-        schema = Schema.positional(x.shape[1]).filled_from(ColumnTotals.of_matrix(x, settings.n_jobs))
-        return schema, schema.expand_matrix(x, settings.n_jobs)
+        return Schema.positional(x.shape[1]).learn_to_fill(arrays.without_duplicates(x), settings.n_jobs)
 
     def incomplete_rows(self, schema: Schema | None, categorical: ColumnChoice) -> np.ndarray:
         x = self.cells()
@@ -235,7 +233,8 @@ class FrameAdapter(MemoryAdapter):
     def infer(self, settings: Settings) -> tuple[Schema, Features]:
         if not len(self.X):
             raise InputError("X has 0 sample(s) while a minimum of 1 is required.")
-        return frames.schema_and_features(self.X, settings.categorical, settings.missing == "fill")
+        fill = settings.missing == "fill"
+        return frames.schema_and_features(self.X, settings.categorical, fill, settings.n_jobs)
 
     def incomplete_rows(self, schema: Schema | None, categorical: ColumnChoice) -> np.ndarray:
         return frames.find_incomplete(self.X, schema, categorical, self.first_row)

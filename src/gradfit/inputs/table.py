@@ -119,8 +119,11 @@ def _raw_basis(
     if settings.degree == 1:
         raw = plain_basis(n_features)
     else:
-        groups = None if schema is None or (schema.all_numbers and not schema.marked) else schema.groups
-        raw = Basis.identity(make_terms(n_features, settings.degree, bool(settings.interaction_only), groups))
+        groups, gap_pairs = None, None
+        if schema is not None and (schema.marked or not schema.all_numbers):
+            groups, gap_pairs = schema.groups, schema.gap_pairs
+        terms = make_terms(n_features, settings.degree, bool(settings.interaction_only), groups, gap_pairs)
+        raw = Basis.identity(terms)
     return raw if precision is None else replace(raw, precision=precision)
 
 

@@ -115,15 +115,12 @@ def _substitution(terms: Terms, slope: np.ndarray, offset: np.ndarray) -> "csc_a
     from scipy import sparse
 
     d, size = terms.n_inputs, len(terms) + 1
-    # Term t times input j is term first_child[t] + j. Index 0 is the constant here.
-    first_child = np.ones(size, dtype=np.int64)
-    first_child[terms.parents + 1] = np.arange(d + 1, size) - terms.factors
-    matrix = sparse.eye_array(size, 1, format="csc")
+    matrix = sparse.eye_array(size, 1, format="csc")  # index 0 is the constant, so term t is at t + 1
     for parents, factors in [(np.full(d, -1), np.arange(d)), *terms.by_degree()]:
         old = matrix[:, parents + 1].tocoo()
         j = factors[old.col]
         values = np.concatenate([old.data * slope[j], old.data * offset[j]])
-        places = np.concatenate([first_child[old.row] + j, old.row]), np.tile(old.col, 2)
+        places = np.concatenate([terms.products(old.row - 1, j) + 1, old.row]), np.tile(old.col, 2)
         new = sparse.csc_array((values, places), shape=old.shape)
         new.eliminate_zeros()
         matrix = sparse.hstack([matrix, new], format="csc")

@@ -37,6 +37,14 @@ class Terms:
         pairs = zip(np.split(self.parents, cuts), np.split(self.factors, cuts), strict=True)
         return [] if self.linear else list(pairs)
 
+    def products(self, parents: np.ndarray, factors: np.ndarray) -> np.ndarray:
+        """The index of each term in `parents` times the input in `factors`. A parent of −1 stands for 1."""
+        keys = (self.parents + 1) * self.n_inputs + self.factors  # these rise, as the products are listed
+        places = self.n_inputs + np.searchsorted(
+            keys, (parents.astype(np.int64) + 1) * self.n_inputs + factors
+        )
+        return np.where(parents < 0, factors, places)
+
     def at(self, inputs: np.ndarray, combine: np.ufunc = np.multiply) -> np.ndarray:
         """The terms of one row; or, given another way to `combine` their factors, the result of that."""
         values = inputs
@@ -58,10 +66,15 @@ class Terms:
 
 @lru_cache(maxsize=16)
 def make_terms(
-    n_inputs: int, degree: int = 1, interaction_only: bool = False, groups: tuple[int, ...] | None = None
+    n_inputs: int,
+    degree: int = 1,
+    interaction_only: bool = False,
+    groups: tuple[int, ...] | None = None,
+    kept_apart: tuple[tuple[int, int], ...] | None = None,
 ) -> Terms:
     """All products up to `degree`. Neighbouring inputs that share a group (0 or more) are the indicators of
-    one category, and are never multiplied by each other or by themselves."""
+    one category, and are never multiplied by each other or by themselves. Nor does any product hold both
+    inputs of a pair in `kept_apart`, such as a number and the indicator of its gaps."""
     if degree == 1:
         return Terms(n_inputs, _NONE, _NONE, (n_inputs,))
     next_factor: list[int] = []  # the first input that may follow each input in a product
@@ -83,7 +96,25 @@ def make_terms(
         last = np.arange(children.sum()) + (n_inputs - children.cumsum()).repeat(children)
         factors.append(last)
         ends.append(ends[-1] + len(last))
-    return Terms(n_inputs, np.concatenate(parents), np.concatenate(factors), tuple(ends))
+    terms = Terms(n_inputs, np.concatenate(parents), np.concatenate(factors), tuple(ends))
+    return _without_pairs(terms, kept_apart) if kept_apart else terms
+
+
+def _without_pairs(terms: Terms, pairs: Sequence[tuple[int, int]]) -> Terms:
+    """Remove the products that hold both inputs of a pair. An input is the later one of at most one pair."""
+    partner = np.full(terms.n_inputs, -1)
+    for earlier, later in pairs:
+        partner[later] = earlier
+    members = np.arange(terms.n_inputs)[:, None]  # the inputs in each term of the latest degree
+    kept = np.ones(terms.n_inputs, bool)
+    for parents, factors in terms.by_degree():
+        of_parents = members[parents - (len(kept) - len(members))]
+        completes_pair = (of_parents == partner[factors, None]).any(axis=1)
+        kept = np.concatenate([kept, kept[parents] & ~completes_pair])
+        members = np.column_stack([of_parents, factors])
+    counts, products = kept.cumsum(), kept[terms.n_inputs :]
+    ends = tuple(dict.fromkeys(int(counts[end - 1]) for end in terms.ends))  # a degree may have none left
+    return Terms(terms.n_inputs, counts[terms.parents[products]] - 1, terms.factors[products], ends)
 
 
 def _refuse_too_many(n_inputs: int, degree: int, sizes: Counter[int]) -> None:

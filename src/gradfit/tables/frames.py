@@ -52,7 +52,7 @@ _MAX_LABELS = 2 * MAX_LEVELS  # leaves room for several spellings of a level
 
 
 def schema_and_features(
-    X: object, categorical: ColumnChoice = None, fill: bool = False
+    X: object, categorical: ColumnChoice = None, fill: bool = False, n_jobs: int | None = 1
 ) -> tuple[Schema, Features]:
     """The schema that `X` suggests, and its features. `categorical` holds names, or positions from 0.
 
@@ -60,9 +60,10 @@ def schema_and_features(
     frame = Frame(X)
     if categorical is None and frame.all_numbers():
         schema = Schema.numeric(frame.names)
-        if fill:
-            schema = schema.filled_from(column_totals(X, schema))
-        return schema, _encode(frame, schema)
+        if not fill:
+            return schema, _encode(frame, schema)
+        if (array := frame.as_one_array()) is not None:
+            return schema.learn_to_fill(array, n_jobs)
     requests = _requests(frame, categorical)
     tallied = _tally(frame, requests, range(len(requests)))
     verdicts = _decide(requests, tallied.tallies)
@@ -79,8 +80,9 @@ def schema_and_features(
             columns[j] = Column(column.name, "category", ONLY_GAPS)
     _warn_of_text_as_numbers(columns, tallied.tallies)
     schema = Schema(tuple(columns))
-    if fill:
-        schema = schema.filled_from(ColumnTotals.of_columns(values))
+    if fill and values:
+        schema = schema.filled_from(ColumnTotals.of_columns(values, n_jobs))
+        return schema, schema.expand(values, n_jobs, training=True)
     return schema, _features(schema, values, len(frame))
 
 

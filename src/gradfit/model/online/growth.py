@@ -171,8 +171,6 @@ def _parameter_places(old: Terms, new: Terms, features: np.ndarray) -> np.ndarra
 
     The features keep their order, so a product's parent and factor move, and it is still their product."""
     terms = features
-    keys = new.parents * new.n_inputs + new.factors  # these rise, as the products are listed
     for parents, factors in old.by_degree():
-        products = np.searchsorted(keys, terms[parents] * new.n_inputs + features[factors])
-        terms = np.concatenate([terms, new.n_inputs + products])
+        terms = np.concatenate([terms, new.products(terms[parents], features[factors])])
     return np.concatenate([[0], 1 + terms])

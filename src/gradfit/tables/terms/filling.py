@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 GAP_LEVEL = "(missing)"
 ONLY_GAPS = Levels((GAP_LEVEL,), [1.0])  # of a category that had no label in training
+_LANES = 64  # a single column is totalled as this many side by side, so that no sum waits for the last
 _CELL_TIME = 1.0  # about the nanoseconds that a kernel takes for a cell
 
 
@@ -40,13 +41,15 @@ class ColumnTotals:
         return cls(n_rows, np.zeros(n_columns), np.zeros(n_columns, np.int64))
 
     @classmethod
-    def of_columns(cls, columns: Sequence[np.ndarray]) -> ColumnTotals:
-        from gradfit.kernels.gaps import add_column_totals
+    def of_columns(cls, columns: Sequence[np.ndarray], n_jobs: int | None = 1) -> ColumnTotals:
+        """Total one array for each column."""
+        n_rows = len(columns[0]) if len(columns) else 0
+        totals = cls.empty(len(columns), n_rows)
 
-        totals = cls.empty(len(columns), len(columns[0]) if len(columns) else 0)
-        for j, column in enumerate(columns):
-            cells = _as_kernels_read(column)[:, None]
-            add_column_totals(cells, totals.sums[j : j + 1], totals.gaps[j : j + 1])
+        def add(j: int) -> None:
+            totals.sums[j], totals.gaps[j] = _sum_and_gaps(columns[j])
+
+        parallel_map(add, range(len(columns)), _threads_for(n_rows, n_jobs))
         return totals
 
     @classmethod
@@ -59,7 +62,7 @@ class ColumnTotals:
             sums = np.bincount(x.indices, np.where(np.isfinite(x.data), x.data, 0.0), n_columns)
             return cls(n_rows, sums, np.bincount(x.indices[np.isnan(x.data)], minlength=n_columns))
         if _is_by_column(x):
-            return cls.of_columns(list(x.T))
+            return cls.of_columns(list(x.T), n_jobs)
 
         def of_rows(span: tuple[int, int]) -> ColumnTotals:
             rows = _as_kernels_read(x[slice(*span)])
@@ -91,29 +94,40 @@ class Filling:
             return False
         return np.array_equal(self.values, other.values) and np.array_equal(self.gaps, other.gaps)
 
-    def fill_columns(self, columns: Sequence[np.ndarray] | np.ndarray) -> list[np.ndarray]:
-        """Return the columns without gaps, and then the indicators. A column with no gap is not copied."""
+    def fill_columns(
+        self, columns: Sequence[np.ndarray] | np.ndarray, n_jobs: int | None = 1, training: bool = False
+    ) -> list[np.ndarray]:
+        """Return the columns without gaps, and then the indicators. A column with no gap is not copied.
+
+        The `training` rows need no search for gaps, since they have been counted."""
         from gradfit.kernels.gaps import write_filled_column
 
-        filled, indicators, marked = list(columns), [], set(self.marked.tolist())
-        for j, column in enumerate(columns):
-            if j in marked or np.isnan(column).any():
-                filled[j], indicator = np.empty(len(column)), np.empty(len(column))
-                write_filled_column(_as_kernels_read(column), self.values[j], filled[j], indicator)
-                if j in marked:
-                    indicators.append(indicator)
-        return filled + indicators
+        filled, n_rows = list(columns), len(columns[0])
+        to_fill = [j for j, count in enumerate(self.gaps) if count or (not training and _has_gap(filled[j]))]
+        # Memory is mapped faster for one large array than for many.
+        copies, indicators = (
+            dict(zip(to_fill, rows, strict=True)) for rows in np.empty((2, len(to_fill), n_rows))
+        )
 
-    def fill_matrix(self, x: np.ndarray | csr_array, n_jobs: int | None = 1) -> Features:
-        """Return the features of rows that hold no category. A sparse matrix must store each entry once."""
+        def write(j: int) -> None:
+            write_filled_column(_as_kernels_read(columns[j]), self.values[j], copies[j], indicators[j])
+            filled[j] = copies[j]
+
+        parallel_map(write, to_fill, _threads_for(n_rows, n_jobs))
+        return filled + [indicators[j] for j in self.marked]
+
+    def fill_matrix(
+        self, x: np.ndarray | csr_array, n_jobs: int | None = 1, training: bool = False
+    ) -> Features:
+        """`fill_columns` for rows that hold no category. A sparse matrix must store each entry once."""
         from gradfit.kernels.gaps import write_filled
 
         if not isinstance(x, np.ndarray):
             return self._fill_sparse(x)
-        if not len(self.marked) and not np.isnan(x.min(initial=0)):
+        if not len(self.marked) and (training or not _has_gap(x)):
             return x
         if _is_by_column(x):
-            return tuple(map(_as_kernels_read, self.fill_columns(x.T)))
+            return tuple(map(_as_kernels_read, self.fill_columns(x.T, n_jobs, training)))
         out = np.empty((len(x), x.shape[1] + len(self.marked)))
 
         def write(span: tuple[int, int]) -> None:
@@ -148,6 +162,25 @@ def with_gap_level(levels: Levels, share: float) -> Levels:
         return Levels((*levels.names, GAP_LEVEL), np.append(shares, share), levels.declared)
     shares[code] += share
     return Levels(levels.names, shares, levels.declared)
+
+
+def _sum_and_gaps(column: np.ndarray) -> tuple[float, int]:
+    from gradfit.kernels.gaps import add_column_totals
+
+    cells, lanes = _as_kernels_read(column), ColumnTotals.empty(_LANES)
+    whole = len(cells) - len(cells) % _LANES
+    add_column_totals(cells[:whole].reshape(-1, _LANES), lanes.sums, lanes.gaps)
+    add_column_totals(cells[None, whole:], lanes.sums, lanes.gaps)
+    return lanes.sums.sum(), lanes.gaps.sum()
+
+
+def _has_gap(cells: np.ndarray) -> bool:
+    return cells.dtype.kind == "f" and bool(np.isnan(cells.min(initial=0)))
+
+
+def _threads_for(n_rows: int, n_jobs: int | None) -> int | None:
+    """Columns are shared among threads only if one of them is work enough to be split."""
+    return n_jobs if len(split(n_rows, n_rows * _CELL_TIME)) > 1 else 1
 
 
 def _is_by_column(x: np.ndarray) -> bool:

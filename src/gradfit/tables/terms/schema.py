@@ -166,6 +166,14 @@ class Schema:
         return own + tuple(indicator.name for indicator in self._gap_indicators)
 
     @cached_property
+    def gap_pairs(self) -> tuple[tuple[int, int], ...]:
+        """For each column whose gaps have an indicator, the index of its feature and of that indicator."""
+        if not self.marked:
+            return ()
+        firsts = np.cumsum([0, *(column.width for column in self.columns)]).tolist()
+        return tuple((firsts[j], indicator) for indicator, j in enumerate(self.marked, firsts[-1]))
+
+    @cached_property
     def feature_columns(self) -> tuple[int, ...]:
         """The index of the column behind each feature."""
         if not self.categories:
@@ -191,18 +199,27 @@ class Schema:
         most_dense = max(_MAX_DENSE_FEATURES, _MAX_DENSE_FEATURES_PER_COLUMN * len(self.columns))
         return self.stored_sparse or self.n_features > most_dense
 
-    def expand(self, values: Sequence[np.ndarray] | np.ndarray) -> Features:
+    def expand(
+        self, values: Sequence[np.ndarray] | np.ndarray, n_jobs: int | None = 1, training: bool = False
+    ) -> Features:
         """Features from one array for each column. A category's holds its levels' codes.
 
-        They may have gaps only if there is a filling."""
+        They may have gaps only if there is a filling. `training` says that it was learnt from these rows."""
         columns = self.columns
         if self.filling is not None:
-            columns, values = (*columns, *self._gap_indicators), self.filling.fill_columns(values)
+            columns = (*columns, *self._gap_indicators)
+            values = self.filling.fill_columns(values, n_jobs, training)
         return sparse_features(columns, values) if self.sparse else dense_features(columns, values)
 
-    def expand_matrix(self, x: np.ndarray | csr_array, n_jobs: int | None = 1) -> Features:
+    def expand_matrix(self, x: np.ndarray | csr_array) -> Features:
         """`expand` for a matrix of rows, where no column is a category. It is copied only to be filled."""
-        return x if self.filling is None else self.filling.fill_matrix(x, n_jobs)
+        return x if self.filling is None else self.filling.fill_matrix(x)
+
+    def learn_to_fill(self, x: np.ndarray | csr_array, n_jobs: int | None) -> tuple[Schema, Features]:
+        """This schema with the filling that a matrix of training rows calls for, and those rows' features."""
+        schema = self.filled_from(ColumnTotals.of_matrix(x, n_jobs))
+        assert schema.filling is not None
+        return schema, schema.filling.fill_matrix(x, n_jobs, training=True)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data for a model file."""
