@@ -1,4 +1,5 @@
 import math
+import re
 
 import numpy as np
 import pytest
@@ -168,3 +169,45 @@ def test_a_path_too_long_to_keep_is_thinned_evenly(monkeypatch):
 def test_bad_input_is_explained(arguments, message):
     with pytest.raises(InputError, match=message):
         minimize(*arguments)
+
+
+NO_MINIMA = {
+    "saddle": (lambda v: v[0] ** 2 - v[1] ** 2, [1, 0]),
+    "saddle between two wells": (lambda v: v[0] ** 2 + (v[1] ** 2 - 1) ** 2, [1, 0]),
+    "slanted saddle": (lambda v: v[0] * v[1], [1, 1]),
+    "saddle high up": (lambda v: 1e6 + v[0] ** 2 - v[1] ** 2, [1, 0]),
+    "flat saddle": (lambda v: v[0] ** 2 - v[1] ** 4, [1, 0]),
+    "monkey saddle": (lambda v: v[0] ** 3 - 3 * v[0] * v[1] ** 2, [0, 0]),
+    "saddle in 50 variables": (lambda v: v[1:] @ v[1:] - v[0] ** 2, [0] + [1] * 49),
+    "peak": (lambda v: np.cos(v[0]), [0]),
+    "flat peak": (lambda v: 1 - v[0] ** 4, [0]),
+    "ledge": (lambda v: v[0] ** 3, [0]),
+}
+
+
+@pytest.mark.parametrize("given", [{}, {"learning_rate": 0.1}, {"optimizer": "momentum"}, {"tol": None}])
+@pytest.mark.parametrize("name", NO_MINIMA)
+def test_a_vanishing_gradient_is_no_success_where_f_can_still_fall(name, given):
+    f, start = NO_MINIMA[name]
+    result = minimize(f, start, **given)
+    at_a_well = name == "saddle between two wells" and result.fun < 1e-12
+    assert not result.success or at_a_well
+
+
+def test_at_a_saddle_the_message_gives_the_way_down():
+    assert re.search(r"saddle.* falls along \[ ?0\., +-?1\.\]", minimize(*NO_MINIMA["saddle"]).message)
+
+
+@pytest.mark.parametrize(
+    ("f", "start"),
+    [
+        (lambda v: v[0] ** 4 + v[1] ** 2, [0, 0]),
+        (lambda v: (v[0] + v[1] - 1) ** 2, [3, 4]),
+        (lambda v: (v @ v - 1) ** 2, [3, 4]),
+        (lambda v: v[0] ** 2, [1, 5]),
+        (lambda v: 7.0, [1, 2]),
+        (lambda v: v @ v / 100 - np.cos(20 * v).sum(), [3.15, 6.3]),
+    ],
+)
+def test_flat_and_merely_local_minima_are_successes(f, start):
+    assert minimize(f, start).success

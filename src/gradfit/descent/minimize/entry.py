@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from gradfit.descent.loop import Ending, History, Watcher, descend
 from gradfit.descent.minimize.directions import LBFGS
 from gradfit.descent.minimize.function import Function
+from gradfit.descent.minimize.saddle import way_down
 from gradfit.descent.minimize.scheduled import Scheduled
 from gradfit.descent.minimize.searching import Searching, SearchingWithOptimizer
 from gradfit.descent.minimize.stepper import FunctionStepper
@@ -19,6 +20,7 @@ from gradfit.problem.settings import Settings
 from gradfit.schedules import Schedule
 
 _DEFAULT_TOL = 1e-8  # about √eps: closer to a minimum than that, f itself no longer changes
+_SHOWN_VARIABLES = 10  # a longer direction is written with its middle left out
 _MESSAGES = {
     Ending.CONVERGED: "Converged.",
     Ending.STOPPED: "Stopped by the callback.",
@@ -70,6 +72,8 @@ def minimize(
 ) -> Minimum:
     """Find a local minimum of `f(x, *args)` by steps x ← x + λ·p, from `x0`.
 
+    A run that ends at a saddle or a peak is no `success`, and its message gives a direction in which f falls.
+
     Parameters
     ----------
     grad : function or None
@@ -112,8 +116,20 @@ def minimize(
             raise
         if ending is Ending.FINISHED and stepper.within(_DEFAULT_TOL):
             ending = Ending.CONVERGED
+        if ending is Ending.CONVERGED:
+            downhill = way_down(function, stepper.current, stepper.largest, wanted or _DEFAULT_TOL)
+            if downhill is not None:
+                return _result(stepper, history, False, _no_minimum(downhill))
     message = warning.replace(" epoch", " step") or _MESSAGES[ending]
     return _result(stepper, history, ending is Ending.CONVERGED, message)
+
+
+def _no_minimum(downhill: np.ndarray) -> str:
+    direction = np.array2string(downhill.round(2) + 0.0, separator=", ", threshold=_SHOWN_VARIABLES)
+    return (
+        "The gradient vanishes here, but at a saddle, a peak or a ledge, and not at a minimum: f falls along "
+        f"{direction}. Start again from x moved a little that way."
+    )
 
 
 def _result(stepper: FunctionStepper, history: History, success: bool, message: str) -> Minimum:
