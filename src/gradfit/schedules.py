@@ -142,7 +142,7 @@ class Plateau:
         _check(self, a0=_POSITIVE, factor=_FRACTION, patience=_COUNT)
 
 
-Schedule = float | Callable[[int], float] | Plateau
+Schedule = float | Callable[[int], _Numbers] | Plateau
 
 
 class Clock:

@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from gradfit.descent.accuracy import excess_scale
+from gradfit.descent.diagnosis import WOBBLING, rises_often
 from gradfit.descent.loop import History
 from gradfit.descent.objective import Objective
 from gradfit.descent.task import Task
@@ -45,9 +46,6 @@ _ROW_SHARE = 0.3  # and at most this share of a single row's, times the root of 
 _KINK_BATCH_SHARE, _KINK_NOISY_FACTOR = 0.03, 0.3
 _ADAGRAD_FACTOR = 30  # its steps shrink by themselves
 _USUAL_RATE = 0.1  # for rows that set no limit, as when every column is constant
-
-_LOSS_ROUNDING = 1e-12  # a relative rise of the loss that is no rise
-_WOBBLING_SHARE = 0.2  # of the later epochs: a run whose loss rose in more of them is wobbling
 
 _Losses = TypeVar("_Losses", float, np.ndarray)
 
@@ -194,10 +192,9 @@ def _status(model: Model) -> str:
         return "converged"
     if not model.warning:
         return "stopped"
-    losses = model.history["loss"]
-    recent = losses[len(losses) // 2 :]
-    rose = np.count_nonzero(np.diff(recent) > _LOSS_ROUNDING * recent[1:])
-    return "wobbling" if rose > _WOBBLING_SHARE * len(recent) else "too slow"
+    if model.settings.textbook:  # its diagnosis has weighed more evidence than the losses alone
+        return WOBBLING if WOBBLING in model.warning else "too slow"
+    return WOBBLING if rises_often(model.history["loss"]) else "too slow"
 
 
 def _run(

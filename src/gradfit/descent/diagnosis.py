@@ -1,122 +1,131 @@
-"""Which rates are stable for the textbook's steps, and why a run of them fell short."""
+"""Why a run of the textbook's steps fell short, and what to change, in the words of its warning."""
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
-from gradfit.descent.loop import History
-from gradfit.descent.objective import Objective
-from gradfit.descent.yardstick import Yardstick
+from gradfit.descent.remedy import Remedy, ShortRun, find_remedy
 from gradfit.kernels.update import THETA
-from gradfit.linalg.iterative import largest_eigenvalue
-from gradfit.linalg.measure import product_through_rows
 from gradfit.optimizers import steady_gain
-from gradfit.rows.optimizer_state import OptimizerState
-from gradfit.rows.sums import heaviest_weight
+from gradfit.problem.settings import Settings
+from gradfit.schedules import Exponential
 
-_POWER_STEPS = 100
-_GOLDEN_ANGLE = 2.4  # cosines of its multiples make a start that lies along no particular column
-_ADAPTIVE_STEP = 0.1  # of the usual residual: how far an adaptive optimizer's step may move the predictions
-_NOISE_LIMITED = (
-    3  # if the steps would have shrunk the error e³ times without noise, then noise holds them up
-)
-_DECAYED = 4  # a rate that has fallen by this factor is blamed for a stall
+WOBBLING = "wobbling"  # the word for a run that its own steps keep from settling
 
-
-@dataclass(frozen=True)
-class Stability:
-    """The rates at which some steps are sure not to grow. `usual_loss` is one that a sound run stays near."""
-
-    objective: Objective
-    state: OptimizerState
-    usual_loss: float
-
-    @property
-    def whole_batch(self) -> bool:
-        return self.state.rule.batch >= self.objective.rows.size.rows
-
-    @cached_property
-    def _greatest_eigenvalue(self) -> float:
-        """Of the mean AᵀWA of any batch: exactly for the whole table, and otherwise a bound."""
-        rows, rule = self.objective.rows, self.state.rule
-        if not self.whole_batch:
-            intercept = rows.total(heaviest_weight, max) if rule.fit_intercept else 0.0
-            return (rows.for_steps().longest_row() + intercept) / rule.mean_weight
-        movable = np.ones(rows.basis.size)
-        movable[0] = rule.fit_intercept
-        start = movable * (np.cos(np.arange(rows.basis.size) * _GOLDEN_ANGLE) + 0.1)
-        weight = rule.mean_weight * rows.size.rows
-        return largest_eigenvalue(
-            lambda v: movable * product_through_rows(rows, weight, v), start, _POWER_STEPS
-        )
-
-    @property
-    def largest_rate(self) -> float:
-        """Plain steps on a quadratic are stable up to 2 / its greatest curvature."""
-        constants, loss = self.state.rule.optimizer, self.state.loss
-        if constants.v_gain:  # each parameter moves by about the rate, whatever its gradient
-            bounded = loss.steepest < math.inf
-            residual = self.usual_loss / loss.steepest if bounded else math.sqrt(self.usual_loss)
-            return _ADAPTIVE_STEP * residual / math.sqrt(self._greatest_eigenvalue * self.state.size)
-        loss_curvature = 1 / self.usual_loss if loss.hinges else loss.greatest_curvature
-        curvature = loss_curvature * self._greatest_eigenvalue + self.objective.penalty.l2_weights.max()
-        # Whole batches first go unstable by swinging, with a gradient that changes its sign at every step.
-        swinging = constants._replace(momentum=-constants.momentum)
-        return float(2 / (steady_gain(swinging if self.whole_batch else constants) * curvature))
-
-    @property
-    def safe_rate(self) -> float:
-        return self.largest_rate / 2
+_LOSS_ROUNDING = 1e-12  # a relative change of the loss that is no change
+_ONLY_ROUNDING = 1e-14  # an excess within a few dozen units in J's last place
+_RISING_SHARE = 0.2  # of the later epochs: a loss that rose in more of them rises often
+_JITTER = 0.1  # of the excess: changes from epoch to epoch that are larger are a wobble, and not a ripple
+_WINDOW_SHARE = 0.2  # of the later epochs, at each end, over which the excess is averaged to see its trend
+_LEVEL, _PLUNGE = 2, 10  # factors by which the excess fell in the later epochs: hardly, and without doubt
+_HELD_UP = 3  # if clean steps would have shrunk the error e³ times and it is level, something holds it up
+_DECAYED = 4  # a rate that has fallen by this factor may be blamed for a stall
+_FAR_BELOW = 2  # a rate is too small if one this many times as large would do
+_NEAR_THE_LIMIT = 0.9  # of the largest stable rate
+_NARROW_BOWL = 1000  # a ratio of curvatures at which even the best rate needs thousands of epochs
 
 
-def shortfall(stability: Stability, yardstick: Yardstick, history: History) -> str:
-    """Say why a run has not converged, and what to change."""
-    state, losses, rates = stability.state, history["loss"], history["learning_rate"]
-    now = f"The excess loss is {yardstick.excess(float(losses[-1])):.1e}"
-    second_half = slice(len(rates) // 2, None)
-    steps_an_epoch = state.updates / len(losses)
-    if (
-        _contraction(stability, yardstick, float(losses[-1])) * steps_an_epoch * rates[second_half].sum()
-        > _NOISE_LIMITED
-    ):
-        typical = yardstick.excess(float(np.mean(losses[second_half])))
-        cause = (
-            "The steps overshoot, which keeps" if stability.whole_batch else "Noise from the batches keeps"
-        )
-        remedy = (
-            "decay faster"
-            if rates[-1] < rates[0]
-            else f"decay, such as InverseTime({rates[0]:g}, decay=0.05)"
-        )
-        return f"{cause} the loss wobbling at an excess of about {typical:.1e}. Let the rate {remedy}."
-    if rates[-1] < rates.max() / _DECAYED:
-        return (
-            f"{now}, and the descent has stalled: the rate decayed too fast, from {rates.max():g} to "
-            f"{rates[-1]:.2g}, and is now too small. Use less decay."
-        )
+def diagnose(run: ShortRun) -> str:
+    """Say how far the run is from the optimum, why, and which settings do better."""
+    now = f"The excess loss is {run.excess:.1e}"
+    if float(run.excesses(_later(run.history["loss"])).max()) < _ONLY_ROUNDING:
+        return f"{now}, which is only rounding. Use tol={_LOSS_ROUNDING:g}."
+    remedy = find_remedy(run)
+    return f"{now}{_cause(run, remedy)} {_advice(run, remedy)}"
+
+
+def rises_often(losses: np.ndarray) -> bool:
+    """Whether the loss rose in many of the later epochs."""
+    later = _later(losses)
+    return bool(np.count_nonzero(np.diff(later) > _LOSS_ROUNDING * later[1:]) > _RISING_SHARE * len(later))
+
+
+def _later(values: np.ndarray) -> np.ndarray:
+    """The values of the second half of the epochs."""
+    return values[len(values) // 2 :]
+
+
+def _cause(run: ShortRun, remedy: Remedy | None) -> str:
+    """The rest of the sentence that gives the excess."""
+    stability, rates = run.stability, run.history["learning_rate"]
+    state, rate = stability.state, float(rates[-1])
+    shrinkage = _clean_shrinkage(run)
+    if _wobbles(run, shrinkage):
+        if stability.whole_batch:
+            return f". The steps overshoot, which keeps the loss {WOBBLING}: the rate must end lower."
+        return f". Noise from the batches keeps the loss {WOBBLING}, and the rate must decay to quiet it."
     if state.averaging:
-        return f"{now}: the average still carries the early steps. Raise max_iter, or start averaging later."
-    far_below = rates[-1] < stability.safe_rate / 2
-    if far_below or state.rule.optimizer.v_gain:
-        larger = f"a larger one (about {stability.safe_rate:.1g} is stable)" if far_below else "a larger one"
-        return f"{now} and falling slowly: the learning rate is too small. Use {larger}, or raise max_iter."
-    return (
-        f"{now} and falling slowly: the rate is too small for the flattest direction, and a much larger one "
-        "would be unstable in the steepest. Raise max_iter, scale the columns, or leave learning_rate='auto'."
-    )
+        return ": the average still carries the early steps."
+    if rate < rates.max() / _DECAYED and shrinkage < 1 and _fall(run) < _PLUNGE:
+        return (
+            f", and the descent has stalled: the rate decayed too fast, from {rates.max():g} to {rate:.2g}."
+        )
+    if remedy and remedy.schedule == state.clock.schedule:
+        return ", and the descent is sound but needs more epochs."
+    adaptive = bool(state.rule.optimizer.v_gain)
+    may_zigzag = stability.whole_batch and not adaptive and not state.loss.hinges and shrinkage > _HELD_UP
+    if may_zigzag and rate > _NEAR_THE_LIMIT * stability.largest_rate:
+        return f": the steps zigzag, since the limit of a stable rate is about {stability.largest_rate:.3g}."
+    if max(run.first_rates) > _FAR_BELOW * rates.max() and shrinkage < _HELD_UP:
+        return " and falling slowly: the learning rate is too small."
+    curvatures = run.bowl.curvatures[run.bowl.heights > run.tol * run.yardstick.scale]
+    narrowness = run.bowl.curvatures[-1] / curvatures[0] if len(curvatures) else 1.0
+    if narrowness > _NARROW_BOWL:
+        return (
+            f" and falling slowly: the bowl is {narrowness:.0e} times as curved in its steepest direction as "
+            "in its flattest, and no rate suits both. It would help to scale the columns and centre them."
+        )
+    return ", and these rates would take many more epochs to settle."
 
 
-def _contraction(stability: Stability, yardstick: Yardstick, loss: float) -> float:
-    """The share of the present error that a step without noise would remove, for each unit of its rate."""
-    state, solver = stability.state, yardstick.solver
+def _fall(run: ShortRun) -> float:
+    """The factor by which the excess fell over the later epochs."""
+    later = run.excesses(_later(run.history["loss"]))
+    window = math.ceil(_WINDOW_SHARE * len(later))
+    return float(later[:window].sum() / later[-window:].sum())
+
+
+def _wobbles(run: ShortRun, shrinkage: float) -> bool:
+    """Whether the steps themselves keep the loss up: it jumps about, or it is level when it should fall."""
+    losses = run.history["loss"]
+    later = run.excesses(_later(losses))
+    changes = np.diff(later)
+    if (changes < -_LOSS_ROUNDING * later[1:]).all() and (run.stability.whole_batch or _fall(run) > _LEVEL):
+        return False
+    if rises_often(losses) and abs(changes).mean() > _JITTER * later.mean():
+        return not run.stability.whole_batch or _fall(run) < _PLUNGE
+    return len(changes) > 1 and shrinkage > _HELD_UP and _fall(run) < _LEVEL
+
+
+def _clean_shrinkage(run: ShortRun) -> float:
+    """The logarithm of how far steps with no noise, at the later epochs' rates, would shrink the error."""
+    state, rates = run.stability.state, run.history["learning_rate"]
     constants = state.rule.optimizer
-    optimum = stability.objective.rows.basis.from_raw(solver.objective.rows.basis.to_raw(solver.theta))
-    error = state.get(THETA) - optimum[0]
-    if constants.v_gain:  # a step is as long as the rate; AdaGrad's shrink with the root of their number
-        return float(1 / abs(error).max() / (math.sqrt(state.updates) if constants.memory == 1 else 1))
     if state.averaging:
         return 0.0
-    curvature_along_error = 2 * (loss - yardstick.best) / (error @ error)
-    return float(steady_gain(constants) * curvature_along_error)
+    travel = _later(rates).sum() * state.updates / len(rates)
+    error = state.get(THETA) - run.optimum
+    if constants.v_gain:  # a step is as long as the rate; AdaGrad's shrink with the root of their number
+        return float(travel / abs(error).max() / (math.sqrt(state.updates) if constants.memory == 1 else 1))
+    curvature_along_error = 2 * run.excess * run.yardstick.scale / (error @ error)
+    return float(travel * steady_gain(constants) * curvature_along_error)
+
+
+def _advice(run: ShortRun, remedy: Remedy | None) -> str:
+    """The settings to change, written as they are passed, and what they will do."""
+    if remedy is None:
+        epochs = max(len(run.history["loss"]), Settings.max_iter)
+        return f"Use learning_rate='auto', max_iter={epochs}, which rescales the columns and finds its rates."
+    changes = f"max_iter={remedy.epochs}"
+    if remedy.schedule != run.stability.state.clock.schedule:
+        changes = f"learning_rate={_written(remedy)}, {changes}"
+    if remedy.excess <= run.tol:
+        return f"Use {changes}, which reaches tol."
+    return f"Use {changes}, which lowers the excess at least tenfold."
+
+
+def _written(remedy: Remedy) -> str:
+    schedule = remedy.schedule
+    if isinstance(schedule, Exponential):
+        return f"Exponential({schedule.a0:g}, decay={schedule.decay})"
+    return f"{schedule:g}"

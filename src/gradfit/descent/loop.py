@@ -180,7 +180,7 @@ def _ending(stepper: Stepper, tol: float | None, stopped: bool, out_of_epochs: b
 
 def divergence(stepper: Stepper, history: History) -> DivergenceError:
     """The error for a descent that has blown up, with a rate at which it would not."""
-    stable = _floor_to_two_digits(stepper.stable_rate())  # so that the message names it exactly
+    stable = floor_to_two_digits(stepper.stable_rate())  # so that the message names it exactly
     return DivergenceError(
         f"The descent diverged: at learning rate {history['learning_rate'].max():g} the loss reached "
         f"{history['loss'][-1]:.3g} by epoch {len(history['loss'])}. A rate of {stable:g} is stable here; "
@@ -190,7 +190,8 @@ def divergence(stepper: Stepper, history: History) -> DivergenceError:
     )
 
 
-def _floor_to_two_digits(rate: float) -> float:
+def floor_to_two_digits(rate: float) -> float:
+    """Round a rate down to one that is short to write."""
     if not 0 < rate < math.inf:
         return rate
     unit = 10.0 ** (math.floor(math.log10(rate)) - 1)

@@ -8,9 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
-from gradfit.descent.diagnosis import Stability, shortfall
+from gradfit.descent.diagnosis import diagnose
 from gradfit.descent.loop import Epochs, History, Stepper
 from gradfit.descent.objective import Objective, Point
+from gradfit.descent.remedy import ShortRun
+from gradfit.descent.stability import Stability
 from gradfit.descent.yardstick import Yardstick
 from gradfit.kernels.update import THETA, Rule
 from gradfit.problem.loss import Loss
@@ -18,7 +20,7 @@ from gradfit.problem.penalty import Penalty
 from gradfit.problem.settings import Settings
 from gradfit.rows.optimizer_state import OptimizerState
 from gradfit.rows.sums import target_squares
-from gradfit.schedules import Clock
+from gradfit.schedules import Clock, Schedule
 
 _BLOWN_UP = 1e20  # times the usual loss: past any rise that a decaying rate comes back from
 _RUINED = 100  # times the usual loss, when the run ends
@@ -66,6 +68,8 @@ class Textbook(Stepper):
         self._point: Point | None = None
         self._recent_losses: list[float] = []
         self.value = math.inf
+        self._start = state.result if yardstick else None
+        self._tol = 0.0
         if not usual_loss:
             usual_loss = state.loss.mean_at_most(rows.total(target_squares) / rows.size.weight)
             rows.require_finite(np.array(usual_loss))
@@ -98,6 +102,7 @@ class Textbook(Stepper):
         if not math.isfinite(self.value):
             self.objective.rows.check_cells()
         if tol is not None:
+            self._tol = tol
             self._recent_losses = [*self._recent_losses, *losses[-_STEADY_EPOCHS:]][-_STEADY_EPOCHS:]
         state.clock.tick(len(losses), self.value)
         return losses, rates
@@ -145,4 +150,21 @@ class Textbook(Stepper):
         return rising and bool(history["learning_rate"][-1] > _NEAR_THE_LIMIT * self._stability.largest_rate)
 
     def shortfall(self, history: History) -> str:
-        return shortfall(self._stability, self.yardstick, history)
+        assert self._start is not None
+        run = ShortRun(self._stability, self.yardstick, self._start, history, self._tol, self._rehearse)
+        return diagnose(run)
+
+    def _rehearse(self, schedule: Schedule, epochs: int, shuffle: int) -> np.ndarray:
+        """Start again on another schedule, and return J after each epoch. Steps are taken on a copy.
+
+        Each number `shuffle` gives other orders of the rows. Whole batches stop once they are within tol."""
+        assert self._start is not None
+        state = self.state.restarted(self._start, schedule, shuffle)
+        stepper = Textbook(self.objective, state, self._yardstick, self.usual_loss)
+        tol = self._tol if self._whole_batch else None
+        losses: list[np.ndarray] = []
+        while state.clock.epoch < epochs:
+            losses.append(np.asarray(stepper.advance(epochs - state.clock.epoch, tol)[0]))
+            if not stepper.value < self.ceiling or (tol is not None and stepper.settled(tol)):
+                break
+        return np.concatenate(losses)

@@ -4,6 +4,7 @@ from functools import cached_property
 
 from gradfit.descent.accuracy import BASELINE_SHARE, excess_scale
 from gradfit.descent.direct import DirectSolver
+from gradfit.descent.geometry import Geometry
 from gradfit.descent.task import Task
 
 _MOST_EPOCHS = 1000  # of the direct route, as in a default fit
@@ -26,6 +27,10 @@ class Yardstick:
         solver.accuracy.polish = False
         solver.advance(1, None)
         return solver
+
+    @property
+    def geometry(self) -> Geometry:
+        return self._task.geometry.trusted()
 
     @cached_property
     def _baseline(self) -> float:

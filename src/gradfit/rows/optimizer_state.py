@@ -11,7 +11,7 @@ from gradfit.kernels import update
 from gradfit.kernels.simd import LANES, aligned_zeros, padded
 from gradfit.kernels.update import AVERAGE, AVERAGED, FILLED, SUM, THETA, UPDATES, Rule
 from gradfit.problem.loss import Loss, LossConstants
-from gradfit.schedules import Clock
+from gradfit.schedules import Clock, Schedule
 
 MAX_PATH_CELLS = 1 << 28  # 2 GiB of recorded parameters
 _NO_PATH = np.zeros((0, 0))
@@ -40,6 +40,13 @@ class OptimizerState:
         twin.clock = copy.copy(self.clock)
         twin.vectors, twin.counters, twin.seed = self.vectors.copy(), self.counters.copy(), self.seed.copy()
         return twin
+
+    def restarted(self, start: np.ndarray, schedule: Schedule, shuffle: int) -> OptimizerState:
+        """Return the same optimizer and penalty before any step. Each number `shuffle` gives other orders."""
+        seed = int(self.seed[0]) ^ shuffle if self.shuffles else None
+        fresh = OptimizerState(start, self.loss, self.rule, Clock(schedule), seed)
+        fresh.vectors[update.L2 :] = self.vectors[update.L2 :]
+        return fresh
 
     def put(self, row: int, values: np.ndarray) -> None:
         """Set one of the vectors from [intercept, coefficients…]."""

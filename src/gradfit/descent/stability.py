@@ -1,0 +1,78 @@
+"""Which rates are stable for the textbook's steps."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gradfit.descent.objective import Objective
+from gradfit.linalg.iterative import largest_eigenvalue
+from gradfit.linalg.krylov import oblique
+from gradfit.linalg.measure import product_through_rows
+from gradfit.optimizers import steady_gain
+from gradfit.rows.optimizer_state import OptimizerState
+from gradfit.rows.sums import heaviest_weight
+
+_POWER_STEPS = 100
+_ADAPTIVE_STEP = 0.1  # of the usual residual: how far an adaptive optimizer's step may move the predictions
+
+
+@dataclass(frozen=True)
+class Stability:
+    """The rates at which some steps are sure not to grow. `usual_loss` is one that a sound run stays near."""
+
+    objective: Objective
+    state: OptimizerState
+    usual_loss: float
+
+    @property
+    def whole_batch(self) -> bool:
+        return self.state.rule.batch >= self.objective.rows.size.rows
+
+    @cached_property
+    def _greatest_eigenvalue(self) -> float:
+        """Of the mean AᵀWA of any batch: exactly for the whole table, and otherwise a bound."""
+        rows, rule = self.objective.rows, self.state.rule
+        if not self.whole_batch:
+            intercept = rows.total(heaviest_weight, max) if rule.fit_intercept else 0.0
+            return (rows.for_steps().longest_row() + intercept) / rule.mean_weight
+        movable = np.ones(rows.basis.size)
+        movable[0] = rule.fit_intercept
+        start = movable * oblique(rows.basis.size)
+        weight = rule.mean_weight * rows.size.rows
+        return largest_eigenvalue(
+            lambda v: movable * product_through_rows(rows, weight, v), start, _POWER_STEPS
+        )
+
+    @property
+    def largest_rate(self) -> float:
+        """Plain steps on a quadratic are stable up to 2 / its greatest curvature."""
+        constants, loss = self.state.rule.optimizer, self.state.loss
+        if constants.v_gain:  # each parameter moves by about the rate, whatever its gradient
+            bounded = loss.steepest < math.inf
+            residual = self.usual_loss / loss.steepest if bounded else math.sqrt(self.usual_loss)
+            return _ADAPTIVE_STEP * residual / math.sqrt(self._greatest_eigenvalue * self.state.size)
+        loss_curvature = 1 / self.usual_loss if loss.hinges else loss.greatest_curvature
+        curvature = loss_curvature * self._greatest_eigenvalue + self.objective.penalty.l2_weights.max()
+        # Whole batches first go unstable by swinging, with a gradient that changes its sign at every step.
+        swinging = constants._replace(momentum=-constants.momentum)
+        return float(2 / (steady_gain(swinging if self.whole_batch else constants) * curvature))
+
+    @property
+    def safe_rate(self) -> float:
+        return self.largest_rate / 2
+
+    def brisk_rate(self, steepest: float) -> float:
+        """A rate that is stable for typical batches, given the whole table's `steepest` curvature.
+
+        `safe_rate` allows for a batch made of the longest row alone. On average a batch of b rows is only
+        1/b of the way from the table's curvature to that row's."""
+        if self.whole_batch:
+            return self.safe_rate
+        batch, n_rows = self.state.rule.batch, self.objective.rows.size.rows
+        steps = math.ceil(n_rows / batch)
+        last_batch = n_rows - (steps - 1) * batch
+        mean_inverse_batch = ((steps - 1) / batch + 1 / last_batch) / steps
+        share = min(steepest / self._greatest_eigenvalue, 1.0)
+        return self.safe_rate / (share + (1 - share) * mean_inverse_batch)
