@@ -10,6 +10,7 @@ from gradfit.cli import console, options
 from gradfit.errors import InputError
 from gradfit.inputs.scanned import reading_notes
 from gradfit.model.atomic import replacing
+from gradfit.model.extensions import OutputFormat, check_extension
 from gradfit.problem.settings import Settings
 from gradfit.tables.scan import Dataset, Scan, scan
 from gradfit.tables.terms.column import Column
@@ -24,19 +25,6 @@ _FORMAT_NAMES = {
     "arff": "ARFF",
     "libsvm": "LIBSVM",
 }
-# What the commands write, and the extensions that say so.
-_OUTPUTS = {"CSV": (".csv",), "JSON": (".json",), "HTML": (".html", ".htm")}
-# Other programs would take a file with one of these for something else. Any other extension promises nothing.
-_KNOWN_EXTENSIONS = {
-    *(extension for extensions in _OUTPUTS.values() for extension in extensions),
-    *(".tsv", ".tab", ".jsonl", ".ndjson", ".xml", ".yaml", ".yml", ".toml", ".arff", ".svm", ".libsvm"),
-    *(".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
-    *(".parquet", ".pq", ".feather", ".arrow", ".ipc", ".orc", ".avro"),
-    *(".dta", ".sav", ".sas7bdat", ".rds", ".rda", ".rdata", ".mat", ".h5", ".hdf5", ".npy", ".npz"),
-    *(".pkl", ".pickle", ".joblib", ".onnx", ".pmml", ".pt", ".db", ".sqlite", ".duckdb"),
-    *(".pdf", ".docx", ".doc", ".pptx", ".md", ".tex", ".ipynb", ".png", ".jpg", ".jpeg", ".svg"),
-    *(".gz", ".bz2", ".xz", ".zst", ".zip", ".7z", ".tar"),
-}  # fmt: skip
 
 
 def given_settings(given: dict[str, Any]) -> dict[str, Any]:
@@ -59,7 +47,7 @@ def checked_settings(given: dict[str, Any]) -> Settings:
     return Settings.checked(**{"random_state": 0} | given_settings(given))
 
 
-def check_output(path: str | None, written_as: str, inputs: Iterable[str | None]) -> None:
+def check_output(path: str | None, written_as: OutputFormat, inputs: Iterable[str | None]) -> None:
     """Find out before the work whether its result, which is CSV, JSON or HTML, has a place to go."""
     if path is None:
         return
@@ -72,13 +60,7 @@ def check_output(path: str | None, written_as: str, inputs: Iterable[str | None]
         both_exist = os.path.isfile(path) and os.path.isfile(other)
         if os.path.samefile(path, other) if both_exist else os.path.abspath(path) == os.path.abspath(other):
             raise InputError(f"Writing {path} would overwrite {other}. Choose another name.")
-    stem, extension = os.path.splitext(path)
-    if extension.lower() in _KNOWN_EXTENSIONS.difference(_OUTPUTS[written_as]):
-        own = _OUTPUTS[written_as][0]
-        raise InputError(
-            f"Cannot write {path}: this output is {written_as}, not {extension}. "
-            f"Call it {stem.removesuffix(own)}{own}."
-        )
+    check_extension(path, written_as)
 
 
 def write_report(path: str, page: str) -> None:
@@ -95,14 +77,13 @@ def open_table(given: dict[str, Any]) -> Scan:
 def read_dataset(given: dict[str, Any]) -> Dataset:
     """From those and `options.columns`. It tells the user how the files were read."""
     table = open_table(given)
-    target, use, drop, categorical = (
-        _columns(table, given[key]) for key in ("target", "use", "drop", "categorical")
-    )
+    target = _columns(table, given["target"])
     if len(target) != 1:
         wanted = "Name one column to predict" if target else "Name the column to predict"
         raise InputError(f"{wanted}, with --target. The columns are {listed(table.names, 20)}.")
-    choices = {"use": use, "drop": drop, "categorical": categorical, "weight": given["weight"]}
-    return select(table, target, missing=options.setting("missing", given["missing"] or "auto"), **choices)
+    choices = {key: _columns(table, given[key]) for key in ("use", "drop", "categorical", "numeric")}
+    missing = options.setting("missing", given["missing"] or "auto")
+    return select(table, target, weight=given["weight"], missing=missing, **choices)
 
 
 def select(table: Scan, targets: Sequence[str], **choices: Any) -> Dataset:

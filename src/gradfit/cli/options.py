@@ -90,6 +90,7 @@ columns = group(
     ),
     option("Columns", "--drop", "COL", "Leave this column out. Repeat it for more.", multiple=True),
     option("Columns", "--categorical", "COL", "Treat this column's numbers as categories.", multiple=True),
+    option("Columns", "--numeric", "COL", "Read this column as numbers, even 00 to 23.", multiple=True),
     weight,
 )
 

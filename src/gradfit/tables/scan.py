@@ -74,6 +74,7 @@ class Scan:
         use: ColumnChoice = None,
         drop: ColumnChoice = None,
         categorical: ColumnChoice = None,
+        numeric: ColumnChoice = None,
         weight: str | int | None = None,
         missing: str = "auto",
         schema: Schema | None = None,
@@ -81,11 +82,12 @@ class Scan:
     ) -> Dataset:
         """Parse the chosen columns, and deal with their gaps as `GDRegressor` does under the rule `missing`.
 
-        `target`, `use`, `drop` and `categorical` each take one column or several. With a model's `schema`,
-        the inputs are its columns, read as its kinds. `progress` is called with the rows read so far.
+        `target`, `use`, `drop`, `categorical` and `numeric` each take one column or several. Those in
+        `numeric` are amounts, though they look like codes. With a model's `schema`, the inputs are its
+        columns, read as its kinds. `progress` is called with the rows read so far.
         """
         files = self._files_for(schema)
-        selection = choose(files, target, use, drop, categorical, weight, schema)
+        selection = choose(files, target, use, drop, categorical, numeric, weight, schema)
         selection = replace(selection, missing=Settings.checked(missing=missing).missing)
         if isinstance(files.first, Libsvm) and files.first.is_better_sparse(len(selection.inputs)):
             return load_wide(files, files.first, selection)
@@ -118,7 +120,7 @@ class Scan:
             one_column = FileSet([Delimited(first.file, replace(first.options, separator=";"))])
             if one_column.names.find(schema.names[0]) is not None:
                 self._files = one_column
-        return self._files
+        return FileSet(self._files.readers, schema.na) if schema.na else self._files
 
 
 def scan(

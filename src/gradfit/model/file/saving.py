@@ -11,6 +11,7 @@ import numpy as np
 from gradfit.errors import InputError
 from gradfit.kernels import update
 from gradfit.model.atomic import replacing
+from gradfit.model.extensions import check_extension
 from gradfit.model.file import format, sums
 from gradfit.model.model import HISTORY_LENGTH, Model
 from gradfit.problem.plain import settings_to_data
@@ -33,6 +34,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:
+    check_extension(path, "JSON")
     if not np.isfinite(model.raw).all():
         raise InputError("The coefficients overflow, so the model cannot be saved. Rescale the columns.")
     with replacing(path) as file:

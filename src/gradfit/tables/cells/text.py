@@ -23,7 +23,7 @@ MISSING = (
 )
 # These can be levels of a category, but among numbers, dates or booleans they stand for no value.
 NO_VALUE = ("none", "nil", "missing", "unknown", "n.a", "n.d.", "nd", "(blank)", "undefined")
-_PUNCTUATION = r"[-*?._#/\\~=!:·]+"  # and so does a cell of nothing but these
+_PUNCTUATION = r"[-*?._#/\\~=!:·•†‡()\[\]]+"  # and so does a cell of nothing but these
 _NO = ("false", "no", "n", "f")
 _YES = ("true", "yes", "y", "t")
 _REGIONS = "^ *(EU|AS|AF|SA|EMEA|APAC|ZA) *$"  # beside one of these, NA is North America or Namibia

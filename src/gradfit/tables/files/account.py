@@ -101,13 +101,15 @@ def unit_notes(column: Column) -> list[str]:
     ]
 
 
+def numeric_advice(name: str) -> str:
+    return f"If it holds amounts, add --numeric {name!r} (in Python, numeric= in select)"
+
+
 def kind_notes(column: Column, tally: Tally) -> list[str]:
     """A sentence on a column whose cells could have been meant another way."""
     if column.kind == "category" and are_codes(tally):
-        return [
-            f"Column {column.name!r} has leading zeros, so it was read as labels. "
-            "If it holds amounts, write them without."
-        ]
+        advice = numeric_advice(column.name)
+        return [f"Column {column.name!r} has leading zeros, so it was read as labels. {advice}."]
     if column.kind == "date" and tally.short_years:
         return [f"In column {column.name!r}, a date such as Jan-19 was read as a month and a year."]
     return []

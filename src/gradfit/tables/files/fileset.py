@@ -30,14 +30,16 @@ class Piece(NamedTuple):
 class FileSet:
     """The readers of some files. Its methods are theirs, with columns numbered as in the first file."""
 
-    def __init__(self, readers: Sequence[Reader[Any]]) -> None:
+    def __init__(self, readers: Sequence[Reader[Any]], known_na: tuple[str, ...] = ()) -> None:
+        """`known_na` has the spellings of a missing cell that a model was trained with."""
         self.readers = readers
         self.first = readers[0]
         self.label = self.first.label
         self.names = Names(self.first.names, self.label, doubt=self.encoding_doubt())
         self._places = [self._align(reader) for reader in readers]
         options = self.first.options
-        self._sentinels = Sentinels(options.na, options.decimal) if options.na else None
+        self.na = known_na + options.na
+        self._sentinels = Sentinels(self.na, options.decimal) if self.na else None
 
     def _align(self, reader: Reader[Any]) -> Sequence[int]:
         """Where the first file's columns are in another."""

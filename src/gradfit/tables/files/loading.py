@@ -150,7 +150,7 @@ def _dataset(planner: Planner, plan: Plan, store: Store) -> Dataset:
         notes += account.unit_notes(column) + account.kind_notes(column, store.findings.tallies[slot])
         columns.append(column)
     file_width = 0 if files.first.has_header else len(files.first.names)
-    schema = selection.model or Schema(tuple(columns[: store.n_inputs]), file_width)
+    schema = selection.model or Schema(tuple(columns[: store.n_inputs]), file_width, na=files.na)
     if store.fills and selection.model is None:
         schema = schema.filled_from(store.column_totals)
         notes += account.filling_notes(selection.missing, store.counts)

@@ -9,13 +9,14 @@ import numpy as np
 
 from gradfit.tables.cells.coded import Coded, Labels
 from gradfit.tables.cells.column import ColumnCells
+from gradfit.tables.files.account import numeric_advice
 from gradfit.tables.files.fileset import FileSet, Piece
 from gradfit.tables.files.selection import Selection
 from gradfit.tables.formats.outline import ROW_NUMBERS
 from gradfit.tables.formats.reader import Wanted
 from gradfit.tables.kinds.counters import CounterTest, is_named_like_a_counter
 from gradfit.tables.kinds.labels import LabelCounts
-from gradfit.tables.kinds.rule import Request, Verdict
+from gradfit.tables.kinds.rule import Request, Verdict, are_codes
 from gradfit.tables.kinds.tally import Tally
 from gradfit.tables.pipeline import Tallied, convert_cells, decide_columns, requests_of, tally_cells
 from gradfit.tables.terms.column import Column
@@ -138,7 +139,9 @@ def _requests(names: Sequence[str], selection: Selection) -> list[Request]:
     if selection.model is not None:
         return requests_of(selection.model) + outcomes
     inputs = [
-        Request(names[at], Column(names[at], "category") if at in selection.categorical else None)
+        Request(names[at], Column(names[at], "category"))
+        if at in selection.categorical
+        else Request(names[at], numeric=at in selection.numeric)
         for at in selection.inputs
     ]
     return inputs + outcomes
@@ -149,7 +152,10 @@ def _objection(verdict: Verdict, findings: Findings, slot: int) -> str | None:
     if verdict.column is None:
         return "it is empty"
     if verdict.is_category and slot in findings.labels:
-        return findings.labels[slot].objection()
+        reason = findings.labels[slot].objection()
+        if reason and are_codes(findings.tallies[slot]):
+            return f"{reason}, and leading zeros. {numeric_advice(verdict.column.name)}"
+        return reason
     is_number = verdict.column.kind == "number" and verdict.problem is None
     if is_number and slot in findings.counters and findings.counters[slot].passes():
         return f"{ROW_NUMBERS}, to judge by its name and its values"

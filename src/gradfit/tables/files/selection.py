@@ -16,6 +16,7 @@ class Selection:
     targets: list[int]
     weight: int | None
     categorical: set[int]
+    numeric: set[int]
     asked: set[int]  # inputs that the user or a model named, which are never left out
     model: Schema | None
     left_out: dict[str, str]  # by name, with the reason
@@ -37,13 +38,14 @@ def choose(
     use: ColumnChoice,
     drop: ColumnChoice,
     categorical: ColumnChoice,
+    numeric: ColumnChoice,
     weight: ColumnChoice,
     model: Schema | None,
 ) -> Selection:
     """The columns that the user's choices come to. A model picks its own inputs."""
-    targets, used, dropped, categories, weights = (
+    targets, used, dropped, categories, numbers, weights = (
         list(dict.fromkeys(map(files.names.resolve, several(choice))))
-        for choice in (target, use, drop, categorical, weight)
+        for choice in (target, use, drop, categorical, numeric, weight)
     )
     names, outcomes = files.first.names, targets + weights
     if not targets or len(weights) > 1:
@@ -52,6 +54,7 @@ def choose(
         (targets, weights, "the target and the weight"),
         (targets, used, "the target and an input"),
         (outcomes, categories, "categorical and the target or the weight"),
+        (categories, numbers, "categorical and numeric"),
         (used, dropped, "used and dropped"),
     ):
         if both := set(one) & set(other):
@@ -59,15 +62,15 @@ def choose(
     weight_at = weights[0] if weights else None
     if model is not None:
         inputs = model_columns(files, model)
-        return Selection(inputs, targets, weight_at, set(), set(inputs), model, {})
-    asked = {*used, *categories}
+        return Selection(inputs, targets, weight_at, set(), set(), set(inputs), model, {})
+    asked = {*used, *categories, *numbers}
     if used:
-        return Selection(used, targets, weight_at, set(categories), asked, None, {})
+        return Selection(used, targets, weight_at, set(categories), set(numbers), asked, None, {})
     others = {*outcomes, *dropped}
     not_data = {at: why for at, why in files.first.left_out.items() if at not in asked and at not in others}
     inputs = [at for at in range(len(names)) if at not in others and at not in not_data]
     left_out = {names[at]: why for at, why in not_data.items()}
-    return Selection(inputs, targets, weight_at, set(categories), asked, None, left_out)
+    return Selection(inputs, targets, weight_at, set(categories), set(numbers), asked, None, left_out)
 
 
 def model_columns(files: FileSet, model: Schema) -> list[int]:

@@ -30,7 +30,7 @@ class Request(NamedTuple):
 
     name: str
     known: Column | None = None  # a model's column, or a category without levels if the user named it one
-    numeric: bool = False  # a target or a weight, which cannot be a category
+    numeric: bool = False  # it cannot be a category: a target, a weight, or an input that the user named so
 
     @property
     def is_category(self) -> bool:
@@ -79,7 +79,7 @@ def _kind(tally: Tally, numeric: bool) -> Kind | None:
     if not tally.filled:
         return "category" if tally.has_labels and not numeric else None
     if numeric:
-        return _kind_of_outcome(tally)
+        return _kind_of_amounts(tally)
     if _are_days_of_months(tally):
         return "category"
     if tally.all_fit("date"):
@@ -93,7 +93,7 @@ def _kind(tally: Tally, numeric: bool) -> Kind | None:
     return _kind_despite_typos(tally)
 
 
-def _kind_of_outcome(tally: Tally) -> Kind:
+def _kind_of_amounts(tally: Tally) -> Kind:
     if tally.all_fit("date") and not tally.all_fit("number"):
         return "date"
     return "boolean" if tally.all_fit("boolean") and _are_yes_and_no(tally) else "number"

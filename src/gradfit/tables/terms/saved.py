@@ -67,6 +67,7 @@ class SavedSchema(msgspec.Struct):
     file_width: Annotated[int, msgspec.Meta(ge=0)] = 0
     stored_sparse: bool = False
     fill: SavedFilling | msgspec.UnsetType = msgspec.UNSET
+    na: list[str] | msgspec.UnsetType = msgspec.UNSET
 
 
 def save_column(column: Column) -> str | SavedColumn:

@@ -48,13 +48,15 @@ class Schema:
 
     `file_width` is the number of columns in the training file if it had no header, since columns are then
     known by position alone. `stored_sparse` says that the numbers themselves come sparse. With a `filling`,
-    rows may have gaps, and the features end with the indicators of those.
+    rows may have gaps, and the features end with the indicators of those. `na` has the user's spellings of
+    a missing cell in the training file, which hold in later files too.
     """
 
     columns: Sequence[Column]
     file_width: int = 0
     stored_sparse: bool = False
     filling: Filling | None = None
+    na: tuple[str, ...] = ()
 
     @classmethod
     def numeric(cls, names: Iterable[str], stored_sparse: bool = False) -> Schema:
@@ -111,7 +113,11 @@ class Schema:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Schema) or self.filling != other.filling:
             return False
-        if (self.file_width, self.stored_sparse) != (other.file_width, other.stored_sparse):
+        if (self.file_width, self.stored_sparse, self.na) != (
+            other.file_width,
+            other.stored_sparse,
+            other.na,
+        ):
             return False
         return self.columns == other.columns or list(self.columns) == list(other.columns)
 
@@ -228,6 +234,8 @@ class Schema:
         plain = isinstance(self.columns, _NumberColumns)
         columns = self.names if plain else map(saved.save_column, self.columns)
         record = saved.SavedSchema(list(columns), self.file_width, self.stored_sparse)
+        if self.na:
+            record.na = list(self.na)
         if self.filling is not None:
             means: list[float | None] = self.filling.values.tolist()
             for j in self.categories:
@@ -247,7 +255,7 @@ class Schema:
             columns = tuple(
                 Column(item) if isinstance(item, str) else item.column() for item in found.columns
             )
-        schema = cls(columns, found.file_width, found.stored_sparse)
+        schema = cls(columns, found.file_width, found.stored_sparse, na=tuple(found.na or ()))
         if len(set(schema.names)) < len(columns):
             raise saved.damaged("two of them have one name")
         if isinstance(found.fill, saved.SavedFilling):
