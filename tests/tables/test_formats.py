@@ -298,3 +298,82 @@ def test_zstd_is_unpacked(load):
 def test_any_other_binary_file_is_called_one(load, content):
     with pytest.raises(InputError, match="is a binary file"):
         load(content)
+
+
+def write_parts(folder, *parts):
+    folder.mkdir(parents=True)
+    for number, part in enumerate(parts):
+        pd.DataFrame(part).to_parquet(folder / f"part.{number}.parquet")
+    return folder
+
+
+@pytest.mark.parametrize(
+    "first",
+    [{"x": [7]}, {"x": np.float32([7])}, {"x": [None]}, {}],
+    ids=["integer", "single", "empty", "absent"],
+)
+def test_a_folders_first_file_does_not_narrow_the_columns_of_the_others(load, tmp_path, first):
+    folder = write_parts(tmp_path / "t", {**first, "y": [1]}, {"x": [0.1, 2.7], "y": [2.5, 3.5]})
+    _, X, y = load(folder)
+    assert (X[-2:, 0].tolist(), y[-2:].tolist()) == ([0.1, 2.7], [2.5, 3.5])
+
+
+def test_a_folder_whose_files_disagree_on_a_type_names_the_column(tmp_path):
+    with pytest.raises(InputError, match=r"disagree.*shop"):
+        gradfit.scan(write_parts(tmp_path / "t", {"shop": [1]}, {"shop": ["a"]}))
+
+
+@pytest.mark.parametrize("name", ["t", "./t/", "t/../t"])
+def test_a_folders_rows_come_in_the_order_of_its_numbered_parts(tmp_path, monkeypatch, name):
+    write_parts(tmp_path / "t" / "site=4", *({"x": [n * n], "y": [n]} for n in range(12)))
+    monkeypatch.chdir(tmp_path)
+    X, y, _ = gradfit.scan(name).select("y").read([(0, 12)])
+    assert (X[:, 1].tolist(), y[0].tolist()) == ([4] * 12, list(range(12)))
+
+
+def test_a_folder_that_gains_a_file_after_the_scan_is_refused(tmp_path):
+    part = {"x": [1, 2], "y": [3, 5]}
+    table = gradfit.scan(write_parts(tmp_path / "t", part))
+    pd.DataFrame(part).to_parquet(tmp_path / "t" / "later.parquet")
+    with pytest.raises(InputError, match="Scan it again"):
+        table.select("y")
+
+
+TOWNS = """@relation 'the towns'
+@attribute\t"floor area"\tINTEGER [0, 99] % square metres
+@attribute town { Köln , 'New York', "St John's", '50%, or so'}
+@attribute agent string
+@attribute y numeric
+
+@data
+1,Köln,a,10
+% sold twice
+2, 'New York' ,'b c',20
+3\t'St John\\'s'\ta\t30 % a guess
+?,Köln,a,0
+5,"50%, or so","b c",40
+"""
+
+
+def test_arff_is_read_with_any_quotes_padding_and_comments(load):
+    data, X, y = load(TOWNS)
+    assert list(data.schema.columns[1].levels) == ["Köln", "New York", "St John's", "50%, or so"]
+    assert data.schema.names == ("floor area", "town", "agent")
+    assert X.tolist() == [[1, 0, 0, 0, 0], [2, 1, 0, 0, 1], [3, 0, 1, 0, 0], [5, 0, 0, 1, 1]]
+    assert y.tolist() == [10, 20, 30, 40]
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        ("?,Köln,a,0", "1,Bonn,a,0", "line 12 .*'Bonn' is not a declared level of 'town'"),
+        ("?,Köln,a,0", "1,Köln,,0", "line 12 .*its cells 3"),
+        ("?,Köln,a,0", "one,Köln,a,0", "line 12 .*'one'"),
+        ("?,Köln,a,0", "{0 1, 3 7}", "line 12 .*sparse"),
+        ("agent string", "agent relational", "line 4 .*an attribute needs"),
+        ("agent string", "", "line 4 .*an attribute needs"),
+    ],
+)
+def test_a_bad_line_of_arff_is_named(load, right, wrong, message):
+    with pytest.raises(InputError, match=message):
+        load(TOWNS.replace(right, wrong))

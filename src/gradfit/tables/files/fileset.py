@@ -63,8 +63,7 @@ class FileSet:
 
     def check_unchanged(self) -> None:
         for reader in self.readers:
-            for file in reader.files:
-                file.check_unchanged()
+            reader.check_unchanged()
 
     def pieces(self, wanted: Wanted) -> Iterator[Piece]:
         """Every file's pieces in turn. The files must not change before or while they are read."""

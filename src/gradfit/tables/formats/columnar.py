@@ -1,10 +1,12 @@
 """Formats whose columns come with their types, as Arrow batches: Parquet and Feather."""
 
 import os
+import re
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -105,6 +107,24 @@ def _as_text(column: pa.Array) -> pa.Array:
         return arrow.strings(cells).cast(pa.string())
 
 
+class HeldInMemory(Columnar):
+    """A format that can only be read whole."""
+
+    @abstractmethod
+    def _read(self) -> pa.Table:
+        """The whole table."""
+
+    @cached_property
+    def _table(self) -> pa.Table:
+        return self._read()
+
+    def _schema(self) -> pa.Schema:
+        return self._table.schema
+
+    def _batches(self, names: list[str]) -> Iterator[pa.RecordBatch]:
+        yield from self._table.to_batches()
+
+
 class Parquet(Columnar):
     """One Parquet file."""
 
@@ -128,22 +148,42 @@ class ParquetFolder(Columnar):
     def __init__(self, path: str, options: Options) -> None:
         import pyarrow.dataset as ds
 
+        self._path = path
         try:
-            stored = ds.dataset(path, format="parquet")
-            folders = (part for file in stored.files for part in Path(os.path.relpath(file, path)).parts[:-1])
-            names = dict.fromkeys(unquote(folder.partition("=")[0]) for folder in folders if "=" in folder)
-            # The keys stay text, for the typing rule: pyarrow would make a number of zip=02139.
-            keys = pa.schema([(name, pa.string()) for name in names if name not in stored.schema.names])
-            self._dataset = ds.dataset(
-                path, format="parquet", partitioning=ds.partitioning(keys, flavor="hive")
-            )
+            files = self._listing()
+            if not files:
+                raise InputError(f"{path} is a folder with no Parquet file in it. Name the files to read.")
+            # One file may have whole numbers, or nothing, in a column where another has fractions.
+            stored = pa.unify_schemas([pq.read_schema(file) for file in files], promote_options="permissive")
+        except pa.ArrowTypeError as error:
+            raise InputError(f"The files in {path} disagree on a column's type: {error}") from None
         except (pa.ArrowException, OSError) as error:
             raise InputError(
                 f"{path} is a folder, and not one of Parquet files alone ({error}). Name the files to read."
             ) from None
-        if not self._dataset.files:
-            raise InputError(f"{path} is a folder with no Parquet file in it. Name the files to read.")
-        super().__init__([InputFile(file) for file in self._dataset.files], options, label=path)
+        folders = (part for file in files for part in Path(os.path.relpath(file, path)).parts[:-1])
+        names = dict.fromkeys(unquote(folder.partition("=")[0]) for folder in folders if "=" in folder)
+        # The keys stay text, for the typing rule: pyarrow would make a number of zip=02139.
+        keys = pa.schema([(name, pa.string()) for name in names if name not in stored.names])
+        self._dataset = ds.dataset(
+            files,
+            pa.unify_schemas([stored, keys]),
+            format="parquet",
+            partitioning=ds.partitioning(keys, flavor="hive"),
+            partition_base_dir=path,
+        )
+        super().__init__([InputFile(file) for file in files], options, label=path)
+
+    def _listing(self) -> list[str]:
+        """The folder's files as they were written, with part.2 before part.10."""
+        import pyarrow.dataset as ds
+
+        return sorted(ds.dataset(self._path, pa.schema([]), format="parquet").files, key=_natural_order)
+
+    def check_unchanged(self) -> None:
+        super().check_unchanged()
+        if self._listing() != [file.path for file in self.files]:
+            raise InputError(f"{self.label} has gained files since it was scanned. Scan it again.")
 
     def _schema(self) -> pa.Schema:
         return self._dataset.schema
@@ -152,6 +192,10 @@ class ParquetFolder(Columnar):
         yield from self._dataset.to_batches(
             columns=names, batch_size=self._piece_rows, batch_readahead=1, fragment_readahead=1
         )
+
+
+def _natural_order(name: str) -> list[str | int]:
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", name))]
 
 
 class Feather(Columnar):

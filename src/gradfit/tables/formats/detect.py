@@ -74,7 +74,8 @@ def _open_file(file: InputFile, format_name: str, options: Options) -> Reader[An
 
         return Parquet([file], options) if format_name == "parquet" else Feather([file], options)
     if format_name in ("stata", "arff"):
-        from gradfit.tables.formats.statistical import Arff, Stata
+        from gradfit.tables.formats.arff import Arff
+        from gradfit.tables.formats.stata import Stata
 
         return Stata([file], options) if format_name == "stata" else Arff([file], options)
     return Delimited(file, options)

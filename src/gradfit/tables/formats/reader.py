@@ -95,6 +95,11 @@ class Reader(ABC, Generic[Content]):
         """Take in the decimal marks that the whole table shows. True if it must now be parsed again."""
         return False
 
+    def check_unchanged(self) -> None:
+        """Raise if the files are no longer those that were scanned."""
+        for file in self.files:
+            file.check_unchanged()
+
     def note(self, notes: Iterable[str]) -> None:
         self.notes.update(dict.fromkeys(notes))
 
