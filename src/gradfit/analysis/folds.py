@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +12,13 @@ from gradfit.errors import DivergenceError, InputError
 from gradfit.inputs.table import Layout, Table
 from gradfit.model.fit import fit
 from gradfit.model.model import Model
-from gradfit.problem.loss import SQUARED, Loss, named_loss, pinball
+from gradfit.problem.loss import SQUARED, Loss, PerRow, named_loss, pinball
 from gradfit.problem.penalty import Penalty
 from gradfit.problem.settings import Settings
+from gradfit.rows.block import Block
 from gradfit.rows.holdout import Fold, hold_out
 from gradfit.rows.source import Rows
+from gradfit.rows.sums import row_numbers
 
 _FOLDS = 5
 _FEWEST_ROWS = 2 * _FOLDS
@@ -47,6 +50,18 @@ def _measure_for(variants: list[Settings]) -> _Measure:
     return _Measure("MAE", pinball(0.5), 2.0)
 
 
+def _refit(rows: Rows, layout: Layout, settings: Settings) -> Model:
+    quiet = replace(settings, callback=None, verbose=False, keep_path=False)
+    return fit(Table(rows.with_basis(layout.raw), layout), quiet)
+
+
+def _in_share(share: float, shift: float, block: Block) -> PerRow:
+    """Choose rows evenly, so that a larger share holds a smaller one, and another `shift` has other rows.
+
+    This is how a `Fold` chooses, but by √2, which keeps no step with its golden section."""
+    return (block.xp.asarray(row_numbers(block), dtype=block.xp.float64) * math.sqrt(2) + shift) % 1 < share
+
+
 class Folds:
     """The rows split so that each fifth is held out in turn, and the error by which to judge `variants`."""
 
@@ -74,15 +89,36 @@ class Folds:
 
     def losses(self, layout: Layout, settings: Settings) -> np.ndarray:
         """Return the mean loss on each fold of a fit to the others. All are infinite if one fit diverges."""
-        quiet = replace(settings, callback=None, verbose=False, keep_path=False)
-        losses = []
-        for rest, held_out in self._pairs:
-            try:
-                model = fit(Table(rest.with_basis(layout.raw), layout), quiet)
-            except DivergenceError:
-                return np.full(len(self._pairs), np.inf)
-            losses.append(self.mean_loss(model, held_out))
-        return np.array(losses)
+        try:
+            return np.array(
+                [self.mean_loss(_refit(rest, layout, settings), held_out) for rest, held_out in self._pairs]
+            )
+        except DivergenceError:
+            return np.full(len(self._pairs), np.inf)
+
+    @property
+    def training_rows(self) -> int:
+        """The fewest rows that any fold leaves to fit."""
+        return min(rest.size.weighted_rows for rest, _ in self._pairs)
+
+    def on_share(self, layout: Layout, settings: Settings, share: float) -> tuple[float, float, float]:
+        """Fit a share of each fold's training rows. Return their mean number, and the error on them and on
+        the rows held out. The errors are NaN if a fit diverges, or has no rows."""
+        parts = [
+            hold_out(rest, partial(_in_share, share, index / _FOLDS))[1]
+            for index, (rest, _) in enumerate(self._pairs)
+        ]
+        counts = [part.size.weighted_rows for part in parts]
+        count = float(np.mean(counts))
+        if not all(counts):
+            return count, math.nan, math.nan
+        try:
+            models = [_refit(part, layout, settings) for part in parts]
+        except DivergenceError:
+            return count, math.nan, math.nan
+        training = np.array(list(map(self.mean_loss, models, parts)))
+        held_out = np.array(list(map(self.mean_loss, models, [rows for _, rows in self._pairs])))
+        return count, self.error_of(training), self.error_of(held_out)
 
     def error_of(self, losses: np.ndarray | float) -> float:
         """Turn a mean loss, or one for each fold, into the error that is shown."""

@@ -1,12 +1,16 @@
 """Pictures of a descent and of a fit. Each takes `ax=`, and returns the matplotlib axes that it drew on.
 
-`runs` is a fitted `GDRegressor`, a result of `minimize`, a list of either, a dict of them by label, or a
-result of `compare`.
+`runs` is a fitted `GDRegressor`, a result of `minimize`, the `DivergenceError` of either, a list of them, a
+dict of them by label, or a result of `compare`.
 """
 
+from gradfit.plot.animation import animate
+from gradfit.plot.bowl import surface
 from gradfit.plot.curves import comparison, loss, schedule
 from gradfit.plot.fits import fit, predicted, residuals
-from gradfit.plot.paths import animate, contours
+from gradfit.plot.learning import learning_curve
+from gradfit.plot.paths import contours
+from gradfit.plot.stages import descent, steps
 from gradfit.plot.terms import coefficients
 
 __all__ = [
@@ -14,9 +18,13 @@ __all__ = [
     "coefficients",
     "comparison",
     "contours",
+    "descent",
     "fit",
+    "learning_curve",
     "loss",
     "predicted",
     "residuals",
     "schedule",
+    "steps",
+    "surface",
 ]

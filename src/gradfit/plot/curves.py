@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,12 +15,13 @@ from gradfit.descent.minimize import Minimum
 from gradfit.errors import InputError
 from gradfit.plot import style
 from gradfit.plot.lettering import as_written, lettered
-from gradfit.plot.subjects import Runs, Subject, first_model, legend_title, subjects, table_for
+from gradfit.plot.replay import model_at
+from gradfit.plot.subjects import Runs, Subject, first_descent, legend_title, subjects, table_for
 from gradfit.schedules import Clock, Plateau
 
 _ALONG = {"epoch": "epoch", "time": "time (seconds)", "updates": "updates"}
 _MARKED_BELOW = 30  # points, so that a run of one epoch still shows
-_HEADROOM = 1e3  # how far above the other runs a diverging one is followed
+_LOGARITHMIC_HEADROOM, _PLAIN_HEADROOM = 1e3, 2.0  # how far above the other runs a diverging one is followed
 _LARGEST_DRAWN = 1e200  # matplotlib's own arithmetic on the axes' limits must not overflow
 
 # An axis is logarithmic if the values on it differ by more than such a factor.
@@ -30,48 +31,89 @@ _LONGEST_TICK = 24  # characters of a run's label
 _LEVEL_TICKS = 45  # characters that fit side by side under the axes; more are slanted
 
 
-def loss(runs: Runs, X: Any = None, y: Any = None, *, x: str = "epoch", ax: Axes | None = None) -> Axes:
+class _Curve(NamedTuple):
+    """A run's loss, and the epochs, times or updates at which it had each value."""
+
+    along: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def of(cls, run: Subject, x: str) -> "_Curve":
+        values = run.history["loss"]
+        return cls(np.arange(1, len(values) + 1) if x == "epoch" else run.history[x], values)
+
+    def after(self, start: float | None) -> "_Curve":
+        """The curve with the loss before the first step in front, if that is known."""
+        return self if start is None else _Curve(np.r_[0, self.along], np.r_[start, self.values])
+
+    def until(self, ceiling: float) -> "_Curve":
+        """The curve up to its first value above `ceiling`, with gaps for values too large to draw."""
+        beyond = np.flatnonzero(~(self.values <= ceiling))
+        end = beyond[0] + 1 if len(beyond) else len(self.values)
+        return _Curve(
+            self.along[:end], np.where(abs(self.values) < _LARGEST_DRAWN, self.values, np.nan)[:end]
+        )
+
+
+def loss(
+    runs: Runs,
+    X: Any = None,
+    y: Any = None,
+    *,
+    x: str = "epoch",
+    excess: bool = True,
+    ax: Axes | None = None,
+) -> Axes:
     """The loss after each epoch, against `x`: "epoch", "time" or "updates".
 
     Given the data, or a comparison of descents, it draws the excess loss (J − J*) / J*, which shows the
-    approach to the optimum long after J itself looks flat. A `DivergenceError` can stand for its run."""
+    approach to the optimum long after J itself looks flat. With `excess=False` it draws J itself, on plain
+    axes and from the start, before the first step; for a fit, that takes the data too."""
     if x not in _ALONG:
         raise InputError(f"x must be 'epoch', 'time' or 'updates', not {x!r}.")
     found = subjects(runs)
     optima = _optima(runs, found, X, y)
-    curves = [each.history["loss"] for each in found]
-    if optima:
+    curves = [_Curve.of(each, x) for each in found]
+    is_excess = bool(excess and optima)
+    if is_excess:
         curves = [
-            np.maximum(optimum.excess(curve), EXACT) for optimum, curve in zip(optima, curves, strict=True)
+            _Curve(along, np.maximum(optimum.excess(values), EXACT))
+            for optimum, (along, values) in zip(optima, curves, strict=True)
         ]
-    curves = _within_reach(found, curves)
+    elif not excess:
+        starts = [_starting_loss(each, optima[at] if optima else None) for at, each in enumerate(found)]
+        curves = [curve.after(start) for curve, start in zip(curves, starts, strict=True)]
+    ceiling = _ceiling(found, curves, _LOGARITHMIC_HEADROOM if excess else _PLAIN_HEADROOM)
+    curves = [
+        curve.until(ceiling if each.diverged else math.inf) for each, curve in zip(found, curves, strict=True)
+    ]
 
     ax = style.axes(ax)
-    lines = []
-    for at, (each, curve) in enumerate(zip(found, curves, strict=True)):
-        along = np.arange(1, len(curve) + 1) if x == "epoch" else each.history[x][: len(curve)]
-        lines.append(_draw_curve(ax, at, along, curve))
+    lines = [_draw_curve(ax, at, *curve) for at, curve in enumerate(curves)]
+    for each, line, curve in zip(found, lines, curves, strict=True):
+        if each.diverged and len(found) > 1 and np.isfinite(curve.values).sum() > 1:
+            line.set_marker("")  # it was cut short, and is too steep to have room for them
     labels = [each.label for each in found]
-    if len(found) == 1 and not optima and "validation_loss" in found[0].history:
-        held_out = found[0].history["validation_loss"][: len(along)]
-        lines.append(_draw_curve(ax, 1, along, held_out, marker=lines[0].get_marker()))
+    if len(found) == 1 and not is_excess and "validation_loss" in found[0].history:
+        held_out = _Curve.of(found[0], x).along, found[0].history["validation_loss"]
+        lines.append(_draw_curve(ax, 1, *held_out, marker=lines[0].get_marker()))
         labels = ["training", "held out"]
-
-    values = np.concatenate([curve[np.isfinite(curve)] for curve in curves])
-    if len(values) and values.max() > _WIDE_RANGE * values.min() > 0:
-        style.logarithmic(ax, "y")
-    ends = [np.max(line.get_xdata()) for line in lines]
-    lengths = [len(each.history["loss"]) for each in found]
-    if len(found) > 1 and max(ends) > _WIDE_RANGE * min(ends) and max(lengths) > _LONG_RUN:
-        style.logarithmic(ax, "x")
+    if excess:
+        _scale_to_fit(ax, found, curves)
+    else:
+        bottom, top = ax.get_ylim()
+        ax.set_ylim(0 if optima else bottom, min(top, ceiling))
+        if len({each.loss for each in optima}) == 1:
+            lines.append(ax.axhline(optima[0].loss, color=style.BLACK, linestyle=":", linewidth=1.2))
+            labels = [*(label or "J" for label in labels), "lowest possible, J*"]
 
     x_name, y_name = _ALONG[x], "loss J"
     if isinstance(found[0].result, Minimum):
         x_name, y_name = "step" if x == "epoch" else x_name, "f(x)"
-    if optima:
+    if is_excess:
         y_name = "excess loss (J − J*) / J*"
     style.label(ax, x_name, y_name, whole_x=x != "time")
-    if lengths == [1] and x == "epoch":
+    if len(curves) == len(curves[0].along) == 1 and x == "epoch":
         ax.set_xlim(0, 2)
     if any(labels):
         style.legend(ax, lines, labels, legend_title(runs))
@@ -84,29 +126,41 @@ def _optima(runs: Runs, found: list[Subject], X: Any, y: Any) -> list[Optimum]:
         return [runs.optimum] * len(found)
     if X is None:
         return []
-    by_model: dict[object, Optimum] = {}
-    optima = []
+    optima: list[Optimum] = []
     for each in found:
-        source = runs if each.result is None else each.result  # a diverged run borrows another's model
-        model = first_model(source)
-        if model not in by_model:
-            by_model[model] = Optimum(table_for(source, X, y), model.settings)
-        optima.append(by_model[model])
+        source = each.result or runs  # a run that left only its history borrows another's model
+        model = first_descent(source)
+        optima.append(Optimum(table_for(source, X, y), model.settings))
     return optima
 
 
-def _within_reach(found: list[Subject], curves: list[np.ndarray]) -> list[np.ndarray]:
-    """Cut each diverging curve short once it is far above the others, so that it does not flatten them."""
-    peaks = [curve.max() for each, curve in zip(found, curves, strict=True) if each.result is not None]
-    starts = [curve[0] for curve in curves]
-    ceiling = _HEADROOM * abs(max(peaks + starts)) if peaks else math.inf
-    kept = []
-    for each, curve in zip(found, curves, strict=True):
-        beyond = np.flatnonzero(~(curve <= ceiling))
-        if each.result is None and len(beyond):
-            curve = curve[: beyond[0] + 1]
-        kept.append(np.where(abs(curve) < _LARGEST_DRAWN, curve, np.nan))
-    return kept
+def _starting_loss(run: Subject, optimum: Optimum | None) -> float | None:
+    """The loss before the first step, or None if that is not known."""
+    if isinstance(run.result, Minimum):
+        return run.result.function.start.value
+    if optimum is None or run.result is None or run.result.start is None:
+        return None
+    return optimum.loss_of(model_at(run.result, run.result.start))
+
+
+def _ceiling(found: list[Subject], curves: list[_Curve], headroom: float) -> float:
+    """How far up a diverging curve is followed, so that it does not flatten the others."""
+    peaks = [curve.values.max() for each, curve in zip(found, curves, strict=True) if not each.diverged]
+    if len(peaks) in (0, len(found)):
+        return math.inf
+    starts = [curve.values[0] for curve in curves if math.isfinite(curve.values[0])]
+    return headroom * float(abs(max(peaks + starts))) or math.inf
+
+
+def _scale_to_fit(ax: Axes, found: list[Subject], curves: list[_Curve]) -> None:
+    """Make each axis logarithmic if the curves differ widely along it."""
+    values = np.concatenate([curve.values[np.isfinite(curve.values)] for curve in curves])
+    if len(values) and values.max() > _WIDE_RANGE * values.min() > 0:
+        style.logarithmic(ax, "y")
+    ends = [curve.along[-1] for each, curve in zip(found, curves, strict=True) if not each.diverged]
+    longest = max(len(curve.along) for curve in curves)
+    if ends and max(ends) > _WIDE_RANGE * min(ends) and longest > _LONG_RUN:
+        style.logarithmic(ax, "x")
 
 
 def _draw_curve(ax: Axes, run: int, x: np.ndarray, y: np.ndarray, **options: Any) -> Line2D:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, ScalarFormatter
 
 from gradfit.analysis.display import width
@@ -31,12 +32,17 @@ _LEGEND_CELLS_PER_INCH = 16
 _LEGEND_HANDLE_CELLS = 7  # the sample of the line, and the gaps beside it
 
 
+def new_figure(sides: Literal[1, 2] = 1) -> Figure:
+    """A pyplot figure with room for one picture, or for two side by side."""
+    from matplotlib import pyplot
+
+    return pyplot.figure(figsize=(6.4, 4.4) if sides == 1 else (10, 4.2), layout="constrained")
+
+
 def axes(ax: Axes | None) -> Axes:
     """The given axes, or those of a new figure, in the shared look."""
     if ax is None:
-        from matplotlib import pyplot
-
-        ax = pyplot.subplots(figsize=(6.4, 4.4), layout="constrained")[1]
+        ax = new_figure().add_subplot()
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(color="#e8e8e8", linewidth=0.7)
     ax.set_axisbelow(True)
@@ -52,27 +58,28 @@ def marker(run: int) -> str:
     return _MARKERS[run % len(_MARKERS)]
 
 
+def short_number(value: float) -> str:
+    """A round number in few characters, such as 0.52, 250k or 1.2M."""
+    if 1e3 <= abs(value) < 1e12:
+        power = int(math.log10(abs(value)) // 3)
+        return f"{value / 1000**power:.10g}{' kMB'[power]}".replace("-", "−")
+    return f"{value + 0.0:.10g}".replace("-", "−")
+
+
 class _Compact(ScalarFormatter):
     """Ticks such as 250k and 1.2M, where matplotlib would put a power of ten in a corner."""
 
-    def _unit(self) -> tuple[float, str] | None:
-        """The unit's size and letter. None if the ticks are small, huge, or too close to differ in it."""
+    def _is_compact(self) -> bool:
+        """False if the ticks are small, huge, or too close to differ in their first digits."""
         low, high = self.axis.get_view_interval() if self.axis else (0, 0)
         largest = max(abs(low), abs(high))
-        if not 1e4 <= largest < 1e12 or abs(high - low) < largest / 100:
-            return None
-        power = int(math.log10(largest) // 3)
-        return 1000.0**power, " kMB"[power]
+        return bool(1e4 <= largest < 1e12 and abs(high - low) >= largest / 100)
 
     def __call__(self, x: float, pos: int | None = None) -> str:
-        unit = self._unit()
-        if unit is None:
-            return super().__call__(x, pos)
-        size, letter = unit
-        return self.fix_minus(f"{x / size:g}{letter}") if x else "0"
+        return short_number(x) if self._is_compact() else super().__call__(x, pos)
 
     def get_offset(self) -> str:
-        return "" if self._unit() else super().get_offset()
+        return "" if self._is_compact() else super().get_offset()
 
 
 def _logarithmic_tick(value: float, position: float) -> str:

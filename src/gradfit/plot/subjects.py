@@ -17,8 +17,8 @@ from gradfit.model.fit import require_weight
 from gradfit.model.model import Model
 from gradfit.tables.names import listing
 
-# One run, a list or dict of them, or a comparison. An estimator is known by its `model_`, and not by its
-# type, which belongs to a higher layer.
+# One run or its `DivergenceError`, a list or dict of them, or a comparison. An estimator is known by its
+# `model_`, and not by its type, which belongs to a higher layer.
 Runs: TypeAlias = Any
 
 # The settings that may name a run, with the most telling first, and how many of them a label shows.
@@ -31,15 +31,18 @@ class Subject(NamedTuple):
 
     label: str
     history: History
-    result: Model | Minimum | None  # None if it diverged
+    result: Model | Minimum | None  # as far as it went; None if it diverged and left only its history
+    diverged: bool = False
 
 
 def _subject(run: Any) -> Subject:
     if isinstance(run, Run):
-        label = f"{run.label} (diverged)" if run.model is None else run.label
-        return Subject(label, run.history, run.model)
+        if run.divergence:
+            return _subject(run.divergence)._replace(label=f"{run.label} (diverged)")
+        return Subject(run.label, run.history, run.model)
     if isinstance(run, DivergenceError):
-        return Subject("diverged", run.history, None)
+        result = run.result if isinstance(run.result, Model | Minimum) else None
+        return Subject("", run.history, result, diverged=True)
     if hasattr(type(run), "model_"):
         run = run.model_
     if not isinstance(run, Model | Minimum):
@@ -61,15 +64,16 @@ def subjects(runs: Runs) -> list[Subject]:
     settings = [each.result.settings for each in found if isinstance(each.result, Model)]
     differing = [name for name in _TELLING if len({repr(getattr(each, name)) for each in settings}) > 1]
 
-    def default_label(at: int, result: object) -> str:
-        if differing and isinstance(result, Model):
+    def default_label(at: int, subject: Subject) -> str:
+        label = f"run {at + 1}" if len(found) > 1 else ""
+        if differing and isinstance(subject.result, Model):
             names = differing[:_MOST_IN_A_LABEL]
-            return ", ".join(_setting_text(name, getattr(result.settings, name)) for name in names)
-        return f"run {at + 1}" if len(found) > 1 else ""
+            label = ", ".join(_setting_text(name, getattr(subject.result.settings, name)) for name in names)
+        if subject.diverged:
+            return f"{label} (diverged)" if label else "diverged"
+        return label
 
-    return [
-        each._replace(label=each.label or default_label(at, each.result)) for at, each in enumerate(found)
-    ]
+    return [each._replace(label=each.label or default_label(at, each)) for at, each in enumerate(found)]
 
 
 def _setting_text(name: str, value: object) -> str:
@@ -86,9 +90,23 @@ def legend_title(runs: Runs) -> str:
 def first_model(runs: Runs) -> Model:
     """The first fitted model among the runs; of a comparison, its best."""
     for each in subjects(runs.best if isinstance(runs, Comparison) and runs.best else runs):
-        if isinstance(each.result, Model):
+        if isinstance(each.result, Model) and not each.diverged:
             return each.result
     raise InputError("This picture needs a fitted GDRegressor.")
+
+
+def first_descent(runs: Runs) -> Model:
+    """`first_model` or, if every run diverged, the first one's model as far as it went."""
+    found = subjects(runs)
+    if not all(each.diverged for each in found):
+        return first_model(runs)
+    for each in found:
+        if isinstance(each.result, Model):
+            return each.result
+    raise InputError(
+        "This picture needs the steps of a fit, and the DivergenceError holds none: it has been pickled, or "
+        "is from partial_fit or minimize. plot.loss can draw it."
+    )
 
 
 def table_for(runs: Runs, X: Any, y: Any, sample_weight: Any = None) -> Table:
@@ -97,7 +115,7 @@ def table_for(runs: Runs, X: Any, y: Any, sample_weight: Any = None) -> Table:
         X = runs.data
     if isinstance(X, Table):
         return X
-    model = first_model(runs)
+    model = first_descent(runs)
     if X is None or y is None:
         raise InputError("This picture needs the data too: pass X and y after the model.")
     X, y, sample_weight = (

@@ -1,0 +1,97 @@
+"""Paths that grow step by step: as a GIF, in a window, or in a notebook."""
+
+import base64
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from gradfit.errors import InputError
+from gradfit.plot import paths, style
+from gradfit.plot.landscape import landscape
+from gradfit.plot.subjects import Runs, legend_title
+
+if TYPE_CHECKING:
+    from matplotlib.animation import FuncAnimation
+
+_GIF_DPI = 80
+
+
+def animate(
+    runs: Runs,
+    X: Any = None,
+    y: Any = None,
+    path: str | os.PathLike[str] | None = None,
+    *,
+    frames: int = 40,
+    fps: float = 10,
+    plane: Sequence[int | str] | None = None,
+    target: int | str = 0,
+    values: bool = True,
+    shade: bool = True,
+    ax: Axes | None = None,
+) -> Axes:
+    """`contours`, with the paths growing update by update, ever faster. It writes a GIF to `path`.
+
+    It plays by itself in a notebook or a window. The axes' `animation` is matplotlib's own, whose
+    `to_jshtml()` gives a player with buttons."""
+    from matplotlib.animation import FuncAnimation
+
+    if isinstance(X, str | os.PathLike) and y is None:  # a result of compare or minimize needs no data
+        X, path = None, X
+    if not (frames >= 2 and fps > 0):
+        raise InputError(f"frames must be 2 or more and fps above 0, not {frames!r} and {fps!r}.")
+    land = landscape(runs, X, y, plane, target)
+    ax = style.axes(ax)
+    drawn = paths.draw(ax, land, legend_title(runs), values, shade)
+    last = max(len(each.steps) for each in land.trails) - 1
+    box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85}
+    counter = ax.text(0.98, 0.03, "", transform=ax.transAxes, ha="right", bbox=box, zorder=6)
+
+    def show(count: int) -> list[Line2D]:
+        for (line, tip, stroke), trail in zip(drawn, land.trails, strict=True):
+            steps = trail.steps[stroke.updates[stroke.updates <= count]]
+            line.set_data(*steps.T)
+            line.set_markevery([at for at in stroke.marked if at < len(steps)])
+            tip.set_data(*steps[-1:].T)
+        counter.set_text(f"update {count:,}")
+        return []
+
+    figure: Any = ax.get_figure(root=True)
+    if figure.get_layout_engine():  # lay it out once, or it would be slow and shake
+        figure.draw_without_rendering()
+        figure.set_layout_engine("none")
+    pause = [last] * round(fps)  # a second on the finished picture
+    animation = FuncAnimation(figure, show, [*_frame_updates(last, frames), *pause], interval=1000 / fps)
+    if path is not None:
+        _save(animation, fps, path)
+    ax.animation = animation  # type: ignore[attr-defined]
+    # A notebook shows each new figure by this method, if it gives anything.
+    figure._repr_html_ = lambda: _as_html(animation, fps)
+    return ax
+
+
+def _frame_updates(last: int, frames: int) -> np.ndarray:
+    """The update that each frame shows: its own number, plus a part that grows geometrically."""
+    growth = np.geomspace(1, max(last - frames + 2, 1), frames).round().astype(int) - 1
+    return np.unique(np.minimum(np.arange(frames) + growth, last))
+
+
+def _save(animation: "FuncAnimation", fps: float, path: str | os.PathLike[str]) -> None:
+    from matplotlib.animation import PillowWriter
+
+    animation.save(os.fspath(path), PillowWriter(fps), dpi=_GIF_DPI)  # type: ignore[arg-type]
+
+
+def _as_html(animation: "FuncAnimation", fps: float) -> str:
+    """The animation as an embedded GIF, which needs no script, and so plays in an untrusted notebook too."""
+    with TemporaryDirectory() as folder:
+        file = Path(folder, "descent.gif")
+        _save(animation, fps, file)
+        encoded = base64.b64encode(file.read_bytes()).decode("ascii")
+    return f'<img alt="The descent, update by update" src="data:image/gif;base64,{encoded}">'

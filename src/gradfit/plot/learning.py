@@ -1,0 +1,59 @@
+"""Learning curves: a model's error as it is given more and more rows."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator
+
+from gradfit.analysis.folds import Folds
+from gradfit.errors import InputError
+from gradfit.model.model import Model
+from gradfit.plot import style
+from gradfit.plot.subjects import Runs, first_model, legend_title, subjects, table_for
+
+_FEWEST_ROWS = 3  # a line passes exactly through two
+_SMALLEST_SHARE = 1e-3  # of a large table
+_HEADROOM = 3  # the axis ends at this many times the largest error that a model has with all the rows
+
+
+def learning_curve(
+    runs: Runs, X: Any = None, y: Any = None, *, points: int = 12, ax: Axes | None = None
+) -> Axes:
+    """Training and held-out error against the number of rows fitted, for each model's settings.
+
+    Curves that meet at a high error call for a more flexible model, and a gap between them for more rows or a
+    penalty. Each of the `points` is a mean over the folds that `compare` uses."""
+    if not (isinstance(points, int | np.integer) and points >= 2):
+        raise InputError(f"points must be a whole number, 2 or more, not {points!r}.")
+    first_model(runs)
+    models = [
+        (each.label, each.result)
+        for each in subjects(runs)
+        if isinstance(each.result, Model) and not each.diverged
+    ]
+    rows = table_for(runs, X, y).rows
+    folds = Folds(rows, [model.settings for _, model in models])
+    shares = np.geomspace(max(_FEWEST_ROWS / folds.training_rows, _SMALLEST_SHARE), 1, points)
+
+    ax = style.axes(ax)
+    lines, labels, final_errors = [], [], []
+    for at, (label, model) in enumerate(models):
+        found = [folds.on_share(model.layout, model.settings, share) for share in shares]
+        counts, training, held_out = np.transpose(found)
+        pen: dict[str, Any] = {"color": style.pen(at)["color"], "marker": style.marker(at), "markersize": 4.5}
+        lines += ax.plot(counts, training, linestyle="--", markerfacecolor="white", **pen)
+        if len(models) == 1:
+            pen["color"] = style.VERMILION
+        lines += ax.plot(counts, held_out, **pen)
+        labels += [f"{label}, {side}" if label else side for side in ("training", "held out")]
+        final_errors += [training[-1], held_out[-1]]
+
+    # A model with more terms than rows errs wildly, which must not flatten the rest.
+    ceiling = _HEADROOM * max(filter(np.isfinite, final_errors), default=0.0)
+    ax.set_ylim(0, min(ceiling or np.inf, ax.get_ylim()[1]))
+    style.logarithmic(ax, "x")
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 3), numticks=10))
+    style.label(ax, "rows fitted", folds.error)
+    style.legend(ax, lines, labels, legend_title(runs))
+    return ax
