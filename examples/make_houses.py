@@ -18,4 +18,6 @@ price = 90_000 + 2_100 * area + 6_000 * bedrooms - 700 * age + premium + rng.nor
 lines = ["area,bedrooms,age,district,price"]
 for row in zip(area, bedrooms, age, district, price.round(-2), strict=True):
     lines.append("{:.0f},{:.0f},{},{},{:.0f}".format(*row))
-Path(__file__).with_name("houses.csv").write_text("\n".join(lines) + "\n")
+root = Path(__file__).parents[1]
+for folder in (root / "examples", root / "src" / "gradfit" / "examples"):  # the second is installed
+    (folder / "houses.csv").write_text("\n".join(lines) + "\n")

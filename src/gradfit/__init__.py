@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from gradfit.comparing import compare
     from gradfit.descent.minimize import minimize
     from gradfit.estimator import GDRegressor, load
+    from gradfit.examples import example_path
     from gradfit.tables.scan import scan
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "GDRegressor",
     "InputError",
     "compare",
+    "example_path",
     "load",
     "minimize",
     "optimizers",
@@ -35,6 +37,7 @@ _SUBMODULES = ("optimizers", "plot", "schedules")
 _HOMES = {
     "GDRegressor": "estimator",
     "compare": "comparing",
+    "example_path": "examples",
     "minimize": "descent.minimize",
     "load": "estimator",
     "scan": "tables.scan",

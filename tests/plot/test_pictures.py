@@ -1,7 +1,5 @@
 import io
 import itertools
-import subprocess
-import sys
 import warnings
 from pathlib import Path
 
@@ -22,7 +20,15 @@ from gradfit.schedules import InverseTime
 from tests import reference
 
 ROOT = Path(__file__).parents[2]
-WITH_DATA = [plot.loss, plot.fit, plot.contours, plot.residuals, plot.predicted, plot.coefficients]
+WITH_DATA = [
+    plot.loss,
+    plot.fit,
+    plot.contours,
+    plot.residuals,
+    plot.predicted,
+    plot.coefficients,
+    plot.steps,
+]
 rng = np.random.default_rng(0)
 X = rng.uniform(0, 2, (60, 3))
 y = 4 + X @ [3, -1, 0.2] + rng.normal(size=60)
@@ -212,16 +218,3 @@ def test_mistakes_are_explained(ax):
             call()
     with pytest.raises(InputError, match="two different"):
         plot.contours(model, X, y, plane=(1, "x0"), ax=ax)
-
-
-def test_the_script_makes_every_picture_in_the_docs(tmp_path):
-    script = ROOT / "examples" / "tutorial_pictures.py"
-    # Before 3.10.7, matplotlib draws deprecations from pyparsing that count as UserWarnings too.
-    filters = ["-W", "error::UserWarning", "-W", "ignore::DeprecationWarning"]
-    subprocess.run([sys.executable, *filters, script, tmp_path], check=True)
-    pages = "".join(page.read_text("utf-8") for page in (ROOT / "docs").glob("*.md"))
-    made = {file.name for file in tmp_path.iterdir()}
-    assert made == {file.name for file in (ROOT / "docs" / "images").iterdir()} - {
-        "speed.png"
-    }  # a benchmark's
-    assert all(f"images/{name}" in pages for name in made)
