@@ -5,14 +5,19 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, Literal, TypeAlias, TypeVar, cast
 
 import numba
 from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import intrinsic
 
 from gradfit.kernels.cache import KernelCache
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+# A choice that is made before compiling. Numba drops the code under `if switch is not None` where the argument
+# is None, so a kernel is compiled with only the loops that its call takes.
+Switch: TypeAlias = Literal[True] | None
 
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
@@ -55,3 +60,13 @@ def inner(function: F) -> F:
 def allocating(function: F) -> F:
     """A function that only kernels call, and that makes or returns arrays."""
     return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def _either_type(_: Any, switch: Any, when_on: Any, when_off: Any) -> Any:
+    chosen = when_off if switch == numba.types.none else when_on
+    return numba.core.typing.signature(
+        chosen, switch, when_on, when_off
+    ), lambda context, *_: context.get_dummy_value()
+
+
+either = intrinsic(_either_type)  # either(switch, f, g): f if the switch is on, else g; only that is compiled

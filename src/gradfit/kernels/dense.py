@@ -1,8 +1,10 @@
 """Passes over dense cells. Targets `y` are (targets, rows); an empty `y` means zeros, an empty `w` ones."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from gradfit.kernels.compiler import allocating, inner, kernel
+from gradfit.kernels.compiler import Switch, allocating, inner, kernel
 from gradfit.kernels.loss import GRADIENT, N_TALLIES, close_tallies, to_slopes
 from gradfit.kernels.products import (
     LONG_ROW,
@@ -25,7 +27,7 @@ from gradfit.kernels.simd import (
     pointer,
     whole_vectors,
 )
-from gradfit.kernels.tiles import FEW_INPUTS, GROUP, Cells, fill, n_inputs, row_at, tile_columns, tile_rows
+from gradfit.kernels.tiles import GROUP, Cells, fill, n_inputs, row_at, tile_columns, tile_rows
 from gradfit.problem.basis import Expansion
 from gradfit.problem.loss import LossConstants
 
@@ -51,13 +53,29 @@ def _cut(scratch: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
     return scratch[:size], scratch[size:]
 
 
-@inner
-def _nearly_centred(expansion: Expansion) -> bool:
-    """Whether every input's centre is near enough to 0 to be taken out of the sums, and not of each cell."""
-    farthest = 0.0
-    for j in range(len(expansion.centre)):
-        farthest = max(farthest, abs(expansion.centre[j] * expansion.inverse_scale[j]))
-    return farthest <= _NEAR_CENTRE
+class Reading(NamedTuple):
+    """The one way in which `dense_pass` reads some cells."""
+
+    by_row: Switch = None  # contiguous rows, four at a time, in place
+    long_rows: Switch = None  # the same, one at a time, with the centre taken out of the sums afterwards
+    by_column: Switch = None  # contiguous columns, four at a time, in place
+    tiled: Switch = None  # polynomial terms, or cells that are contiguous neither way, by way of a tile
+
+
+_BY_ROW, _LONG_ROWS = Reading(by_row=True), Reading(long_rows=True)
+_BY_COLUMN, _TILED = Reading(by_column=True), Reading(tiled=True)
+
+
+def reading_for(cells: Cells, expansion: Expansion) -> Reading:
+    """The quickest way to read these cells."""
+    if len(expansion.parents):
+        return _TILED
+    if not cells.wide_rows:
+        return _BY_COLUMN if cells.stride == cells.like.itemsize else _TILED
+    is_long = len(cells.columns) - (GROUP - 1) > LONG_ROW
+    if is_long and abs(expansion.centre * expansion.inverse_scale).max() <= _NEAR_CENTRE:
+        return _LONG_ROWS
+    return _BY_ROW
 
 
 @inner
@@ -101,15 +119,14 @@ def dense_pass(
     start: Int,
     stop: int,
     predictions: np.ndarray,
+    by_row: Switch,
+    long_rows: Switch,
+    by_column: Switch,
+    tiled: Switch,
 ) -> np.ndarray:
     """The loss and gradient at each row of `theta`, summed over rows `start` to `stop`, in one read.
 
-    If `predictions` has room, it is filled in their place. The rows are read in one of four ways:
-
-    - `by_row`: contiguous rows, four at a time, in place.
-    - `long_rows`: the same, one at a time, with the centre taken out of the sums afterwards.
-    - `tiled`: polynomial terms, or cells that are contiguous neither way, written to a tile first.
-    - Otherwise: contiguous columns, four at a time, in place.
+    If `predictions` has room, it is filled in their place. The last four arguments are a `Reading`.
 
     Only a tile holds scaled terms. The other ways scale the coefficients beforehand, and the gradient after.
     """
@@ -118,21 +135,17 @@ def dense_pass(
     k = len(theta)
     like = cells.like
     width = whole_vectors(p)
-    by_row = p == d and cells.by_row and d > FEW_INPUTS
-    long_rows = by_row and d > LONG_ROW and _nearly_centred(expansion)
-    tiled = not by_row and (p > d or cells.stride != like.itemsize)
-    if long_rows:
-        height = 1
-    elif by_row:
+    height = 1
+    if by_row is not None:
         height = row_list_height(width, _TALLEST_ROW_LIST)
-    else:
-        height = _column_height(tile_columns(cells, expansion), p, tiled)
+    elif long_rows is None:
+        height = _column_height(tile_columns(cells, expansion), p, tiled is not None)
     height = min(height, whole_vectors(stop - start + 1))
     pitch = height + LANES  # not a power of two, or the columns would compete for the same cache sets
 
     # The scratch arrays are cut from one allocation, which on a small table is much of the cost.
     column = whole_vectors(height)
-    tile_size = tile_columns(cells, expansion) * pitch if tiled else 0
+    tile_size = tile_columns(cells, expansion) * pitch if tiled is not None else 0
     rest = buffer(k * (2 * width + N_TALLIES + 1) + 3 * column + width + tile_size)
     coefs, rest = _cut(rest, k * width)
     gradients, rest = _cut(rest, k * width)
@@ -144,62 +157,65 @@ def dense_pass(
     for i in range(height):
         ones[i] = 1.0
 
-    addresses = np.empty(p + GROUP - 1 if tiled else height, np.int64)  # of the tile's columns, or the rows
-    if tiled:
+    # Of the tile's columns, or of the rows.
+    addresses = np.empty(height if tiled is None else p + GROUP - 1, np.int64)
+    if tiled is not None:
         for j in range(len(addresses)):
             addresses[j] = address_of(tile, (1 + min(j, p - 1)) * pitch)
-    every_row = addresses[:0]
-    ahead = np.empty(height, np.int64)
-    pace = _plan_prefetch(cells, ahead)
+    if by_row is not None:
+        ahead = np.empty(height, np.int64)
+        pace = _plan_prefetch(cells, ahead)
 
     for target in range(k):
         intercepts[target] = theta[target, 0]
         for j in range(p):
-            coefs[target * width + j] = theta[target, 1 + j] * (1.0 if tiled else expansion.inverse_scale[j])
-            if long_rows:
+            factor = expansion.inverse_scale[j] if tiled is None else 1.0
+            coefs[target * width + j] = theta[target, 1 + j] * factor
+            if long_rows is not None:
                 intercepts[target] -= coefs[target * width + j] * expansion.centre[j]
 
     for first in range(start, stop, height):
         count = min(height, stop - first)
         skip = first * cells.stride
-        rows = RowList(cells.columns[0] + skip, addresses, ahead, pace)
-        if by_row and (first == start or count < height):  # the offsets change only for a short last list
-            for i in range(height):
-                addresses[i] = min(i, count - 1) * cells.stride
-        if tiled:
-            fill(cells, expansion, every_row, first, count, tile, pitch)
+        if by_row is not None:
+            rows = RowList(cells.columns[0] + skip, addresses, ahead, pace)
+            if first == start or count < height:  # the offsets change only for a short last list
+                for i in range(height):
+                    addresses[i] = min(i, count - 1) * cells.stride
+        if tiled is not None:
+            fill(cells, expansion, addresses[:0], first, count, tile, pitch)
         for target in range(k):
             coef = pointer(address_of(coefs, target * width), coefs)
             gradient = pointer(address_of(gradients, target * width), gradients)
-            if long_rows:
-                long_dot(rows.base, cells.stride, like, d, coef, dots)
-            elif by_row:
+            if by_row is not None:
                 row_dots(rows, count, like, d, expansion.centre, coef, dots)
-            elif tiled:
-                column_dots(addresses, 0, count, tile, p, zeros, coef, dots)
-            else:
+            if long_rows is not None:
+                long_dot(cells.columns[0] + skip, cells.stride, like, d, coef, dots)
+            if by_column is not None:
                 column_dots(cells.columns, skip, count, like, d, expansion.centre, coef, dots)
+            if tiled is not None:
+                column_dots(addresses, 0, count, tile, p, zeros, coef, dots)
             if predictions.size:
                 for i in range(count):
                     predictions[target, np.uint64(first + i)] = intercepts[target] + dots[i]
                 continue
             targets, weights = window(y, target * y.shape[1] + first, zeros), window(w, first, ones)
             to_slopes(loss, dots, count, intercepts[target], targets, weights, tallies, target * N_TALLIES)
-            if long_rows:
-                long_spread(rows.base, cells.stride, like, d, dots, gradient)
-            elif by_row:
+            if by_row is not None:
                 row_spread(rows, count, like, d, expansion.centre, dots, gradient)
-            elif tiled:
-                column_spread(addresses, 0, count, tile, p, zeros, dots, gradient)
-            else:
+            if long_rows is not None:
+                long_spread(cells.columns[0] + skip, cells.stride, like, d, dots, gradient)
+            if by_column is not None:
                 column_spread(cells.columns, skip, count, like, d, expansion.centre, dots, gradient)
+            if tiled is not None:
+                column_spread(addresses, 0, count, tile, p, zeros, dots, gradient)
 
     sums = np.empty((k, GRADIENT + 1 + p))
     close_tallies(tallies, sums)
     for target in range(k):
         for j in range(p):
-            factor = 1.0 if tiled else expansion.inverse_scale[j]
-            shift = sums[target, GRADIENT] * expansion.centre[j] if long_rows else 0.0
+            factor = expansion.inverse_scale[j] if tiled is None else 1.0
+            shift = sums[target, GRADIENT] * expansion.centre[j] if long_rows is not None else 0.0
             sums[target, GRADIENT + 1 + j] = (gradients[target * width + j] - shift) * factor
     return sums
 

@@ -1,10 +1,12 @@
 """Stochastic and mini-batch steps over contiguous rows, taken in a given order."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from gradfit.kernels.compiler import inner, kernel
-from gradfit.kernels.dense import dense_pass
-from gradfit.kernels.loss import N_TALLIES, SLOPE_TALLY, VALUE, slope_at, to_slopes
+from gradfit.kernels.compiler import Switch, allocating, either, inner, kernel
+from gradfit.kernels.dense import window
+from gradfit.kernels.loss import N_TALLIES, SLOPE_TALLY, slope_at, to_slopes
 from gradfit.kernels.products import (
     LONG_ROW,
     RowList,
@@ -18,6 +20,7 @@ from gradfit.kernels.simd import (
     CACHE_LINE,
     LANES,
     Int,
+    Memory,
     address_of,
     buffer,
     fma,
@@ -41,16 +44,13 @@ from gradfit.kernels.update import (
     THETA,
     UPDATES,
     Rule,
-    copy_parameters,
-    finish_batch,
-    is_plain,
-    permute,
+    permute_within,
     proximal,
     rate_at,
+    takes_plain_steps,
     update,
     with_ridge,
 )
-from gradfit.problem.basis import Expansion
 from gradfit.problem.loss import LossConstants
 
 # Shuffled rows are not where the processor expects them, so they are asked for ahead. How far was timed.
@@ -58,6 +58,20 @@ _BYTES_AHEAD = 8192
 _SHORT_ROWS_AHEAD = 48
 _CACHED_ROWS = 1000  # a table of that many short rows is in the cache already
 _TALLEST_ROW_LIST = 64
+
+
+class Stepping(NamedTuple):
+    """Which loop takes the steps. Only that one is compiled."""
+
+    plain_rows: Switch  # whether each row is a step of its own, with no moments, average or path
+    few_parameters: Switch  # whether, besides, they fit in scalar registers and have no penalty
+
+
+def stepping_for(rule: Rule, path: np.ndarray, d: int) -> Stepping:
+    """The quickest loop that can follow a rule, on rows of `d` cells."""
+    if rule.batch > 1 or not takes_plain_steps(rule, path):
+        return Stepping(None, None)
+    return Stepping(True, True if d <= FEW_INPUTS and not rule.penalised else None)
 
 
 @inner
@@ -73,6 +87,13 @@ def _fetch(cells: Cells, y: np.ndarray, w: np.ndarray, row: Int, start: int) -> 
 
 
 @inner
+def _count_steps(counters: np.ndarray, n_rows: int) -> None:
+    """Count a step for each of some rows."""
+    counters[UPDATES] += n_rows
+    counters[SEEN] += n_rows
+
+
+@inner
 def _single_rows(
     cells: Cells,
     y: np.ndarray,
@@ -81,7 +102,10 @@ def _single_rows(
     loss: LossConstants,
     rule: Rule,
     state: np.ndarray,
+    counters: np.ndarray,
     rates: np.ndarray,
+    path: np.ndarray,
+    finish: bool,
 ) -> None:
     """Plain SGD: for each row, θ ← θ − α·(h(x) − y)·x."""
     d = n_inputs(cells)
@@ -116,6 +140,7 @@ def _single_rows(
         if rule.fit_intercept:
             intercept += step
     state[THETA, -LANES] = intercept
+    _count_steps(counters, len(order))
 
 
 @inner
@@ -127,7 +152,10 @@ def _single_short_rows(
     loss: LossConstants,
     rule: Rule,
     state: np.ndarray,
+    counters: np.ndarray,
     rates: np.ndarray,
+    path: np.ndarray,
+    finish: bool,
 ) -> None:
     """Plain SGD for one or two columns and no penalty.
 
@@ -150,10 +178,11 @@ def _single_short_rows(
     state[THETA, -LANES] = theta0
     state[THETA, 0] = theta1
     state[THETA, 1] = theta2 if has_second else 0.0
+    _count_steps(counters, len(order))
 
 
-@kernel
-def dense_steps(
+@allocating
+def _batches(
     cells: Cells,
     y: np.ndarray,
     w: np.ndarray,
@@ -164,28 +193,20 @@ def dense_steps(
     counters: np.ndarray,
     rates: np.ndarray,
     path: np.ndarray,
+    finish: bool,
 ) -> None:
-    """Take the rows of `order`, with an update after each full batch. A batch may go on in the next call."""
-    if rule.batch == 1 and is_plain(rule, path):
-        if n_inputs(cells) <= FEW_INPUTS and not rule.penalised:
-            _single_short_rows(cells, y, w, order, loss, rule, state, rates)
-        else:
-            _single_rows(cells, y, w, order, loss, rule, state, rates)
-        counters[UPDATES] += len(order)
-        counters[SEEN] += len(order)
-        return
-
+    """An update after each full batch, by any optimizer; and after a short last one, if it is to `finish`."""
     d = n_inputs(cells)
     like = cells.like
     width = state.shape[1]
     last = len(order) - 1
     height = 1 if d > LONG_ROW else row_list_height(width, _TALLEST_ROW_LIST)
     dots, targets, weights = buffer(height), buffer(height), buffer(height)
-    zeros, tallies = buffer(width), buffer(N_TALLIES)
+    zeros, tallies = buffer(width), buffer(np.int64(N_TALLIES))
     rows = RowList(cells.columns[0], np.empty(height, np.int64), np.empty(height, np.int64), np.int64(1))
     theta = pointer(address_of(state, THETA * width), state)
     gradient = pointer(address_of(state, SUM * width), state)
-    position = step = 0
+    position = step = np.int64(0)  # a plain 0 is a type of its own, for which callees would compile again
     while position <= last:
         count = min(height, rule.batch - int(counters[FILLED]), last + 1 - position)
         listed = (
@@ -205,7 +226,7 @@ def dense_steps(
         else:
             row_dots(rows, count, like, d, zeros, theta, dots)
         store(tallies, SLOPE_TALLY, splat(0.0))
-        to_slopes(loss, dots, count, state[THETA, width - LANES], targets, weights, tallies, 0)
+        to_slopes(loss, dots, count, state[THETA, width - LANES], targets, weights, tallies, np.int64(0))
         if height == 1:
             long_spread(first, onward, like, d, dots, gradient)
         else:
@@ -213,15 +234,55 @@ def dense_steps(
         state[SUM, width - LANES] += total(load(tallies, SLOPE_TALLY))
         position += count
         counters[FILLED] += count
-        if counters[FILLED] == rule.batch:
+        if counters[FILLED] == rule.batch or (finish and position > last):
             update(rule, state, counters, rate_at(rates, step), path, step)
             step += 1
 
 
 @kernel
+def dense_steps(
+    cells: Cells,
+    y: np.ndarray,
+    w: np.ndarray,
+    order: np.ndarray,
+    loss: LossConstants,
+    rule: Rule,
+    state: np.ndarray,
+    counters: np.ndarray,
+    rates: np.ndarray,
+    path: np.ndarray,
+    stepping: Stepping,
+) -> None:
+    """Take the rows of `order`, with an update after each full batch. A batch may go on in the next call."""
+    single_rows = either(stepping.few_parameters, _single_short_rows, _single_rows)
+    take = either(stepping.plain_rows, single_rows, _batches)
+    take(cells, y, w, order, loss, rule, state, counters, rates, path, False)
+
+
+@inner
+def _wide_dots(
+    cells: Cells, first: int, count: int, coef: Memory, rows: RowList, zeros: np.ndarray, dots: np.ndarray
+) -> None:
+    """Set dots[i] = (row `first` + i)·coef, for `count` rows."""
+    for i in range(len(rows.offsets)):
+        rows.offsets[i] = (first + min(i, count - 1)) * cells.stride
+    row_dots(rows, count, cells.like, n_inputs(cells), zeros, coef, dots)
+
+
+@inner
+def _narrow_dots(
+    cells: Cells, first: int, count: int, coef: Memory, rows: RowList, zeros: np.ndarray, dots: np.ndarray
+) -> None:
+    """As `_wide_dots`, for rows of one or two cells."""
+    has_second = n_inputs(cells) > 1
+    for i in range(count):
+        x = pointer(rows.base + (first + i) * cells.stride, cells.like)
+        dots[np.uint64(i)] = coef[0] * x[0] + coef[1] * x[1] if has_second else coef[0] * x[0]
+
+
+@kernel
 def dense_epochs(
     cells: Cells,
-    identity: Expansion,
     y: np.ndarray,
     w: np.ndarray,
     order: np.ndarray,
@@ -232,33 +293,45 @@ def dense_epochs(
     counters: np.ndarray,
     rates: np.ndarray,
     path: np.ndarray,
+    stepping: Stepping,
     weight: float,
     low: float,
     high: float,
-) -> np.ndarray:
-    """Take an epoch for each row of `rates`, until J leaves (low, high). Returns J after each.
+    losses: np.ndarray,
+) -> int:
+    """Take an epoch for each row of `rates`, until J leaves (low, high), and return how many that was.
 
-    On a small table an epoch costs less than a call from Python. An empty `seed` keeps the rows in order."""
-    losses = np.empty(len(rates))
-    theta = np.empty((1, 1 + n_inputs(cells)))
-    no_predictions = np.empty((0, 0))
-    steps = len(path) // len(rates)
+    `losses` gets J after each. On a small table an epoch costs less than a call from Python. An empty `seed`
+    keeps the rows in order."""
+    single_rows = either(stepping.few_parameters, _single_short_rows, _single_rows)
+    take = either(stepping.plain_rows, single_rows, _batches)
+    dots_of = either(cells.wide_rows, _wide_dots, _narrow_dots)
+    steps, width, height = len(path) // len(rates), state.shape[1], np.int64(_TALLEST_ROW_LIST)
+    dots, ones, zeros, tallies = buffer(height), buffer(height), buffer(width), buffer(np.int64(N_TALLIES))
+    for i in range(height):
+        ones[i] = 1.0  # stands in for absent weights
+    offsets = np.empty(height, np.int64)
+    rows = RowList(
+        cells.columns[0], offsets, offsets, np.int64(1)
+    )  # they are in the cache: no fetching ahead
     for epoch in range(len(rates)):
         if len(seed):
-            permute(order, seed)
+            permute_within(order, seed)
         places = path[epoch * steps : (epoch + 1) * steps]
-        dense_steps(cells, y[0], w, order, loss, rule, state, counters, rates[epoch], places)
-        if counters[FILLED]:
-            finish_batch(rule, state, counters, rates[epoch, -1], places)
-        copy_parameters(state, AVERAGE if counters[AVERAGED] else THETA, theta[0])
-        first_row = np.int64(0)  # a plain 0 is a type of its own, for which the pass would be compiled again
-        sums = dense_pass(cells, identity, y, w, theta, loss, first_row, len(order), no_predictions)
-        value = sums[0, VALUE] / weight
+        take(cells, y, w, order, loss, rule, state, counters, rates[epoch], places, True)
+
+        theta = pointer(address_of(state, (AVERAGE if counters[AVERAGED] else THETA) * width), state)
+        store(tallies, 0, splat(0.0))
+        for first in range(0, len(order), height):
+            count = min(height, len(order) - first)
+            dots_of(cells, first, count, theta, rows, zeros, dots)
+            targets, weights = window(y, first, zeros), window(w, first, ones)
+            to_slopes(loss, dots, count, theta[width - LANES], targets, weights, tallies, np.int64(0))
+        value = total(load(tallies, 0)) / weight
         if rule.penalised:
             for j in range(n_inputs(cells)):
-                coef = theta[0, 1 + j]
-                value += state[L1, j] * abs(coef) + state[L2, j] / 2 * coef * coef
+                value += state[L1, j] * abs(theta[j]) + state[L2, j] / 2 * theta[j] * theta[j]
         losses[epoch] = value
         if not low < value < high:
-            return losses[: epoch + 1]
-    return losses
+            return epoch + 1
+    return len(rates)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.kernels.compiler import inner, kernel
+from gradfit.kernels.compiler import Switch, either, inner, kernel
 from gradfit.kernels.random import FIRST_MIXER, GOLDEN_GAMMA, uniform_below
 from gradfit.kernels.simd import (
     CACHE_LINE,
@@ -47,6 +47,7 @@ class Cells(NamedTuple):
     stride: int  # bytes from one row to the next
     like: np.ndarray  # an empty array of the cells' type
     by_row: bool  # whether each row is contiguous
+    wide_rows: Switch  # whether, besides, a row has more than `FEW_INPUTS` cells
 
 
 @inner
@@ -81,10 +82,7 @@ def fill(
     """Write the terms of `count` rows, from position `start` of `rows`, to columns 1 and up of a tile.
 
     Each column is written up to a whole vector, with values that mean nothing past `count`."""
-    if cells.by_row and n_inputs(cells) > FEW_INPUTS:
-        _fill_by_row(cells, expansion, rows, start, start + count - 1, tile, pitch)
-    else:
-        _fill_by_column(cells, expansion, rows, start, count, tile, pitch)
+    either(cells.wide_rows, _fill_by_row, _fill_by_column)(cells, expansion, rows, start, count, tile, pitch)
     for product in range(len(expansion.parents)):
         parent_at = (1 + expansion.parents[product]) * pitch
         factor_at = (1 + expansion.factors[product]) * pitch
@@ -129,10 +127,11 @@ def _scaled(address: int, cells: Cells, j: int, centre: Vector, factor: Vector) 
 
 @inner
 def _fill_by_row(
-    cells: Cells, expansion: Expansion, rows: np.ndarray, start: int, last: int, tile: np.ndarray, pitch: int
+    cells: Cells, expansion: Expansion, rows: np.ndarray, start: int, count: int, tile: np.ndarray, pitch: int
 ) -> None:
     """Write the scaled inputs of contiguous rows, by transposing squares of eight rows and eight columns."""
     d = n_inputs(cells)
+    last = start + count - 1
     row_bytes = d * cells.like.itemsize
     final_position = len(rows) - 1 if len(rows) else _NO_LIMIT
     ahead = LANES * (1 + _PREFETCH_BYTES // row_bytes)

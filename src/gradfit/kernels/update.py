@@ -47,11 +47,13 @@ class Rule(NamedTuple):
     even: bool  # whether a short batch takes a step in proportion to its rows
 
 
-@inner
-def is_plain(rule: Rule, path: np.ndarray) -> bool:
+def takes_plain_steps(rule: Rule, path: np.ndarray) -> bool:
     """Whether a step needs nothing but the gradient and the penalty."""
     has_moments = rule.optimizer.m_gain != 0 or rule.optimizer.v_gain != 0
     return not (has_moments or rule.average_from or path.size)
+
+
+is_plain = inner(takes_plain_steps)  # the same, for kernels
 
 
 @inner
@@ -149,8 +151,7 @@ def finish_batch(rule: Rule, state: np.ndarray, counters: np.ndarray, rate: floa
     update(rule, state, counters, rate, path, len(path) - 1)
 
 
-@kernel
-def permute(order: np.ndarray, seed: np.ndarray) -> None:
+def _permute(order: np.ndarray, seed: np.ndarray) -> None:
     """Fill `order` with a random permutation, by the inside-out shuffle of Fisher and Yates.
 
     `seed[0]` is the generator's state, and is advanced."""
@@ -161,3 +162,6 @@ def permute(order: np.ndarray, seed: np.ndarray) -> None:
         order[i] = order[other]
         order[other] = i
     seed[0] = state
+
+
+permute, permute_within = kernel(_permute), inner(_permute)  # for Python, and for kernels

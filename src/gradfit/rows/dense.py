@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gradfit.kernels.dense import dense_pass, dense_ranges
+from gradfit.kernels.dense import dense_pass, dense_ranges, reading_for
 from gradfit.kernels.gram import dense_gram
 from gradfit.kernels.precise import precise_pass
 from gradfit.kernels.simd import LANES, padded
@@ -91,10 +91,11 @@ class DenseBlock(Block):
 
     def _pass(self, theta: np.ndarray, loss: Loss, predictions: np.ndarray) -> np.ndarray:
         given = self.cells, self.basis.expansion, *self._y_and_weight, theta, loss.constants
+        reading = reading_for(self.cells, self.basis.expansion)
         time = self.costs().pass_time * (1 + len(theta)) / 2  # further targets share the reading
         spans = split(self.n_rows, time, max(2, self.n_rows // (_ROWS_A_SUM * len(theta))))
         return parallel_sum(
-            lambda start, stop: dense_pass(*given, start, stop, predictions), spans, self.n_jobs
+            lambda start, stop: dense_pass(*given, start, stop, predictions, *reading), spans, self.n_jobs
         )
 
     def _precise_pass(self, theta: np.ndarray, predictions: np.ndarray) -> np.ndarray:

@@ -6,9 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gradfit.kernels.dense_steps import dense_epochs, dense_steps
-from gradfit.kernels.tiles import Cells
-from gradfit.problem.basis import plain_basis
+from gradfit.kernels.dense_steps import dense_epochs, dense_steps, stepping_for
+from gradfit.kernels.tiles import FEW_INPUTS, Cells
 from gradfit.rows.block import Block, Whitening, kernel_columns, read_only
 from gradfit.rows.optimizer_state import OptimizerState
 from gradfit.rows.steps import EpochRun, StepBlock, short_runs
@@ -33,9 +32,11 @@ def cells_of(x: DenseInputs) -> Cells:
     """Describe a table by its addresses. The caller must keep it alive."""
     if isinstance(x, tuple):
         addresses = np.array([column.ctypes.data for column in x + x[-1:] * 3], dtype=np.int64)
-        return Cells(addresses, x[0].itemsize, np.empty(0, x[0].dtype), len(x) == 1)
+        return Cells(addresses, x[0].itemsize, np.empty(0, x[0].dtype), len(x) == 1, None)
     offsets, like = _column_offsets(x.shape[1], x.strides[1], x.dtype)
-    return Cells(offsets + x.ctypes.data, x.strides[0], like, x.strides[1] == x.itemsize or x.shape[1] == 1)
+    by_row = x.strides[1] == x.itemsize or x.shape[1] == 1
+    wide_rows = by_row and x.shape[1] > FEW_INPUTS
+    return Cells(offsets + x.ctypes.data, x.strides[0], like, by_row, True if wide_rows else None)
 
 
 class DenseSteps(StepBlock):
@@ -54,7 +55,9 @@ class DenseSteps(StepBlock):
 
     def step_in_order(self, state: OptimizerState, order: np.ndarray) -> None:
         for run in short_runs(order, state.size * (1 + 1 / state.rule.batch)):
-            dense_steps(self._cells, self._y[0], self._weight, run, *state.kernel_arguments(len(run)))
+            arguments = state.kernel_arguments(len(run))
+            stepping = stepping_for(state.rule, arguments[-1], state.size - 1)
+            dense_steps(self._cells, self._y[0], self._weight, run, *arguments, stepping)
 
     def longest_row(self) -> float:
         lengths = np.einsum("ij,ij->i", self._x, self._x, dtype=float)
@@ -67,14 +70,17 @@ class DenseSteps(StepBlock):
         count = min(most, 1 + _RUN_CELLS // (n_rows * (n_terms + _ROW_CELLS)))
         steps = -(-n_rows // state.rule.batch)
         rates, path = state.rates(steps, count), state.room_in_path(steps * count)
-        rows = self._cells, plain_basis(n_terms).expansion, self._y, self._weight
+        rows = self._cells, self._y[0], self._weight
         order = np.arange(n_rows, dtype=np.uint32)
         optimizer = state.loss.constants, state.rule, state.vectors, state.counters
         weight = float(self._weight.sum()) if len(self._weight) else float(n_rows)
-        losses = dense_epochs(*rows, order, state.seed, *optimizer, rates, path, weight, low, high)
+        stepping, losses = stepping_for(state.rule, path, n_terms), np.empty(count)
+        taken = dense_epochs(
+            *rows, order, state.seed, *optimizer, rates, path, stepping, weight, low, high, losses
+        )
         if state.path:
-            state.path[-1] = path[: steps * len(losses)].copy()
-        return EpochRun(losses, rates[: len(losses), 0])
+            state.path[-1] = path[: steps * taken].copy()
+        return EpochRun(losses[:taken], rates[:taken, 0])
 
 
 class TiledSteps(StepBlock):
