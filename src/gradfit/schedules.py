@@ -157,6 +157,11 @@ class Clock:
         self._waited = 0
         self._lowest = math.inf
 
+    def copy(self) -> "Clock":
+        twin = Clock(self.schedule)
+        twin.epoch, twin.plateau = self.epoch, self.plateau
+        return twin
+
     @property
     def plateau(self) -> tuple[int, int, float]:
         """The state of a `Plateau`: the cuts made, the epochs waited since, and the lowest loss."""
@@ -172,14 +177,16 @@ class Clock:
         if isinstance(schedule, Plateau):
             return np.full(count, float(schedule.a0) * schedule.factor**self._cuts)
         if not callable(schedule):
-            return np.array([schedule], dtype=float).repeat(count)
+            rates = np.empty(count)
+            rates.fill(schedule)
+            return rates
         if isinstance(schedule, InverseTime | Exponential | InversePower | Staircase):
             return np.asarray(schedule(np.arange(first, first + count, dtype=float)))
-        rates = [schedule(e) for e in range(first, first + count)]
-        for e, rate in enumerate(rates, first):
+        given = [schedule(e) for e in range(first, first + count)]
+        for e, rate in enumerate(given, first):
             if not _NOT_NEGATIVE.holds(rate):
                 raise InputError(f"learning_rate gave {rate!r} for epoch {e}; a rate is a number, 0 or more.")
-        return np.array(rates, dtype=float)
+        return np.array(given, dtype=float)
 
     def tick(self, epochs: int, loss: float) -> None:
         """Move on by some epochs, the last of which ended at `loss`."""

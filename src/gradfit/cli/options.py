@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from gradfit.cli.patterns import matching_files
+from gradfit.kernels.notice import NOTICE
 
 Decorator = Callable[[Any], Any]
 _CONSTANTS = re.compile(r"\s*([A-Za-z][\w-]*)\s*(?::(.*)|\((.*)\))?\s*")
@@ -35,6 +36,13 @@ def option(section: str, names: str, metavar: str | None, help: str, **details: 
     """A flag if it has no `metavar`."""
     details = ({"metavar": metavar} if metavar else {"is_flag": True, "default": None}) | details
     return click.option(*names.split(), cls=Option, section=section, help=help, **details)
+
+
+def _keep_quiet(context: click.Context, parameter: click.Parameter, as_json: bool | None) -> bool | None:
+    """A program that reads JSON from a terminal must find nothing else there."""
+    if as_json:
+        NOTICE.silence()
+    return as_json
 
 
 def group(*options: Decorator) -> Decorator:
@@ -73,7 +81,7 @@ def schedule_or_optimizer(setting: str, text: str) -> Any:
 
 files = click.argument("files", metavar="FILE...", nargs=-1, required=True, callback=matching_files)
 model_file = click.argument("model_file", metavar="MODEL.json")
-as_json = option("Output", "--json as_json", None, "Print JSON in place of text.")
+as_json = option("Output", "--json as_json", None, "Print JSON in place of text.", callback=_keep_quiet)
 report = option("Output", "--report", "FILE.html", "Write one self-contained page, with pictures.")
 weight = option("Columns", "--weight --sample-weight", "COL", "The column that holds each row's weight.")
 

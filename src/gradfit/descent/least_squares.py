@@ -25,7 +25,7 @@ from gradfit.rows.block import Detail
 Stage = Generator[Progress, None, np.ndarray]  # returns the parameters that it got to
 
 _ERROR_ALLOWANCE = 10  # a factor's error is estimated from its condition number, to within this factor
-_ACCURATE_FACTOR = 1e-8  # an error at which the stored sums are as good as a pass
+ACCURATE_FACTOR = 1e-8  # an error at which the stored sums are as good as a pass
 _USEFUL_FALL = 4  # a step that does not divide the gap by this has met rounding, or a poor sample
 _SAMPLE_MISMATCH = (
     2  # a sample whose curvature along a step is off by this factor has missed rows that matter
@@ -89,7 +89,7 @@ def _refine(objective: Objective, accuracy: Accuracy, theta: np.ndarray) -> Stag
     geometry, preconditioner = accuracy.geometry, accuracy.geometry.preconditioner
     polish = accuracy.polish and is_small(objective.rows)
     known = None
-    if preconditioner.error < _ACCURATE_FACTOR and not polish:
+    if preconditioner.error < ACCURATE_FACTOR and not polish:
         known = geometry.loss_from_sums(theta, accuracy.targets)
     point = objective.penalised(known) if known else _measured(objective, theta, polish)
     last_fall = np.full(len(theta), np.inf)

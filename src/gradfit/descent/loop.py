@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
 from enum import Enum
+from itertools import groupby
 from time import perf_counter
 from typing import NamedTuple
 
@@ -61,48 +62,42 @@ class EpochLog:
     """Gathers a `History`, after an earlier one if that is given, and keeps its last `length` epochs."""
 
     def __init__(self, earlier: History | None = None, length: int | None = None) -> None:
-        self._columns: list[deque[float]] = [
-            deque(earlier[key] if earlier else (), length) for key in HISTORY_KEYS
-        ]
+        # Each entry holds the values of `HISTORY_KEYS`: a tuple for one epoch, or an array's rows for many.
+        self._entries: deque[tuple[float, ...] | np.ndarray] = deque(maxlen=length)
+        self._seconds = 0.0
+        self.updates = 0  # so far
+        self.latest = math.nan, math.nan  # the last epoch's loss and rate
+        if earlier and len(earlier["loss"]):
+            self._add_many(np.array([earlier[key] for key in HISTORY_KEYS], dtype=float))
 
     def copy(self) -> "EpochLog":
-        return EpochLog(self.history(), self._columns[0].maxlen)
-
-    @property
-    def latest(self) -> tuple[float, float]:
-        """The last epoch's loss and rate."""
-        return float(self._columns[0][-1]), float(self._columns[1][-1])
-
-    @property
-    def updates(self) -> int:
-        """The updates so far."""
-        return int(self._columns[3][-1]) if self._columns[3] else 0
+        return EpochLog(self.history(), self._entries.maxlen)
 
     def add(self, losses: Numbers, rates: Numbers, seconds: float, updates: int) -> None:
         """Add some epochs that took `seconds` in all, and after which there have been `updates` updates."""
-        all_losses, all_rates, times, counts = self._columns
-        time_before, updates_before = times[-1] if times else 0.0, self.updates
         if len(losses) == 1:
-            all_losses.append(losses[0])
-            all_rates.append(rates[0])
-            times.append(time_before + seconds)
-            counts.append(updates)
+            self.latest = float(losses[0]), float(rates[0])
+            self._seconds += seconds
+            self.updates = updates
+            self._entries.append((*self.latest, self._seconds, updates))
             return
         shares = np.arange(1, len(losses) + 1) / len(losses)  # they share the time and the updates equally
-        new = (
-            losses,
-            rates,
-            time_before + seconds * shares,
-            updates_before + (updates - updates_before) * shares,
-        )
-        for column, values in zip(self._columns, new, strict=True):
-            column.extend(np.asarray(values).tolist())
+        times = self._seconds + seconds * shares
+        self._add_many(np.array([losses, rates, times, self.updates + (updates - self.updates) * shares]))
+
+    def _add_many(self, epochs: np.ndarray) -> None:
+        loss, rate, self._seconds, updates = epochs[:, -1].tolist()
+        self.latest, self.updates = (loss, rate), round(updates)
+        self._entries.append(epochs)
 
     def history(self) -> History:
-        history = {
-            key: np.array(column, dtype=float)
-            for key, column in zip(HISTORY_KEYS, self._columns, strict=True)
-        }
+        pieces = [np.empty((len(HISTORY_KEYS), 0))]
+        for kind, group in groupby(self._entries, type):
+            entries = list(group)
+            pieces.append(np.array(entries).T if kind is tuple else np.concatenate(entries, 1))
+        length = self._entries.maxlen
+        columns = np.concatenate(pieces, 1)[:, -length if length else 0 :]
+        history = dict(zip(HISTORY_KEYS, np.ascontiguousarray(columns), strict=True))
         history["updates"] = history["updates"].round().astype(np.int64)
         return history
 

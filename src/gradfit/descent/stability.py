@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from operator import methodcaller
 
 import numpy as np
 
@@ -11,10 +12,12 @@ from gradfit.linalg.iterative import largest_eigenvalue
 from gradfit.linalg.krylov import oblique
 from gradfit.linalg.measure import product_through_rows
 from gradfit.optimizers import steady_gain
+from gradfit.rows.block import NO_ORIGIN
 from gradfit.rows.optimizer_state import OptimizerState
 from gradfit.rows.sums import heaviest_weight
 
 _POWER_STEPS = 100
+_FEW_PARAMETERS = 100  # up to which the whole Hessian costs less than the power method's passes
 _ADAPTIVE_STEP = 0.1  # of the usual residual: how far an adaptive optimizer's step may move the predictions
 
 
@@ -41,9 +44,12 @@ class Stability:
         movable[0] = rule.fit_intercept
         start = movable * oblique(rows.basis.size)
         weight = rule.mean_weight * rows.size.rows
-        return largest_eigenvalue(
-            lambda v: movable * product_through_rows(rows, weight, v), start, _POWER_STEPS
-        )
+        if rows.sparse or rows.basis.size > _FEW_PARAMETERS:
+            return largest_eigenvalue(
+                lambda v: movable * product_through_rows(rows, weight, v), start, _POWER_STEPS
+            )
+        hessian = rows.total(methodcaller("gram", NO_ORIGIN)) / weight
+        return largest_eigenvalue(lambda v: movable * (hessian @ v), start, _POWER_STEPS)
 
     @property
     def largest_rate(self) -> float:

@@ -19,6 +19,7 @@ from gradfit.problem.loss import Loss
 from gradfit.problem.penalty import Penalty
 from gradfit.problem.settings import Settings
 from gradfit.rows.optimizer_state import OptimizerState
+from gradfit.rows.steps import Limits
 from gradfit.rows.sums import target_squares
 from gradfit.schedules import Clock, Schedule
 
@@ -73,11 +74,11 @@ class Textbook(Stepper):
         if not usual_loss:
             usual_loss = state.loss.mean_at_most(rows.total(target_squares) / rows.size.weight)
             rows.require_finite(np.array(usual_loss))
-            if self._whole_batch or self.theta.any():
+            if self.theta.any():
                 self._point = objective.checked_at(self.theta)
                 self.value = float(self._point.value[0])
                 usual_loss = max(usual_loss, self.value)
-        self._start_loss, self.usual_loss, self.ceiling = self.value, usual_loss, _BLOWN_UP * usual_loss
+        self.usual_loss, self.ceiling = usual_loss, _BLOWN_UP * usual_loss
 
     @property
     def theta(self) -> np.ndarray:  # type: ignore[override]
@@ -95,8 +96,7 @@ class Textbook(Stepper):
     def advance(self, most: int, tol: float | None) -> Epochs:
         state, run = self.state, None
         if self._steps:
-            low = -math.inf if tol is None else self.yardstick.threshold(tol)
-            run = self._steps.epochs(state, 1 if state.clock.watches_loss else most, low, self.ceiling)
+            run = self._steps.epochs(state, 1 if state.clock.watches_loss else most, self._limits(tol))
         losses, rates = run or self._epoch()
         self.value = float(losses[-1])
         if not math.isfinite(self.value):
@@ -106,6 +106,14 @@ class Textbook(Stepper):
             self._recent_losses = [*self._recent_losses, *losses[-_STEADY_EPOCHS:]][-_STEADY_EPOCHS:]
         state.clock.tick(len(losses), self.value)
         return losses, rates
+
+    def _limits(self, tol: float | None) -> Limits:
+        """When a run of epochs must report back, since `settled` may be true or the steps have blown up."""
+        if tol is None:
+            return Limits(-math.inf, 1, self.ceiling)
+        low = self.yardstick.threshold(tol)
+        may_settle_at_once = self._whole_batch or self.value <= low
+        return Limits(low, 1 if may_settle_at_once else _STEADY_EPOCHS, self.ceiling)
 
     def _epoch(self) -> Epochs:
         state, objective = self.state, self.objective
@@ -145,7 +153,9 @@ class Textbook(Stepper):
             return True
         if not self._whole_batch or self.state.loss.steepest < math.inf or self.state.rule.optimizer.v_gain:
             return False  # such steps may wander, but do not grow geometrically
-        recent = np.concatenate([[self._start_loss], history["loss"]])[-1 - _RISING_EPOCHS :]
+        recent = history["loss"][-1 - _RISING_EPOCHS :]
+        if len(recent) <= _RISING_EPOCHS and self._start is not None:
+            recent = np.concatenate([[self.objective.total_value(self._start[None])], recent])
         rising = bool((np.diff(recent) > _RISE * recent[1:]).all())
         return rising and bool(history["learning_rate"][-1] > _NEAR_THE_LIMIT * self._stability.largest_rate)
 

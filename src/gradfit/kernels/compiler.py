@@ -1,9 +1,11 @@
 """How kernels are compiled."""
 
+import gc
 import threading
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, Literal, TypeAlias, TypeVar, cast
 
@@ -12,11 +14,12 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
 from gradfit.kernels.cache import KernelCache
+from gradfit.kernels.notice import NOTICE
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# A choice that is made before compiling. Numba drops the code under `if switch is not None` where the argument
-# is None, so a kernel is compiled with only the loops that its call takes.
+# A choice that is made before compiling. Numba drops the code under `if switch is not None` where the
+# argument is None, so a kernel is compiled with only the loops that its call takes.
 Switch: TypeAlias = Literal[True] | None
 
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
@@ -27,8 +30,28 @@ def kernel(function: F) -> F:
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
     with suppress(RuntimeError):  # with no folder to write to, each process compiles for itself
         dispatcher._cache = KernelCache(function)
-    dispatcher.compile = partial(_off_the_main_thread, dispatcher.compile)
+    dispatcher.compile = partial(_with_notice, dispatcher.compile, dispatcher.stats.cache_misses)
     return cast(F, dispatcher)
+
+
+def _with_notice(
+    compile_for: Callable[[object], object], cache_misses: Counter[object], signature: object
+) -> object:
+    """Load a kernel or compile it, and say so if that is taking long."""
+    with NOTICE.waiting(lambda: cache_misses[signature] > 0), _without_collections():
+        return _off_the_main_thread(compile_for, signature)
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Numba makes so many small objects that collecting garbage meanwhile adds an eighth to its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _off_the_main_thread(compile_for: Callable[[object], object], signature: object) -> object:

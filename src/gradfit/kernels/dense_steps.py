@@ -57,7 +57,10 @@ from gradfit.problem.loss import LossConstants
 _BYTES_AHEAD = 8192
 _SHORT_ROWS_AHEAD = 48
 _CACHED_ROWS = 1000  # a table of that many short rows is in the cache already
-_TALLEST_ROW_LIST = 64
+# A plain number is a type of its own to Numba, for which a callee would be compiled again.
+_TALLEST_ROW_LIST: Int = np.int64(64)
+_TALLIES: Int = np.int64(N_TALLIES)
+_ZERO: Int = np.int64(0)
 
 
 class Stepping(NamedTuple):
@@ -67,11 +70,14 @@ class Stepping(NamedTuple):
     few_parameters: Switch  # whether, besides, they fit in scalar registers and have no penalty
 
 
+_BATCHES, _SINGLE_ROWS, _SHORT_ROWS = Stepping(None, None), Stepping(True, None), Stepping(True, True)
+
+
 def stepping_for(rule: Rule, path: np.ndarray, d: int) -> Stepping:
     """The quickest loop that can follow a rule, on rows of `d` cells."""
     if rule.batch > 1 or not takes_plain_steps(rule, path):
-        return Stepping(None, None)
-    return Stepping(True, True if d <= FEW_INPUTS and not rule.penalised else None)
+        return _BATCHES
+    return _SHORT_ROWS if d <= FEW_INPUTS and not rule.penalised else _SINGLE_ROWS
 
 
 @inner
@@ -202,11 +208,11 @@ def _batches(
     last = len(order) - 1
     height = 1 if d > LONG_ROW else row_list_height(width, _TALLEST_ROW_LIST)
     dots, targets, weights = buffer(height), buffer(height), buffer(height)
-    zeros, tallies = buffer(width), buffer(np.int64(N_TALLIES))
+    zeros, tallies = buffer(width), buffer(_TALLIES)
     rows = RowList(cells.columns[0], np.empty(height, np.int64), np.empty(height, np.int64), np.int64(1))
     theta = pointer(address_of(state, THETA * width), state)
     gradient = pointer(address_of(state, SUM * width), state)
-    position = step = np.int64(0)  # a plain 0 is a type of its own, for which callees would compile again
+    position = step = _ZERO
     while position <= last:
         count = min(height, rule.batch - int(counters[FILLED]), last + 1 - position)
         listed = (
@@ -226,7 +232,8 @@ def _batches(
         else:
             row_dots(rows, count, like, d, zeros, theta, dots)
         store(tallies, SLOPE_TALLY, splat(0.0))
-        to_slopes(loss, dots, count, state[THETA, width - LANES], targets, weights, tallies, np.int64(0))
+        intercept = state[THETA, width - LANES]
+        to_slopes(loss, dots, count, intercept, targets, weights, tallies, _ZERO)
         if height == 1:
             long_spread(first, onward, like, d, dots, gradient)
         else:
@@ -296,24 +303,26 @@ def dense_epochs(
     stepping: Stepping,
     weight: float,
     low: float,
+    patience: int,
     high: float,
     losses: np.ndarray,
 ) -> int:
-    """Take an epoch for each row of `rates`, until J leaves (low, high), and return how many that was.
+    """Take an epoch for each row of `rates`, and return how many were taken. `losses` gets J after each.
 
-    `losses` gets J after each. On a small table an epoch costs less than a call from Python. An empty `seed`
-    keeps the rows in order."""
+    On a small table an epoch costs less than a call from Python. `low`, `patience` and `high` end the run
+    early, as `gradfit.rows.steps.Limits` says. An empty `seed` keeps the rows in order."""
     single_rows = either(stepping.few_parameters, _single_short_rows, _single_rows)
     take = either(stepping.plain_rows, single_rows, _batches)
     dots_of = either(cells.wide_rows, _wide_dots, _narrow_dots)
-    steps, width, height = len(path) // len(rates), state.shape[1], np.int64(_TALLEST_ROW_LIST)
-    dots, ones, zeros, tallies = buffer(height), buffer(height), buffer(width), buffer(np.int64(N_TALLIES))
+    steps, width, height = len(path) // len(rates), state.shape[1], _TALLEST_ROW_LIST
+    dots, ones, zeros, tallies = buffer(height), buffer(height), buffer(width), buffer(_TALLIES)
     for i in range(height):
         ones[i] = 1.0  # stands in for absent weights
     offsets = np.empty(height, np.int64)
     rows = RowList(
         cells.columns[0], offsets, offsets, np.int64(1)
     )  # they are in the cache: no fetching ahead
+    low_epochs = 0
     for epoch in range(len(rates)):
         if len(seed):
             permute_within(order, seed)
@@ -326,12 +335,13 @@ def dense_epochs(
             count = min(height, len(order) - first)
             dots_of(cells, first, count, theta, rows, zeros, dots)
             targets, weights = window(y, first, zeros), window(w, first, ones)
-            to_slopes(loss, dots, count, theta[width - LANES], targets, weights, tallies, np.int64(0))
+            to_slopes(loss, dots, count, theta[width - LANES], targets, weights, tallies, _ZERO)
         value = total(load(tallies, 0)) / weight
         if rule.penalised:
             for j in range(n_inputs(cells)):
                 value += state[L1, j] * abs(theta[j]) + state[L2, j] / 2 * theta[j] * theta[j]
         losses[epoch] = value
-        if not low < value < high:
+        low_epochs = low_epochs + 1 if value <= low else 0
+        if low_epochs == patience or not value < high:
             return epoch + 1
     return len(rates)

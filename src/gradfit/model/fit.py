@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gradfit.descent.direct import DirectSolver
+from gradfit.descent.least_squares import ACCURATE_FACTOR
 from gradfit.descent.loop import Ending, History, Stepper, Together, Watcher, descend
 from gradfit.descent.objective import Objective, Point
 from gradfit.descent.task import Task
@@ -248,9 +249,14 @@ def _statistics(
     known = [each.point for each in steppers if isinstance(each, DirectSolver | Tuned)]
 
     def point_at(objective: Objective, parameters: np.ndarray) -> Point:
-        return next((each for each in known if np.array_equal(each.theta, parameters)), None) or objective.at(
-            parameters
-        )
+        for point in known:
+            if np.array_equal(point.theta, parameters):
+                return point
+        if squared and task.settings.textbook and geometry.preconditioner.error < ACCURATE_FACTOR:
+            from_sums = geometry.loss_from_sums(parameters, slice(None))  # which spares compiling a pass
+            if from_sums:
+                return objective.penalised(from_sums)
+        return objective.at(parameters)
 
     if squared:
         parts = [(Objective(geometry.rows, SQUARED, geometry.penalty), theta)]

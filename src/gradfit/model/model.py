@@ -28,6 +28,9 @@ from gradfit.rows.sums import target_moments
 HISTORY_LENGTH = 1000  # epochs that a model keeps when it is saved, or learns from chunks without end
 # Predictions that span less than this share of the largest coefficient are small differences of large terms.
 _CANCELLATION = 1e-4
+# NumPy keeps up with a kernel's call for about this many cells, where starting a row counts as 16 of them.
+_FEW_CELLS, _ROW_CELLS = 4096, 16
+_FEW_ROWS = 10  # however wide they are
 
 
 class RowsSeen(NamedTuple):
@@ -125,9 +128,10 @@ class Model:
 
     def predict_block(self, block: Block) -> Any:
         """(targets, rows) on the block's own device, for a block in `basis`."""
-        predictions = block.predict(self.theta)
         if not block.n_rows:
-            return predictions
+            return block.predict(self.theta)
+        few = block.n_rows <= self._few_rows
+        predictions = block.predict_few(self.theta) if few else block.predict(self.theta)
         if predictions.shape == (1, 1):
             low = high = predictions.item()
         else:
@@ -136,8 +140,15 @@ class Model:
             finite = block.xp.isfinite(predictions).all(0)
             self.refuse_overflow(block, int(block.xp.where(finite, 1, 0).argmin()))
         if 0 < high - low < self._cancelling and isinstance(block, DenseBlock):
-            return DenseBlock(block.x, {}, self.layout.raw, block.n_jobs).predict_precisely(self.raw)
+            raw = DenseBlock(block.x, {}, self.layout.raw, block.n_jobs)
+            return raw.predict_few_precisely(self.raw) if few else raw.predict_precisely(self.raw)
         return predictions
+
+    @cached_property
+    def _few_rows(self) -> int:
+        """Up to this many rows are predicted without a kernel, which a new process may have to compile."""
+        degree = len(self.basis.terms.ends)
+        return max(_FEW_ROWS, _FEW_CELLS // (self.theta.size * degree + _ROW_CELLS))
 
     @cached_property
     def _cancelling(self) -> float:

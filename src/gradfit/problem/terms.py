@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import groupby
 
 import numpy as np
@@ -33,9 +33,11 @@ class Terms:
 
     def by_degree(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """The parents and factors of the terms of degree 2, of degree 3, and so on."""
+        if self.linear:
+            return []
         cuts = np.array(self.ends[1:-1], dtype=int) - self.n_inputs
         pairs = zip(np.split(self.parents, cuts), np.split(self.factors, cuts), strict=True)
-        return [] if self.linear else list(pairs)
+        return list(pairs)
 
     def products(self, parents: np.ndarray, factors: np.ndarray) -> np.ndarray:
         """The index of each term in `parents` times the input in `factors`. A parent of −1 stands for 1."""
@@ -51,6 +53,23 @@ class Terms:
         for parents, factors in self.by_degree():
             values = np.concatenate([values, combine(values[parents], inputs[factors])])
         return values
+
+    @cached_property
+    def _inputs_of_terms(self) -> np.ndarray:
+        """For each degree, an input of every term. A term of lower degree is padded with `n_inputs`."""
+        inputs = np.full((len(self.ends), len(self)), self.n_inputs)
+        inputs[0, : self.n_inputs] = np.arange(self.n_inputs)
+        for degree, (parents, factors) in enumerate(self.by_degree(), 1):
+            new = slice(self.ends[degree - 1], self.ends[degree])
+            inputs[:, new] = inputs[:, parents]
+            inputs[degree, new] = factors
+        return inputs
+
+    def of_rows(self, inputs: np.ndarray) -> np.ndarray:
+        """The terms of each of a few rows, in a number of NumPy calls that does not grow with the degree."""
+        padded = np.ones((len(inputs), self.n_inputs + 1))
+        padded[:, :-1] = inputs
+        return np.asarray(np.multiply.reduce(padded.take(self._inputs_of_terms, 1), 1))
 
     def names(self, inputs: Sequence[str]) -> list[str]:
         """Names such as `x`, `x^2` and `x z`."""

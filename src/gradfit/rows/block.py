@@ -25,6 +25,8 @@ _FEWEST_RUNS = 512
 
 def read_only(array: np.ndarray) -> np.ndarray:
     """A read-only view: it guards the caller's data, and spares Numba a second compilation."""
+    if not array.flags.writeable:
+        return array
     view = array.view()
     view.setflags(write=False)
     return view
@@ -159,6 +161,10 @@ class Block(ABC):
     @abstractmethod
     def _rebuilt(self, x: Any, columns: Columns, basis: Basis) -> Block:
         """Make a block of the same kind. It may share what this one has worked out from the same `x`."""
+
+    def predict_few(self, theta: np.ndarray) -> PerRow:
+        """Return `predict` to within rounding, in a way that suits a few rows and has nothing to compile."""
+        return self.predict(theta)
 
     def to_host(self, array: PerRow) -> np.ndarray:
         """Return an array of `xp`'s as a NumPy array."""

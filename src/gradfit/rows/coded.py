@@ -116,6 +116,18 @@ class CodedBlock(SparseBlock):
             self._pass(theta, SQUARED, predictions)
         return predictions
 
+    @np.errstate(all="ignore")
+    def predict_few(self, theta: np.ndarray) -> np.ndarray:
+        x, basis, n_numbers = self.x, self.basis, len(self._numbers)
+        # Each row's entries and their features. A reference level's entry is 0, so any feature will do.
+        values = np.array([*x.numbers, *(x.codes > 0)], float).T.copy()
+        features = np.empty(values.shape, np.int64)
+        features[:, :n_numbers] = self._numbers
+        features[:, n_numbers:] = np.maximum(x.codes.T + x.first_indicators - 1, 0)
+        values[:, :n_numbers] -= basis.centre[self._numbers]
+        values /= basis.scale[features]
+        return np.asarray(np.vecdot(values, theta.take(1 + features, 1)) + theta[:, :1])
+
     def _indicator_spans(self) -> list[slice]:
         """The features of each category."""
         firsts, counts = self.x.first_indicators, self.x.n_levels

@@ -28,7 +28,15 @@ from gradfit.rows.block import (
     Whitening,
     kernel_columns,
 )
-from gradfit.rows.dense_steps import DenseInputs, DenseSteps, cells_of, computed_steps, whitened_steps
+from gradfit.rows.dense_steps import (
+    DenseInputs,
+    DenseSteps,
+    cells_of,
+    computed_steps,
+    is_by_row,
+    whitened_steps,
+)
+from gradfit.rows.exact import exact_dots
 from gradfit.rows.steps import StepBlock
 
 _BLAS_FROM = 400  # columns, from which BLAS forms a Gram matrix faster than `dense_gram`
@@ -57,8 +65,21 @@ class DenseBlock(Block):
     ) -> None:
         """`like` is a block with the same `x`."""
         super().__init__(x, len(x[0] if isinstance(x, tuple) else x), columns, basis, n_jobs, first_row)
-        self.cells: Cells = like.cells if like else cells_of(x)
-        self._y_and_weight = kernel_columns(self)
+        self._cells: Cells | None = like._cells if like else None
+        self._kernel_columns: tuple[np.ndarray, np.ndarray] | None = None
+
+    # A block of one row may never meet a kernel, and describing it would be much of the cost of its call.
+    @property
+    def cells(self) -> Cells:
+        if self._cells is None:
+            self._cells = cells_of(self.x)
+        return self._cells
+
+    @property
+    def _y_and_weight(self) -> tuple[np.ndarray, np.ndarray]:
+        if self._kernel_columns is None:
+            self._kernel_columns = kernel_columns(self)
+        return self._kernel_columns
 
     def _rebuilt(self, x: DenseInputs, columns: Columns, basis: Basis) -> Block:
         return DenseBlock(x, columns, basis, self.n_jobs, self.first_row, self if x is self.x else None)
@@ -68,7 +89,7 @@ class DenseBlock(Block):
 
     def costs(self) -> Costs:
         size = self.basis.size
-        cell_time = _ROW_CELL_TIME if self.cells.by_row else _COLUMN_CELL_TIME
+        cell_time = _ROW_CELL_TIME if is_by_row(self.x) else _COLUMN_CELL_TIME
         products = (size + _TILE_FILLING) * size
         return Costs(self.n_rows * (1 + size * cell_time), self.n_rows * products * _PRODUCT_TIME)
 
@@ -82,6 +103,26 @@ class DenseBlock(Block):
         predictions = np.empty((len(theta), self.n_rows))
         self._pass(theta, SQUARED, predictions)
         return predictions
+
+    def _few_inputs(self) -> np.ndarray:
+        return np.array(self.x).T if isinstance(self.x, tuple) else self.x
+
+    @np.errstate(all="ignore")
+    def predict_few(self, theta: np.ndarray) -> np.ndarray:
+        basis = self.basis
+        terms = np.subtract(self._few_inputs(), basis.centre, order="C")
+        terms /= basis.scale
+        if not basis.terms.linear:
+            terms = basis.terms.of_rows(terms)
+        # One dot product for each row, so that a row's prediction does not depend on the rows beside it.
+        predictions: np.ndarray = np.vecdot(terms, theta[:, None, 1:])
+        predictions += theta[:, :1]
+        return predictions
+
+    def predict_few_precisely(self, theta: np.ndarray) -> np.ndarray:
+        """`predict_precisely` with nothing to compile, for a few rows whose terms are their inputs."""
+        design = np.column_stack([np.ones(self.n_rows), self._few_inputs()])
+        return np.array([exact_dots(design, parameters) for parameters in theta])
 
     def predict_precisely(self, theta: np.ndarray) -> np.ndarray:
         """`predict` with twice the digits in its sums, for a block without targets."""
@@ -201,7 +242,7 @@ class DenseBlock(Block):
         in_memory = 0 if isinstance(self.x, np.memmap) else self.n_rows * (self.basis.terms.n_inputs + 1)
         if isinstance(change, Whitening):
             return whitened_steps(self, change, in_memory)
-        if change is None and self.cells.by_row and self.basis.terms.linear and self.basis.is_identity:
+        if change is None and is_by_row(self.x) and self.basis.terms.linear and self.basis.is_identity:
             return DenseSteps(self.x, *self._y_and_weight)
         factors, width = 1.0 if change is None else change, self.basis.size - 1
 

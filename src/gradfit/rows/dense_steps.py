@@ -10,7 +10,7 @@ from gradfit.kernels.dense_steps import dense_epochs, dense_steps, stepping_for
 from gradfit.kernels.tiles import FEW_INPUTS, Cells
 from gradfit.rows.block import Block, Whitening, kernel_columns, read_only
 from gradfit.rows.optimizer_state import OptimizerState
-from gradfit.rows.steps import EpochRun, StepBlock, short_runs
+from gradfit.rows.steps import EpochRun, Limits, StepBlock, short_runs
 from gradfit.rows.sums import residuals
 
 DenseInputs: TypeAlias = np.ndarray | tuple[np.ndarray, ...]
@@ -28,13 +28,20 @@ def _column_offsets(n_inputs: int, stride: int, dtype: np.dtype[Any]) -> tuple[n
     return np.minimum(np.arange(n_inputs + 3, dtype=np.int64), n_inputs - 1) * stride, np.empty(0, dtype)
 
 
+def is_by_row(x: DenseInputs) -> bool:
+    """Whether each row is contiguous."""
+    if isinstance(x, tuple):
+        return len(x) == 1
+    return bool(x.strides[1] == x.itemsize or x.shape[1] == 1)
+
+
 def cells_of(x: DenseInputs) -> Cells:
     """Describe a table by its addresses. The caller must keep it alive."""
     if isinstance(x, tuple):
         addresses = np.array([column.ctypes.data for column in x + x[-1:] * 3], dtype=np.int64)
-        return Cells(addresses, x[0].itemsize, np.empty(0, x[0].dtype), len(x) == 1, None)
+        return Cells(addresses, x[0].itemsize, np.empty(0, x[0].dtype), is_by_row(x), None)
     offsets, like = _column_offsets(x.shape[1], x.strides[1], x.dtype)
-    by_row = x.strides[1] == x.itemsize or x.shape[1] == 1
+    by_row = is_by_row(x)
     wide_rows = by_row and x.shape[1] > FEW_INPUTS
     return Cells(offsets + x.ctypes.data, x.strides[0], like, by_row, True if wide_rows else None)
 
@@ -63,21 +70,19 @@ class DenseSteps(StepBlock):
         lengths = np.einsum("ij,ij->i", self._x, self._x, dtype=float)
         return float(np.max(lengths * self._weight if len(self._weight) else lengths, initial=0.0))
 
-    def epochs(self, state: OptimizerState, most: int, low: float, high: float) -> EpochRun | None:
+    def epochs(self, state: OptimizerState, most: int, limits: Limits) -> EpochRun | None:
         n_rows, n_terms = self._x.shape
         if n_rows * (n_terms + 5) > _FEW_CELLS:
             return None
         count = min(most, 1 + _RUN_CELLS // (n_rows * (n_terms + _ROW_CELLS)))
         steps = -(-n_rows // state.rule.batch)
         rates, path = state.rates(steps, count), state.room_in_path(steps * count)
-        rows = self._cells, self._y[0], self._weight
         order = np.arange(n_rows, dtype=np.uint32)
+        rows = self._cells, self._y[0], self._weight, order, state.seed
         optimizer = state.loss.constants, state.rule, state.vectors, state.counters
         weight = float(self._weight.sum()) if len(self._weight) else float(n_rows)
         stepping, losses = stepping_for(state.rule, path, n_terms), np.empty(count)
-        taken = dense_epochs(
-            *rows, order, state.seed, *optimizer, rates, path, stepping, weight, low, high, losses
-        )
+        taken = dense_epochs(*rows, *optimizer, rates, path, stepping, weight, *limits, losses)
         if state.path:
             state.path[-1] = path[: steps * taken].copy()
         return EpochRun(losses[:taken], rates[:taken, 0])

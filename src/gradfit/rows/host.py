@@ -1,5 +1,6 @@
 """Blocks in this machine's memory: making one from features, and joining several."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
@@ -70,6 +71,8 @@ def joined(*blocks: Block) -> Block:
 
 
 def _stacked(parts: Sequence[Features]) -> Features:
+    if len(parts) == 1 and isinstance(parts[0], np.ndarray):  # as for every chunk of `partial_fit`
+        return np.array(parts[0], float, order="C")
     if all(isinstance(part, CodedFeatures) for part in parts):
         coded = cast(Sequence[CodedFeatures], parts)
         numbers = tuple(map(np.concatenate, zip(*(part.numbers for part in coded), strict=True)))
@@ -85,11 +88,16 @@ def _stacked(parts: Sequence[Features]) -> Features:
     return sparse.vstack([sparse.csr_array(matrix) for matrix in matrices], format="csr", dtype=float)
 
 
-def largest_cell(block: Block) -> float:
-    """The largest size of any input or target of a block that `joined` made. It is NaN if any of them is."""
+def cell_norm(block: Block) -> float:
+    """The root of the sum of the squares of a joined block's inputs and targets, which none of them exceeds.
+
+    It is NaN if any of them is."""
     x = block.x
     inputs = x.numbers if isinstance(x, CodedFeatures) else [x.data if block.sparse else x]
-    return float(sum(abs(cells).max(initial=0.0) for cells in (*inputs, block.y)))
+    squares = np.vdot(block.y, block.y)
+    for cells in inputs:
+        squares += np.vdot(cells, cells)
+    return math.sqrt(squares)
 
 
 def gathered(rows: Rows) -> MemoryRows:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import copy
-
 import numpy as np
 
 from gradfit.errors import InputError
@@ -36,8 +34,12 @@ class OptimizerState:
         self.put(THETA, start)
 
     def copy(self) -> OptimizerState:
-        twin = copy.copy(self)
-        twin.clock = copy.copy(self.clock)
+        twin = object.__new__(
+            OptimizerState
+        )  # `partial_fit` copies for every chunk, so nothing is made twice
+        twin.size, twin.loss, twin.rule = self.size, self.loss, self.rule
+        twin.path, twin.replicas = self.path, self.replicas
+        twin.clock = self.clock.copy()
         twin.vectors, twin.counters, twin.seed = self.vectors.copy(), self.counters.copy(), self.seed.copy()
         return twin
 

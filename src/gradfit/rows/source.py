@@ -16,7 +16,7 @@ from gradfit.problem.basis import Basis
 from gradfit.problem.loss import Loss, PerRow
 from gradfit.rows.block import Block, Detail, Ranges, Whitening
 from gradfit.rows.optimizer_state import OptimizerState
-from gradfit.rows.steps import EpochRun, StepBlock, StepRows
+from gradfit.rows.steps import EpochRun, Limits, StepBlock, StepRows
 from gradfit.rows.sums import Size, first_bad_cell, size_of
 
 T = TypeVar("T")
@@ -165,5 +165,5 @@ class MemorySteps(StepRows):
     def longest_row(self) -> float:
         return self._block.longest_row()
 
-    def epochs(self, state: OptimizerState, most: int, low: float, high: float) -> EpochRun | None:
-        return self._block.epochs(state, most, low, high)
+    def epochs(self, state: OptimizerState, most: int, limits: Limits) -> EpochRun | None:
+        return self._block.epochs(state, most, limits)

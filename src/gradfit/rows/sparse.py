@@ -230,6 +230,12 @@ class CsrBlock(SparseBlock):
             self._pass(theta, SQUARED, False, predictions)
         return predictions
 
+    @np.errstate(all="ignore")
+    def predict_few(self, theta: np.ndarray) -> np.ndarray:
+        terms = self._terms
+        products = [terms.matrix @ parameters[1:] for parameters in theta * terms.factors]
+        return np.asarray(np.array(products) + theta[:, :1])
+
     def gram(self, origin: np.ndarray, step: int = 1) -> np.ndarray:
         rows = self.sample(step)
         count = self.n_rows if rows is None else len(rows)

@@ -18,6 +18,14 @@ class EpochRun(NamedTuple):
     rates: np.ndarray  # the first rate of each
 
 
+class Limits(NamedTuple):
+    """A run of epochs ends once J has been at most `low` for `patience` in a row, or is not below `high`."""
+
+    low: float
+    patience: int
+    high: float
+
+
 class StepBlock(ABC):
     """What `Block.for_steps` makes."""
 
@@ -31,8 +39,8 @@ class StepBlock(ABC):
     def longest_row(self) -> float:
         """Return the largest w·‖terms‖²."""
 
-    def epochs(self, state: OptimizerState, most: int, low: float, high: float) -> EpochRun | None:
-        """Take up to `most` epochs, until J leaves (low, high), if the block is so small that a call from
+    def epochs(self, state: OptimizerState, most: int, limits: Limits) -> EpochRun | None:
+        """Take up to `most` epochs, within the `limits`, if the block is so small that a call from
         Python for each epoch would cost more than the epoch."""
         return None
 
@@ -56,6 +64,6 @@ class StepRows(ABC):
     def longest_row(self) -> float:
         """Return the largest w·‖terms‖²."""
 
-    def epochs(self, state: OptimizerState, most: int, low: float, high: float) -> EpochRun | None:
+    def epochs(self, state: OptimizerState, most: int, limits: Limits) -> EpochRun | None:
         """See `StepBlock.epochs`."""
         return None

@@ -26,7 +26,7 @@ from gradfit.model.sufficient import SufficientStatistics, add_least_squares, pe
 from gradfit.problem.penalty import Penalty
 from gradfit.problem.settings import Settings
 from gradfit.rows.block import Block
-from gradfit.rows.host import joined, largest_cell
+from gradfit.rows.host import cell_norm, joined
 from gradfit.rows.source import MemoryRows, Rows
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ class AccumulatingLearner(Learner):
         if can_wait:
             assert isinstance(rows, MemoryRows)
             copy = joined(rows.block)  # the caller may overwrite its own
-            if not largest_cell(copy) < self._largest_input:
+            if not cell_norm(copy) < self._largest_input:
                 rows.check_cells()
             elif self._n_waiting + copy.n_rows < self._room:
                 self._waiting.append(copy)
