@@ -352,3 +352,10 @@ def test_a_frame_of_any_length_is_filled_with_its_means(n_rows, library):
     peer = make_pipeline(SimpleImputer(add_indicator=True), LinearRegression()).fit(X, y)
     model = GDRegressor(missing="fill", n_jobs=2).fit(frame, y)
     np.testing.assert_allclose(model.coef_, peer[-1].coef_, atol=1e-5)
+
+
+def test_text_held_as_objects_may_be_empty_in_the_training_fold():
+    X = pd.DataFrame({"x": np.arange(9.0) ** 2, "pool": pd.Series([np.nan] * 8 + ["good"], dtype=object)})
+    model = GDRegressor(missing="fill").fit(X[:8], 2 * X.x[:8])
+    with pytest.warns(DataWarning, match="unseen"):
+        np.testing.assert_allclose(model.predict(X), 2 * X.x, atol=1e-6)

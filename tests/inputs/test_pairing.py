@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from gradfit import DataWarning, GDRegressor, InputError
-from gradfit.inputs.labels import Labels
+from gradfit.inputs.indexes import IndexDigest
 
 dask = pytest.importorskip("dask")
 dd = pytest.importorskip("dask.dataframe")
@@ -129,6 +129,6 @@ def test_the_digests_of_any_partitions_join_to_that_of_the_whole():
     for _ in range(30):
         rows = pd.Series(0, np.sort(rng.integers(0, 10 ** rng.integers(1, 9), 40)))
         cuts = [0, *np.unique(rng.integers(1, 40, 4)), 40]
-        parts = [Labels.of(rows.iloc[start:stop]) for start, stop in pairwise(cuts)]
-        assert reduce(Labels.then, parts) == Labels.of(rows)
-        assert Labels.of(rows[::-1]).reorders(Labels.of(rows))
+        parts = [IndexDigest.of(rows.iloc[start:stop]) for start, stop in pairwise(cuts)]
+        assert reduce(IndexDigest.then, parts) == IndexDigest.of(rows)
+        assert IndexDigest.of(rows[::-1]).reorders(IndexDigest.of(rows))

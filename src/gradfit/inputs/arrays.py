@@ -8,7 +8,7 @@ import numpy as np
 
 from gradfit.errors import InputError
 from gradfit.inputs import devices
-from gradfit.inputs.labels import is_pandas
+from gradfit.inputs.indexes import is_pandas
 from gradfit.problem.features import Features
 
 if TYPE_CHECKING:

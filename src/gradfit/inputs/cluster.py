@@ -14,7 +14,7 @@ from distributed import Client
 from gradfit.errors import InputError
 from gradfit.inputs import arrays, gaps
 from gradfit.inputs.adapter import Adapter, RowFunction
-from gradfit.inputs.labels import Labels
+from gradfit.inputs.indexes import IndexDigest
 from gradfit.inputs.lazy import map_lazily
 from gradfit.inputs.memory import count_rows
 from gradfit.inputs.pairing import require_one_order
@@ -61,7 +61,7 @@ class DaskAdapter(Adapter):
         computed = {"X": x, "y": target, "sample_weight": weight}
         require_one_order(
             {"X": self._X, "y": y, "sample_weight": sample_weight},
-            lambda name: _labels(workers, computed[name]),
+            lambda name: _digests(workers, computed[name]),
         )
         for_workers = Settings(categorical=settings.categorical, missing=settings.missing)  # no user's code
         columns = layout.schema if layout else _columns(workers, x, for_workers)
@@ -129,11 +129,11 @@ def _has_known_lengths(collection: Collection) -> bool:
     return is_array(collection) and not math.isnan(collection.shape[0])
 
 
-def _labels(workers: Workers, rows: Any) -> list[Labels]:
+def _digests(workers: Workers, rows: Any) -> list[IndexDigest]:
     """Digest the index of a pandas object, or of each partition of a computed frame or series."""
     if isinstance(rows, Partitions):
-        return workers.run(Labels.of, [[span.handle] for span in rows.spans()])
-    return [Labels.of(rows)]
+        return workers.run(IndexDigest.of, [[span.handle] for span in rows.spans()])
+    return [IndexDigest.of(rows)]
 
 
 def _columns(workers: Workers, x: Partitions, settings: Settings) -> Schema | int:

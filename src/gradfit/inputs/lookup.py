@@ -8,7 +8,7 @@ import numpy as np
 from gradfit.errors import InputError
 from gradfit.inputs import devices
 from gradfit.inputs.adapter import Adapter
-from gradfit.inputs.labels import warn_if_reordered
+from gradfit.inputs.indexes import warn_if_reordered
 from gradfit.inputs.memory import ArrayAdapter, FrameAdapter, HostTensorAdapter
 from gradfit.inputs.records import RecordsAdapter, is_records
 from gradfit.inputs.table import Layout, Table

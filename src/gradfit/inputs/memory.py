@@ -11,7 +11,7 @@ import numpy as np
 from gradfit.errors import DataWarning, InputError
 from gradfit.inputs import arrays, devices, gaps
 from gradfit.inputs.adapter import Adapter, RowFunction
-from gradfit.inputs.labels import is_pandas
+from gradfit.inputs.indexes import is_pandas
 from gradfit.inputs.precision import feature_precision, machine_epsilon
 from gradfit.inputs.table import Layout, Table
 from gradfit.problem.features import Features

@@ -7,16 +7,16 @@ from typing import Any
 import dask
 
 from gradfit.errors import InputError
-from gradfit.inputs.labels import Labels, is_pandas
+from gradfit.inputs.indexes import IndexDigest, is_pandas
 from gradfit.inputs.lineage import Lineage, lineages, may_differ_in_order
 from gradfit.rows.workers import is_collection, together
 
 # From an argument's name to the digest of each of its partitions that has rows.
-LabelReader = Callable[[str], list[Labels]]
+DigestReader = Callable[[str], list[IndexDigest]]
 _FROM_ONE_FRAME = "Pass both as columns of one Dask frame, such as fit(df[columns], df[target])"
 
 
-def require_one_order(arguments: Mapping[str, Any], read_labels: LabelReader) -> None:
+def require_one_order(arguments: Mapping[str, Any], read_digests: DigestReader) -> None:
     """Refuse a y or a sample_weight whose rows may not come in the order of X's.
 
     `arguments` has all three by name, as the user gave them.
@@ -31,7 +31,7 @@ def require_one_order(arguments: Mapping[str, Any], read_labels: LabelReader) ->
         same_source = bool(of_x.roots) and of_x.roots == lineage.roots
         if _has_index(X) and _has_index(values) and (in_doubt or not same_source):
             sorted_by_dask = any(each.known_divisions for each in (X, values) if is_collection(each))
-            if _indexes_vouch(read_labels("X"), read_labels(name), sorted_by_dask, name):
+            if _indexes_prove_order(read_digests("X"), read_digests(name), sorted_by_dask, name):
                 continue
         if in_doubt:
             raise InputError(
@@ -48,7 +48,7 @@ def computed_beside(X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any]:
     computed = dict(given)
     lazy = {name: each for name, each in given.items() if is_collection(each)}
     computed.update(zip(lazy, together(dask.compute, list(lazy.values())), strict=True))
-    require_one_order(given, lambda name: [Labels.of(computed[name])] if len(computed[name]) else [])
+    require_one_order(given, lambda name: [IndexDigest.of(computed[name])] if len(computed[name]) else [])
     return computed["y"], computed["sample_weight"]
 
 
@@ -61,7 +61,9 @@ def _has_index(values: Any) -> bool:
     return is_pandas(values._meta if is_collection(values) else values)
 
 
-def _indexes_vouch(of_x: list[Labels], of_other: list[Labels], sorted_by_dask: bool, name: str) -> bool:
+def _indexes_prove_order(
+    of_x: list[IndexDigest], of_other: list[IndexDigest], sorted_by_dask: bool, name: str
+) -> bool:
     """Whether two indexes prove that the rows are in one order. If they prove the opposite, that is an error.
 
     Equal indexes alone prove nothing, since a merge numbers each partition's rows from 0. Labels that Dask
@@ -69,7 +71,7 @@ def _indexes_vouch(of_x: list[Labels], of_other: list[Labels], sorted_by_dask: b
     """
     if not (of_x and of_other):
         return False
-    x, other = reduce(Labels.then, of_x), reduce(Labels.then, of_other)
+    x, other = reduce(IndexDigest.then, of_x), reduce(IndexDigest.then, of_other)
     if x.reorders(other):
         raise InputError(
             f"X and {name} have the same index in different orders, and rows are paired by position. "

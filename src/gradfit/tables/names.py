@@ -1,5 +1,6 @@
 """Finding the column that a user or a model names, and quoting names in messages."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from numbers import Integral
@@ -38,6 +39,18 @@ def several(choice: ColumnChoice) -> list[str | int]:
 def unnamed(at: int) -> str:
     """What a file's column is called if it has no name. `at` counts from 0."""
     return f"column{at + 1}"
+
+
+def positional_names(count: int) -> tuple[str, ...]:
+    """What an array's columns are called."""
+    return tuple(f"x{j}" for j in range(count))
+
+
+def check_distinct(names: Sequence[str], owner: str) -> None:
+    """Refuse a table in which two columns share a name. `owner` is what the message calls it."""
+    if len(set(names)) < len(names):
+        twice = [name for name, count in Counter(names).items() if count > 1]
+        raise InputError(f"{owner} has more than one column called {listing(twice)}. Rename or drop one.")
 
 
 def _loosely(name: str) -> str:

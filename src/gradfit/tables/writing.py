@@ -17,14 +17,14 @@ _NOTHING, _COMMA, _QUOTE, _APOSTROPHE, _NEW_LINE = arrow.strings(["", ",", '"', 
 
 def header_line(names: Sequence[str]) -> bytes:
     """The first line of a CSV file with these columns."""
-    return (",".join(_defused(arrow.strings(names)).to_pylist()) + "\n").encode()
+    return (",".join(_escaped(arrow.strings(names)).to_pylist()) + "\n").encode()
 
 
 def lines(cells: pa.Table, numbers: np.ndarray, missing: np.ndarray) -> memoryview:
     """Each row's text `cells` and then its `numbers` at full precision, as lines of CSV.
 
     `numbers` has a row for each column. NaN and the rows in the mask `missing` are left empty."""
-    columns = [_defused(column.combine_chunks().cast(pa.large_string())) for column in cells.columns]
+    columns = [_escaped(column.combine_chunks().cast(pa.large_string())) for column in cells.columns]
     for values in numbers:
         text = arrow.from_numpy(values).cast(pa.large_string())
         empty = missing | np.isnan(values)
@@ -52,7 +52,7 @@ def _only_decimals(words: pa.Array) -> bool:
     return bool(signs == leading) and not (data == ord("/")).any()
 
 
-def _defused(words: pa.Array) -> pa.Array:
+def _escaped(words: pa.Array) -> pa.Array:
     """Formulas get an apostrophe in front, which makes them text, and cells are quoted where they must be."""
     words = pc.coalesce(words, _NOTHING) if words.null_count else words
     if _only_decimals(words):

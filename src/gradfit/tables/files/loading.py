@@ -39,7 +39,7 @@ def load(files: FileSet, selection: Selection, progress: Progress | None) -> Dat
     plan, fills = None, None
     while True:
         store = _read_all(planner, plan, fills, progress)
-        if _abandon_jottings(planner, store):
+        if _leave_out_remarks(planner, store):
             plan, fills = None, None
             continue
         fills = should_fill(selection.missing, selection.model, store.counts)
@@ -73,19 +73,19 @@ def _read_all(planner: Planner, plan: Plan | None, fills: bool | None, progress:
     return store
 
 
-def _abandon_jottings(planner: Planner, store: Store) -> bool:
+def _leave_out_remarks(planner: Planner, store: Store) -> bool:
     """Leave out remarks and sums beside the table, which would cost it most of its rows. True if any were."""
     if not planner.files.first.has_header:
         return False
-    jottings = [
+    remarks = [
         slot
         for slot, gaps in zip(store.kept, store.gaps.tolist(), strict=True)
         if 2 * gaps > store.rows_read
         and slot in planner.optional
         and planner.requests[slot].name == unnamed(planner.columns[slot])
     ]
-    planner.abandoned.update(dict.fromkeys(jottings, "it has no name, and is mostly empty"))
-    return bool(jottings)
+    planner.unparsed.update(dict.fromkeys(remarks, "it has no name, and is mostly empty"))
+    return bool(remarks)
 
 
 def _must_parse_otherwise(planner: Planner, store: Store) -> bool:

@@ -70,7 +70,7 @@ class Planner:
         self.selection = selection
         self.columns = selection.inputs + selection.outcomes  # the table's column in each slot
         self.requests = _requests(files.first.names, selection)
-        self.abandoned: dict[int, str] = {}  # slots that are no longer even parsed, and why
+        self.unparsed: dict[int, str] = {}  # slots that are no longer even parsed, and why
         self.as_text: set[int] = set()  # slots that start as bare numbers, but must be judged by their text
         # Inputs that the user did not ask for by name, and that may therefore be left out.
         self.optional = {slot for slot, at in enumerate(selection.inputs) if at not in selection.asked}
@@ -85,8 +85,8 @@ class Planner:
         return Wanted([self.columns[slot] for slot in slots], as_labels)
 
     def tally(self, piece: Piece) -> Tallied:
-        """A piece's cells in every slot. An abandoned one has only gaps."""
-        slots = [slot for slot in range(len(self.columns)) if slot not in self.abandoned]
+        """A piece's cells in every slot. One that is no longer parsed has only gaps."""
+        slots = [slot for slot in range(len(self.columns)) if slot not in self.unparsed]
         parsed = self.files.parse(piece, self.wanted(slots))
         gaps = Coded(Labels([""]), np.zeros(parsed.n_rows, np.int32), absent=np.ones(1, bool))
         by_slot: dict[int, ColumnCells] = dict(zip(slots, parsed.cells, strict=True))
@@ -125,7 +125,7 @@ class Planner:
         for slot, verdict in enumerate(verdicts):
             name = self.requests[slot].name
             if slot in self.optional:
-                if reason := self.abandoned.get(slot) or _objection(verdict, findings, slot):
+                if reason := self.unparsed.get(slot) or _reason_to_leave_out(verdict, findings, slot):
                     left_out[slot] = reason
             elif verdict.column is None:
                 verdicts[slot] = Verdict(Column(name))  # numbers, all of them missing
@@ -147,12 +147,12 @@ def _requests(names: Sequence[str], selection: Selection) -> list[Request]:
     return inputs + outcomes
 
 
-def _objection(verdict: Verdict, findings: Findings, slot: int) -> str | None:
+def _reason_to_leave_out(verdict: Verdict, findings: Findings, slot: int) -> str | None:
     """Why a column should not be an input unless the user asks."""
     if verdict.column is None:
         return "it is empty"
     if verdict.is_category and slot in findings.labels:
-        reason = findings.labels[slot].objection()
+        reason = findings.labels[slot].reason_to_leave_out()
         if reason and are_codes(findings.tallies[slot]):
             return f"{reason}, and leading zeros. {numeric_advice(verdict.column.name)}"
         return reason

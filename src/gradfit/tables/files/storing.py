@@ -170,7 +170,7 @@ class Store:
         if slot not in self._places:
             labels.add(cells)
             if labels.overflowed:
-                self._planner.abandoned.setdefault(slot, str(labels.objection()))
+                self._planner.unparsed.setdefault(slot, str(labels.reason_to_leave_out()))
             return
         column, n_labels = inputs[:, self._places[slot]], len(cells.labels)
         own_codes = (np.fmin(column, n_labels) if self.fills else column).astype(np.intp)  # a gap is n_labels

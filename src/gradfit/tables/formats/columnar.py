@@ -3,7 +3,6 @@
 import os
 import re
 from abc import abstractmethod
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -18,7 +17,7 @@ from gradfit.tables.cells import arrow
 from gradfit.tables.cells.foreign import from_arrow, pandas_categoricals
 from gradfit.tables.formats.reader import Options, Parsed, Reader, Wanted
 from gradfit.tables.formats.streams import InputFile
-from gradfit.tables.names import listing
+from gradfit.tables.names import check_distinct
 
 _PIECE_CELLS = 500_000  # 4 MB as numbers, like a piece of text
 _MIN_PIECE_ROWS = 256
@@ -38,8 +37,7 @@ class Columnar(Reader[pa.RecordBatch]):
         if not self.names:
             raise self.empty()
         self.check_width(len(self.names))
-        if twice := [name for name, count in Counter(self.names).items() if count > 1]:
-            raise InputError(f"{self.label} has more than one column called {listing(twice)}. Rename one.")
+        check_distinct(self.names, self.label)
         self._categoricals = pandas_categoricals(schema)
         index = [*(schema.pandas_metadata or {}).get("index_columns", []), "__index_level_0__"]
         self.left_out = {

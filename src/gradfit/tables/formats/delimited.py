@@ -159,11 +159,11 @@ class Delimited(Reader[bytes]):
                 self.note([REPEATED_HEADER])
             if parsed is None or cleaned != data:
                 data = cleaned
-                parsed = splitter.split(data, wanted) or splitter.split_with_care(data, wanted)
+                parsed = splitter.split(data, wanted) or splitter.split_mixed(data, wanted)
         if parsed is None or (has_hash and re.search(rb"(?m)^ *#\s", data)):
             data, notes = ragged.mend(data, self._dialect, len(self.names), wanted.columns, self._first_rows)
             self.note(sorted(notes))
-            parsed = splitter.split(data, wanted) or splitter.split_with_care(data, wanted)
+            parsed = splitter.split(data, wanted) or splitter.split_mixed(data, wanted)
         return data, parsed
 
     def _may_repeat_header(self, parsed: Parsed, data: bytes) -> bool:

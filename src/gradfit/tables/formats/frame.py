@@ -5,7 +5,6 @@ None of those libraries is imported here: whoever made the frame has done that."
 from __future__ import annotations
 
 import sys
-from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -16,7 +15,7 @@ from gradfit.errors import InputError
 from gradfit.tables.cells.coded import MANY_LABELS, Coded, Labels
 from gradfit.tables.cells.column import ColumnCells
 from gradfit.tables.cells.typed import Typed, coded_integers, days, seconds
-from gradfit.tables.names import Names, listing
+from gradfit.tables.names import Names, check_distinct, positional_names
 
 if TYPE_CHECKING:
     import narwhals as nw
@@ -39,10 +38,6 @@ def is_frame(X: object) -> bool:
     return _library(X) is not None
 
 
-def _positional_names(count: int) -> tuple[str, ...]:
-    return tuple(f"x{j}" for j in range(count))
-
-
 class Frame:
     """The columns of a frame or of a 2-D array."""
 
@@ -52,14 +47,12 @@ class Frame:
             X = np.asarray(X, dtype=None if isinstance(X, np.ndarray) else object)
             if X.ndim != 2:
                 raise InputError(f"X must be a table of rows and columns, but its shape is {X.shape}.")
-            self.names = _positional_names(X.shape[1])
+            self.names = positional_names(X.shape[1])
         elif self._library == "pandas":
             self.names = tuple(map(str, X.columns.tolist()))
         else:
             self.names = tuple(X.columns if self._library == "polars" else X.column_names)
-        if len(set(self.names)) < len(self.names):
-            twice = [name for name, count in Counter(self.names).items() if count > 1]
-            raise InputError(f"X has more than one column called {listing(twice)}. Rename or drop one.")
+        check_distinct(self.names, "X")
         self._native = X
 
     def __len__(self) -> int:
@@ -69,7 +62,7 @@ class Frame:
         """Where a model's columns are: by name, or by position if either side has no names."""
         if self.names == wanted:
             return range(len(wanted))
-        model_is_unnamed = wanted == _positional_names(len(wanted)) and not set(wanted) <= set(self.names)
+        model_is_unnamed = wanted == positional_names(len(wanted)) and not set(wanted) <= set(self.names)
         if self._library is not None and not model_is_unnamed:
             return Names(self.names, "X").match(wanted)
         if len(self.names) != len(wanted):
@@ -86,11 +79,15 @@ class Frame:
         return self._library is None and X.dtype.kind in "fiu"
 
     def has_text_type(self, at: int) -> bool:
-        """Whether a column's type alone shows it to be text. Python objects could be anything."""
+        """Whether an empty column's type shows it to be text.
+
+        Python objects could be anything, unless they are NaN, which pandas would otherwise keep as floats."""
         import narwhals as nw
 
-        if self._library is None or (self._library == "pandas" and self._native.dtypes.iloc[at] == "object"):
+        if self._library is None:
             return False
+        if self._library == "pandas" and self._native.dtypes.iloc[at] == "object":
+            return any(isinstance(cell, float) for cell in self._native.iloc[:, at])
         return bool(self._narwhals[:, at].dtype == nw.String)
 
     def as_one_array(self) -> np.ndarray | None:

@@ -41,14 +41,14 @@ def read_head(file: InputFile, skip_rows: int) -> Head:
         for at in passed:
             lines[at] = b"\n"
         for at in kept:
-            lines[at] = _defused(lines[at])
+            lines[at] = _inert(lines[at])
         if passed:
             first, last = skip_rows + passed[0] + 1, skip_rows + passed[-1] + 1
             notes.append(f"Skipped the comments on lines {first:,} to {last:,}.")
     return Head(b"\n" * skip_rows + b"".join(lines), separator, notes)
 
 
-def _defused(comment: bytes) -> bytes:
+def _inert(comment: bytes) -> bytes:
     """A comment that cannot pass for a row, or open a quote that swallows the table."""
     if _MARKED_CELL.match(comment) and _NUMBER_CELL.search(comment):
         comment = comment.replace(b"#", b"# ", 1)

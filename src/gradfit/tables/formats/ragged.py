@@ -54,10 +54,10 @@ def mend(
             ragged.append(record)
     evidence = [record for record in [*first_rows, *whole[:_EVIDENCE_ROWS]] if len(record.cells) == width]
     if ragged and evidence:
-        judge = _Judge(evidence, used, whole_share=len(whole) / (len(whole) + len(ragged)))
+        test = _ShiftTest(evidence, used, whole_share=len(whole) / (len(whole) + len(ragged)))
         for record, sorts in zip(ragged, _sorts(ragged), strict=True):
             is_short = len(record.cells) < width
-            if record.height == 1 and (judge.may_pad(sorts) if is_short else judge.may_cut(sorts)):
+            if record.height == 1 and (test.may_pad(sorts) if is_short else test.may_cut(sorts)):
                 cells = [*record.cells, *[""] * (width - len(record.cells))][:width]
                 lines[record.line - 1] = _line(cells, dialect)
                 notes.add(SHORT_ROWS if is_short else LONG_ROWS)
@@ -77,8 +77,8 @@ def _line(cells: Sequence[str], dialect: Dialect) -> bytes:
     return line.getvalue().encode()
 
 
-class _Judge:
-    """Knows which sorts of cell each column holds in whole rows."""
+class _ShiftTest:
+    """Tells whether a ragged row's cells can have shifted, from the sorts of cell that whole rows hold."""
 
     def __init__(self, whole_rows: Sequence[Record], used: Collection[int], whole_share: float) -> None:
         sorts = np.array(_sorts(whole_rows))

@@ -62,7 +62,7 @@ class Splitter:
         self._delimiter = delimiter
         self._keys = [str(at) for at in range(width)]
         self._gaps = _USUAL_GAPS
-        self._spoilt: frozenset[int] = frozenset()  # bare at first, but not further down
+        self._no_longer_bare: frozenset[int] = frozenset()  # bare at first, but not further down
 
     def expect_gaps(self) -> None:
         """Know every spelling of a gap from now on. That slows pyarrow by a tenth, so it waits for a need."""
@@ -75,16 +75,20 @@ class Splitter:
             if (text := self.text(data, sorted(whole))) is None:
                 return None
             columns = zip(sorted(whole), text.columns, strict=True)
-            self._spoil(at for at, cells in columns if arrow.matches(arrow.whole(cells), _LEADING_ZERO).any())
+            self._read_as_text(
+                at for at, cells in columns if arrow.matches(arrow.whole(cells), _LEADING_ZERO).any()
+            )
             bare = self._bare_among(wanted)
         return self._cells(data, wanted.columns, bare)
 
-    def split_with_care(self, data: bytes, wanted: Wanted) -> Parsed | None:
+    def split_mixed(self, data: bytes, wanted: Wanted) -> Parsed | None:
         """The wanted cells, once the columns that are no longer bare are found. None if a row is ragged."""
         bare = sorted(self._bare_among(wanted))
         if (text := self.text(data, bare)) is None:
             return None
-        self._spoil(at for at, cells in zip(bare, text.columns, strict=False) if not self._is_bare(cells))
+        self._read_as_text(
+            at for at, cells in zip(bare, text.columns, strict=False) if not self._is_bare(cells)
+        )
         return self.split(data, wanted) or self._cells(data, wanted.columns, bare=())
 
     def text(self, data: bytes, columns: Sequence[int]) -> pa.Table | None:
@@ -92,11 +96,11 @@ class Splitter:
         return self._read(data, columns, bare=())
 
     def _bare_among(self, wanted: Wanted) -> frozenset[int]:
-        return self.bare.intersection(wanted.columns).difference(self._spoilt, wanted.as_labels)
+        return self.bare.intersection(wanted.columns).difference(self._no_longer_bare, wanted.as_labels)
 
-    def _spoil(self, columns: Iterable[int]) -> None:
-        found = frozenset(columns)
-        self._spoilt |= found
+    def _read_as_text(self, columns: Iterable[int]) -> None:
+        found = frozenset(columns)  # sought first, or another thread's finding could be lost
+        self._no_longer_bare |= found
 
     def _is_bare(self, cells: pa.ChunkedArray) -> bool:
         words = arrow.whole(cells)

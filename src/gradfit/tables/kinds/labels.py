@@ -71,7 +71,7 @@ class LabelCounts:
         levels, codes = find_levels(name, in_order, self._rows[order], self._declared)
         return levels, codes[np.argsort(order)]
 
-    def objection(self) -> str | None:
+    def reason_to_leave_out(self) -> str | None:
         """Why these labels should not become a category unless the user asks."""
         if not self.filled:
             return "it is empty"

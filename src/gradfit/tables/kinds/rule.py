@@ -61,8 +61,8 @@ def decide(request: Request, tally: Tally, context: Context) -> Verdict:
     if column.kind == "category":
         return Verdict(column)
     acceptable: set[Kind] = {"date"} if column.kind == "date" else {"number", "boolean"}
-    if strangers := tally.typed - acceptable:
-        return Verdict(column, problem=partial(problems.wrong_type, column, min(strangers)))
+    if other_kinds := tally.typed - acceptable:
+        return Verdict(column, problem=partial(problems.wrong_type, column, min(other_kinds)))
     if column.kind == "boolean" or (column.kind == "number" and tally.filled and tally.all_fit("boolean")):
         return _as_boolean(column, tally, context)
     if not tally.filled:

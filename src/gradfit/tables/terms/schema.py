@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 
 from gradfit.problem.features import Features
+from gradfit.tables.names import positional_names
 from gradfit.tables.terms.column import Column
 from gradfit.tables.terms.filling import ColumnTotals, Filling, gap_code, with_gap_level
 from gradfit.tables.terms.indicators import dense_features, sparse_features
@@ -66,14 +67,14 @@ class Schema:
     @classmethod
     def positional(cls, n_columns: int) -> Schema:
         """The schema of an array of numbers, whose columns are called x0, x1 and so on."""
-        return cls.numeric(f"x{j}" for j in range(n_columns))
+        return cls.numeric(positional_names(n_columns))
 
     def filled_from(self, totals: ColumnTotals) -> Schema:
         """This schema, having learnt from the totals of the training rows how to fill gaps."""
         columns = self.columns
-        if gappy := [j for j in self.categories if totals.gaps[j]]:
+        if with_gaps := [j for j in self.categories if totals.gaps[j]]:
             changed = list(columns)
-            for j in gappy:
+            for j in with_gaps:
                 levels = with_gap_level(changed[j].levels, totals.gaps[j] / totals.n_rows)
                 changed[j] = replace(changed[j], levels=levels)
             columns = tuple(changed)

@@ -11,7 +11,7 @@ from gradfit.errors import DataWarning
 _MODULUS = 2**64  # hashes are summed as unsigned 64-bit integers, which wrap round
 
 
-class Labels(NamedTuple):
+class IndexDigest(NamedTuple):
     """A digest of an index. Those of a table's partitions join to give that of the whole."""
 
     n_rows: int
@@ -22,7 +22,7 @@ class Labels(NamedTuple):
     last: Any
 
     @classmethod
-    def of(cls, rows: Any) -> "Labels":
+    def of(cls, rows: Any) -> "IndexDigest":
         """Digest the index of a pandas frame or series that has rows."""
         from pandas.util import hash_pandas_object
 
@@ -32,17 +32,17 @@ class Labels(NamedTuple):
         rising = index.is_monotonic_increasing and index.is_unique
         return cls(len(index), int(hashes.sum()), int(order), rising, index[0], index[-1])
 
-    def then(self, later: "Labels") -> "Labels":
+    def then(self, later: "IndexDigest") -> "IndexDigest":
         """Return the digest of these rows followed by `later`."""
         members = (self.members + later.members) % _MODULUS
         order = (self.order + later.order + self.n_rows * later.members) % _MODULUS
         rising = self.rising and later.rising and bool(self.last < later.first)
-        return Labels(self.n_rows + later.n_rows, members, order, rising, self.first, later.last)
+        return IndexDigest(self.n_rows + later.n_rows, members, order, rising, self.first, later.last)
 
-    def equals(self, other: "Labels") -> bool:
+    def equals(self, other: "IndexDigest") -> bool:
         return (self.n_rows, self.members, self.order) == (other.n_rows, other.members, other.order)
 
-    def reorders(self, other: "Labels") -> bool:
+    def reorders(self, other: "IndexDigest") -> bool:
         """Whether these are the labels of `other` in another order."""
         return (self.n_rows, self.members) == (other.n_rows, other.members) and self.order != other.order
 
@@ -56,7 +56,7 @@ def warn_if_reordered(X: Any, values: Any, name: str) -> None:
     """Warn if X and the argument called `name` are pandas objects with one index in two orders."""
     if not (is_pandas(values) and is_pandas(X)) or X.index.equals(values.index):
         return
-    if len(X) == len(values) and Labels.of(values).reorders(Labels.of(X)):
+    if len(X) == len(values) and IndexDigest.of(values).reorders(IndexDigest.of(X)):
         warnings.warn(
             f"X and {name} have the same index in different orders, and rows are paired by position, not by "
             f"index. To pair them by index, pass {name}.loc[X.index]; by position, {name}.to_numpy().",
