@@ -377,3 +377,10 @@ def test_arff_is_read_with_any_quotes_padding_and_comments(load):
 def test_a_bad_line_of_arff_is_named(load, right, wrong, message):
     with pytest.raises(InputError, match=message):
         load(TOWNS.replace(right, wrong))
+
+
+def test_text_in_a_workbook_that_may_have_thousands_points_is_not_guessed(load, workbook):
+    path = workbook(sales=[["x", "y"], [1, "283.200"], [5, "333.600"], [2, "97.000"]])
+    with pytest.raises(InputError, match="--decimal"):
+        load(path)
+    assert load(path, options={"decimal": ","})[2].tolist() == [283_200, 333_600, 97_000]

@@ -59,6 +59,7 @@ class Workbook(Reader[list[int]]):
         self.names = outline.names
         self.has_header = outline.header is not None
         self.left_out = outline.left_out
+        self.point_is_usual = False  # a sheet keeps 1.234 as text mostly when it came from another locale
         self.note(outline.notes)
         self._body = self._find_body(outline)
         self._fill_merged_cells(chosen)

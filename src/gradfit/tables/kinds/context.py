@@ -25,7 +25,7 @@ class Context:
     decimal: str | None = None
     date_order: str | None = None
     settled: frozenset[str] = frozenset()  # formats that other columns show the table to use
-    point_is_usual: bool = True  # not so in a file with semicolons
+    point_is_usual: bool = True  # not so in a file with semicolons, nor for text in a workbook
 
     def given(self, tallies: Iterable[Tally]) -> Context:
         """This context, with the formats that these columns settle."""
