@@ -147,6 +147,30 @@ def test_a_rate_just_under_the_limit_is_told_the_limit(line):
     assert result == "reached tol"
 
 
+@pytest.mark.parametrize("method", ["batch", "sgd"])
+def test_a_column_of_years_is_blamed_and_not_the_rate(line, method):
+    result, message = outcome(line[0] + 2000, line[1], {"method": method, "learning_rate": 1e-7})
+    assert "scale the columns" in message
+    assert result == "reached tol"
+
+
+def test_noise_is_recognised_in_two_long_epochs():
+    X = np.random.default_rng(0).normal(size=(50_000, 6))
+    given = {"method": "sgd", "learning_rate": 0.01, "max_iter": 2, "random_state": 0}
+    result, message = outcome(X[:, 1:], X.sum(1), given)
+    assert "Noise" in message
+    assert result == "reached tol"
+
+
+def test_of_several_targets_the_farthest_is_advised(line):
+    X, y = line
+    targets = np.c_[np.random.default_rng(1).normal(size=100), 100 * X[:, 0] + y]
+    given = {"learning_rate": 0.05, "max_iter": 300}
+    _, message = fitted(X, targets, given)
+    assert "Target 1:" in message
+    assert fitted(X, targets, given | remedy_in(message))[0].converged_
+
+
 def test_a_comparisons_notes_agree_with_its_table(line):
     runs = compare(*line, method="sgd", learning_rate=[1e-5, 0.05], max_iter=100, random_state=0)
     assert [run.status for run in runs] == ["too slow", "wobbling"]

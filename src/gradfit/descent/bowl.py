@@ -19,6 +19,7 @@ from gradfit.linalg.system import EPS
 from gradfit.optimizers import Constants, steady_gain
 
 _ALL_AXES = 200  # parameters, up to which finding every axis takes a few milliseconds
+_LANCZOS_STEPS = 30  # beyond that, a pass each
 _STRETCHES = 24  # that a run is cut into, in each of which the rate counts as constant
 _TINY = 1e-300  # stands in for 0 under a logarithm
 
@@ -47,7 +48,7 @@ class Bowl(NamedTuple):
             measured = geometry.rows.basis.from_raw(basis.to_raw(directions))
             hessian = geometry.hessian.times(measured) @ measured.T
         else:
-            directions, hessian = lanczos(partial(_times, objective), error)
+            directions, hessian = lanczos(partial(_times, objective), error, _LANCZOS_STEPS)
         curvatures, axes = np.linalg.eigh(hessian + directions * penalty.l2_weights @ directions.T)
         curvatures = np.maximum(curvatures, EPS * curvatures[-1])
         heights = curvatures * (directions @ error @ axes) ** 2 / 2

@@ -19,6 +19,7 @@ _JITTER = 0.1  # of the excess: changes from epoch to epoch that are larger are 
 _WINDOW_SHARE = 0.2  # of the later epochs, at each end, over which the excess is averaged to see its trend
 _LEVEL, _PLUNGE = 2, 10  # factors by which the excess fell in the later epochs: hardly, and without doubt
 _HELD_UP = 3  # if clean steps would have shrunk the error e³ times and it is level, something holds it up
+_ALL_NOISE = 30  # and at e³⁰ nothing is left of the start, even if the epochs are too few to show a trend
 _DECAYED = 4  # a rate that has fallen by this factor may be blamed for a stall
 _FAR_BELOW = 2  # a rate is too small if one this many times as large would do
 _NEAR_THE_LIMIT = 0.9  # of the largest stable rate
@@ -30,6 +31,8 @@ def diagnose(run: ShortRun) -> str:
     now = f"The excess loss is {run.excess:.1e}"
     if float(run.excesses(_later(run.history["loss"])).max()) < _ONLY_ROUNDING:
         return f"{now}, which is only rounding. Use tol={_LOSS_ROUNDING:g}."
+    if run.excess <= run.tol:
+        now += ", but it has not stayed within tol"
     remedy = find_remedy(run)
     return f"{now}{_cause(run, remedy)} {_advice(run, remedy)}"
 
@@ -49,6 +52,12 @@ def _cause(run: ShortRun, remedy: Remedy | None) -> str:
     """The rest of the sentence that gives the excess."""
     stability, rates = run.stability, run.history["learning_rate"]
     state, rate = stability.state, float(rates[-1])
+    keeps_its_rate = remedy is not None and remedy.schedule == state.clock.schedule
+    if not keeps_its_rate and (narrowness := _narrowness(run)):
+        return (
+            f" and falling slowly: the bowl is {narrowness:.0e} times as curved across as along, and no rate "
+            "suits both directions. It would help to scale the columns and centre them."
+        )
     shrinkage = _clean_shrinkage(run)
     if _wobbles(run, shrinkage):
         if stability.whole_batch:
@@ -60,7 +69,7 @@ def _cause(run: ShortRun, remedy: Remedy | None) -> str:
         return (
             f", and the descent has stalled: the rate decayed too fast, from {rates.max():g} to {rate:.2g}."
         )
-    if remedy and remedy.schedule == state.clock.schedule:
+    if keeps_its_rate:
         return ", and the descent is sound but needs more epochs."
     adaptive = bool(state.rule.optimizer.v_gain)
     may_zigzag = stability.whole_batch and not adaptive and not state.loss.hinges and shrinkage > _HELD_UP
@@ -68,14 +77,19 @@ def _cause(run: ShortRun, remedy: Remedy | None) -> str:
         return f": the steps zigzag, since the limit of a stable rate is about {stability.largest_rate:.3g}."
     if max(run.first_rates) > _FAR_BELOW * rates.max() and shrinkage < _HELD_UP:
         return " and falling slowly: the learning rate is too small."
-    curvatures = run.bowl.curvatures[run.bowl.heights > run.tol * run.yardstick.scale]
-    narrowness = run.bowl.curvatures[-1] / curvatures[0] if len(curvatures) else 1.0
-    if narrowness > _NARROW_BOWL:
-        return (
-            f" and falling slowly: the bowl is {narrowness:.0e} times as curved in its steepest direction as "
-            "in its flattest, and no rate suits both. It would help to scale the columns and centre them."
-        )
     return ", and these rates would take many more epochs to settle."
+
+
+def _narrowness(run: ShortRun) -> float | None:
+    """If most of the excess lies along far flatter axes than the steepest, the ratio of their curvatures."""
+    state, (curvatures, heights, _) = run.stability.state, run.bowl
+    if state.rule.optimizer.v_gain:  # it scales each parameter's step for itself
+        return None
+    travel = run.history["learning_rate"].mean() * state.updates * steady_gain(state.rule.optimizer)
+    left = heights * np.exp(-2 * travel * curvatures) * (curvatures < curvatures[-1] / _NARROW_BOWL)
+    if not left.sum() > run.excess * run.yardstick.scale / 2:
+        return None
+    return float(curvatures[-1] / curvatures[left.argmax()])
 
 
 def _fall(run: ShortRun) -> float:
@@ -87,6 +101,8 @@ def _fall(run: ShortRun) -> float:
 
 def _wobbles(run: ShortRun, shrinkage: float) -> bool:
     """Whether the steps themselves keep the loss up: it jumps about, or it is level when it should fall."""
+    if shrinkage > _ALL_NOISE and not run.stability.whole_batch:
+        return True
     losses = run.history["loss"]
     later = run.excesses(_later(losses))
     changes = np.diff(later)
@@ -120,7 +136,8 @@ def _advice(run: ShortRun, remedy: Remedy | None) -> str:
     if remedy.schedule != run.stability.state.clock.schedule:
         changes = f"learning_rate={_written(remedy)}, {changes}"
     if remedy.excess <= run.tol:
-        return f"Use {changes}, which reaches tol."
+        reaches = "should reach" if run.stability.state.shuffles else "reaches"  # the order is left to chance
+        return f"Use {changes}, which {reaches} tol."
     return f"Use {changes}, which lowers the excess at least tenfold."
 
 

@@ -45,6 +45,10 @@ class Stepper(ABC):
         """Whether to stop while epochs remain. A stepper may ask more of this than of `within`."""
         return self.within(tol)
 
+    def excess(self) -> float:
+        """The excess loss as it stands, or 0 if the stepper has no measure of it."""
+        return 0.0
+
     def diverging(self, history: History) -> bool:
         """Whether a run that has ended below the ceiling was on its way there."""
         return False
@@ -200,7 +204,7 @@ class Together(Stepper):
         self.steppers = steppers
         self.ceiling = sum(each.ceiling for each in steppers)
         self._epochs: list[list[tuple[float, float]]] = [[] for _ in steppers]
-        self._first_unconverged = 0
+        self._unconverged: list[int] = []
         self._gather()
 
     def _gather(self) -> None:
@@ -222,7 +226,7 @@ class Together(Stepper):
     def _all(self, done: list[bool]) -> bool:
         """Whether every target is done. The whole is stalled once each target is either done or stalled."""
         self.stalled = all(ok or each.stalled for ok, each in zip(done, self.steppers, strict=True))
-        self._first_unconverged = 0 if all(done) else done.index(False)
+        self._unconverged = [target for target, ok in enumerate(done) if not ok]
         return all(done)
 
     def within(self, tol: float) -> bool:
@@ -232,7 +236,7 @@ class Together(Stepper):
         return self._all([each.settled(tol) for each in self.steppers])
 
     def shortfall(self, history: History) -> str:
-        target = self._first_unconverged
+        target = max(self._unconverged, key=lambda target: self.steppers[target].excess())
         return f"Target {target}: {self.steppers[target].shortfall(self._history_of(target))}"
 
     def diverging(self, history: History) -> bool:

@@ -113,6 +113,7 @@ class _Search:
     def __init__(self, run: ShortRun) -> None:
         self._run = run
         self._time_left = _REHEARSAL_TIME
+        self._patience = max(_PATIENCE * len(run.history["loss"]), _USUAL_EPOCHS)
         state, objective = run.stability.state, run.stability.objective
         self._state, self._n_rows = state, objective.rows.size.rows
         self._whole_batch = run.stability.whole_batch
@@ -125,13 +126,15 @@ class _Search:
     def best(self) -> Remedy | None:
         run, second_best = self._run, None
         for schedule, horizon in self._plans():
-            lesser_goal = (second_best.excess if second_best else run.excess) / _WORTHWHILE
+            lesser_goal = run.excess / _WORTHWHILE
+            if second_best:  # only tol is worth a much longer run than that
+                lesser_goal = second_best.excess / _WORTHWHILE if horizon <= self._patience else 0.0
             outlook = self._outlook(schedule, horizon, max(run.tol, lesser_goal))
             if outlook is None:
                 continue
             if epochs := outlook.epochs_to(run.tol):
                 return Remedy(schedule, epochs, run.tol)
-            if outlook.epochs_to(lesser_goal):
+            if lesser_goal and outlook.epochs_to(lesser_goal):
                 second_best = Remedy(schedule, horizon, float(outlook.excess[-1]))
         return second_best
 
@@ -142,7 +145,7 @@ class _Search:
         # A user's function may not be defined for later epochs.
         has_formula = isinstance(own, InverseTime | Exponential | InversePower | Staircase)
         if isinstance(own, int | float) or (has_formula and not self._state.clock.per_step):
-            yield own, int(min(max(_PATIENCE * n_epochs, _USUAL_EPOCHS), most, _HORIZONS[-1]))
+            yield own, int(min(self._patience, most, _HORIZONS[-1]))
         settles_by_itself = self._whole_batch and not self._state.loss.hinges
         rates = [rate for rate in map(floor_to_two_digits, self._run.first_rates) if 0 < rate < math.inf]
         for horizon in _HORIZONS:

@@ -148,6 +148,9 @@ class Textbook(Stepper):
     def stable_rate(self) -> float:
         return self._stability.safe_rate
 
+    def excess(self) -> float:
+        return self.yardstick.excess(self.value)
+
     def diverging(self, history: History) -> bool:
         if self.value > _RUINED * self.usual_loss:
             return True

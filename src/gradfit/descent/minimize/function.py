@@ -91,10 +91,11 @@ class Function:
             raise InputError(f"f must return one real number, not {value!r:.80}.")
         return float(array.item())
 
-    def gradient(self, x: np.ndarray, value: float) -> np.ndarray:
-        """The gradient at `x`, where f is known to be `value`."""
+    def gradient(self, x: np.ndarray, value: float | None) -> np.ndarray:
+        """The gradient at `x`. `value` is f there, if that is known."""
         self.gradient_count += 1
         if self.grad is None:
+            value = self.value(x) if value is None else value
             return np.array([self._central_difference(x, j, value) for j in range(len(x))])
         gradient = np.array(self._call(self.grad, x), dtype=float).ravel()
         if gradient.size == x.size:

@@ -9,6 +9,8 @@ from gradfit.linalg.krylov import lanczos, oblique
 _CURVATURE_WIDTH = 1e-4  # gradients by differences are good to about 1e-10, which leaves six digits
 _NEAREST, _FARTHEST = 1e-6, 0.1  # between which f is probed, each time ten times as far
 _VISIBLE = 1000 * EPS  # a change of f, as a share of its size, that rounding inside f is unlikely to make
+# Directions in which the curvature is measured, at a gradient each. A few find a saddle that is not shallow.
+_FEWEST_DIRECTIONS, _MOST_DIRECTIONS, _DIRECTION_CELLS = 5, 20, 1000
 _STEEPENING = 3  # at twice the distance, a fall is twice as deep on a slope, and four times from a peak
 
 
@@ -19,12 +21,14 @@ def way_down(function: Function, point: Iterate, sizes: np.ndarray, tol: float) 
     values of f decide, so that x³ and −x⁴ are found out at 0 though they have no curvature there."""
     x, value, gradient = point
     sizes = np.where(sizes > 0, sizes, 1.0)
+    widths = _CURVATURE_WIDTH * sizes
 
     def curvature_times(direction: np.ndarray) -> np.ndarray:
-        change = function.at(x + _CURVATURE_WIDTH * sizes * direction).gradient - gradient
+        change = function.gradient(x + widths * direction, None) - gradient
         return np.where(np.isfinite(change), sizes * change, 0.0)  # f's domain may end there
 
-    directions, curvatures = lanczos(curvature_times, oblique(x.size))
+    most = min(max(_DIRECTION_CELLS // x.size, _FEWEST_DIRECTIONS), _MOST_DIRECTIONS)
+    directions, curvatures = lanczos(curvature_times, oblique(x.size), most)
     flattest = sizes * (np.linalg.eigh(curvatures).eigenvectors[:, 0] @ directions)
     visible = _VISIBLE * max(abs(value), abs(function.start.value))
     for direction in (flattest, -flattest):
