@@ -174,6 +174,45 @@ def test_nor_do_a_streamed_file_and_dask(tmp_path, monkeypatch):
         assert_hides_age(fit, *table("level"), lambda model: saved(model, tmp_path))
 
 
+def with_lone_cell(case):
+    """The lone row is in the left-out level of some indicators, or is the only one of two levels together."""
+    X, y = table("")
+    rng = np.random.default_rng(3)
+    job, town = rng.choice([*"abc"], 300), rng.choice([*"uvw"], 300)
+    if case == "indicators":
+        job = np.where(X.index == LONE, "A", job)
+        return X.join(pd.get_dummies(job, drop_first=True)).to_numpy(float), y, 1
+    own_job, own_town = case
+    town[(job == own_job) & (town == own_town)] = "w"
+    job[LONE], town[LONE] = case
+    return X.assign(job=job, town=town), y, 2
+
+
+@pytest.mark.parametrize("case", ["indicators", "au", "av", "bu", "bv"])
+def test_a_row_that_is_alone_in_a_combination_of_terms_is_withheld(tmp_path, case):
+    X, y, degree = with_lone_cell(case)
+    assert_hides_age(lambda X, y: GDRegressor(degree=degree).fit(X, y), X, y, lambda m: saved(m, tmp_path))
+    model = GDRegressor(degree=degree).fit(X, y)
+    with pytest.warns(DataWarning, match="only one training row"):
+        found = saved(saved(model, tmp_path), tmp_path).predict_interval(X)
+    assert np.flatnonzero(np.isnan(found[:, 0])).tolist() == [LONE]
+    widths = [np.delete(np.diff(bounds), LONE) for bounds in (found, model.predict_interval(X))]
+    np.testing.assert_allclose(*widths, rtol=1e-8)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_rows_are_counted_alike_in_any_storage(seed):
+    rng = np.random.default_rng(seed)
+    n = int(rng.choice([5, 200, 3000]))
+    shares = rng.choice([0, 1 / n, 2 / n, 0.5, 1 - 1 / n, 1], 6)
+    X = (rng.uniform(size=(n, 6)) < shares) * rng.choice([1.0, 2.5], 6)
+    w = rng.uniform(size=n) * (rng.uniform(size=n) < 0.9) + (np.arange(n) == 0)
+    expected = np.minimum([(X[w > 0] != value).sum(0) for value in (0, 1)], 2)
+    for rows in (X, np.asfortranarray(X), pd.DataFrame(X), sparse.csr_array(X)):
+        counts = GDRegressor().fit(rows, rng.normal(size=n), w).model_.statistics.counts
+        np.testing.assert_array_equal(2 if counts is None else np.minimum(counts[:, 1:], 2), expected)
+
+
 def test_a_row_of_weight_zero_is_no_company(tmp_path):
     X, y = table("level")
     X.loc[5, "job"] = "mayor"

@@ -238,7 +238,7 @@ def _statistics(
     """What the rows amount to near the fitted parameters, which are in `basis`."""
     geometry, squared = task.geometry.trusted(), task.settings.squared_loss
     enough = 2 if geometry.step == 1 else _SAMPLED_ROWS_A_TERM * geometry.step
-    counts = count_rows(task.rows, layout, enough)
+    counts = count_rows(task.rows, layout, enough, geometry.hessian.moments if geometry.step == 1 else None)
     if geometry.step > 1 and counts is not None and ((counts > 1) & (counts < enough)).any():
         geometry = geometry.stronger() or geometry
     own_basis = geometry.rows.basis

@@ -90,7 +90,11 @@ class Intervals:
         if not np.isfinite(reach).all():
             raise _refusal("its record of the noise overflows")
         sampled = statistics.hessian.coverage < 1
-        withheld = None if statistics.withheld is None else WithheldRows(statistics.withheld, model.layout)
+        withheld = (
+            None
+            if statistics.withheld is None
+            else WithheldRows(statistics.withheld, statistics.cells, model.layout)
+        )
         return cls(
             statistics.basis, inverse, rows.weight, rows.weight / rows.n_rows, reach, sampled, withheld
         )

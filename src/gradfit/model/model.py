@@ -103,7 +103,7 @@ class Model:
                 statistics, self.layout, self.settings, self.basis, self.theta
             )
             if summary and is_whole and statistics.withheld is not None:
-                summary = sharing.shareable_summary(summary, statistics.withheld, self.layout)
+                summary = sharing.shareable_summary(summary, statistics, self.layout)
         path = self.path if self.method == "batch" else None  # a step on one row is a multiple of that row
         return replace(self, basis=basis, statistics=statistics, ranges=ranges, summary=summary, path=path)
 

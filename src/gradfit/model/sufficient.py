@@ -20,7 +20,7 @@ from gradfit.linalg.preconditioner import Form, Preconditioner
 from gradfit.linalg.quadratic import Quadratic
 from gradfit.linalg.structure import DENSE, DIAGONAL, Kind, Structure
 from gradfit.linalg.system import EPS
-from gradfit.model.privacy.counts import added, count_rows
+from gradfit.model.privacy.counts import added, all_common, count_rows
 from gradfit.problem.basis import Basis
 from gradfit.problem.loss import SQUARED
 from gradfit.problem.penalty import Penalty
@@ -53,6 +53,7 @@ class SufficientStatistics:
     exact: bool  # whether they are that loss itself, and not an approximation
     counts: np.ndarray | None = None  # of the rows behind rare terms: see `gradfit.model.privacy.counts`
     withheld: np.ndarray | None = None  # which of those counts have lost rows to stand-ins, if any
+    cells: np.ndarray | None = None  # and which cells have: see `gradfit.model.privacy.cells`
 
     @classmethod
     def of_targets(
@@ -89,8 +90,10 @@ class SufficientStatistics:
             return self
         counts, exact = count_rows(rows, layout), self.exact
         if past.withheld is not None:  # a stand-in is as good as its row only while it is alone
-            exact = exact and counts is not None and not counts[past.withheld].any()
-        return replace(self, exact=exact, counts=added(past.counts, counts), withheld=past.withheld)
+            counted = all_common(self.basis.size) if counts is None else counts
+            exact = exact and past.cells is None and not counted[past.withheld].any()
+        counts = added(past.counts, counts)
+        return replace(self, exact=exact, counts=counts, withheld=past.withheld, cells=past.cells)
 
     def anchored_at(self, theta: np.ndarray) -> SufficientStatistics:
         """The same functions, written around other parameters."""

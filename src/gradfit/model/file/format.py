@@ -105,6 +105,7 @@ class Sums(Struct):
     counted: Indices | None = None
     counts: Indices | None = None
     withheld: Indices | None = None  # the places whose rows were replaced by stand-ins
+    withheld_cells: Parameters | None = None  # for each other stand-in, raw parameters that mark its cell
 
 
 class Descent(Struct):

@@ -9,7 +9,7 @@ from gradfit.linalg.hessian import Hessian, WeakProducts
 from gradfit.linalg.preconditioner import Form
 from gradfit.linalg.quadratic import Quadratic
 from gradfit.model.file import format
-from gradfit.model.file.arrays import packed, require, unpacked, unpacked_indices
+from gradfit.model.file.arrays import packed, require, table, unpacked, unpacked_indices
 from gradfit.model.privacy.counts import MANY, all_common
 from gradfit.model.sufficient import SufficientStatistics
 from gradfit.problem.basis import Basis
@@ -34,6 +34,8 @@ def described(statistics: SufficientStatistics) -> format.Sums:
         sums.counted, sums.counts = packed(counted), packed(counts.flat[counted])
     if statistics.withheld is not None:
         sums.withheld = packed(np.flatnonzero(statistics.withheld))
+    if statistics.cells is not None:
+        sums.withheld_cells = statistics.cells.tolist()
     return sums
 
 
@@ -78,7 +80,7 @@ def restored(saved: format.Sums, fitted: Basis, settings: Settings, n_targets: i
     """Undo `described`, for a file that may be damaged. `fitted` is the basis of the model's parameters."""
     basis = restored_basis(saved.centre, saved.scale, fitted)
     quadratics = tuple(_restored_loss(each, basis.size, settings.n_jobs) for each in saved.losses)
-    counts = withheld = None
+    counts = withheld = cells = None
     if saved.counted is not None:
         counts = all_common(basis.size)
         counted = unpacked_indices(saved.counted, counts.size, "counted")
@@ -88,8 +90,11 @@ def restored(saved: format.Sums, fitted: Basis, settings: Settings, n_targets: i
     if saved.withheld is not None:
         withheld = np.zeros((2, basis.size), bool)
         withheld.flat[unpacked_indices(saved.withheld, withheld.size, "withheld")] = True
+    if saved.withheld_cells:
+        cells = table(saved.withheld_cells, (len(saved.withheld_cells), basis.size), "withheld_cells")
+        require(withheld is not None and (abs(cells) <= 1).all(), "no rows have those cells")
     return checked(
-        SufficientStatistics(basis, quadratics, saved.exact, counts, withheld), settings, n_targets
+        SufficientStatistics(basis, quadratics, saved.exact, counts, withheld, cells), settings, n_targets
     )
 
 

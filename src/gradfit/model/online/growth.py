@@ -67,6 +67,8 @@ class Growth:
         counts[:, self._parameters] = MANY if statistics.counts is None else statistics.counts
         withheld = None if statistics.withheld is None else self._vectors(statistics.withheld) != 0
         grown = replace(statistics, basis=basis, quadratics=quadratics, counts=counts, withheld=withheld)
+        if statistics.cells is not None:
+            grown = replace(grown, cells=self._vectors(statistics.cells))
         return replace(grown, exact=grown.exact and grown.hessian.form.complete)
 
     def block(self, block: Block) -> Block:

@@ -23,6 +23,7 @@ PRESENT, ABSENT = 0, 1
 MANY = 10**9  # stands for a count that was not finished
 _SURELY_COMMON = 32  # rows, at which counting a dense column stops: so many are seldom all alone elsewhere
 _FIRST_SLAB, _SLAB_CELLS = 128, 1 << 20  # dense rows are counted in slabs that grow, up to 8 MiB
+_ZERO_AND_ONE = np.array([0.0, 1.0])[:, None, None]
 
 
 def span_starts(layout: Layout) -> np.ndarray:
@@ -45,12 +46,17 @@ def added(first: np.ndarray | None, second: np.ndarray | None) -> np.ndarray | N
     return None if first is None or second is None else _unless_common(first + second, 2)
 
 
-def count_rows(rows: Rows, layout: Layout, enough: int = 2) -> np.ndarray | None:
+def count_rows(
+    rows: Rows, layout: Layout, enough: int = 2, moments: np.ndarray | None = None
+) -> np.ndarray | None:
     """Count some raw rows, or return None on finding that every count is at least `enough`.
 
-    For most tables, the first few rows show that."""
+    For most tables, the first few rows show that. The `moments` of a Hessian of all the rows, if given,
+    spare reading the columns that are constant."""
     if isinstance(rows, MemoryRows):
-        return _block_counts(rows.block, layout, enough)
+        if _head_is_common(rows.block, layout, enough):
+            return None
+        return _counted(rows.block, span_starts(layout), enough, moments)
     if rows.basis.terms.linear and _probe_is_common(rows):
         return None
     total = np.zeros((2, rows.basis.size), np.int64)
@@ -61,7 +67,7 @@ def count_rows(rows: Rows, layout: Layout, enough: int = 2) -> np.ndarray | None
 
 
 class _Counter:
-    """`_block_counts` for a cluster's workers, which need not be sent the names of the levels."""
+    """`_counted` for a cluster's workers, which need not be sent the names of the levels."""
 
     def __init__(self, layout: Layout, enough: int) -> None:
         self._starts, self._enough = span_starts(layout), enough
@@ -81,23 +87,29 @@ def _probe_is_common(rows: Rows) -> bool:
     return bool((ends != 0).all() and (ends != 1).all() and (ends[0] < ends[1]).all())
 
 
-def _block_counts(block: Block, layout: Layout, enough: int) -> np.ndarray | None:
-    x = block.x
-    if isinstance(x, np.ndarray) and block.n_rows >= enough:  # the usual case, in a few microseconds
-        head = x[:enough]  # of which only 0 and 1 equal their squares
-        has_weight = block.weight is None or block.weight[:enough].all()
-        if has_weight and np.count_nonzero(head * head != head) == head.size:
-            return None
-    return _counted(block, span_starts(layout), enough)
+def _head_is_common(block: Block, layout: Layout, enough: int) -> bool:
+    """Settle the usual case in a few microseconds."""
+    x, height = block.x, enough + _SURELY_COMMON
+    if layout.has_categories or not isinstance(x, np.ndarray | tuple) or block.n_rows < enough:
+        return False
+    if block.weight is not None and not block.weight[:height].all():
+        return False
+    head = x[:height].T if isinstance(x, np.ndarray) else np.array([column[:height] for column in x])
+    first = head[:, :enough]
+    if np.count_nonzero(first * first != first) == first.size:  # only 0 and 1 equal their squares
+        return True
+    return block.basis.terms.linear and bool((head != _ZERO_AND_ONE).sum(2).min() >= enough)
 
 
-def _counted(block: Block, starts: np.ndarray, enough: int) -> np.ndarray | None:
+def _counted(
+    block: Block, starts: np.ndarray, enough: int, moments: np.ndarray | None = None
+) -> np.ndarray | None:
     counts = all_common(block.basis.size)
     if block.sparse:
         counts[PRESENT, 1:], ones, n_rows = _sparse_counts(block)
         counts[ABSENT, 1 + starts] = np.maximum(n_rows - np.add.reduceat(ones, starts), 0)
     else:
-        counts[PRESENT, 1:], counts[ABSENT, 1 + starts] = _dense_counts(block, starts, enough)
+        counts[PRESENT, 1:], counts[ABSENT, 1 + starts] = _dense_counts(block, starts, enough, moments)
     return _unless_common(counts, enough)
 
 
@@ -126,7 +138,9 @@ def _sparse_counts(block: Block) -> tuple[np.ndarray, np.ndarray, int]:
     return present, ones, n_rows
 
 
-def _dense_counts(block: Block, starts: np.ndarray, enough: int) -> tuple[np.ndarray, np.ndarray]:
+def _dense_counts(
+    block: Block, starts: np.ndarray, enough: int, moments: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
     """The two counts, for each term and for each span. Only spans that are still rare are read further."""
     terms, common = block.basis.terms, max(enough, _SURELY_COMMON)
     present, absent = np.zeros(len(terms), np.int64), np.zeros(len(starts), np.int64)
@@ -145,6 +159,9 @@ def _dense_counts(block: Block, starts: np.ndarray, enough: int) -> tuple[np.nda
         if terms.linear:
             present[features] += _row_sums(block, cells != 0)
             is_open = np.minimum(absent, np.minimum.reduceat(present, starts)) < common
+            if moments is not None and cells.shape[1] >= common:  # a constant is as it was in this slab
+                varies = moments[1, 1:] * moments[0, 0] != moments[0, 1:] ** 2
+                is_open &= np.logical_or.reduceat(varies, starts)
         else:
             inputs = nonzero = cells != 0
             for parents, factors in terms.by_degree():

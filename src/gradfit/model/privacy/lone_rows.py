@@ -6,8 +6,9 @@ row away. So the row can also be taken out without having been kept, and a stand
 That is a change of variables, A → A·M with M = I + u·(s − a)ᵀ / (a·u), and M is invertible. So the rank stays
 the same, and so does the leverage of every row b with b·u = 0."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -19,6 +20,7 @@ from gradfit.linalg.bordered import BorderedForm
 from gradfit.linalg.dense import DenseForm, as_dense
 from gradfit.linalg.hessian import Hessian, WeakProducts
 from gradfit.linalg.preconditioner import Form
+from gradfit.model.privacy.cells import has_one_row
 from gradfit.model.privacy.counts import ABSENT, PRESENT
 from gradfit.problem.basis import Basis
 from gradfit.problem.penalty import Penalty
@@ -26,6 +28,7 @@ from gradfit.rows.sparse import CsrBlock
 
 # Taking a row out can leave another alone. Only a long chain of levels needs more rounds than this.
 _MOST_ROUNDS = 64
+_CELL = 2  # a kind of lone row, beside those of the counts
 _SAME_ROW = 0.5  # the correlation of two directions is 1 if they belong to one row, and otherwise 0
 # Less than this share of a sum is rounding, which would show where the row had entries.
 _CANCELLED = 1e-13
@@ -38,53 +41,66 @@ class Withheld(NamedTuple):
     hessian: Hessian
     counts: np.ndarray  # of the rows that are left
     n_rows: int  # that were replaced
+    cells: np.ndarray  # the directions of the cells that had one of them
 
 
 class _LoneRows(NamedTuple):
     """Each has an entry or a row for each lone row."""
 
-    kinds: np.ndarray  # PRESENT or ABSENT
-    parameters: np.ndarray  # with `kinds`, the count that was 1
+    kinds: np.ndarray  # PRESENT, ABSENT or _CELL
+    parameters: np.ndarray  # with `kinds`, the count that was 1; 0 for a cell
+    directions: csr_array  # u, in raw parameters
     rows: csr_array  # in the Hessian's basis
     weights: np.ndarray
 
 
-def withhold(hessian: Hessian, penalty: Penalty, counts: np.ndarray, starts: np.ndarray) -> Withheld | None:
+def withhold(
+    hessian: Hessian, penalty: Penalty, counts: np.ndarray, starts: np.ndarray, cells: np.ndarray, n_rows: int
+) -> Withheld | None:
     """Replace the lone rows of a complete Hessian by stand-ins. None if there is no way to.
 
-    `starts` has the first feature of each span."""
+    `starts` has the first feature of each span, and `cells` the direction of each cell to look into."""
     basis, spans = penalty.basis, _spans(starts, penalty.basis.size)
     rest, counts, rounds = _as_matrix(hessian.form), counts.copy(), list[_LoneRows]()
-    while (alone := lone_counts(counts, penalty.fit_intercept)).any():
+    lone_cells = np.zeros(len(cells), bool)
+    while True:
+        if (alone := lone_counts(counts, penalty.fit_intercept)).any():
+            kinds, parameters = np.nonzero(alone)
+            directions = _directions(kinds, parameters, spans)
+        else:
+            cell_counts = _squares(csr_array(cells) @ basis.inverse_matrix.T, rest) * n_rows
+            if not (chosen := has_one_row(cell_counts / hessian.moments[0, 0]) & ~lone_cells).any():
+                break
+            lone_cells |= chosen
+            directions = csr_array(cells[chosen])
+            kinds, parameters = np.full(chosen.sum(), _CELL), np.zeros(chosen.sum(), np.int64)
         if len(rounds) == _MOST_ROUNDS:
             return None
-        found = _read_rows(rest, alone, basis, spans)
+        found = _read_rows(rest, kinds, parameters, directions, basis)
         rounds.append(found)
         rest = _without(rest, _gram(found.rows, found.weights))
         counts = np.maximum(counts - _counts_of(found.rows, basis, spans, starts), 0)
         counts[alone] = 0
+    if not any(len(each.weights) for each in rounds):
+        return Withheld(hessian, counts, 0, cells[lone_cells])
+
     squares, before = rest.diagonal(), hessian.moments[1]
     is_empty = (counts[PRESENT] == 0) & (squares <= _EMPTIED * before)
     if (~is_empty & (squares < _CANCELLED * before)).any():
         return None  # a lone row was so far out that the others left no digits in the sums
     kept = sparse.diags_array(np.where(is_empty, 0.0, 1.0))
     rest = kept @ rest @ kept
-    kinds, parameters, rows, weights = zip(*rounds, strict=True)
-    lone = _LoneRows(
-        np.concatenate(kinds), np.concatenate(parameters), sparse.vstack(rows, "csr"), np.concatenate(weights)
-    )
-    if not len(lone.weights):
-        return Withheld(hessian, counts, 0)
+    lone = _LoneRows(*map(_stacked, zip(*rounds, strict=True)))
     if (stand_ins := _stand_ins(lone, basis, counts, starts)) is None:
         return None
 
     form = _in_form_of(hessian.form, rest + _gram(stand_ins, lone.weights))
     weak = hessian.weak
     if weak and len(weak.pivots):
-        directions = _directions(lone.kinds, lone.parameters, basis, spans)
+        directions = csr_array(lone.directions @ basis.inverse_matrix.T)
         lengths = np.sqrt(np.maximum(hessian.moments[1], form.moments[1]))
         weak = _changed_weak(weak, directions, lone.rows, stand_ins, lengths)
-    return Withheld(Hessian(form, hessian.coverage, weak=weak), counts, len(lone.weights))
+    return Withheld(Hessian(form, hessian.coverage, weak=weak), counts, len(lone.weights), cells[lone_cells])
 
 
 def lone_counts(counts: np.ndarray, fit_intercept: bool) -> np.ndarray:
@@ -92,6 +108,15 @@ def lone_counts(counts: np.ndarray, fit_intercept: bool) -> np.ndarray:
     alone = np.asarray(counts == 1)
     alone[ABSENT] &= fit_intercept
     return alone
+
+
+def _stacked(parts: Sequence[Any]) -> Any:
+    return sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
+
+
+def _squares(directions: csr_array, matrix: csr_array) -> np.ndarray:
+    """uᵀ·matrix·u, for each row u."""
+    return np.asarray((directions @ matrix).multiply(directions).sum(axis=1))
 
 
 def _spans(starts: np.ndarray, size: int) -> csr_array:
@@ -107,18 +132,18 @@ def _unit_rows(parameters: np.ndarray, size: int, values: np.ndarray | float = 1
     return csr_array((np.full(count, values, float), parameters, np.arange(count + 1)), (count, size))
 
 
-def _directions(kinds: np.ndarray, parameters: np.ndarray, basis: Basis, spans: csr_array) -> csr_array:
-    """For some counts, as rows: the move of θ that changes the predictions of the counted rows alone."""
-    is_absent = (kinds == ABSENT).astype(float)
-    raw = _unit_rows(np.where(kinds == PRESENT, parameters, 0), basis.size)
-    raw -= _unit_rows(parameters, basis.size, is_absent) @ spans
-    return csr_array(raw @ basis.inverse_matrix.T)
+def _directions(kinds: np.ndarray, parameters: np.ndarray, spans: csr_array) -> csr_array:
+    """For some counts, as rows: the raw parameters that predict 0 for all but the counted rows."""
+    size, is_absent = spans.shape[0], (kinds == ABSENT).astype(float)
+    own = _unit_rows(np.where(kinds == PRESENT, parameters, 0), size)
+    return csr_array(own - _unit_rows(parameters, size, is_absent) @ spans)
 
 
-def _read_rows(matrix: csr_array, alone: np.ndarray, basis: Basis, spans: csr_array) -> _LoneRows:
+def _read_rows(
+    matrix: csr_array, kinds: np.ndarray, parameters: np.ndarray, raw_directions: csr_array, basis: Basis
+) -> _LoneRows:
     """Read from a Hessian the rows behind some counts of 1, each row once."""
-    kinds, parameters = np.nonzero(alone)
-    directions = _directions(kinds, parameters, basis, spans)
+    directions = csr_array(raw_directions @ basis.inverse_matrix.T)
     products = directions @ matrix
     gram = (products @ directions.T).tocoo()
     squares, sums = gram.diagonal(), products[:, [0]].toarray()[:, 0]
@@ -129,9 +154,10 @@ def _read_rows(matrix: csr_array, alone: np.ndarray, basis: Basis, spans: csr_ar
     is_first = is_real.copy()
     is_first[gram.row[repeats & is_real[gram.col]]] = False
 
-    sums, squares = sums[is_first], squares[is_first]
-    rows = csr_array(products[np.flatnonzero(is_first)].multiply(1 / sums[:, None]))  # each starts with a 1
-    return _LoneRows(kinds[is_first], parameters[is_first], rows, sums * sums / squares)
+    first = np.flatnonzero(is_first)
+    sums, squares = sums[first], squares[first]
+    rows = csr_array(products[first].multiply(1 / sums[:, None]))  # each starts with a 1
+    return _LoneRows(kinds[first], parameters[first], raw_directions[first], rows, sums * sums / squares)
 
 
 def _gram(rows: csr_array, weights: np.ndarray) -> csr_array:
@@ -160,7 +186,7 @@ def _stand_ins(lone: _LoneRows, basis: Basis, counts: np.ndarray, starts: np.nda
     """Rows that are alone in the same terms, and otherwise all the same. None if there are no such rows."""
     n_inputs, count = basis.terms.n_inputs, len(lone.weights)
     span_of = np.searchsorted(starts, np.arange(n_inputs), side="right") - 1
-    is_feature = lone.parameters <= n_inputs
+    is_feature = (lone.parameters <= n_inputs) & (lone.kinds != _CELL)
     own_spans = np.where(is_feature, span_of[np.minimum(lone.parameters, n_inputs) - 1], -1)
 
     # The neutral row is at the centre, but has nothing in a span that has a lone row.
@@ -176,16 +202,21 @@ def _stand_ins(lone: _LoneRows, basis: Basis, counts: np.ndarray, starts: np.nda
 
     # A lone value is kept to within a factor of two, so that no digits are lost in replacing it.
     values = csr_array(lone.rows @ basis.inverse_matrix)[np.arange(count), lone.parameters]
-    values[lone.kinds == ABSENT] = 0.0
+    values[lone.kinds != PRESENT] = 0.0
     values = np.sign(values) * np.ldexp(1.0, np.frexp(values * 2**-0.5)[1])
     features += _unit_rows(np.where(is_feature, lone.parameters - 1, 0), n_inputs, values * is_feature)
     stand_ins = _design(features, basis)
-    if basis.terms.linear:
-        return stand_ins
-    is_gone[: 1 + n_inputs] = False  # what is left to do is for products
-    wanted = _unit_rows(lone.parameters, basis.size, values * ~is_feature)
-    unwanted = _design(features, Basis.identity(basis.terms)).multiply(is_gone)
-    return csr_array(stand_ins + (wanted - unwanted) @ basis.matrix)
+    if not basis.terms.linear:
+        is_gone[: 1 + n_inputs] = False  # what is left to do is for products
+        wanted = _unit_rows(lone.parameters, basis.size, values * ~is_feature)
+        unwanted = _design(features, Basis.identity(basis.terms)).multiply(is_gone)
+        stand_ins = csr_array(stand_ins + (wanted - unwanted) @ basis.matrix)
+    if (lone.kinds == _CELL).any():  # move each as little as puts it in its own cell and in no other
+        directions = lone.directions.toarray()
+        errors = np.diag(np.where(values, values, 1.0)) - stand_ins @ basis.inverse_matrix @ directions.T
+        directions[:, 0] = 0.0
+        stand_ins = csr_array(stand_ins + errors @ np.linalg.pinv(directions.T) @ basis.matrix)
+    return stand_ins
 
 
 def _design(features: csr_array, basis: Basis) -> csr_array:

@@ -9,6 +9,7 @@ from gradfit.inputs.table import Layout
 from gradfit.linalg.dense import DenseForm
 from gradfit.linalg.diagonal import DiagonalForm
 from gradfit.linalg.hessian import Hessian
+from gradfit.model.privacy.cells import cell_directions
 from gradfit.model.privacy.counts import ABSENT, PRESENT, all_common, span_starts
 from gradfit.model.sufficient import KEPT_MATRIX_TERMS, SufficientStatistics
 from gradfit.problem.basis import Basis
@@ -33,25 +34,27 @@ def shareable_statistics(
     if statistics.quadratics[0].n_rows <= FEW_ROWS:
         return _forgotten(statistics, layout, basis.to_raw(theta))
     statistics = statistics.without_root()
-    counts = statistics.counts
-    if counts is None or not (counts == 1).any() or not statistics.hessian.form.complete:
+    counts = all_common(basis.size) if statistics.counts is None else statistics.counts
+    starts = np.append(span_starts(layout), layout.raw.terms.n_inputs)
+    cells = _cells_to_look_into(statistics, starts, settings.fit_intercept)
+    if not statistics.hessian.form.complete or not ((counts == 1).any() or len(cells)):
         return statistics
     from gradfit.model.privacy import lone_rows  # SciPy's sparse matrices take long to import
 
-    if not lone_rows.lone_counts(counts, settings.fit_intercept).any():
-        return statistics
+    whole = statistics
     if statistics.basis.same_as(basis):
         # The gradient at the model's parameters is known from the penalty. Anywhere else, it would tell
         # how the Hessian was changed.
         statistics = statistics.anchored_at(theta)
     penalty = Penalty(statistics.basis, fit_intercept=settings.fit_intercept)
-    starts = np.append(span_starts(layout), layout.raw.terms.n_inputs)
     quadratics = []
     for each in statistics.quadratics:
         assert each.hessian
-        result = lone_rows.withhold(each.hessian, penalty, counts, starts)
+        result = lone_rows.withhold(each.hessian, penalty, counts, starts, cells, each.n_rows)
         if result is None or (statistics.withheld is None and 0 < each.n_rows - result.n_rows <= FEW_ROWS):
             return statistics.moments_only()
+        if not result.n_rows:
+            return whole
         quadratics.append(replace(each, hessian=result.hessian))
     assert result
     withheld = (counts > 0) & (result.counts == 0)
@@ -60,7 +63,27 @@ def shareable_statistics(
         withheld |= statistics.withheld
     # Only without a penalty does a lone row have no residual, and so no pull on the other coefficients.
     exact = statistics.exact and not (settings.alpha or settings.positive)
-    return SufficientStatistics(statistics.basis, tuple(quadratics), exact, result.counts, withheld)
+    cells = result.cells if statistics.cells is None else np.vstack([statistics.cells, result.cells])
+    return SufficientStatistics(
+        statistics.basis, tuple(quadratics), exact, result.counts, withheld, cells if len(cells) else None
+    )
+
+
+def _cells_to_look_into(
+    statistics: SufficientStatistics, starts: np.ndarray, fit_intercept: bool
+) -> np.ndarray:
+    """The directions of the cells whose rows the Hessian can count, and that have no stand-in yet."""
+    rows, hessian, basis = statistics.quadratics[0], statistics.hessian, statistics.basis
+    is_whole = isinstance(hessian.form, DenseForm) and hessian.exact and basis.size <= KEPT_MATRIX_TERMS
+    if not (is_whole and rows.weight == rows.n_rows):
+        return np.zeros((0, basis.size))
+    assert isinstance(hessian.form, DenseForm)
+    cells = cell_directions(hessian.form.matrix * (rows.n_rows / hessian.moments[0, 0]), basis, starts)
+    if not fit_intercept:
+        cells = cells[cells[:, 0] == 0]
+    for known in () if statistics.cells is None else statistics.cells:
+        cells = cells[(cells != known).any(axis=1)]
+    return cells
 
 
 def _forgotten(statistics: SufficientStatistics, layout: Layout, raw: np.ndarray) -> SufficientStatistics:
@@ -110,9 +133,13 @@ def rounded_ranges(ranges: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(rounded), rounded, ranges)
 
 
-def shareable_summary(summary: dict[str, Any], withheld: np.ndarray, layout: Layout) -> dict[str, Any]:
+def shareable_summary(
+    summary: dict[str, Any], statistics: SufficientStatistics, layout: Layout
+) -> dict[str, Any]:
     """Leave out the standard errors that depend on a withheld row's inputs, and round R²."""
-    hidden = withheld[PRESENT].copy()
+    withheld, cells = statistics.withheld, statistics.cells
+    assert withheld is not None
+    hidden = withheld[PRESENT] | (cells is not None and cells.any(axis=0))
     starts = 1 + np.append(span_starts(layout), layout.raw.terms.n_inputs)
     for span in np.flatnonzero(withheld[ABSENT, starts[:-1]]):  # its levels are measured against that row
         hidden[starts[span] : starts[span + 1]] = hidden[0] = True
@@ -130,10 +157,10 @@ class WithheldRows:
     """Finds the new rows that have a withheld term. One of an unseen level, which counts as a little of
     every level, is not among them."""
 
-    def __init__(self, withheld: np.ndarray, layout: Layout) -> None:
+    def __init__(self, withheld: np.ndarray, cells: np.ndarray | None, layout: Layout) -> None:
         self._raw = layout.raw
         starts = 1 + np.append(span_starts(layout), layout.raw.terms.n_inputs)
-        others, of_spans = withheld[PRESENT].copy(), []
+        others, of_spans = withheld[PRESENT].copy(), [] if cells is None else list(cells)
         for span in np.flatnonzero(withheld[ABSENT, starts[:-1]] | (np.diff(starts) > 1)):
             levels, probe = slice(starts[span], starts[span + 1]), np.zeros(layout.raw.size)
             probe[0] = withheld[ABSENT, starts[span]]
