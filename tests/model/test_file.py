@@ -211,6 +211,7 @@ def test_version_1_is_taken_as_sampled_wherever_it_may_be(path, rows, summary, e
         (lambda text: text.replace('"format_version": 1', '"format_version": 3'), "version 3.*Upgrade"),
         (lambda text: text.replace("2042.0", "2043.0", 1), "coefficients differ"),
         (lambda text: text.replace('"harbour"', '"port"'), "terms are not those of the inputs"),
+        (lambda text: text.replace('"updates": [1]', '"updates": [null]'), "count of updates"),
         (lambda text: '{"format": ' + "[" * 100_000, "damaged"),
     ],
 )

@@ -1,6 +1,7 @@
 import copy
 import json
 import pickle
+from contextlib import nullcontext, suppress
 
 import joblib
 import numpy as np
@@ -297,6 +298,20 @@ def test_partial_fit_finds_the_other_coefficients_and_claims_no_more(tmp_path, c
         loaded.predict_interval(later)
 
 
+@pytest.mark.parametrize("settings", [{"degree": 2}, {"degree": 2, "alpha": 1e-6}, {"alpha": 0.01}], ids=str)
+@pytest.mark.parametrize("case", ["level", "reference", "many levels"])
+def test_a_withheld_level_stays_near_its_row_in_any_model(tmp_path, case, settings):
+    X, y = table(case)
+    X["age"] += 2000
+    y[LONE] += 100
+    model = GDRegressor(**settings).fit(X, y)
+    found, expected = (
+        each.partial_fit(X[100:], y[100:]).predict(X) for each in (saved(model, tmp_path), model)
+    )
+    assert found[LONE] == pytest.approx(expected[LONE], abs=100 if "alpha" in settings else 1)
+    np.testing.assert_allclose(np.delete(found, LONE), np.delete(expected, LONE), atol=0.1)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_random_tables_of_rare_levels_keep_the_other_intervals(tmp_path, seed):
     rng = np.random.default_rng(seed)
@@ -312,6 +327,25 @@ def test_random_tables_of_rare_levels_keep_the_other_intervals(tmp_path, seed):
         levels = levels[levels.apply(lambda column: column.duplicated(keep=False)).all(axis=1)]
     assert np.flatnonzero(~np.isnan(found)).tolist() == levels.index.tolist()
     np.testing.assert_allclose(found[levels.index], np.diff(model.predict_interval(X))[levels.index, 0], 1e-8)
+
+
+def test_a_model_whose_every_row_is_withheld_carries_on(tmp_path):
+    X = sparse.random_array((300, 1500), density=0.01, rng=0, format="csr")
+    y = X @ np.random.default_rng(0).normal(size=1500)
+    model = GDRegressor(alpha=0.001).fit(X, y)
+    loaded = saved(model, tmp_path)
+    assert np.count_nonzero(np.triu(loaded.model_.statistics.hessian.form.matrix[1:, 1:], 1)) == 0
+    assert loaded.partial_fit(X[:150], y[:150]).score(X[150:], y[150:]) > 0.9
+
+
+@pytest.mark.parametrize("debt", [1e8, 1e10, 1e12, 1e13, 1e14])
+def test_after_a_lone_row_that_swamps_the_sums_intervals_are_right_or_refused(tmp_path, debt):
+    X, y = table("level")
+    X.loc[LONE, "debt"] = debt
+    others, loaded = X.drop(LONE), saved(GDRegressor().fit(X, y), tmp_path)
+    expected = GDRegressor().fit(others, np.delete(y, LONE)).predict_interval(others)
+    with suppress(InputError) if debt > 1e12 else nullcontext():
+        np.testing.assert_allclose(np.diff(loaded.predict_interval(others)), np.diff(expected), rtol=1e-5)
 
 
 @pytest.mark.parametrize("n_rows", [1, 2])

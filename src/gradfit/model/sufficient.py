@@ -166,19 +166,22 @@ def add_least_squares(geometry: Geometry, before: SufficientStatistics | None) -
     cancel on the way there."""
     rows, penalty, hessian = geometry.rows, geometry.penalty, geometry.hessian
     theta, prior = geometry.flat_model(), None
+    # Along the null directions, the coefficients are all that is left of a withheld row. They must stay.
+    has_stand_ins = before is not None and before.withheld is not None
     if before:
         known = before.hessian.with_null_directions(penalty)
         prior = replace(before.quadratics[0], hessian=known)
         weight = rows.size.weight + prior.weight
         hessian = hessian.scaled(rows.size.weight / weight) + known.scaled(prior.weight / weight)
-        if known.weak and not len(known.weak.pivots):  # only then is the old optimum sure to lie near the new
+        # Only without weak directions is the old optimum sure to lie near the new.
+        if has_stand_ins or (known.weak and not len(known.weak.pivots)):
             theta = prior.anchor
     objective, preconditioner = (
         Objective(rows, SQUARED, penalty, prior),
         hessian.preconditioner(penalty, for_results=True),
     )
     optimum, solved = _least_squares_optimum(objective, preconditioner, theta, geometry.baseline)
-    if preconditioner.collinear and not preconditioner.shortest_steps:
+    if preconditioner.collinear and not (preconditioner.shortest_steps or has_stand_ins):
         # Removing the null directions takes some of the weakest real ones too, so refine again.
         shortest = shortest_equivalent(hessian, preconditioner, penalty, optimum.theta, solved=True)
         optimum, solved = _least_squares_optimum(objective, preconditioner, shortest, geometry.baseline)

@@ -73,6 +73,8 @@ class Terms:
 
     def names(self, inputs: Sequence[str]) -> list[str]:
         """Names such as `x`, `x^2` and `x z`."""
+        if self.linear:
+            return list(inputs)
         products: list[tuple[int, ...]] = [(j,) for j in range(self.n_inputs)]
         for parent, factor in zip(self.parents.tolist(), self.factors.tolist(), strict=True):
             products.append((*products[parent], factor))

@@ -105,6 +105,7 @@ def _model(file: format.File | version_1.File) -> Model:
     require(settings.loss != "huber" or min(fit.epsilon, default=1) > 1e-300, "Huber's epsilon is 0")
     lengths = {len(values) for values in fit.history.values()}
     require(fit.history.keys() >= _HISTORY and len(lengths) == 1, "the history is incomplete")
+    require(None not in fit.history["updates"], "the history lacks a count of updates")
     steps, ranges = file.steps, file.ranges
     require(not steps or len(steps.descents) == k, "steps has the wrong length")
     if isinstance(file, version_1.File):

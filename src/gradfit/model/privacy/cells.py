@@ -13,11 +13,11 @@ from gradfit.problem.basis import Basis
 _ROUNDING = 1e-3  # of a row, in a count that is read from the Hessian
 
 
-def cell_directions(products: np.ndarray, basis: Basis, starts: np.ndarray) -> np.ndarray:
+def cell_directions(hessian: np.ndarray, n_rows: int, basis: Basis, starts: np.ndarray) -> np.ndarray:
     """Return, as rows, the raw parameters that predict 1 in a cell and 0 elsewhere.
 
-    `products` is AᵀA in `basis`. `starts` has the first feature of each span, and then their number."""
-    groups, size, terms = _exclusive_groups(products, basis, starts), basis.size, basis.terms
+    `hessian` is a multiple of AᵀA in `basis`. `starts` has each span's first feature, then their number."""
+    groups, size, terms = _exclusive_groups(hessian, n_rows, basis, starts), basis.size, basis.terms
     cells = [_direction(size, [0], group) for group in groups if len(group) > 1]
     if not terms.linear:
         parents, factors = terms.by_degree()[0]
@@ -42,18 +42,17 @@ def _direction(size: int, added: list[int], subtracted: np.ndarray) -> np.ndarra
 
 
 @np.errstate(all="ignore")
-def _exclusive_groups(products: np.ndarray, basis: Basis, starts: np.ndarray) -> list[np.ndarray]:
+def _exclusive_groups(hessian: np.ndarray, n_rows: int, basis: Basis, starts: np.ndarray) -> list[np.ndarray]:
     """The parameters of each category, and of each run of other indicators that never share a row."""
     inputs, centre, scale = slice(1, 1 + basis.terms.n_inputs), basis.centre, basis.scale
-    offsets = scale * products[0, inputs]
-    sums = offsets + centre * products[0, 0]
-    squares = scale * scale * products.diagonal()[inputs] + centre * (offsets + sums)
-    is_indicator = (
-        (abs(squares - sums) < _ROUNDING) & (sums > _ROUNDING) & (sums < products[0, 0] - _ROUNDING)
-    )
+    unit = n_rows / hessian[0, 0]
+    offsets = unit * scale * hessian[0, inputs]
+    sums = offsets + centre * n_rows
+    squares = unit * scale * scale * hessian.diagonal()[inputs] + centre * (offsets + sums)
+    is_indicator = (abs(squares - sums) < _ROUNDING) & (sums > _ROUNDING) & (sums < n_rows - _ROUNDING)
 
     def shared_rows(run: list[int], j: int) -> np.ndarray:
-        own = scale[run] * scale[j] * products[1 + j, inputs][run]
+        own = unit * scale[run] * scale[j] * hessian[1 + j, inputs][run]
         return np.asarray(own + centre[j] * offsets[run] + centre[run] * sums[j])
 
     widths = np.diff(starts)

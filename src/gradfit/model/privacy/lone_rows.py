@@ -28,6 +28,7 @@ from gradfit.rows.sparse import CsrBlock
 
 # Taking a row out can leave another alone. Only a long chain of levels needs more rounds than this.
 _MOST_ROUNDS = 64
+_CROWD = 16  # lone rows, among which the sum of a term's squares does not tell whose it is
 _CELL = 2  # a kind of lone row, beside those of the counts
 _SAME_ROW = 0.5  # the correlation of two directions is 1 if they belong to one row, and otherwise 0
 # Less than this share of a sum is rounding, which would show where the row had entries.
@@ -42,6 +43,7 @@ class Withheld(NamedTuple):
     counts: np.ndarray  # of the rows that are left
     n_rows: int  # that were replaced
     cells: np.ndarray  # the directions of the cells that had one of them
+    approximate: bool = False  # whether more was changed than those rows
 
 
 class _LoneRows(NamedTuple):
@@ -85,22 +87,30 @@ def withhold(
         return Withheld(hessian, counts, 0, cells[lone_cells])
 
     squares, before = rest.diagonal(), hessian.moments[1]
-    is_empty = (counts[PRESENT] == 0) & (squares <= _EMPTIED * before)
+    lone = _LoneRows(*map(_stacked, zip(*rounds, strict=True)))
+    has_no_row = (counts[PRESENT] == 0) | (len(lone.weights) == n_rows)
+    is_empty = has_no_row & (squares <= _EMPTIED * before)
     if (~is_empty & (squares < _CANCELLED * before)).any():
         return None  # a lone row was so far out that the others left no digits in the sums
     kept = sparse.diags_array(np.where(is_empty, 0.0, 1.0))
     rest = kept @ rest @ kept
-    lone = _LoneRows(*map(_stacked, zip(*rounds, strict=True)))
     if (stand_ins := _stand_ins(lone, basis, counts, starts)) is None:
         return None
 
-    form = _in_form_of(hessian.form, rest + _gram(stand_ins, lone.weights))
-    weak = hessian.weak
+    matrix, weak = rest + _gram(stand_ins, lone.weights), hessian.weak
+    # A penalty spreads what a row taught over all its terms, and the stand-ins alone would let later rows
+    # undo that. Such a fit has no intervals to keep exact, so each term gets its own square back.
+    approximate = len(lone.weights) >= _CROWD and (penalty.shrinks or len(lone.weights) == n_rows)
+    if approximate:
+        matrix, weak = matrix + sparse.diags_array(np.maximum(before - matrix.diagonal(), 0.0)), None
+    form = _in_form_of(hessian.form, csr_array(matrix))
     if weak and len(weak.pivots):
         directions = csr_array(lone.directions @ basis.inverse_matrix.T)
         lengths = np.sqrt(np.maximum(hessian.moments[1], form.moments[1]))
         weak = _changed_weak(weak, directions, lone.rows, stand_ins, lengths)
-    return Withheld(Hessian(form, hessian.coverage, weak=weak), counts, len(lone.weights), cells[lone_cells])
+    return Withheld(
+        Hessian(form, hessian.coverage, weak=weak), counts, len(lone.weights), cells[lone_cells], approximate
+    )
 
 
 def lone_counts(counts: np.ndarray, fit_intercept: bool) -> np.ndarray:
@@ -195,7 +205,7 @@ def _stand_ins(lone: _LoneRows, basis: Basis, counts: np.ndarray, starts: np.nda
     features = csr_array(neutral[None])[np.zeros(count, np.int32)]
     for span in own_spans[lone.kinds == ABSENT]:  # the other rows must stay out of a lone reference level
         levels = counts[PRESENT, 1 + starts[span] : 1 + starts[span + 1]]
-        if not levels.any():
+        if not levels.any() and (own_spans != span).any():
             return None
         commonest = np.full(count, starts[span] + np.argmax(levels))
         features += _unit_rows(commonest, n_inputs, own_spans != span)
@@ -204,8 +214,8 @@ def _stand_ins(lone: _LoneRows, basis: Basis, counts: np.ndarray, starts: np.nda
     values = csr_array(lone.rows @ basis.inverse_matrix)[np.arange(count), lone.parameters]
     values[lone.kinds != PRESENT] = 0.0
     values = np.sign(values) * np.ldexp(1.0, np.frexp(values * 2**-0.5)[1])
-    features += _unit_rows(np.where(is_feature, lone.parameters - 1, 0), n_inputs, values * is_feature)
-    stand_ins = _design(features, basis)
+    own = _unit_rows(np.where(is_feature, lone.parameters - 1, 0), n_inputs, values * is_feature)
+    stand_ins = _design(features + own, basis)
     if not basis.terms.linear:
         is_gone[: 1 + n_inputs] = False  # what is left to do is for products
         wanted = _unit_rows(lone.parameters, basis.size, values * ~is_feature)

@@ -46,7 +46,7 @@ def shareable_statistics(
         # The gradient at the model's parameters is known from the penalty. Anywhere else, it would tell
         # how the Hessian was changed.
         statistics = statistics.anchored_at(theta)
-    penalty = Penalty(statistics.basis, fit_intercept=settings.fit_intercept)
+    penalty = Penalty.of(settings, statistics.basis)
     quadratics = []
     for each in statistics.quadratics:
         assert each.hessian
@@ -62,7 +62,7 @@ def shareable_statistics(
     if statistics.withheld is not None:
         withheld |= statistics.withheld
     # Only without a penalty does a lone row have no residual, and so no pull on the other coefficients.
-    exact = statistics.exact and not (settings.alpha or settings.positive)
+    exact = statistics.exact and not (settings.alpha or settings.positive or result.approximate)
     cells = result.cells if statistics.cells is None else np.vstack([statistics.cells, result.cells])
     return SufficientStatistics(
         statistics.basis, tuple(quadratics), exact, result.counts, withheld, cells if len(cells) else None
@@ -78,7 +78,7 @@ def _cells_to_look_into(
     if not (is_whole and rows.weight == rows.n_rows):
         return np.zeros((0, basis.size))
     assert isinstance(hessian.form, DenseForm)
-    cells = cell_directions(hessian.form.matrix * (rows.n_rows / hessian.moments[0, 0]), basis, starts)
+    cells = cell_directions(hessian.form.matrix, rows.n_rows, basis, starts)
     if not fit_intercept:
         cells = cells[cells[:, 0] == 0]
     for known in () if statistics.cells is None else statistics.cells:
