@@ -223,12 +223,26 @@ def test_a_notebook_is_given_a_moving_picture(ax):
     assert Image.open(io.BytesIO(base64.b64decode(encoded))).n_frames == 3
 
 
+def test_the_moving_line_keeps_pace_with_the_path(tmp_path):
+    left, right = Figure().subplots(1, 2)
+    plot.animate([stepped(epochs=2), stepped(0.2, 4)], X, y, tmp_path / "a.gif", fps=1, fit_ax=left, ax=right)
+    for line, (intercept, slope) in zip(left.lines, [by_hand(0.1, 2)[-1], by_hand(0.2, 4)[-1]], strict=True):
+        np.testing.assert_allclose(line.get_ydata(), intercept + slope * line.get_xdata())
+    assert left.get_ylim()[0] < 0  # the line starts below all the rows
+
+
+def test_a_learning_curve_leaves_out_sizes_that_are_too_small_to_fit(ax):
+    plot.learning_curve(stepped(early_stopping=True), X, y, points=3, ax=ax)
+    assert np.isfinite(ax.lines[1].get_ydata()).tolist() == [False, True, True]
+
+
 def test_mistakes_are_explained(ax):
     model, error = stepped(), failure(stepped, 3)
     for call, message in [
         (lambda: plot.steps(model, X, y, at=[31], ax=ax), "from 0 to 30"),
         (lambda: plot.steps([model, model], X, y, ax=ax), "one run"),
         (lambda: plot.descent(model, X, y, ax=ax), "pair of axes"),
+        (lambda: plot.animate(model, X, y, fit_ax=Figure().add_subplot(), ax=ax), "same figure"),
         (lambda: plot.surface(model, X, y, ax=ax), "3-D axes"),
         (lambda: plot.surface(minimize(np.cos, 1)), "one variable"),
         (lambda: plot.learning_curve(model, X, y, points=1, ax=ax), "2 or more"),

@@ -103,18 +103,15 @@ class Folds:
 
     def on_share(self, layout: Layout, settings: Settings, share: float) -> tuple[float, float, float]:
         """Fit a share of each fold's training rows. Return their mean number, and the error on them and on
-        the rows held out. The errors are NaN if a fit diverges, or has no rows."""
+        the rows held out. The errors are NaN if a fit diverges, or has too few rows."""
         parts = [
             hold_out(rest, partial(_in_share, share, index / _FOLDS))[1]
             for index, (rest, _) in enumerate(self._pairs)
         ]
-        counts = [part.size.weighted_rows for part in parts]
-        count = float(np.mean(counts))
-        if not all(counts):
-            return count, math.nan, math.nan
+        count = float(np.mean([part.size.weighted_rows for part in parts]))
         try:
             models = [_refit(part, layout, settings) for part in parts]
-        except DivergenceError:
+        except (DivergenceError, InputError):
             return count, math.nan, math.nan
         training = np.array(list(map(self.mean_loss, models, parts)))
         held_out = np.array(list(map(self.mean_loss, models, [rows for _, rows in self._pairs])))

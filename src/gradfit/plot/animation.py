@@ -13,13 +13,39 @@ from matplotlib.lines import Line2D
 
 from gradfit.errors import InputError
 from gradfit.plot import paths, style
-from gradfit.plot.landscape import landscape
+from gradfit.plot.landscape import Descent, Fits, fits_of, landscape, of_fits
+from gradfit.plot.replay import model_at
+from gradfit.plot.section import Section
 from gradfit.plot.subjects import Runs, legend_title
 
 if TYPE_CHECKING:
     from matplotlib.animation import FuncAnimation
 
 _GIF_DPI = 80
+_LINE_PEN: dict[str, Any] = {"linewidth": 2.2}
+
+
+class _MovingLines:
+    """The rows, and each run's line or curve as it stands after some number of updates."""
+
+    def __init__(self, ax: Axes, fits: Fits) -> None:
+        self._section = Section(fits.optimum.model, fits.table.rows, None, fits.target)
+        self._section.draw_rows(ax, style.GREY)
+        self._section.label(ax)
+        self._lines = []
+        for run, each in enumerate(fits.descents):
+            if len(each.path):
+                first, last = (self._curve(each, count) for count in (0, len(each.path)))
+                ax.update_datalim(np.column_stack([self._section.grid, first]))
+                (line,) = ax.plot(self._section.grid, last, **style.pen(run) | _LINE_PEN)
+                self._lines.append((each, line))
+
+    def _curve(self, run: Descent, count: int) -> np.ndarray:
+        return self._section.curve(model_at(run.model, run.path[min(count, len(run.path) - 1)]))
+
+    def show(self, count: int) -> None:
+        for run, line in self._lines:
+            line.set_ydata(self._curve(run, count))
 
 
 def animate(
@@ -34,19 +60,27 @@ def animate(
     target: int | str = 0,
     values: bool = True,
     shade: bool = True,
+    fit_ax: Axes | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """`contours`, with the paths growing update by update, ever faster. It writes a GIF to `path`.
 
     It plays by itself in a notebook or a window. The axes' `animation` is matplotlib's own, whose
-    `to_jshtml()` gives a player with buttons."""
+    `to_jshtml()` gives a player with buttons. On `fit_ax`, other axes of the same figure, each run's line moves
+    among the rows."""
     from matplotlib.animation import FuncAnimation
 
     if isinstance(X, str | os.PathLike) and y is None:  # a result of compare or minimize needs no data
         X, path = None, X
     if not (frames >= 2 and fps > 0):
         raise InputError(f"frames must be 2 or more and fps above 0, not {frames!r} and {fps!r}.")
-    land = landscape(runs, X, y, plane, target)
+    if fit_ax is None:
+        land, moving_lines = landscape(runs, X, y, plane, target), None
+    elif ax is None or ax.get_figure(root=True) is not fit_ax.get_figure(root=True):
+        raise InputError("fit_ax and ax must be two axes of the same figure, as from plt.subplots(1, 2).")
+    else:
+        fits = fits_of(runs, X, y, target)
+        land, moving_lines = of_fits(fits, plane), _MovingLines(style.axes(fit_ax), fits)
     ax = style.axes(ax)
     drawn = paths.draw(ax, land, legend_title(runs), values, shade)
     last = max(len(each.steps) for each in land.trails) - 1
@@ -59,6 +93,8 @@ def animate(
             line.set_data(*steps.T)
             line.set_markevery([at for at in stroke.marked if at < len(steps)])
             tip.set_data(*steps[-1:].T)
+        if moving_lines:
+            moving_lines.show(count)
         counter.set_text(f"update {count:,}")
         return []
 

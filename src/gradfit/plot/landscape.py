@@ -45,6 +45,15 @@ class Descent(NamedTuple):
     diverged: bool
 
 
+class Fits(NamedTuple):
+    """Some descents on one table, the optimum of the loss to draw, and the target that it is of."""
+
+    descents: list[Descent]
+    table: Table
+    optimum: Optimum
+    target: int
+
+
 class Landscape(NamedTuple):
     """The objective over a plane through its lowest known point, with the runs' trails."""
 
@@ -65,6 +74,12 @@ def landscape(runs: Runs, X: Any, y: Any, plane: Sequence[int | str] | None, tar
     found = subjects(runs)
     if all(isinstance(each.result, Minimum) for each in found):
         return _of_function(found, plane)
+    return of_fits(fits_of(runs, X, y, target), plane)
+
+
+def fits_of(runs: Runs, X: Any, y: Any, target: int | str) -> Fits:
+    """The steps of each fit; of one that diverged, the early ones."""
+    found = subjects(runs)
     model, table = first_descent(runs), table_for(runs, X, y)
     j = position(model.layout.targets, target, "target")
     if len({each.result.basis.size for each in found if isinstance(each.result, Model)}) > 1:
@@ -79,13 +94,12 @@ def landscape(runs: Runs, X: Any, y: Any, plane: Sequence[int | str] | None, tar
         if each.diverged:
             path = path[: len(early_swings(path[:, j], optimum.model.raw[j]))]
         descents.append(Descent(each.label, each.result, path, each.diverged))
-    return of_fits(descents, table, optimum, plane, j)
+    return Fits(descents, table, optimum, j)
 
 
-def of_fits(
-    descents: list[Descent], table: Table, optimum: Optimum, plane: Sequence[int | str] | None, target: int
-) -> Landscape:
-    """The landscape of the loss that `optimum` is the bottom of."""
+def of_fits(fits: Fits, plane: Sequence[int | str] | None) -> Landscape:
+    """The landscape of the loss that the fits' optimum is the bottom of."""
+    descents, table, optimum, target = fits
     model, settings = optimum.model, optimum.model.settings
     # Plain steps on standardised columns are drawn where they were taken.
     basis = next((each.model.basis for each in descents if each.model.settings.textbook), model.layout.raw)
@@ -114,7 +128,7 @@ def of_fits(
     centre = lowest[pair]
     height, detail = _heights(objective, lowest, pair)
     land = Landscape(trails, centre, centre[None], height, detail, titles, "loss J", "; ".join(notes), True)
-    if 0 in pair and not settings.fit_intercept:
+    if 0 in pair and not any(each.model.settings.fit_intercept for each in descents):
         return _graph(land, 1 - pair.index(0))  # the bottom of the bowl is not where the intercept is 0
     return land
 

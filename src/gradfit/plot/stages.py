@@ -12,7 +12,7 @@ from gradfit.analysis.runs import Optimum
 from gradfit.errors import InputError
 from gradfit.inputs.table import Table
 from gradfit.plot import paths, style
-from gradfit.plot.landscape import Descent, of_fits
+from gradfit.plot.landscape import Descent, Fits, of_fits
 from gradfit.plot.replay import early_swings, model_at, raw_path
 from gradfit.plot.section import Section
 from gradfit.plot.subjects import Runs, first_descent, position, subjects, table_for
@@ -75,7 +75,7 @@ def descent(
         raise InputError("This picture has two sides: pass a pair of axes as ax, or none.")
     film = _film(run, X, y, at, target)
     section = Section(film.optimum.model, film.table.rows, column, film.target)
-    land = of_fits([film.descent], film.table, film.optimum, plane, film.target)
+    land = of_fits(Fits([film.descent], film.table, film.optimum, film.target), plane)
     left, right = map(style.axes, style.new_figure(sides=2).subplots(1, 2) if ax is None else ax)
     _draw_lines(left, film, section)
     paths.draw_still(right, land, "", values=True, shade=True)
