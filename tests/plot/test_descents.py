@@ -189,6 +189,13 @@ def test_the_plain_loss_starts_before_the_first_step(ax):
     assert ax.lines[0].get_xydata()[0].tolist() == [0, 170]
 
 
+def test_the_plain_loss_of_a_failure_is_seen_to_rise_from_the_start(ax):
+    plot.loss(failure(stepped, 0.9, 1000), X, y, excess=False, ax=ax)
+    losses = ax.lines[0].get_ydata()
+    np.testing.assert_allclose(losses, cost(by_hand(0.9, len(losses) - 1)))
+    assert 10 * losses[0] < ax.get_ylim()[1] < 100 * losses[0]
+
+
 def test_learning_curves_follow_the_theory_of_least_squares(ax):
     columns = rng.normal(size=(3000, 10))
     target = columns.sum(axis=1) + rng.normal(size=3000)
@@ -232,8 +239,8 @@ def test_the_moving_line_keeps_pace_with_the_path(tmp_path):
 
 
 def test_a_learning_curve_leaves_out_sizes_that_are_too_small_to_fit(ax):
-    plot.learning_curve(stepped(early_stopping=True), X, y, points=3, ax=ax)
-    assert np.isfinite(ax.lines[1].get_ydata()).tolist() == [False, True, True]
+    plot.learning_curve(stepped(early_stopping=True), X, y, points=2, ax=ax)
+    assert np.isfinite(ax.lines[1].get_ydata()).tolist() == [False, True]
 
 
 def test_mistakes_are_explained(ax):

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.animation import FuncAnimation
 
 _GIF_DPI = 80
+_SWINGS_IN_VIEW = 10  # the axes make room for the line at the first steps, which overshoot most
 _LINE_PEN: dict[str, Any] = {"linewidth": 2.2}
 
 
@@ -35,8 +36,9 @@ class _MovingLines:
         self._lines = []
         for run, each in enumerate(fits.descents):
             if len(each.path):
-                first, last = (self._curve(each, count) for count in (0, len(each.path)))
-                ax.update_datalim(np.column_stack([self._section.grid, first]))
+                for count in range(_SWINGS_IN_VIEW):
+                    ax.update_datalim(np.column_stack([self._section.grid, self._curve(each, count)]))
+                last = self._curve(each, len(each.path))
                 (line,) = ax.plot(self._section.grid, last, **style.pen(run) | _LINE_PEN)
                 self._lines.append((each, line))
 
@@ -66,8 +68,8 @@ def animate(
     """`contours`, with the paths growing update by update, ever faster. It writes a GIF to `path`.
 
     It plays by itself in a notebook or a window. The axes' `animation` is matplotlib's own, whose
-    `to_jshtml()` gives a player with buttons. On `fit_ax`, other axes of the same figure, each run's line moves
-    among the rows."""
+    `to_jshtml()` gives a player with buttons. On `fit_ax`, other axes of the same figure, each run's line
+    moves among the rows."""
     from matplotlib.animation import FuncAnimation
 
     if isinstance(X, str | os.PathLike) and y is None:  # a result of compare or minimize needs no data

@@ -22,6 +22,7 @@ from gradfit.schedules import Clock, Plateau
 _ALONG = {"epoch": "epoch", "time": "time (seconds)", "updates": "updates"}
 _MARKED_BELOW = 30  # points, so that a run of one epoch still shows
 _LOGARITHMIC_HEADROOM, _PLAIN_HEADROOM = 1e3, 2.0  # how far above the other runs a diverging one is followed
+_LONE_HEADROOM = 30.0  # and above its start, if alone: any further, and a plain axis shows its rise as flat
 _LARGEST_DRAWN = 1e200  # matplotlib's own arithmetic on the axes' limits must not overflow
 
 # An axis is logarithmic if the values on it differ by more than such a factor.
@@ -83,7 +84,7 @@ def loss(
     elif not excess:
         starts = [_starting_loss(each, optima[at] if optima else None) for at, each in enumerate(found)]
         curves = [curve.after(start) for curve, start in zip(curves, starts, strict=True)]
-    ceiling = _ceiling(found, curves, _LOGARITHMIC_HEADROOM if excess else _PLAIN_HEADROOM)
+    ceiling = _ceiling(found, curves, logarithmic=excess)
     curves = [
         curve.until(ceiling if each.diverged else math.inf) for each, curve in zip(found, curves, strict=True)
     ]
@@ -143,13 +144,16 @@ def _starting_loss(run: Subject, optimum: Optimum | None) -> float | None:
     return optimum.loss_of(model_at(run.result, run.result.start))
 
 
-def _ceiling(found: list[Subject], curves: list[_Curve], headroom: float) -> float:
+def _ceiling(found: list[Subject], curves: list[_Curve], logarithmic: bool) -> float:
     """How far up a diverging curve is followed, so that it does not flatten the others."""
     peaks = [curve.values.max() for each, curve in zip(found, curves, strict=True) if not each.diverged]
-    if len(peaks) in (0, len(found)):
-        return math.inf
     starts = [curve.values[0] for curve in curves if math.isfinite(curve.values[0])]
-    return headroom * float(abs(max(peaks + starts))) or math.inf
+    if len(peaks) == len(found) or (logarithmic and not peaks):
+        return math.inf
+    headroom = _PLAIN_HEADROOM if peaks else _LONE_HEADROOM
+    if logarithmic:
+        headroom = _LOGARITHMIC_HEADROOM
+    return headroom * float(abs(max(peaks + starts, default=0.0))) or math.inf
 
 
 def _scale_to_fit(ax: Axes, found: list[Subject], curves: list[_Curve]) -> None:

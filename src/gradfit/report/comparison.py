@@ -68,7 +68,8 @@ def _pictures(comparison: Comparison) -> Iterator[str]:
     yield picture(partial(plot.loss, shown, x="time"), "The same, by the time taken.", height)
     if comparison.best:
         yield picture(
-            partial(plot.contours, shown),
+            # Bare contours keep the page quick to write, and half the size.
+            partial(plot.contours, shown, shade=False, values=False),
             "Each run's path across the contours of the loss.",
             height + _CONTOUR_KEY_HEIGHT,
         )
