@@ -209,6 +209,12 @@ def test_learning_curves_follow_the_theory_of_least_squares(ax):
     assert training[rows < 8].max() < 1e-6
 
 
+def test_a_learning_curve_is_the_same_every_time(ax):
+    for _ in range(2):
+        plot.learning_curve(GDRegressor().fit(X, y), X, y, points=3, ax=ax)
+    np.testing.assert_array_equal(ax.lines[1].get_xydata(), ax.lines[3].get_xydata())
+
+
 def test_paths_that_coincide_can_all_be_seen(ax):
     plot.contours([stepped(0.01, 100)] * 4, X, y, values=False, shade=False, ax=ax)
     image = pixels(ax)

@@ -1,5 +1,6 @@
 """Learning curves: a model's error as it is given more and more rows."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from gradfit.errors import InputError
 from gradfit.model.model import Model
 from gradfit.plot import style
 from gradfit.plot.subjects import Runs, first_model, legend_title, subjects, table_for
+from gradfit.problem.settings import Settings
 
 _FEWEST_ROWS = 3  # a line passes exactly through two
 _SMALLEST_SHARE = 1e-3  # of a large table
@@ -33,13 +35,14 @@ def learning_curve(
         if isinstance(each.result, Model) and not each.diverged
     ]
     rows = table_for(runs, X, y).rows
-    folds = Folds(rows, [model.settings for _, model in models])
+    variants = [_seeded(model.settings) for _, model in models]
+    folds = Folds(rows, variants)
     shares = np.geomspace(max(_FEWEST_ROWS / folds.training_rows, _SMALLEST_SHARE), 1, points)
 
     ax = style.axes(ax)
     lines, labels, final_errors = [], [], []
     for at, (label, model) in enumerate(models):
-        found = [folds.on_share(model.layout, model.settings, share) for share in shares]
+        found = [folds.on_share(model.layout, variants[at], share) for share in shares]
         counts, training, held_out = np.transpose(found)
         pen: dict[str, Any] = {"color": style.pen(at)["color"], "marker": style.marker(at), "markersize": 4.5}
         lines += ax.plot(counts, training, linestyle="--", markerfacecolor="white", **pen)
@@ -57,3 +60,8 @@ def learning_curve(
     style.label(ax, "rows fitted", folds.error)
     style.legend(ax, lines, labels, legend_title(runs))
     return ax
+
+
+def _seeded(settings: Settings) -> Settings:
+    """The settings with a `random_state`, so that the same call draws the same curves."""
+    return replace(settings, random_state=0) if settings.random_state is None else settings
