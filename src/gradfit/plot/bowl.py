@@ -94,14 +94,10 @@ def _lifted(land: Landscape, places: np.ndarray) -> np.ndarray:
 
 
 def _azimuth(land: Landscape, span: np.ndarray) -> float:
-    """The direction to look from, in degrees, so that the first path comes down the far wall, at a slant.
-
-    One that diverges is seen along the valley, crossing from wall to wall."""
+    """The direction to look from, in degrees, so that the first path comes down the far wall, at a slant."""
     steps = land.trails[0].steps
     across, up = (land.centre - steps[0]) / span if len(steps) else (1.0, 1.0)
     quadrant = math.degrees(math.atan2(up, across)) // 90
-    if land.trails[0].diverged:
-        quadrant += 1
     return 90 * quadrant + _SLANT
 
 
