@@ -64,7 +64,7 @@ _ZERO: Int = np.int64(0)
 
 
 class Stepping(NamedTuple):
-    """Which loop takes the steps. Only that one is compiled."""
+    """Which loop takes the steps. Only that one is compiled. Kernels take the fields one by one."""
 
     plain_rows: Switch  # whether each row is a step of its own, with no moments, average or path
     few_parameters: Switch  # whether, besides, they fit in scalar registers and have no penalty
@@ -258,11 +258,12 @@ def dense_steps(
     counters: np.ndarray,
     rates: np.ndarray,
     path: np.ndarray,
-    stepping: Stepping,
+    plain_rows: Switch,
+    few_parameters: Switch,
 ) -> None:
     """Take the rows of `order`, with an update after each full batch. A batch may go on in the next call."""
-    single_rows = either(stepping.few_parameters, _single_short_rows, _single_rows)
-    take = either(stepping.plain_rows, single_rows, _batches)
+    single_rows = either(few_parameters, _single_short_rows, _single_rows)
+    take = either(plain_rows, single_rows, _batches)
     take(cells, y, w, order, loss, rule, state, counters, rates, path, False)
 
 
@@ -300,7 +301,8 @@ def dense_epochs(
     counters: np.ndarray,
     rates: np.ndarray,
     path: np.ndarray,
-    stepping: Stepping,
+    plain_rows: Switch,
+    few_parameters: Switch,
     weight: float,
     low: float,
     patience: int,
@@ -311,8 +313,8 @@ def dense_epochs(
 
     On a small table an epoch costs less than a call from Python. `low`, `patience` and `high` end the run
     early, as `gradfit.rows.steps.Limits` says. An empty `seed` keeps the rows in order."""
-    single_rows = either(stepping.few_parameters, _single_short_rows, _single_rows)
-    take = either(stepping.plain_rows, single_rows, _batches)
+    single_rows = either(few_parameters, _single_short_rows, _single_rows)
+    take = either(plain_rows, single_rows, _batches)
     dots_of = either(cells.wide_rows, _wide_dots, _narrow_dots)
     steps, width, height = len(path) // len(rates), state.shape[1], _TALLEST_ROW_LIST
     dots, ones, zeros, tallies = buffer(height), buffer(height), buffer(width), buffer(_TALLIES)

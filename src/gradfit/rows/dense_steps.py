@@ -64,7 +64,7 @@ class DenseSteps(StepBlock):
         for run in short_runs(order, state.size * (1 + 1 / state.rule.batch)):
             arguments = state.kernel_arguments(len(run))
             stepping = stepping_for(state.rule, arguments[-1], state.size - 1)
-            dense_steps(self._cells, self._y[0], self._weight, run, *arguments, stepping)
+            dense_steps(self._cells, self._y[0], self._weight, run, *arguments, *stepping)
 
     def longest_row(self) -> float:
         lengths = np.einsum("ij,ij->i", self._x, self._x, dtype=float)
@@ -82,7 +82,8 @@ class DenseSteps(StepBlock):
         optimizer = state.loss.constants, state.rule, state.vectors, state.counters
         weight = float(self._weight.sum()) if len(self._weight) else float(n_rows)
         stepping, losses = stepping_for(state.rule, path, n_terms), np.empty(count)
-        taken = dense_epochs(*rows, *optimizer, rates, path, stepping, weight, *limits, losses)
+        low, patience, high = limits
+        taken = dense_epochs(*rows, *optimizer, rates, path, *stepping, weight, low, patience, high, losses)
         if state.path:
             state.path[-1] = path[: steps * taken].copy()
         return EpochRun(losses[:taken], rates[:taken, 0])

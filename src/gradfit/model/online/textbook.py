@@ -77,12 +77,12 @@ class TextbookLearner(Learner):
             usual_loss = max(state.loss.mean_at_most(seen.target_squares / seen.weight), self._start_loss)
             stepper = Textbook(objective, state, None, usual_loss or math.inf)
             losses, rates = stepper.advance(1, None)
-            if not (math.isfinite(losses[0]) and losses[0] <= _RUINED * stepper.usual_loss):
+            if not (math.isfinite(stepper.value) and stepper.value <= _RUINED * stepper.usual_loss):
                 rows.check_cells()
                 failed = self._log.copy()
                 failed.add(losses, rates, math.nan, state.updates)
                 raise divergence(stepper, failed.history())
-            total_loss += losses[0]
+            total_loss += stepper.value
         self._states, self._seen, self._before = states, seen, None
         self._log.add([total_loss], rates, perf_counter() - started, states[0].updates)
 
