@@ -58,7 +58,8 @@ def filled_by_pandas(train, y, new):
     gappy = amounts.columns[amounts[: len(train)].isna().any()]
     dummies = pd.get_dummies(both[["town", "kind"]].fillna("none"), drop_first=True)
     A = np.c_[amounts.fillna(amounts[: len(train)].mean()), amounts[gappy].isna(), dummies]
-    return LinearRegression(tol=0).fit(A[: len(train)], y).predict(A[len(train) :])
+    centred = A.astype(float) - A[: len(train)].astype(float).mean(axis=0)
+    return y.mean() + centred[len(train) :] @ np.linalg.lstsq(centred[: len(train)], y - y.mean())[0]
 
 
 def on_dask(table):
@@ -118,8 +119,9 @@ class TestNumbers:
     def test_a_row_with_no_target_is_dropped_and_counts_for_no_mean(self, kind):
         X, y = numbers()
         X[:30, 0], y[:30] = 1e6, np.nan
+        given = MATRICES[kind](X)
         with pytest.warns(DataWarning, match="Dropped 30 of 200 rows"):
-            model = GDRegressor(missing="fill").fit(MATRICES[kind](X), y)
+            model = GDRegressor(missing="fill").fit(given, y)
         peer = make_pipeline(SimpleImputer(add_indicator=True), LinearRegression()).fit(X[30:], y[30:])
         np.testing.assert_allclose(model.coef_, peer[-1].coef_)
 

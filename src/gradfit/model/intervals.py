@@ -48,9 +48,11 @@ def checked_level(level: object) -> float:
 
 def t_quantile(level: float, freedom: int) -> float:
     """How many standard errors an interval reaches to each side."""
-    from scipy.special import stdtrit
+    from scipy.special import betainccinv, betaincinv
 
-    return -float(stdtrit(freedom, (1 - level) / 2))
+    # t²/(freedom + t²) is a beta variable. SciPy 1.15's own quantile of t is right to only eleven digits.
+    odds = betaincinv(0.5, freedom / 2, level) / betainccinv(freedom / 2, 0.5, level)
+    return float(np.sqrt(freedom * odds))
 
 
 @dataclass(frozen=True, eq=False)
