@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from gradfit.descent.accuracy import excess_scale
+from gradfit.descent.diagnosis import WOBBLING, rises_often
 from gradfit.descent.loop import History
 from gradfit.descent.objective import Objective
 from gradfit.descent.task import Task
@@ -46,9 +47,6 @@ _KINK_BATCH_SHARE, _KINK_NOISY_FACTOR = 0.03, 0.3
 _ADAGRAD_FACTOR = 30  # its steps shrink by themselves
 _USUAL_RATE = 0.1  # for rows that set no limit, as when every column is constant
 
-_LOSS_ROUNDING = 1e-12  # a relative rise of the loss that is no rise
-_WOBBLING_SHARE = 0.2  # of the later epochs: a run whose loss rose in more of them is wobbling
-
 _Losses = TypeVar("_Losses", float, np.ndarray)
 
 
@@ -70,6 +68,7 @@ class Run:
     settings: Settings = field(default=Settings(), repr=False)
     history: History = field(default_factory=dict, repr=False)
     model: Model | None = field(default=None, repr=False)
+    divergence: DivergenceError | None = field(default=None, repr=False)  # its `result` is the run so far
 
     @property
     def coef(self) -> np.ndarray | None:
@@ -180,7 +179,8 @@ def timed_run(label: str, table: Table, settings: Settings) -> Run:
     try:
         model = fit(table, settings)
     except DivergenceError as error:
-        return _run(label, "diverged", error.history, str(error), settings, None)
+        run = _run(label, "diverged", error.history, str(error), settings, None)
+        return replace(run, divergence=error.with_traceback(None))  # the frames would keep the rows alive
     history = model.history
     if not settings.textbook:  # its survey of the table is part of the method
         history = {**history, "time": history["time"] + (perf_counter() - started - history["time"][-1])}
@@ -192,10 +192,9 @@ def _status(model: Model) -> str:
         return "converged"
     if not model.warning:
         return "stopped"
-    losses = model.history["loss"]
-    recent = losses[len(losses) // 2 :]
-    rose = np.count_nonzero(np.diff(recent) > _LOSS_ROUNDING * recent[1:])
-    return "wobbling" if rose > _WOBBLING_SHARE * len(recent) else "too slow"
+    if model.settings.textbook:  # its diagnosis has weighed more evidence than the losses alone
+        return WOBBLING if WOBBLING in model.warning else "too slow"
+    return WOBBLING if rises_often(model.history["loss"]) else "too slow"
 
 
 def _run(

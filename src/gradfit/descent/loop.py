@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
 from enum import Enum
+from itertools import groupby
 from time import perf_counter
 from typing import NamedTuple
 
@@ -44,6 +45,10 @@ class Stepper(ABC):
         """Whether to stop while epochs remain. A stepper may ask more of this than of `within`."""
         return self.within(tol)
 
+    def excess(self) -> float:
+        """The excess loss as it stands, or 0 if the stepper has no measure of it."""
+        return 0.0
+
     def diverging(self, history: History) -> bool:
         """Whether a run that has ended below the ceiling was on its way there."""
         return False
@@ -61,48 +66,42 @@ class EpochLog:
     """Gathers a `History`, after an earlier one if that is given, and keeps its last `length` epochs."""
 
     def __init__(self, earlier: History | None = None, length: int | None = None) -> None:
-        self._columns: list[deque[float]] = [
-            deque(earlier[key] if earlier else (), length) for key in HISTORY_KEYS
-        ]
+        # Each entry holds the values of `HISTORY_KEYS`: a tuple for one epoch, or an array's rows for many.
+        self._entries: deque[tuple[float, ...] | np.ndarray] = deque(maxlen=length)
+        self._seconds = 0.0
+        self.updates = 0  # so far
+        self.latest = math.nan, math.nan  # the last epoch's loss and rate
+        if earlier and len(earlier["loss"]):
+            self._add_many(np.array([earlier[key] for key in HISTORY_KEYS], dtype=float))
 
     def copy(self) -> "EpochLog":
-        return EpochLog(self.history(), self._columns[0].maxlen)
-
-    @property
-    def latest(self) -> tuple[float, float]:
-        """The last epoch's loss and rate."""
-        return float(self._columns[0][-1]), float(self._columns[1][-1])
-
-    @property
-    def updates(self) -> int:
-        """The updates so far."""
-        return int(self._columns[3][-1]) if self._columns[3] else 0
+        return EpochLog(self.history(), self._entries.maxlen)
 
     def add(self, losses: Numbers, rates: Numbers, seconds: float, updates: int) -> None:
         """Add some epochs that took `seconds` in all, and after which there have been `updates` updates."""
-        all_losses, all_rates, times, counts = self._columns
-        time_before, updates_before = times[-1] if times else 0.0, self.updates
         if len(losses) == 1:
-            all_losses.append(losses[0])
-            all_rates.append(rates[0])
-            times.append(time_before + seconds)
-            counts.append(updates)
+            self.latest = float(losses[0]), float(rates[0])
+            self._seconds += seconds
+            self.updates = updates
+            self._entries.append((*self.latest, self._seconds, updates))
             return
         shares = np.arange(1, len(losses) + 1) / len(losses)  # they share the time and the updates equally
-        new = (
-            losses,
-            rates,
-            time_before + seconds * shares,
-            updates_before + (updates - updates_before) * shares,
-        )
-        for column, values in zip(self._columns, new, strict=True):
-            column.extend(np.asarray(values).tolist())
+        times = self._seconds + seconds * shares
+        self._add_many(np.array([losses, rates, times, self.updates + (updates - self.updates) * shares]))
+
+    def _add_many(self, epochs: np.ndarray) -> None:
+        loss, rate, self._seconds, updates = epochs[:, -1].tolist()
+        self.latest, self.updates = (loss, rate), round(updates)
+        self._entries.append(epochs)
 
     def history(self) -> History:
-        history = {
-            key: np.array(column, dtype=float)
-            for key, column in zip(HISTORY_KEYS, self._columns, strict=True)
-        }
+        pieces = [np.empty((len(HISTORY_KEYS), 0))]
+        for kind, group in groupby(self._entries, type):
+            entries = list(group)
+            pieces.append(np.array(entries).T if kind is tuple else np.concatenate(entries, 1))
+        length = self._entries.maxlen
+        columns = np.concatenate(pieces, 1)[:, -length if length else 0 :]
+        history = dict(zip(HISTORY_KEYS, np.ascontiguousarray(columns), strict=True))
         history["updates"] = history["updates"].round().astype(np.int64)
         return history
 
@@ -180,7 +179,7 @@ def _ending(stepper: Stepper, tol: float | None, stopped: bool, out_of_epochs: b
 
 def divergence(stepper: Stepper, history: History) -> DivergenceError:
     """The error for a descent that has blown up, with a rate at which it would not."""
-    stable = _floor_to_two_digits(stepper.stable_rate())  # so that the message names it exactly
+    stable = floor_to_two_digits(stepper.stable_rate())  # so that the message names it exactly
     return DivergenceError(
         f"The descent diverged: at learning rate {history['learning_rate'].max():g} the loss reached "
         f"{history['loss'][-1]:.3g} by epoch {len(history['loss'])}. A rate of {stable:g} is stable here; "
@@ -190,7 +189,8 @@ def divergence(stepper: Stepper, history: History) -> DivergenceError:
     )
 
 
-def _floor_to_two_digits(rate: float) -> float:
+def floor_to_two_digits(rate: float) -> float:
+    """Round a rate down to one that is short to write."""
     if not 0 < rate < math.inf:
         return rate
     unit = 10.0 ** (math.floor(math.log10(rate)) - 1)
@@ -204,7 +204,7 @@ class Together(Stepper):
         self.steppers = steppers
         self.ceiling = sum(each.ceiling for each in steppers)
         self._epochs: list[list[tuple[float, float]]] = [[] for _ in steppers]
-        self._first_unconverged = 0
+        self._unconverged: list[int] = []
         self._gather()
 
     def _gather(self) -> None:
@@ -226,7 +226,7 @@ class Together(Stepper):
     def _all(self, done: list[bool]) -> bool:
         """Whether every target is done. The whole is stalled once each target is either done or stalled."""
         self.stalled = all(ok or each.stalled for ok, each in zip(done, self.steppers, strict=True))
-        self._first_unconverged = 0 if all(done) else done.index(False)
+        self._unconverged = [target for target, ok in enumerate(done) if not ok]
         return all(done)
 
     def within(self, tol: float) -> bool:
@@ -236,7 +236,7 @@ class Together(Stepper):
         return self._all([each.settled(tol) for each in self.steppers])
 
     def shortfall(self, history: History) -> str:
-        target = self._first_unconverged
+        target = max(self._unconverged, key=lambda target: self.steppers[target].excess())
         return f"Target {target}: {self.steppers[target].shortfall(self._history_of(target))}"
 
     def diverging(self, history: History) -> bool:

@@ -8,17 +8,20 @@ from functools import cached_property
 
 import numpy as np
 
-from gradfit.descent.diagnosis import Stability, shortfall
+from gradfit.descent.diagnosis import diagnose
 from gradfit.descent.loop import Epochs, History, Stepper
 from gradfit.descent.objective import Objective, Point
+from gradfit.descent.remedy import ShortRun
+from gradfit.descent.stability import Stability
 from gradfit.descent.yardstick import Yardstick
 from gradfit.kernels.update import THETA, Rule
 from gradfit.problem.loss import Loss
 from gradfit.problem.penalty import Penalty
 from gradfit.problem.settings import Settings
 from gradfit.rows.optimizer_state import OptimizerState
+from gradfit.rows.steps import Limits
 from gradfit.rows.sums import target_squares
-from gradfit.schedules import Clock
+from gradfit.schedules import Clock, Schedule
 
 _BLOWN_UP = 1e20  # times the usual loss: past any rise that a decaying rate comes back from
 _RUINED = 100  # times the usual loss, when the run ends
@@ -66,14 +69,16 @@ class Textbook(Stepper):
         self._point: Point | None = None
         self._recent_losses: list[float] = []
         self.value = math.inf
+        self._start = state.result if yardstick else None
+        self._tol = 0.0
         if not usual_loss:
             usual_loss = state.loss.mean_at_most(rows.total(target_squares) / rows.size.weight)
             rows.require_finite(np.array(usual_loss))
-            if self._whole_batch or self.theta.any():
+            if self.theta.any():
                 self._point = objective.checked_at(self.theta)
                 self.value = float(self._point.value[0])
                 usual_loss = max(usual_loss, self.value)
-        self._start_loss, self.usual_loss, self.ceiling = self.value, usual_loss, _BLOWN_UP * usual_loss
+        self.usual_loss, self.ceiling = usual_loss, _BLOWN_UP * usual_loss
 
     @property
     def theta(self) -> np.ndarray:  # type: ignore[override]
@@ -91,16 +96,24 @@ class Textbook(Stepper):
     def advance(self, most: int, tol: float | None) -> Epochs:
         state, run = self.state, None
         if self._steps:
-            low = -math.inf if tol is None else self.yardstick.threshold(tol)
-            run = self._steps.epochs(state, 1 if state.clock.watches_loss else most, low, self.ceiling)
+            run = self._steps.epochs(state, 1 if state.clock.watches_loss else most, self._limits(tol))
         losses, rates = run or self._epoch()
         self.value = float(losses[-1])
         if not math.isfinite(self.value):
             self.objective.rows.check_cells()
         if tol is not None:
+            self._tol = tol
             self._recent_losses = [*self._recent_losses, *losses[-_STEADY_EPOCHS:]][-_STEADY_EPOCHS:]
         state.clock.tick(len(losses), self.value)
         return losses, rates
+
+    def _limits(self, tol: float | None) -> Limits:
+        """When a run of epochs must report back, since `settled` may be true or the steps have blown up."""
+        if tol is None:
+            return Limits(-math.inf, 1, self.ceiling)
+        low = self.yardstick.threshold(tol)
+        may_settle_at_once = self._whole_batch or self.value <= low
+        return Limits(low, 1 if may_settle_at_once else _STEADY_EPOCHS, self.ceiling)
 
     def _epoch(self) -> Epochs:
         state, objective = self.state, self.objective
@@ -135,14 +148,36 @@ class Textbook(Stepper):
     def stable_rate(self) -> float:
         return self._stability.safe_rate
 
+    def excess(self) -> float:
+        return self.yardstick.excess(self.value)
+
     def diverging(self, history: History) -> bool:
         if self.value > _RUINED * self.usual_loss:
             return True
         if not self._whole_batch or self.state.loss.steepest < math.inf or self.state.rule.optimizer.v_gain:
             return False  # such steps may wander, but do not grow geometrically
-        recent = np.concatenate([[self._start_loss], history["loss"]])[-1 - _RISING_EPOCHS :]
+        recent = history["loss"][-1 - _RISING_EPOCHS :]
+        if len(recent) <= _RISING_EPOCHS and self._start is not None:
+            recent = np.concatenate([[self.objective.total_value(self._start[None])], recent])
         rising = bool((np.diff(recent) > _RISE * recent[1:]).all())
         return rising and bool(history["learning_rate"][-1] > _NEAR_THE_LIMIT * self._stability.largest_rate)
 
     def shortfall(self, history: History) -> str:
-        return shortfall(self._stability, self.yardstick, history)
+        assert self._start is not None
+        run = ShortRun(self._stability, self.yardstick, self._start, history, self._tol, self._rehearse)
+        return diagnose(run)
+
+    def _rehearse(self, schedule: Schedule, epochs: int, shuffle: int) -> np.ndarray:
+        """Start again on another schedule, and return J after each epoch. Steps are taken on a copy.
+
+        Each number `shuffle` gives other orders of the rows. Whole batches stop once they are within tol."""
+        assert self._start is not None
+        state = self.state.restarted(self._start, schedule, shuffle)
+        stepper = Textbook(self.objective, state, self._yardstick, self.usual_loss)
+        tol = self._tol if self._whole_batch else None
+        losses: list[np.ndarray] = []
+        while state.clock.epoch < epochs:
+            losses.append(np.asarray(stepper.advance(epochs - state.clock.epoch, tol)[0]))
+            if not stepper.value < self.ceiling or (tol is not None and stepper.settled(tol)):
+                break
+        return np.concatenate(losses)

@@ -8,19 +8,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gradfit.descent.direct import DirectSolver
-from gradfit.descent.loop import Ending, Stepper, Together, Watcher, descend
+from gradfit.descent.least_squares import ACCURATE_FACTOR
+from gradfit.descent.loop import Ending, History, Stepper, Together, Watcher, descend
 from gradfit.descent.objective import Objective, Point
 from gradfit.descent.task import Task
 from gradfit.descent.textbook import Textbook, initial_state, step_rule
 from gradfit.descent.tuned import Tuned
 from gradfit.descent.yardstick import Yardstick
-from gradfit.errors import InputError
+from gradfit.errors import DivergenceError, InputError
 from gradfit.inputs import arrays
 from gradfit.inputs.lookup import placed
-from gradfit.inputs.table import Table
+from gradfit.inputs.table import Layout, Table
 from gradfit.kernels.threads import serial_blas_for
 from gradfit.linalg.structure import Kind, factor_time
 from gradfit.model.model import Model, RowsSeen
+from gradfit.model.privacy.counts import count_rows
 from gradfit.model.sufficient import SufficientStatistics, summarise
 from gradfit.model.watchers import EarlyStopping, State, progress_bar
 from gradfit.optimizers import Plain
@@ -34,6 +36,8 @@ from gradfit.rows.sums import target_squares
 
 # BLAS's own threads pay for a factor of this many terms, if it takes this share of the Hessian's time.
 _LARGE_FACTOR_TERMS, _FACTOR_SHARE = 1200, 0.2
+# A sample that should hold this many rows of a term holds just one, and gives it away, once in 500,000 times.
+_SAMPLED_ROWS_A_TERM = 16
 
 
 @np.errstate(all="ignore")  # overflow and NaN are found in the sums, and explained
@@ -76,7 +80,38 @@ def fit(
             )
             watchers.append(early_stopping)
         progress = stack.enter_context(progress_bar(settings.max_iter)) if settings.verbose else None
-        history, ending, warning = descend(stepper, settings.max_iter, tol, watchers, progress)
+
+        def model_at(theta: np.ndarray, history: History, converged: bool, warning: str) -> Model:
+            path = stepper.path()
+            if path is not None:
+                path = basis.to_raw(path.reshape(-1, basis.size)).reshape(path.shape)
+            worth_summarising = converged or not settings.textbook
+            return Model(
+                layout,
+                settings,
+                basis,
+                theta,
+                method="batch" if method == "auto" else method,
+                converged=converged,
+                n_iter=len(history["loss"]),
+                history=history,
+                warning=warning,
+                epsilons=task.epsilons,
+                start=None if start is None else basis.to_raw(start),
+                path=path,
+                statistics=_statistics(task, steppers, layout, basis, theta) if worth_summarising else None,
+                optimizer_states=tuple(each.state for each in steppers if isinstance(each, Textbook)),
+                seen=RowsSeen(
+                    rows.size.rows, rows.size.weight, rows.total(target_squares) if settings.textbook else 0.0
+                ),
+            )
+
+        try:
+            history, ending, warning = descend(stepper, settings.max_iter, tol, watchers, progress)
+        except DivergenceError as error:
+            if settings.textbook:
+                error.result = model_at(stepper.theta, error.history, False, str(error))
+            raise
 
         theta, converged = stepper.theta, ending is Ending.CONVERGED
         if tol is None and isinstance(steppers[0], DirectSolver):
@@ -84,28 +119,7 @@ def fit(
         if early_stopping:
             history["validation_loss"] = np.array(early_stopping.losses)
             theta, converged = early_stopping.best, converged and np.array_equal(early_stopping.best, theta)
-        statistics = _statistics(task, steppers, basis, theta) if converged or not settings.textbook else None
-
-    path = stepper.path()
-    return Model(
-        layout,
-        settings,
-        basis,
-        theta,
-        method="batch" if method == "auto" else method,
-        converged=converged,
-        n_iter=len(history["loss"]),
-        history=history,
-        warning=warning,
-        epsilons=task.epsilons,
-        start=None if start is None else basis.to_raw(start),
-        path=None if path is None else basis.to_raw(path.reshape(-1, basis.size)).reshape(path.shape),
-        statistics=statistics,
-        optimizer_states=tuple(each.state for each in steppers if isinstance(each, Textbook)),
-        seen=RowsSeen(
-            rows.size.rows, rows.size.weight, rows.total(target_squares) if settings.textbook else 0.0
-        ),
-    )
+        return model_at(theta, history, converged, warning)
 
 
 def require_weight(rows: Rows) -> None:
@@ -224,10 +238,14 @@ def _steppers(task: Task, batch: int, start: np.ndarray | None) -> Sequence[Step
 
 
 def _statistics(
-    task: Task, steppers: Sequence[Stepper], basis: Basis, theta: np.ndarray
+    task: Task, steppers: Sequence[Stepper], layout: Layout, basis: Basis, theta: np.ndarray
 ) -> SufficientStatistics:
     """What the rows amount to near the fitted parameters, which are in `basis`."""
     geometry, squared = task.geometry.trusted(), task.settings.squared_loss
+    enough = 2 if geometry.step == 1 else _SAMPLED_ROWS_A_TERM * geometry.step
+    counts = count_rows(task.rows, layout, enough, geometry.hessian.moments if geometry.step == 1 else None)
+    if geometry.step > 1 and counts is not None and ((counts > 1) & (counts < enough)).any():
+        geometry = geometry.stronger() or geometry
     own_basis = geometry.rows.basis
     if basis is not own_basis:
         theta = own_basis.from_raw(basis.to_raw(theta))
@@ -236,13 +254,18 @@ def _statistics(
     known = [each.point for each in steppers if isinstance(each, DirectSolver | Tuned)]
 
     def point_at(objective: Objective, parameters: np.ndarray) -> Point:
-        return next((each for each in known if each.theta is parameters or np.array_equal(each.theta, parameters)), None) or objective.at(
-            parameters
-        )
+        for point in known:
+            if point.theta is parameters or np.array_equal(point.theta, parameters):
+                return point
+        if squared and task.settings.textbook and geometry.preconditioner.error < ACCURATE_FACTOR:
+            from_sums = geometry.loss_from_sums(parameters, slice(None))  # which spares compiling a pass
+            if from_sums:
+                return objective.penalised(from_sums)
+        return objective.at(parameters)
 
     if squared:
         parts = [(Objective(geometry.rows, SQUARED, geometry.penalty), theta)]
     else:
         parts = [(task.objective(j), theta[j : j + 1]) for j in range(len(theta))]
     quadratics = tuple(summarise(objective, hessian, point_at(objective, at)) for objective, at in parts)
-    return SufficientStatistics(own_basis, quadratics, squared and hessian.exact)
+    return SufficientStatistics(own_basis, quadratics, squared and hessian.exact, counts)

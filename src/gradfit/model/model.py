@@ -1,7 +1,7 @@
 """A fitted model."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, NoReturn
 
@@ -12,6 +12,7 @@ from gradfit.errors import InputError
 from gradfit.inputs.arrays import starting_values
 from gradfit.inputs.table import Layout
 from gradfit.kernels.loss import VALUE
+from gradfit.model.privacy import sharing
 from gradfit.model.sufficient import SufficientStatistics
 from gradfit.problem.basis import Basis
 from gradfit.problem.loss import SQUARED
@@ -27,6 +28,9 @@ from gradfit.rows.sums import target_moments
 HISTORY_LENGTH = 1000  # epochs that a model keeps when it is saved, or learns from chunks without end
 # Predictions that span less than this share of the largest coefficient are small differences of large terms.
 _CANCELLATION = 1e-4
+# NumPy keeps up with a kernel's call for about this many cells, where starting a row counts as 16 of them.
+_FEW_CELLS, _ROW_CELLS = 4096, 16
+_FEW_ROWS = 10  # however wide they are
 
 
 class RowsSeen(NamedTuple):
@@ -87,6 +91,26 @@ class Model:
         """How many rows it comes from, or 0 if it has no record of them."""
         return max(self.seen.rows, self.statistics.quadratics[0].n_rows if self.statistics else 0)
 
+    def shareable(self) -> "Model":
+        """The model as it may leave this process: it predicts the same, and gives back no training row."""
+        basis, statistics, summary = self.basis, self.statistics, self.summary
+        ranges = None if self.ranges is None else sharing.rounded_ranges(self.ranges)
+        if statistics:
+            if statistics.quadratics[0].n_rows <= sharing.FEW_ROWS:
+                basis, ranges, summary = sharing.without_idle_centres(basis, self.theta), None, None
+            is_whole = statistics.withheld is None
+            statistics = sharing.shareable_statistics(
+                statistics, self.layout, self.settings, self.basis, self.theta
+            )
+            if summary and is_whole and statistics.withheld is not None:
+                summary = sharing.shareable_summary(summary, statistics, self.layout)
+        path = self.path if self.method == "batch" else None  # a step on one row is a multiple of that row
+        return replace(self, basis=basis, statistics=statistics, ranges=ranges, summary=summary, path=path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        shared = self.shareable()
+        return Model, tuple(getattr(shared, each.name) for each in fields(Model))
+
     def set_by_hand(self, coef: Any, intercept: Any) -> "Model":
         """The model with other raw parameters, and nothing that was true only of the fitted ones."""
         theta = starting_values(coef, intercept, self.raw)
@@ -104,9 +128,10 @@ class Model:
 
     def predict_block(self, block: Block) -> Any:
         """(targets, rows) on the block's own device, for a block in `basis`."""
-        predictions = block.predict(self.theta)
         if not block.n_rows:
-            return predictions
+            return block.predict(self.theta)
+        few = block.n_rows <= self._few_rows
+        predictions = block.predict_few(self.theta) if few else block.predict(self.theta)
         if predictions.shape == (1, 1):
             low = high = predictions.item()
         else:
@@ -115,8 +140,15 @@ class Model:
             finite = block.xp.isfinite(predictions).all(0)
             self.refuse_overflow(block, int(block.xp.where(finite, 1, 0).argmin()))
         if 0 < high - low < self._cancelling and isinstance(block, DenseBlock):
-            return DenseBlock(block.x, {}, self.layout.raw, block.n_jobs).predict_precisely(self.raw)
+            raw = DenseBlock(block.x, {}, self.layout.raw, block.n_jobs)
+            return raw.predict_few_precisely(self.raw) if few else raw.predict_precisely(self.raw)
         return predictions
+
+    @cached_property
+    def _few_rows(self) -> int:
+        """Up to this many rows are predicted without a kernel, which a new process may have to compile."""
+        degree = len(self.basis.terms.ends)
+        return max(_FEW_ROWS, _FEW_CELLS // (self.theta.size * degree + _ROW_CELLS))
 
     @cached_property
     def _cancelling(self) -> float:

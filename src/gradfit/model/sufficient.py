@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -12,16 +12,19 @@ from gradfit.descent.active_set import minimise_model
 from gradfit.descent.geometry import Geometry
 from gradfit.descent.least_squares import shortest_equivalent
 from gradfit.descent.objective import Objective, Point
+from gradfit.inputs.table import Layout
 from gradfit.linalg.dense import as_dense
 from gradfit.linalg.diagonal import DiagonalForm
 from gradfit.linalg.hessian import Hessian
-from gradfit.linalg.preconditioner import Preconditioner
+from gradfit.linalg.preconditioner import Form, Preconditioner
 from gradfit.linalg.quadratic import Quadratic
 from gradfit.linalg.structure import DENSE, DIAGONAL, Kind, Structure
 from gradfit.linalg.system import EPS
+from gradfit.model.privacy.counts import added, all_common, count_rows
 from gradfit.problem.basis import Basis
 from gradfit.problem.loss import SQUARED
 from gradfit.problem.penalty import Penalty
+from gradfit.rows.source import Rows
 from gradfit.rows.sums import weighted
 
 KEPT_MATRIX_TERMS = 2048  # up to here a whole matrix is worth keeping even where a fit does without: 32 MiB
@@ -48,6 +51,9 @@ class SufficientStatistics:
     basis: Basis
     quadratics: tuple[Quadratic, ...]
     exact: bool  # whether they are that loss itself, and not an approximation
+    counts: np.ndarray | None = None  # of the rows behind rare terms: see `gradfit.model.privacy.counts`
+    withheld: np.ndarray | None = None  # which of those counts have lost rows to stand-ins, if any
+    cells: np.ndarray | None = None  # and which cells have: see `gradfit.model.privacy.cells`
 
     @classmethod
     def of_targets(
@@ -76,21 +82,43 @@ class SufficientStatistics:
         sums = self.hessian.moments[0]
         return np.concatenate([each.anchor @ sums / sums[0] for each in self.quadratics])
 
-    def shareable(self) -> SufficientStatistics:
-        """The same, fit to leave this process. A wide table's Hessian is its rows, and is replaced."""
+    def counting(self, rows: Rows, layout: Layout, past: SufficientStatistics | None) -> SufficientStatistics:
+        """Give statistics that were made from `past` and some raw rows the counts of both."""
+        if past is None:
+            return replace(self, counts=count_rows(rows, layout))
+        if past.counts is None and past.withheld is None:
+            return self
+        counts, exact = count_rows(rows, layout), self.exact
+        if past.withheld is not None:  # a stand-in is as good as its row only while it is alone
+            counted = all_common(self.basis.size) if counts is None else counts
+            exact = exact and past.cells is None and not counted[past.withheld].any()
+        counts = added(past.counts, counts)
+        return replace(self, exact=exact, counts=counts, withheld=past.withheld, cells=past.cells)
+
+    def anchored_at(self, theta: np.ndarray) -> SufficientStatistics:
+        """The same functions, written around other parameters."""
+        quadratics = []
+        for each, anchor in zip(self.quadratics, np.split(theta, len(self.quadratics)), strict=True):
+            value, gradient = each.at(anchor)
+            quadratics.append(replace(each, anchor=anchor, value=value, gradient=gradient))
+        return replace(self, quadratics=tuple(quadratics))
+
+    def without_root(self) -> SufficientStatistics:
+        """A wide table's Hessian is its rows. Replace them by their sums."""
         if self.hessian.form.structure.kind is not Kind.LOW_RANK:
             return self
-        whole = self.basis.size <= KEPT_MATRIX_TERMS
+        return self._in_form(as_dense) if self.basis.size <= KEPT_MATRIX_TERMS else self.moments_only()
+
+    def moments_only(self) -> SufficientStatistics:
+        """Keep only each term's mean and mean square."""
+        return replace(self._in_form(lambda form: DiagonalForm.of_moments(form.moments)), exact=False)
+
+    def _in_form(self, change: Callable[[Form], Form]) -> SufficientStatistics:
         quadratics = []
         for each in self.quadratics:
             assert each.hessian
-            form = as_dense(each.hessian.form) if whole else DiagonalForm.of_moments(each.hessian.moments)
-            quadratics.append(replace(each, hessian=Hessian(form)))
-        return SufficientStatistics(self.basis, tuple(quadratics), self.exact and whole)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        shared = self.shareable()
-        return SufficientStatistics, (shared.basis, shared.quadratics, shared.exact)
+            quadratics.append(replace(each, hessian=Hessian(change(each.hessian.form))))
+        return replace(self, quadratics=tuple(quadratics))
 
 
 def growing_structure(structure: Structure, size: int) -> Structure:
@@ -138,19 +166,22 @@ def add_least_squares(geometry: Geometry, before: SufficientStatistics | None) -
     cancel on the way there."""
     rows, penalty, hessian = geometry.rows, geometry.penalty, geometry.hessian
     theta, prior = geometry.flat_model(), None
+    # Along the null directions, the coefficients are all that is left of a withheld row. They must stay.
+    has_stand_ins = before is not None and before.withheld is not None
     if before:
         known = before.hessian.with_null_directions(penalty)
         prior = replace(before.quadratics[0], hessian=known)
         weight = rows.size.weight + prior.weight
         hessian = hessian.scaled(rows.size.weight / weight) + known.scaled(prior.weight / weight)
-        if known.weak and not len(known.weak.pivots):  # only then is the old optimum sure to lie near the new
+        # Only without weak directions is the old optimum sure to lie near the new.
+        if has_stand_ins or (known.weak and not len(known.weak.pivots)):
             theta = prior.anchor
     objective, preconditioner = (
         Objective(rows, SQUARED, penalty, prior),
         hessian.preconditioner(penalty, for_results=True),
     )
     optimum, solved = _least_squares_optimum(objective, preconditioner, theta, geometry.baseline)
-    if preconditioner.collinear and not preconditioner.shortest_steps:
+    if preconditioner.collinear and not (preconditioner.shortest_steps or has_stand_ins):
         # Removing the null directions takes some of the weakest real ones too, so refine again.
         shortest = shortest_equivalent(hessian, preconditioner, penalty, optimum.theta, solved=True)
         optimum, solved = _least_squares_optimum(objective, preconditioner, shortest, geometry.baseline)

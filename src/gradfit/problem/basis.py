@@ -76,6 +76,11 @@ class Basis:
         """The sparse T with raw = T·θ."""
         return _substitution(self.terms, 1 / self.scale, -self.centre / self.scale)
 
+    @cached_property
+    def inverse_matrix(self) -> "csc_array":
+        """The sparse T⁻¹, with θ = T⁻¹·raw."""
+        return _substitution(self.terms, self.scale, self.centre)
+
     def raw_sizes(self, theta: np.ndarray) -> np.ndarray:
         """For each raw parameter, the sum of the sizes of what `to_raw` adds up, which sets its rounding."""
         return self.recentred(-abs(self.centre), self.scale).to_raw(abs(theta))
@@ -92,7 +97,7 @@ class Basis:
     def from_raw(self, raw: np.ndarray) -> np.ndarray:
         """Convert parameters of the raw terms to this basis."""
         if self.mixes_terms:
-            return np.ascontiguousarray((_substitution(self.terms, self.scale, self.centre) @ raw.T).T)
+            return np.ascontiguousarray((self.inverse_matrix @ raw.T).T)
         theta = raw.copy()
         theta[..., 0] += raw[..., 1 : 1 + len(self.centre)] @ self.centre
         theta[..., 1:] *= self.term_scale
@@ -110,15 +115,12 @@ def _substitution(terms: Terms, slope: np.ndarray, offset: np.ndarray) -> "csc_a
     from scipy import sparse
 
     d, size = terms.n_inputs, len(terms) + 1
-    # Term t times input j is term first_child[t] + j. Index 0 is the constant here.
-    first_child = np.ones(size, dtype=np.int64)
-    first_child[terms.parents + 1] = np.arange(d + 1, size) - terms.factors
-    matrix = sparse.eye_array(size, 1, format="csc")
+    matrix = sparse.eye_array(size, 1, format="csc")  # index 0 is the constant, so term t is at t + 1
     for parents, factors in [(np.full(d, -1), np.arange(d)), *terms.by_degree()]:
         old = matrix[:, parents + 1].tocoo()
         j = factors[old.col]
         values = np.concatenate([old.data * slope[j], old.data * offset[j]])
-        places = np.concatenate([first_child[old.row] + j, old.row]), np.tile(old.col, 2)
+        places = np.concatenate([terms.products(old.row - 1, j) + 1, old.row]), np.tile(old.col, 2)
         new = sparse.csc_array((values, places), shape=old.shape)
         new.eliminate_zeros()
         matrix = sparse.hstack([matrix, new], format="csc")

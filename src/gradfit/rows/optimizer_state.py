@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import copy
-
 import numpy as np
 
 from gradfit.errors import InputError
@@ -11,7 +9,7 @@ from gradfit.kernels import update
 from gradfit.kernels.simd import LANES, aligned_zeros, padded
 from gradfit.kernels.update import AVERAGE, AVERAGED, FILLED, SUM, THETA, UPDATES, Rule
 from gradfit.problem.loss import Loss, LossConstants
-from gradfit.schedules import Clock
+from gradfit.schedules import Clock, Schedule
 
 MAX_PATH_CELLS = 1 << 28  # 2 GiB of recorded parameters
 _NO_PATH = np.zeros((0, 0))
@@ -36,10 +34,21 @@ class OptimizerState:
         self.put(THETA, start)
 
     def copy(self) -> OptimizerState:
-        twin = copy.copy(self)
-        twin.clock = copy.copy(self.clock)
+        twin = object.__new__(
+            OptimizerState
+        )  # `partial_fit` copies for every chunk, so nothing is made twice
+        twin.size, twin.loss, twin.rule = self.size, self.loss, self.rule
+        twin.path, twin.replicas = self.path, self.replicas
+        twin.clock = self.clock.copy()
         twin.vectors, twin.counters, twin.seed = self.vectors.copy(), self.counters.copy(), self.seed.copy()
         return twin
+
+    def restarted(self, start: np.ndarray, schedule: Schedule, shuffle: int) -> OptimizerState:
+        """Return the same optimizer and penalty before any step. Each number `shuffle` gives other orders."""
+        seed = int(self.seed[0]) ^ shuffle if self.shuffles else None
+        fresh = OptimizerState(start, self.loss, self.rule, Clock(schedule), seed)
+        fresh.vectors[update.L2 :] = self.vectors[update.L2 :]
+        return fresh
 
     def put(self, row: int, values: np.ndarray) -> None:
         """Set one of the vectors from [intercept, coefficients…]."""

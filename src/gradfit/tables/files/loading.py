@@ -39,7 +39,7 @@ def load(files: FileSet, selection: Selection, progress: Progress | None) -> Dat
     plan, fills = None, None
     while True:
         store = _read_all(planner, plan, fills, progress)
-        if _abandon_jottings(planner, store):
+        if _leave_out_remarks(planner, store):
             plan, fills = None, None
             continue
         fills = should_fill(selection.missing, selection.model, store.counts)
@@ -73,19 +73,19 @@ def _read_all(planner: Planner, plan: Plan | None, fills: bool | None, progress:
     return store
 
 
-def _abandon_jottings(planner: Planner, store: Store) -> bool:
+def _leave_out_remarks(planner: Planner, store: Store) -> bool:
     """Leave out remarks and sums beside the table, which would cost it most of its rows. True if any were."""
     if not planner.files.first.has_header:
         return False
-    jottings = [
+    remarks = [
         slot
         for slot, gaps in zip(store.kept, store.gaps.tolist(), strict=True)
         if 2 * gaps > store.rows_read
         and slot in planner.optional
         and planner.requests[slot].name == unnamed(planner.columns[slot])
     ]
-    planner.abandoned.update(dict.fromkeys(jottings, "it has no name, and is mostly empty"))
-    return bool(jottings)
+    planner.unparsed.update(dict.fromkeys(remarks, "it has no name, and is mostly empty"))
+    return bool(remarks)
 
 
 def _must_parse_otherwise(planner: Planner, store: Store) -> bool:
@@ -150,7 +150,7 @@ def _dataset(planner: Planner, plan: Plan, store: Store) -> Dataset:
         notes += account.unit_notes(column) + account.kind_notes(column, store.findings.tallies[slot])
         columns.append(column)
     file_width = 0 if files.first.has_header else len(files.first.names)
-    schema = selection.model or Schema(tuple(columns[: store.n_inputs]), file_width)
+    schema = selection.model or Schema(tuple(columns[: store.n_inputs]), file_width, na=files.na)
     if store.fills and selection.model is None:
         schema = schema.filled_from(store.column_totals)
         notes += account.filling_notes(selection.missing, store.counts)
@@ -163,7 +163,7 @@ def _dataset(planner: Planner, plan: Plan, store: Store) -> Dataset:
         target_names=tuple(files.first.names[at] for at in selection.targets),
         n_rows=store.rows_kept,
         reading=outcome.describe(files, schema, notes + unseen_notes(store.unseen)),
-        weighted=selection.weighted,
+        weight_name=None if selection.weight is None else files.first.names[selection.weight],
         row_bytes=_BYTES_PER_VALUE * (n_outcomes + input_values),
         _fetch=stored.read,
         unseen=store.unseen,

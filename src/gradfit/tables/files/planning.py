@@ -9,13 +9,14 @@ import numpy as np
 
 from gradfit.tables.cells.coded import Coded, Labels
 from gradfit.tables.cells.column import ColumnCells
+from gradfit.tables.files.account import numeric_advice
 from gradfit.tables.files.fileset import FileSet, Piece
 from gradfit.tables.files.selection import Selection
 from gradfit.tables.formats.outline import ROW_NUMBERS
 from gradfit.tables.formats.reader import Wanted
 from gradfit.tables.kinds.counters import CounterTest, is_named_like_a_counter
 from gradfit.tables.kinds.labels import LabelCounts
-from gradfit.tables.kinds.rule import Request, Verdict
+from gradfit.tables.kinds.rule import Request, Verdict, are_codes
 from gradfit.tables.kinds.tally import Tally
 from gradfit.tables.pipeline import Tallied, convert_cells, decide_columns, requests_of, tally_cells
 from gradfit.tables.terms.column import Column
@@ -69,7 +70,7 @@ class Planner:
         self.selection = selection
         self.columns = selection.inputs + selection.outcomes  # the table's column in each slot
         self.requests = _requests(files.first.names, selection)
-        self.abandoned: dict[int, str] = {}  # slots that are no longer even parsed, and why
+        self.unparsed: dict[int, str] = {}  # slots that are no longer even parsed, and why
         self.as_text: set[int] = set()  # slots that start as bare numbers, but must be judged by their text
         # Inputs that the user did not ask for by name, and that may therefore be left out.
         self.optional = {slot for slot, at in enumerate(selection.inputs) if at not in selection.asked}
@@ -84,8 +85,8 @@ class Planner:
         return Wanted([self.columns[slot] for slot in slots], as_labels)
 
     def tally(self, piece: Piece) -> Tallied:
-        """A piece's cells in every slot. An abandoned one has only gaps."""
-        slots = [slot for slot in range(len(self.columns)) if slot not in self.abandoned]
+        """A piece's cells in every slot. One that is no longer parsed has only gaps."""
+        slots = [slot for slot in range(len(self.columns)) if slot not in self.unparsed]
         parsed = self.files.parse(piece, self.wanted(slots))
         gaps = Coded(Labels([""]), np.zeros(parsed.n_rows, np.int32), absent=np.ones(1, bool))
         by_slot: dict[int, ColumnCells] = dict(zip(slots, parsed.cells, strict=True))
@@ -124,7 +125,7 @@ class Planner:
         for slot, verdict in enumerate(verdicts):
             name = self.requests[slot].name
             if slot in self.optional:
-                if reason := self.abandoned.get(slot) or _objection(verdict, findings, slot):
+                if reason := self.unparsed.get(slot) or _reason_to_leave_out(verdict, findings, slot):
                     left_out[slot] = reason
             elif verdict.column is None:
                 verdicts[slot] = Verdict(Column(name))  # numbers, all of them missing
@@ -138,18 +139,23 @@ def _requests(names: Sequence[str], selection: Selection) -> list[Request]:
     if selection.model is not None:
         return requests_of(selection.model) + outcomes
     inputs = [
-        Request(names[at], Column(names[at], "category") if at in selection.categorical else None)
+        Request(names[at], Column(names[at], "category"))
+        if at in selection.categorical
+        else Request(names[at], numeric=at in selection.numeric)
         for at in selection.inputs
     ]
     return inputs + outcomes
 
 
-def _objection(verdict: Verdict, findings: Findings, slot: int) -> str | None:
+def _reason_to_leave_out(verdict: Verdict, findings: Findings, slot: int) -> str | None:
     """Why a column should not be an input unless the user asks."""
     if verdict.column is None:
         return "it is empty"
     if verdict.is_category and slot in findings.labels:
-        return findings.labels[slot].objection()
+        reason = findings.labels[slot].reason_to_leave_out()
+        if reason and are_codes(findings.tallies[slot]):
+            return f"{reason}, and leading zeros. {numeric_advice(verdict.column.name)}"
+        return reason
     is_number = verdict.column.kind == "number" and verdict.problem is None
     if is_number and slot in findings.counters and findings.counters[slot].passes():
         return f"{ROW_NUMBERS}, to judge by its name and its values"

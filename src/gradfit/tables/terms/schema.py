@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 
 from gradfit.problem.features import Features
+from gradfit.tables.names import positional_names
 from gradfit.tables.terms.column import Column
 from gradfit.tables.terms.filling import ColumnTotals, Filling, gap_code, with_gap_level
 from gradfit.tables.terms.indicators import dense_features, sparse_features
@@ -48,13 +49,15 @@ class Schema:
 
     `file_width` is the number of columns in the training file if it had no header, since columns are then
     known by position alone. `stored_sparse` says that the numbers themselves come sparse. With a `filling`,
-    rows may have gaps, and the features end with the indicators of those.
+    rows may have gaps, and the features end with the indicators of those. `na` has the user's spellings of
+    a missing cell in the training file, which hold in later files too.
     """
 
     columns: Sequence[Column]
     file_width: int = 0
     stored_sparse: bool = False
     filling: Filling | None = None
+    na: tuple[str, ...] = ()
 
     @classmethod
     def numeric(cls, names: Iterable[str], stored_sparse: bool = False) -> Schema:
@@ -64,14 +67,14 @@ class Schema:
     @classmethod
     def positional(cls, n_columns: int) -> Schema:
         """The schema of an array of numbers, whose columns are called x0, x1 and so on."""
-        return cls.numeric(f"x{j}" for j in range(n_columns))
+        return cls.numeric(positional_names(n_columns))
 
     def filled_from(self, totals: ColumnTotals) -> Schema:
         """This schema, having learnt from the totals of the training rows how to fill gaps."""
         columns = self.columns
-        if gappy := [j for j in self.categories if totals.gaps[j]]:
+        if with_gaps := [j for j in self.categories if totals.gaps[j]]:
             changed = list(columns)
-            for j in gappy:
+            for j in with_gaps:
                 levels = with_gap_level(changed[j].levels, totals.gaps[j] / totals.n_rows)
                 changed[j] = replace(changed[j], levels=levels)
             columns = tuple(changed)
@@ -111,7 +114,11 @@ class Schema:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Schema) or self.filling != other.filling:
             return False
-        if (self.file_width, self.stored_sparse) != (other.file_width, other.stored_sparse):
+        if (self.file_width, self.stored_sparse, self.na) != (
+            other.file_width,
+            other.stored_sparse,
+            other.na,
+        ):
             return False
         return self.columns == other.columns or list(self.columns) == list(other.columns)
 
@@ -166,6 +173,14 @@ class Schema:
         return own + tuple(indicator.name for indicator in self._gap_indicators)
 
     @cached_property
+    def gap_pairs(self) -> tuple[tuple[int, int], ...]:
+        """For each column whose gaps have an indicator, the index of its feature and of that indicator."""
+        if not self.marked:
+            return ()
+        firsts = np.cumsum([0, *(column.width for column in self.columns)]).tolist()
+        return tuple((firsts[j], indicator) for indicator, j in enumerate(self.marked, firsts[-1]))
+
+    @cached_property
     def feature_columns(self) -> tuple[int, ...]:
         """The index of the column behind each feature."""
         if not self.categories:
@@ -191,18 +206,27 @@ class Schema:
         most_dense = max(_MAX_DENSE_FEATURES, _MAX_DENSE_FEATURES_PER_COLUMN * len(self.columns))
         return self.stored_sparse or self.n_features > most_dense
 
-    def expand(self, values: Sequence[np.ndarray] | np.ndarray) -> Features:
+    def expand(
+        self, values: Sequence[np.ndarray] | np.ndarray, n_jobs: int | None = 1, training: bool = False
+    ) -> Features:
         """Features from one array for each column. A category's holds its levels' codes.
 
-        They may have gaps only if there is a filling."""
+        They may have gaps only if there is a filling. `training` says that it was learnt from these rows."""
         columns = self.columns
         if self.filling is not None:
-            columns, values = (*columns, *self._gap_indicators), self.filling.fill_columns(values)
+            columns = (*columns, *self._gap_indicators)
+            values = self.filling.fill_columns(values, n_jobs, training)
         return sparse_features(columns, values) if self.sparse else dense_features(columns, values)
 
-    def expand_matrix(self, x: np.ndarray | csr_array, n_jobs: int | None = 1) -> Features:
+    def expand_matrix(self, x: np.ndarray | csr_array) -> Features:
         """`expand` for a matrix of rows, where no column is a category. It is copied only to be filled."""
-        return x if self.filling is None else self.filling.fill_matrix(x, n_jobs)
+        return x if self.filling is None else self.filling.fill_matrix(x)
+
+    def learn_to_fill(self, x: np.ndarray | csr_array, n_jobs: int | None) -> tuple[Schema, Features]:
+        """This schema with the filling that a matrix of training rows calls for, and those rows' features."""
+        schema = self.filled_from(ColumnTotals.of_matrix(x, n_jobs))
+        assert schema.filling is not None
+        return schema, schema.filling.fill_matrix(x, n_jobs, training=True)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data for a model file."""
@@ -211,6 +235,8 @@ class Schema:
         plain = isinstance(self.columns, _NumberColumns)
         columns = self.names if plain else map(saved.save_column, self.columns)
         record = saved.SavedSchema(list(columns), self.file_width, self.stored_sparse)
+        if self.na:
+            record.na = list(self.na)
         if self.filling is not None:
             means: list[float | None] = self.filling.values.tolist()
             for j in self.categories:
@@ -230,7 +256,7 @@ class Schema:
             columns = tuple(
                 Column(item) if isinstance(item, str) else item.column() for item in found.columns
             )
-        schema = cls(columns, found.file_width, found.stored_sparse)
+        schema = cls(columns, found.file_width, found.stored_sparse, na=tuple(found.na or ()))
         if len(set(schema.names)) < len(columns):
             raise saved.damaged("two of them have one name")
         if isinstance(found.fill, saved.SavedFilling):
