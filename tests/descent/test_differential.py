@@ -16,11 +16,31 @@ pytestmark = pytest.mark.skipif(
 
 SMALL = Limits(terms=60, rows=600, work=1e6)
 
+# With these, sparse tables of any size take the bordered and the low-rank forms of the Hessian.
+STRUCTURED = {
+    "gradfit.linalg.structure._FEW_SPARSE_ROWS": 0,
+    "gradfit.linalg.structure._PAIR_TIME": 0,
+    "gradfit.linalg.structure._SQUARE_TIME": 1e4,
+    "gradfit.linalg.structure._FEW_TERMS": 4,
+    "gradfit.descent.task.FEW_SPARSE_TERMS": 0,
+}
+# With these, small tables are sampled, and kinked losses are solved on a band of rows.
+SAMPLED = {
+    "gradfit.descent.kinks._FEWEST_BAND_CELLS": 0,
+    "gradfit.descent.kinks._LARGEST_BAND_SHARE": 0.5,
+    "gradfit.descent.newton._WORTH_SAMPLING": 0,
+    "gradfit.descent.newton.CURVED_ROWS_A_TERM": 15,
+    "gradfit.descent.geometry._SMALL_CELLS": 0,
+    "gradfit.rows.dense._PRODUCT_TIME": 1,
+}
+
 # Each run has its seed, its number of trials, its limits, and the constants to patch, by their dotted names.
 # Shrinking a threshold puts small problems on the far side of it.
 RUNS = {
     "small": (0, 200, SMALL, {}),
     "medium": (1, 20, Limits(terms=600, rows=3000, work=1e6), {}),
+    "structured": (3, 60, SMALL, STRUCTURED),
+    "sampled": (4, 60, SMALL, SAMPLED),
 }
 
 

@@ -91,7 +91,9 @@ class Accuracy:
         """Whether a gap shows every target to be within a tolerance, by default `tol`."""
         gap = np.minimum(gap, abs(point.value))  # no loss is below 0
         beyond = gap - (self.tol if tol is None else tol) * self.scale(point.value, gap)
-        return all(each <= 0 for each in beyond.tolist()) or bool((beyond <= self.resolution(point.theta)).all())
+        return all(each <= 0 for each in beyond.tolist()) or bool(
+            (beyond <= self.resolution(point.theta)).all()
+        )
 
     def negligible(self, point: Point) -> float:
         """The value of Σ gⱼ²/Mⱼⱼ at which the gradient g of a smooth loss is only rounding."""

@@ -34,7 +34,9 @@ from gradfit.rows.source import MemoryRows
 _BOUND_STEEPNESS = 1e50
 # A step stops short of the boundary by this share at first, and by less as the gap closes (Mehrotra, 1992).
 _FIRST_SHORTFALL, _LEAST_SHORTFALL = 0.02, 1e-4
-_PENALISED_START = 5  # a start knows little of the zeros, and takes a third fewer steps from this far further in
+_PENALISED_START = (
+    5  # a start knows little of the zeros, and takes a third fewer steps from this far further in
+)
 _MOST_STEPS = 300  # ten times what a hard problem takes
 _LEAST_FALL = 1e-18  # of the gap, beyond which doubles hold nothing more
 _MOST_IDLE_STEPS = 20  # in which the gap has not halved

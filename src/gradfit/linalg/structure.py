@@ -110,7 +110,9 @@ def choose_structure(
     than `dense_up_to` parameters gets a dense matrix, by whichever way is quicker."""
     direct, size = direct_structure(rows, penalty), rows.basis.size
     if direct is LOW_RANK and needs_factor and can_be_dense(rows):
-        direct = DENSE if direct_time(rows, DENSE) < _SINGULAR_VALUE_COST * direct_time(rows, direct) else direct
+        direct = (
+            DENSE if direct_time(rows, DENSE) < _SINGULAR_VALUE_COST * direct_time(rows, direct) else direct
+        )
     if not (rows.sparse and penalty.separable):
         return direct or DIAGONAL
     if direct and size <= dense_up_to and rows.size.rows <= _FEW_SPARSE_ROWS:
