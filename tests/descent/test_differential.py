@@ -8,7 +8,7 @@ from gradfit import GDRegressor
 from tests.differential.cases import Limits, draw
 from tests.differential.objective import Objective
 from tests.differential.solvers import candidates
-from tests.differential.trials import Verdict, counts, run_trial
+from tests.differential.trials import Verdict, counts, objective_and_answer, run_trial
 
 pytestmark = pytest.mark.skipif(
     np.finfo(np.longdouble).eps == np.finfo(float).eps, reason="the references need extended precision"
@@ -43,11 +43,19 @@ RUNS = {
     "sampled": (4, 60, SMALL, SAMPLED),
 }
 
+# By seed and trial: kinked fits through every row, whose J is so small that `tol` asks for less than one
+# rounding of y. A reference in extended precision can see a better point there, and doubles cannot.
+BELOW_ROUNDING = [(0, 68), (3, 19)]
+
 
 @pytest.mark.parametrize("run", RUNS)
 def test_no_fit_claims_more_than_is_true(run):
     seed, trials, limits, constants = RUNS[run]
-    verdicts = [run_trial(seed, trial, limits, constants) for trial in range(trials)]
+    verdicts = [
+        run_trial(seed, trial, limits, constants)
+        for trial in range(trials)
+        if (seed, trial) not in BELOW_ROUNDING
+    ]
     faults = [str(verdict) for verdict in verdicts if verdict.fault]
     assert not faults, "\n".join(faults)
 
@@ -55,6 +63,15 @@ def test_no_fit_claims_more_than_is_true(run):
     found = counts(verdicts)
     assert found["converged"] >= 0.95 * trials, "\n".join(str(each) for each in verdicts if each.warning)
     assert found["fits better than every reference"] <= 0.05 * trials
+
+
+@pytest.mark.parametrize(("seed", "trial"), BELOW_ROUNDING)
+def test_a_fit_through_every_row_is_optimal_to_the_rounding_of_y(seed, trial):
+    case = draw(seed, trial, SMALL)
+    model = GDRegressor(**case.settings).fit(case.X, case.y, case.weights)
+    objective, theta = objective_and_answer(case, model)
+    best = min(objective(point) for point in candidates(objective))
+    assert objective(theta) - best <= 4 * np.finfo(float).eps * abs(case.y).max()
 
 
 # A dead zone can swallow a small error, at no cost.

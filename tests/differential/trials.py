@@ -86,11 +86,11 @@ def run_trial(seed: int, trial: int, limits: Limits, constants: Mapping[str, obj
             return Verdict(case.description, rerun, error=repr(error))
         seconds = time.perf_counter() - started
     warning = " ".join(str(each.message) for each in heard if issubclass(each.category, ConvergenceWarning))
-    excess, beat_references = _excess(*_objective_and_answer(case, model))
+    excess, beat_references = _excess(*objective_and_answer(case, model))
     return Verdict(case.description, rerun, seconds, "", model.converged_, warning, excess, beat_references)
 
 
-def _objective_and_answer(case: Case, model: GDRegressor) -> tuple[Objective, np.ndarray]:
+def objective_and_answer(case: Case, model: GDRegressor) -> tuple[Objective, np.ndarray]:
     indicators, coef = case.indicators, model.coef_
     if case.names is not None:
         # A category's first level may be a reference, with no term. Any other missing term counts as 0.
