@@ -129,7 +129,8 @@ class Geometry:
     def latest(self) -> Geometry:
         """The strongest geometry that any target has measured so far."""
         stronger = self._stronger
-        return stronger.latest() if stronger and "equations" in vars(stronger) else self
+        is_measured = stronger is not None and "equations" in vars(stronger)  # where the property is cached
+        return stronger.latest() if stronger and is_measured else self
 
     def trusted(self, gradient: np.ndarray | None = None) -> Geometry:
         """The latest geometry, or that of every row if its sample misleads.

@@ -105,6 +105,8 @@ def _refine(objective: Objective, accuracy: Accuracy, theta: np.ndarray) -> Stag
         )
         # The step leaves `error` of the distance, and so the square of that of the gap.
         gap = gap * ((_ERROR_ALLOWANCE * preconditioner.error) ** 2 + EPS)
+        # The new point is foretold, not measured: a Newton step lowers a quadratic by `fall`, to a gradient
+        # of 0.
         yield Progress(
             Point(theta, np.maximum(point.value - fall, 0), np.zeros(step.shape)), gap, 1.0, polished
         )

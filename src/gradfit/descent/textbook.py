@@ -35,7 +35,13 @@ def step_rule(settings: Settings, batch: int, mean_weight: float) -> Rule:
     """The kernels' description of the update that the settings ask for."""
     constants = settings.rule.constants()
     return Rule(
-        constants, batch, mean_weight, bool(settings.fit_intercept), False, int(settings.average), False
+        constants,
+        batch,
+        mean_weight,
+        bool(settings.fit_intercept),
+        penalised=False,
+        average_from=int(settings.average),
+        even=False,
     )
 
 

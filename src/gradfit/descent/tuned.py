@@ -89,9 +89,9 @@ class Tuned(Stepper):
         success = now.value[0] < before.value[0]
         if success and not bounded:  # squared gradients from far away would hold later steps back
             state.vectors[SECOND_MOMENT] *= now.value[0] / before.value[0]
-        if (
-            success and self._whole_batch and adaptive
-        ):  # a step can lower the loss, yet jump across the valley
+        if success and self._whole_batch and adaptive:
+            # A step can lower the loss, yet jump across the valley. It fails if the slope along it ends
+            # uphill by over half of what it began downhill.
             success = np.vdot(2 * now.gradient + before.gradient, now.theta - before.theta) < 0
         self._successes = self._successes + 1 if success else 0
         if self._successes >= _SUCCESSES_TO_GROW:

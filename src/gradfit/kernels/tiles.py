@@ -39,7 +39,7 @@ _NO_LIMIT = 1 << 40  # beyond the rows of any table
 
 
 class Cells(NamedTuple):
-    """A table by address, so that one compiled kernel reads every layout in place.
+    """A table by address, so that kernels read every layout in place.
 
     It does not keep the table alive: its owner must."""
 

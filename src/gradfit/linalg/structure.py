@@ -37,6 +37,9 @@ _USUAL_PASSES = 100  # that conjugate gradients take with a diagonal preconditio
 _CUBE_TIME, _SQUARE_TIME = 0.007, 6  # of a Cholesky factor: its arithmetic, and writing out the matrix
 _PAIR_TIME = 10
 PASS_OVERHEAD = 1e5  # of the calls and the vector arithmetic around a pass
+# A border may have as many cells as the table has entries, or this many, which cost little on any table.
+_SMALL_BORDER_CELLS = 16 * FEW_SPARSE_TERMS**2
+_DENSE_COLUMN_SHARE = 0.25  # of the rows. Where the border must shrink, it keeps the columns this full.
 
 
 class Kind(Enum):
@@ -152,10 +155,9 @@ def _partition(pattern: Pattern, n_rows: int) -> Structure:
     counts, n_terms = pattern.counts, len(pattern.counts)
     # Indicators are either independent or exactly dependent, so only other columns can be nearly collinear.
     numbers = np.flatnonzero(pattern.least < pattern.greatest)
-    if len(numbers) > _MOST_BORDER_TERMS or len(numbers) * n_terms > max(
-        counts.sum(), FEW_SPARSE_TERMS**2 * 16
-    ):
-        numbers = numbers[counts[numbers] >= n_rows / 4]
+    affordable_cells = max(counts.sum(), _SMALL_BORDER_CELLS)
+    if len(numbers) > _MOST_BORDER_TERMS or len(numbers) * n_terms > affordable_cells:
+        numbers = numbers[counts[numbers] >= _DENSE_COLUMN_SHARE * n_rows]
 
     # The longest run of terms in which none shares a row with an earlier one of the run.
     run_starts = np.maximum.accumulate(pattern.neighbours + 1)
