@@ -58,6 +58,7 @@ def minimise_model(
 
     model = _ActiveSet(hessian, penalty, theta, gradient, negligible)
     solved = model.minimise()
+    # If the active set did not settle, or the model rose, try again from an interior-point solution.
     if hessian.form.complete and not (solved and model.fall >= -negligible):
         other = _ActiveSet(hessian, penalty, theta, gradient, negligible)
         other.move_to(_by_interior_point(hessian, penalty, theta, gradient))
@@ -65,6 +66,7 @@ def minimise_model(
             model = other
     if hessian.form.complete:
         return ModelMinimum(model.x, model.fall, abs(model.fall) if model.proven else np.inf)
+    # An incomplete form proves no minimum, so the fall is bounded by what the start violates.
     violations = penalty.shortest_subgradient(theta, gradient)
     return ModelMinimum(
         model.x, model.fall, float(hessian.preconditioner(penalty).newton_step(violations, negligible).gap)

@@ -53,19 +53,22 @@ def _cause(run: ShortRun, remedy: Remedy | None) -> str:
     stability, rates = run.stability, run.history["learning_rate"]
     state, rate = stability.state, float(rates[-1])
     keeps_its_rate = remedy is not None and remedy.schedule == state.clock.schedule
-    if not keeps_its_rate and (narrowness := _narrowness(run)):
+    shrinkage = _clean_shrinkage(run)
+    has_stalled = rate < rates.max() / _DECAYED and shrinkage < 1 and _fall(run) < _PLUNGE
+    if not (keeps_its_rate or has_stalled) and (narrowness := _narrowness(run)):
         return (
             f" and falling slowly: the bowl is {narrowness:.0e} times as curved across as along, and no rate "
             "suits both directions. It would help to scale the columns and centre them."
         )
-    shrinkage = _clean_shrinkage(run)
     if _wobbles(run, shrinkage):
+        if stability.whole_batch and keeps_its_rate:
+            return f". The steps overshoot, which keeps the loss {WOBBLING}, but the swings are dying down."
         if stability.whole_batch:
             return f". The steps overshoot, which keeps the loss {WOBBLING}: the rate must end lower."
         return f". Noise from the batches keeps the loss {WOBBLING}, and the rate must decay to quiet it."
     if state.averaging:
         return ": the average still carries the early steps."
-    if rate < rates.max() / _DECAYED and shrinkage < 1 and _fall(run) < _PLUNGE:
+    if has_stalled:
         return (
             f", and the descent has stalled: the rate decayed too fast, from {rates.max():g} to {rate:.2g}."
         )

@@ -34,15 +34,18 @@ from gradfit.rows.source import MemoryRows
 _BOUND_STEEPNESS = 1e50
 # A step stops short of the boundary by this share at first, and by less as the gap closes (Mehrotra, 1992).
 _FIRST_SHORTFALL, _LEAST_SHORTFALL = 0.02, 1e-4
-_PENALISED_START = (
-    5  # a start knows little of the zeros, and takes a third fewer steps from this far further in
-)
+# A start knows little of the zeros, and takes a third fewer steps from this far further in.
+_PENALISED_START = 5
 _MOST_STEPS = 300  # ten times what a hard problem takes
 _LEAST_FALL = 1e-18  # of the gap, beyond which doubles hold nothing more
-_MOST_IDLE_STEPS = 20  # in which the gap has not halved
+# Steps in which the gap has not halved. They count once it has fallen to this share: before that, an extreme
+# quantile can need dozens of short steps.
+_MOST_IDLE_STEPS, _UNDER_WAY = 20, 1e-3
 # Gondzio's correctors (1996) save about a fifth of the steps, at one more solve each. So they are used where
 # the factor costs as much as this many passes.
 _CENTRINGS, _COSTLY_FACTOR = 2, 20
+# A corrector looks a little beyond the feasible length, and pulls the products there to within a factor of
+# their target.
 _LOOK_FACTOR, _LOOK_BEYOND, _CENTRED_WITHIN = 1.5, 0.2, 10
 _MOST_REFINEMENTS = 3  # each gains as many digits as the factor has
 _SUM_ROUNDING = 16 * EPS  # of the sizes that a long sum adds up
@@ -99,7 +102,7 @@ class HingeRows:
 class _Direction(NamedTuple):
     step: np.ndarray  # of θ
     changes: np.ndarray  # of u, v and ψ
-    drifts: np.ndarray  # see `barrier.eliminate`
+    drifts: np.ndarray  # the changes that u and v would have if ψ stayed as it is
     primal_limit: float  # the length at which u or v reaches 0
     dual_limit: float  # and s or t
 
@@ -200,7 +203,7 @@ class InteriorPoint:
         self.theta = self.theta + primal * direction.step
 
         self._n_steps += 1
-        self._n_idle += 1
+        self._n_idle += progress < _UNDER_WAY
         if self.complementarity < self._mark / 2:
             self._mark, self._n_idle = self.complementarity, 0
         return primal

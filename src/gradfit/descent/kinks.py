@@ -90,7 +90,9 @@ def _in_memory(objective: Objective, step: int) -> Objective:
 def _interior_steps(
     objective: Objective, accuracy: Accuracy, start: Point, residual: float | None = None
 ) -> Iterator[Progress]:
-    """Yield the best point after each step. `residual` is about how far the predictions have to move."""
+    """Yield the best point after each step.
+
+    For a band, `residual` is its half-width, and J is expected to fall by only a matching share of itself."""
     rows, loss, prior, geometry = objective.rows, objective.loss, objective.prior, accuracy.geometry
     assert isinstance(rows, MemoryRows)
     if objective.penalty.fit_intercept and not prior:

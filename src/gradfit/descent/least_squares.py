@@ -89,6 +89,8 @@ def _refine(objective: Objective, accuracy: Accuracy, theta: np.ndarray) -> Stag
     geometry, preconditioner = accuracy.geometry, accuracy.geometry.preconditioner
     polish = accuracy.polish and is_small(objective.rows)
     known = None
+    # With an accurate factor, the sums may give J and its gradient. Polishing needs more digits than they
+    # hold.
     if preconditioner.error < ACCURATE_FACTOR and not polish:
         known = geometry.loss_from_sums(theta, accuracy.targets)
     point = objective.penalised(known) if known else _measured(objective, theta, polish)

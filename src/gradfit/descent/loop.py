@@ -180,9 +180,12 @@ def _ending(stepper: Stepper, tol: float | None, stopped: bool, out_of_epochs: b
 def divergence(stepper: Stepper, history: History) -> DivergenceError:
     """The error for a descent that has blown up, with a rate at which it would not."""
     stable = floor_to_two_digits(stepper.stable_rate())  # so that the message names it exactly
+    losses = history["loss"]
+    # A decaying rate can bring the loss part of the way back.
+    worst = int(losses.argmax()) if np.isfinite(losses[-1]) else len(losses) - 1
     return DivergenceError(
         f"The descent diverged: at learning rate {history['learning_rate'].max():g} the loss reached "
-        f"{history['loss'][-1]:.3g} by epoch {len(history['loss'])}. A rate of {stable:g} is stable here; "
+        f"{losses[worst]:.3g} by epoch {worst + 1}. A rate of {stable:g} is stable here; "
         "or leave learning_rate='auto'.",
         history,
         stable,

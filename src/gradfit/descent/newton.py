@@ -240,7 +240,8 @@ class Newton:
         magnification = objective.rows.size.weight / self._sample.size.weight
         sums = partial(_dual_sums, self._curvature, magnification, self._minimum.theta - point.theta)
         extra, largest_ratio = self._sample.total(sums, _merge_dual_sums)
-        # Slopes beyond their limits are brought back by scaling them all, and the dual value is concave.
+        # Dividing all the slopes by 1 + overshoot brings them within their limits. The dual value is concave,
+        # and not negative at slopes of 0, so it is then at least (J − gap) / (1 + overshoot).
         gap, overshoot = gap + max(extra, 0.0) / objective.weight, max(largest_ratio - 1, 0.0)
         return np.asarray((gap + overshoot * point.value) / (1 + overshoot))
 

@@ -100,6 +100,7 @@ class Textbook(Stepper):
         return self._yardstick
 
     def advance(self, most: int, tol: float | None) -> Epochs:
+        """Take many epochs in one kernel call if the rows offer that, and otherwise one."""
         state, run = self.state, None
         if self._steps:
             run = self._steps.epochs(state, 1 if state.clock.watches_loss else most, self._limits(tol))

@@ -220,6 +220,8 @@ def _steppers(task: Task, batch: int, start: np.ndarray | None) -> Sequence[Step
     """One for each target, or one for them all."""
     settings, rows = task.settings, task.rows
     whole_batch, targets = batch >= rows.size.rows, range(rows.n_targets)
+    # The direct route: `_start` gives None only for method "auto", and plain whole batches with no given
+    # rate ask for nothing but the optimum.
     if start is None or (not settings.textbook and whole_batch and settings.rule == Plain()):
         return task.solvers(start)
 
