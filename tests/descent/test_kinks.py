@@ -12,7 +12,7 @@ from gradfit import GDRegressor
 from gradfit.descent import kinks
 from gradfit.inputs import scanned
 from gradfit.rows import stream
-from tests.reference import dual_program, objective
+from tests.reference import dual_program, linear_program, objective
 
 N, D = 6000, 6
 KINDS = ["plain", "ties", "mostly zero", "rare indicators", "weights", "outliers", "sorted", "collinear"]
@@ -109,3 +109,15 @@ def test_extreme_quantiles_with_l1_on_skewed_columns(quantile, alpha, n, d, stor
     y = X / X.std(0) @ rng.normal(size=d) + rng.normal(size=n)
     given = {"loss": "quantile", "quantile": quantile, "alpha": alpha, "l1_ratio": 1}
     assert_optimal(GDRegressor(**given).fit(store(X), y, w), X, y, w, given)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_weights_that_span_many_orders_of_magnitude(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(400, 5))
+    y, w = X.sum(1) + rng.standard_t(2, 400), np.exp(4 * rng.normal(size=400))
+    model = GDRegressor(loss="quantile", quantile=0.9).fit(X, y, w)
+    errors = y - model.predict(X)
+    reached = np.average(np.maximum(0.9 * errors, -0.1 * errors), weights=w)
+    assert model.converged_
+    assert reached <= linear_program(X, y, w, quantile=0.9) * (1 + 1e-8)

@@ -176,3 +176,19 @@ def test_a_comparisons_notes_agree_with_its_table(line):
     assert [run.status for run in runs] == ["too slow", "wobbling"]
     for run in runs:
         assert f"excess loss is {run.excess:.1e}" in run.note
+
+
+def test_a_frozen_rate_is_blamed_even_in_a_narrow_bowl():
+    rng = np.random.default_rng(3)
+    X = np.c_[rng.uniform(50, 200, 60), rng.integers(1, 6, 60)]
+    y = 20 + X @ [2, 9] + rng.normal(0, 15, 60)
+    assert "decayed too fast" in fitted(X, y, {"learning_rate": Exponential(5e-5, decay=0.5)})[1]
+
+
+def test_a_divergence_names_the_highest_loss_and_its_epoch():
+    X = np.linspace(1, 10, 40)[:, None]
+    with pytest.raises(DivergenceError) as raised:
+        GDRegressor(learning_rate=Exponential(0.5, decay=0.5)).fit(X, 35 + 5 * X[:, 0])
+    losses = raised.value.history["loss"]
+    assert losses[-1] < losses.max()
+    assert f"reached {losses.max():.3g} by epoch {losses.argmax() + 1}." in str(raised.value)

@@ -159,6 +159,9 @@ class InteriorPoint:
         terms, l1 = self._terms, self._penalty.l1_weights[self._terms]
         low, high = self._rows.limits() if self._rows else (np.zeros(0), np.zeros(0))
         self._n_row_hinges, self._high = len(low), np.concatenate([high, l1])
+        if len(low):  # with uneven weights, share `scale` among the effective number of rows
+            shares = (high - low) / (high - low).sum()
+            scale *= len(shares) * float(shares @ shares)
         product, term_ranges = scale / len(self._high), 2 * l1
         if self._penalty.positive:  # move off the bounds, together by about the typical residual
             spread = np.where(self._spread[terms] > 0, self._spread[terms], 1.0)
@@ -296,7 +299,10 @@ class InteriorPoint:
             below += change
             self.theta = self.theta + step
         z = self._arguments(np.maximum(self.theta, self._penalty.lower_bounds))
-        return float(np.maximum(above * z, -below * z).sum() + cost)
+        gap = float(np.maximum(above * z, -below * z).sum() + cost)
+        # `cost` holds only near the optimum. A gap as large as the objective means that θ has been thrown far
+        # off.
+        return gap if gap < scale else np.inf
 
     def _dual_imbalance(self, scale: float) -> tuple[np.ndarray, float]:
         """Return what the dual condition misses by, which is a gradient, and how far that could lower the

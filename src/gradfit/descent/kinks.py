@@ -119,11 +119,12 @@ def _interior_steps(
         if is_close and not objective.penalty.smooth:
             zeroed = objective.at(solver.with_exact_zeros()[None])
             if accuracy.within(zeroed, zeroed.value - lower_bound):
-                best, has_exact_zeros = min(best, zeroed, key=_value) if has_exact_zeros else zeroed, True
+                best = min(best, zeroed, key=_value) if has_exact_zeros else zeroed
+                has_exact_zeros = True
         if not has_exact_zeros:
             best = min(best, point, key=_value)
 
-        polished = not _value(best)
+        polished = _value(best) == 0  # no loss is below 0
         if is_close:
             # At a kink the gradient is whichever subgradient balances the penalty.
             best = best._replace(gradient=-solver.penalty_slopes()[None])
