@@ -177,10 +177,11 @@ def test_version_1_answers_as_the_release_that_wrote_it_did(path, case):
     assert found["predictions"] == pytest.approx(np.array(expected["predictions"]), rel=1e-14)
     # Under the other losses, both releases solve for a chunk only roughly.
     tolerance = 1e-8 if model.loss == "squared_error" else 1e-3
-    assert found["later"] == pytest.approx(np.array(expected["later"]), abs=tolerance)
-    if (
-        case == "collinear"
-    ):  # that release left the direction which only the root resolves out of its intervals
+    # The collinear coefficients are 2e8, so that their last bit alone moves a prediction by 3e-8.
+    last_bit = np.spacing(abs(model.coef_).max())
+    assert found["later"] == pytest.approx(np.array(expected["later"]), abs=tolerance + last_bit)
+    if case == "collinear":
+        # That release left the direction which only the root resolves out of its intervals.
         X, y, w = make_version_1.rows(case)
         X[:, 1] = (X[:, 1] - X[:, 0]) * 1e8
         apart = GDRegressor().fit(X[:60], y[:60], w[:60]).predict_interval(X[-5:], sample_weight=1.0)
