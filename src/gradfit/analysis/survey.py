@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from gradfit.analysis.piece import Piece, Sums
 from gradfit.descent.conditioning import condition
 from gradfit.kernels.threads import serial_blas_for
 from gradfit.linalg.hessian import Hessian
@@ -43,8 +44,9 @@ class ResidualSums(NamedTuple):
     lagged: np.ndarray  # Σ √w·r of each row times that of the row before
     ends: np.ndarray  # √w·r of the first and of the last row; empty if there is no row
     normal: NormalSums | None  # with y − origin and then r as the targets
+    of_pieces: list[Any]
 
-    def merge(self, later: ResidualSums) -> ResidualSums:
+    def merge(self, later: ResidualSums, pieces: Sequence[Piece[Any]]) -> ResidualSums:
         """Add the sums of the rows that come next."""
         ends = np.concatenate([self.ends, later.ends])
         lagged = self.lagged + later.lagged
@@ -53,8 +55,10 @@ class ResidualSums(NamedTuple):
             ends = ends[[0, -1]]
         normal = self.normal and later.normal and self.normal.merge(later.normal)
         moments = self.target_moments + later.target_moments
+        pairs = zip(pieces, self.of_pieces, later.of_pieces, strict=True)
+        of_pieces = [piece.merge(first, second) for piece, first, second in pairs]
         return ResidualSums(
-            self.squares + later.squares, self.sizes + later.sizes, moments, lagged, ends, normal
+            self.squares + later.squares, self.sizes + later.sizes, moments, lagged, ends, normal, of_pieces
         )
 
 
@@ -65,10 +69,16 @@ def model_residuals(block: Block, basis: Basis, theta: np.ndarray) -> PerRow:
 
 @np.errstate(all="ignore")
 def _residual_sums(
-    basis: Basis, theta: np.ndarray, origin: np.ndarray, with_hessian: bool, block: Block
+    basis: Basis,
+    theta: np.ndarray,
+    origin: np.ndarray,
+    with_hessian: bool,
+    pieces: Sequence[Piece[Any]],
+    block: Block,
 ) -> ResidualSums:
     xp = block.xp
     errors = model_residuals(block, basis, theta)
+    of_pieces = [piece.of(block, errors) for piece in pieces]
     normal = None
     if with_hessian:
         both = block.with_columns(y=xp.concatenate([block.y, errors]))
@@ -80,7 +90,7 @@ def _residual_sums(
     lagged = xp.einsum("ki,ki->k", errors[:, 1:], errors[:, :-1])
     ends = errors.T[[0, -1] if errors.shape[1] else []]
     squares, sizes, lagged, ends = map(block.to_host, (squares, sizes, lagged, ends))
-    return ResidualSums(squares, sizes, target_moments(block, origin), lagged, ends, normal)
+    return ResidualSums(squares, sizes, target_moments(block, origin), lagged, ends, normal, of_pieces)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,20 +104,32 @@ class Survey:
     origin: np.ndarray
     sums: ResidualSums
     equations: NormalEquations | None  # None if there are too many terms
+    pieces: Sequence[Piece[Any]] = ()
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(cls, model: Model, raw_rows: Rows, with_hessian: bool = True) -> Survey:
-        """Go through the rows once. Without the Hessian, that gives only the scores."""
+    def of(
+        cls, model: Model, raw_rows: Rows, with_hessian: bool = True, pieces: Sequence[Piece[Any]] = ()
+    ) -> Survey:
+        """Go through the rows once. Without the Hessian, that gives only the scores and the pieces' sums."""
         no_penalty = Penalty(raw_rows.basis, fit_intercept=model.settings.fit_intercept)
         basis, origin = condition(raw_rows, no_penalty)
         rows = raw_rows.with_basis(basis)
         most_terms = min(MOST_TERMS, max(_TERMS_A_ROW * rows.size.weighted_rows, _FEW_TERMS))
         with_hessian = with_hessian and basis.size <= most_terms
-        summing = partial(_residual_sums, model.basis, model.theta, origin, with_hessian)
-        sums = rows.total(summing, ResidualSums.merge, basis.size**2 if with_hessian else 0)
+        summing = partial(_residual_sums, model.basis, model.theta, origin, with_hessian, pieces)
+        sums = rows.total(
+            summing, partial(ResidualSums.merge, pieces=pieces), basis.size**2 if with_hessian else 0
+        )
         rows.require_finite(np.append(sums.squares, sums.target_moments))
-        return cls(model, rows, origin, sums, sums.normal and sums.normal.averaged(rows))
+        return cls(model, rows, origin, sums, sums.normal and sums.normal.averaged(rows), pieces)
+
+    def sums_of(self, kind: type[Piece[Sums]]) -> Sums | None:
+        """Return what the piece of some type summed, or None if the pass had no such piece."""
+        for piece, sums in zip(self.pieces, self.sums.of_pieces, strict=True):
+            if isinstance(piece, kind):
+                return cast(Sums, sums)
+        return None
 
     @property
     def mean_square(self) -> np.ndarray:
