@@ -169,3 +169,19 @@ def test_bad_settings_are_explained(settings, message):
 def test_a_missing_value_is_named_and_not_taken_for_divergence():
     with pytest.raises(InputError, match="row 7"):
         compare(np.where(np.arange(400)[:, None] == 7, np.nan, X), y, learning_rates=[0.1])
+
+
+def test_with_a_date_each_stretch_is_predicted_from_the_days_before_it():
+    rng = np.random.default_rng(0)
+    day = rng.permutation(500)
+    target = 4 * day + 1500 * np.sin(day / 40) + rng.normal(0, 600, 500)
+    frame = pd.DataFrame({"date": pd.Timestamp("2024-01-01") + pd.to_timedelta(day, "D")})
+    result = compare(frame, target, degrees=[1, 8])
+    squares = 0.0
+    for start, stop in [(80, 160), (160, 240), (240, 320), (320, 400), (400, 500)]:
+        line = np.polynomial.Polynomial.fit(day[day < start], target[day < start], 1)
+        later = (start <= day) & (day < stop)
+        squares += np.sum((line(day[later]) - target[later]) ** 2)
+    assert result.best.label == "1"
+    assert result.best.held_out_error == pytest.approx(np.sqrt(squares / 420))
+    assert "the latest 420 rows by 'date', in 5 stretches" in str(result)

@@ -24,7 +24,7 @@ from gradfit.problem.settings import Settings
 from gradfit.problem.terms import make_terms
 from gradfit.rows import sums
 from gradfit.rows.block import Whitening
-from gradfit.rows.holdout import Fold
+from gradfit.rows.holdout import RandomSplit, Share
 from gradfit.rows.host import make_block
 from gradfit.rows.optimizer_state import OptimizerState
 from gradfit.rows.source import MemoryRows
@@ -143,7 +143,7 @@ class TestKernels:
                 *sums.size_of(block)[:3],
             ],
             lambda block: sums.where(
-                rest := sums.where(block, ~Fold(0.3, 5)(block)), Fold(0.5, 2)(rest)
+                rest := sums.where(block, ~Share(0.3, 5)(block)), RandomSplit(2, 7).parts(rest) == 0
             ).gram(origin),
         ):
             np.testing.assert_allclose(ask(ours), ask(cpu), rtol=1e-11, atol=1e-12)

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gradfit.analysis.holdout import feature_values
 from gradfit.analysis.survey import Survey
 from gradfit.model.model import Model
 from gradfit.rows.block import Block
 from gradfit.rows.source import MemoryRows, Rows
-from gradfit.rows.sums import size_of, weighted
+from gradfit.rows.sums import feature_values, size_of, weighted
 from gradfit.tables.terms.schema import Schema
 
 _FEWEST_VALUES = 3  # with two, the number already is an indicator

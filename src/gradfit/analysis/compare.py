@@ -118,7 +118,7 @@ class Plan:
             Layout.of(schema, each, old.targets, old.flat, old.named, old.precision)
             for _, each in self.variants
         ]
-        folds = Folds(rows, [each for _, each in self.variants])
+        folds = Folds(rows, [each for _, each in self.variants], old.typed)
         runs = []
         losses = {}
         for (label, settings), layout in zip(self.variants, layouts, strict=True):

@@ -57,8 +57,13 @@ class Comparison:
         runs = [
             {name: _for_json(getattr(run, name)) for name in (*_COLUMNS, "best", "note")} for run in self.runs
         ]
-        rows = self.data.rows.size.weighted_rows
-        return {"varied": self.varied, "rows_used": rows, "error": self.error or None, "runs": runs}
+        return {
+            "varied": self.varied,
+            "rows_used": self.data.rows.size.weighted_rows,
+            "error": self.error or None,
+            "runs": runs,
+            "notes": self.notes,
+        }
 
     def heading(self) -> str:
         targets = ", ".join(self.data.layout.targets)

@@ -9,7 +9,7 @@ import numpy as np
 
 from gradfit.analysis.codes import Suggestion, better_as_categories
 from gradfit.analysis.display import counted, listed, number
-from gradfit.analysis.holdout import HeldOut, feature_values, first_date, held_out
+from gradfit.analysis.holdout import HeldOut, held_out
 from gradfit.analysis.order import counters, sorted_by_target
 from gradfit.analysis.runs import model_loss
 from gradfit.analysis.statistics import summaries
@@ -22,6 +22,7 @@ from gradfit.kernels.threads import serial_blas
 from gradfit.model.fit import fit
 from gradfit.model.model import Model
 from gradfit.problem.settings import Settings
+from gradfit.rows.dates import date_in_use
 from gradfit.rows.source import MemoryRows, Rows
 from gradfit.tables.scan import Dataset
 
@@ -163,12 +164,12 @@ def _autocorrelation_by_date(model: Model, rows: Rows) -> float:
     """Return the autocorrelation of the residuals in order of date, for a file that is in some other order.
 
     It is −1, the least there is, if there is no date or the rows are not in memory."""
-    date = first_date(model)
+    date = date_in_use(model.layout.typed)
     if not date or not isinstance(rows, MemoryRows):
         return -1.0
     block = rows.block
     residuals = model_residuals(block, model.basis, model.theta)[0]
     if block.weight is not None:
         residuals *= np.sqrt(block.weight)
-    residuals = residuals[np.argsort(feature_values(date.feature, block), kind="stable")]
+    residuals = residuals[np.argsort(date.days(block), kind="stable")]
     return float(residuals[1:] @ residuals[:-1] / (residuals @ residuals))

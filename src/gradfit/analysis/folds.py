@@ -2,26 +2,24 @@
 
 import math
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from gradfit.analysis.display import counted, listed
 from gradfit.descent.objective import Objective
 from gradfit.errors import DivergenceError, InputError
 from gradfit.inputs.table import Layout, Table
 from gradfit.model.fit import fit
 from gradfit.model.model import Model
-from gradfit.problem.loss import SQUARED, Loss, PerRow, named_loss, pinball
+from gradfit.problem.loss import SQUARED, Loss, named_loss, pinball
 from gradfit.problem.penalty import Penalty
 from gradfit.problem.settings import Settings
-from gradfit.rows.block import Block
-from gradfit.rows.holdout import Fold, hold_out
+from gradfit.rows.holdout import FOLDS, Share, hold_out, split_rows
 from gradfit.rows.source import Rows
-from gradfit.rows.sums import row_numbers
+from gradfit.tables.terms.schema import Schema
 
-_FOLDS = 5
-_FEWEST_ROWS = 2 * _FOLDS
+_FEWEST_ROWS = 2 * FOLDS
 _ONE_FOLD_FROM = 50_000  # rows, a fifth of which is enough to judge by
 _SLIGHT = 1e-3  # a gain in error too small to pay for a more flexible model
 # A gain that comes from one fold alone is exactly one standard error, and should count.
@@ -55,32 +53,40 @@ def _refit(rows: Rows, layout: Layout, settings: Settings) -> Model:
     return fit(Table(rows.with_basis(layout.raw), layout), quiet)
 
 
-def _in_share(share: float, shift: float, block: Block) -> PerRow:
-    """Choose rows evenly, so that a larger share holds a smaller one, and another `shift` has other rows.
-
-    This is how a `Fold` chooses, but by √2, which keeps no step with its golden section."""
-    return (block.xp.asarray(row_numbers(block), dtype=block.xp.float64) * math.sqrt(2) + shift) % 1 < share
-
-
 class Folds:
-    """The rows split so that each fifth is held out in turn, and the error by which to judge `variants`."""
+    """The rows split into folds, and the error by which to judge `variants` on them."""
 
-    def __init__(self, rows: Rows, variants: list[Settings]) -> None:
+    def __init__(
+        self, rows: Rows, variants: list[Settings], schema: Schema | None = None, equal_sizes: bool = False
+    ) -> None:
+        """`equal_sizes` asks for folds with equally many training rows. Folds in time leave only the last."""
         n_rows = rows.size.weighted_rows
         if n_rows < _FEWEST_ROWS:
             raise InputError(
                 f"Judging models by held-out rows takes at least {_FEWEST_ROWS} rows, not {n_rows}."
             )
         self.error, self._loss, self._factor = _measure_for(variants)
-        start = int(variants[0].generator().integers(rows.size.rows))
-        n_folds = _FOLDS if n_rows < _ONE_FOLD_FROM else 1
-        pairs = [hold_out(rows, Fold(1 / _FOLDS, start, index)) for index in range(n_folds)]
+        split = split_rows(rows, schema, variants[0])
+        self._date, parts = split.date, split.held_out_parts
+        if n_rows >= _ONE_FOLD_FROM or (equal_sizes and split.date):
+            parts = parts[-1:]
+        pairs = [split.fold(rows, part) for part in parts]
         self._pairs = [pair for pair in pairs if all(each.size.weighted_rows for each in pair)]
+        if not self._pairs:
+            raise InputError("The rows of positive weight all fall on one side of the held-out split.")
         self._weights = np.array([held_out.size.weight for _, held_out in self._pairs])
 
     def describe(self) -> str:
-        which = "a fifth of the rows" if len(self._pairs) == 1 else "each fifth of the rows in turn"
-        return f"Held-out error is measured on {which}, after fitting to the rest."
+        """Say in a sentence what the held-out error is measured on."""
+        n_folds = len(self._pairs)
+        if not self._date:
+            which = "a random fifth of the rows" if n_folds == 1 else "each random fifth of the rows in turn"
+            return f"Held-out error is measured on {which}, after fitting to the rest."
+        rows = counted(sum(held_out.size.weighted_rows for _, held_out in self._pairs), "row")
+        latest = f"Held-out error is measured on the latest {rows} by {listed([self._date.name])}"
+        if n_folds == 1:
+            return f"{latest}, after fitting to the earlier ones."
+        return f"{latest}, in {n_folds} stretches of time, each after fitting to the rows before it."
 
     def mean_loss(self, model: Model, rows: Rows) -> float:
         """Return the judging loss of a model on some rows, as a mean over them and over the targets."""
@@ -104,10 +110,7 @@ class Folds:
     def on_share(self, layout: Layout, settings: Settings, share: float) -> tuple[float, float, float]:
         """Fit a share of each fold's training rows. Return their mean number, and the error on them and on
         the rows held out. The errors are NaN if a fit diverges, or has too few rows."""
-        parts = [
-            hold_out(rest, partial(_in_share, share, index / _FOLDS))[1]
-            for index, (rest, _) in enumerate(self._pairs)
-        ]
+        parts = [hold_out(rest, Share(share, index))[1] for index, (rest, _) in enumerate(self._pairs)]
         count = float(np.mean([part.size.weighted_rows for part in parts]))
         try:
             models = [_refit(part, layout, settings) for part in parts]

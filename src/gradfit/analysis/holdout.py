@@ -1,10 +1,8 @@
 """How well a model predicts rows that it was not fitted to."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,14 +12,11 @@ from gradfit.inputs.table import Table
 from gradfit.model.fit import fit
 from gradfit.model.model import Errors, Model
 from gradfit.problem.settings import Settings
-from gradfit.rows.block import Block
-from gradfit.rows.holdout import Fold, hold_out
+from gradfit.rows.holdout import split_rows
 from gradfit.rows.source import Rows
 from gradfit.rows.sums import target_moments
 
-HELD_SHARE = 0.2
 _FEWEST_ROWS = 20  # of which four are held out: an error from fewer says nothing
-_SAMPLED_DATES = 100_000  # enough to place the last fifth to a tenth of a percent
 _MANY_TERMS = 1000  # past which further digits cost many passes,
 _ROUGH_TOL = 1e-7  # and this gives the four that are shown
 
@@ -67,37 +62,12 @@ class HeldOut:
     baseline_rmse: float  # of predicting the mean of the other rows
 
 
-class DateColumn(NamedTuple):
-    """The name of a column of dates, and which feature it is."""
-
-    name: str
-    feature: int
-
-
-def feature_values(feature: int, block: Block) -> np.ndarray:
-    """Return one feature of a block of raw rows, whatever its storage."""
-    pick = np.zeros((1, block.basis.size))
-    pick[0, 1 + feature] = 1.0
-    return block.to_host(block.predict(pick)[0])
-
-
-def first_date(model: Model) -> DateColumn | None:
-    """Return the model's first date column, if it has one."""
-    schema = model.layout.schema
-    if schema.all_numbers:
-        return None
-    for place, column in enumerate(schema.columns):
-        if column.kind == "date":
-            return DateColumn(column.name, schema.feature_columns.index(place))
-    return None
-
-
 def held_out(model: Model, rows: Rows) -> HeldOut | None:
-    """Fit again without a fifth of the raw `rows`, and score on those. None if there are too few."""
+    """Fit again without the last fold of the raw `rows`, and score on that. None if there are too few."""
     if rows.size.weighted_rows < _FEWEST_ROWS:
         return None
-    is_held_out, latest_by = _split(model, rows)
-    training, testing = hold_out(rows, is_held_out)
+    split = split_rows(rows, model.layout.typed, model.settings)
+    training, testing = split.fold(rows, split.held_out_parts[-1])
     if min(training.size.weighted_rows, testing.size.weighted_rows) < 2:
         return None
     try:
@@ -108,32 +78,8 @@ def held_out(model: Model, rows: Rows) -> HeldOut | None:
     between_means = moments[0, 0] / training.size.weight
     baseline = math.hypot(scores.std, between_means)
     n_rows = int(rows.size.weighted_rows)
+    latest_by = split.date.name if split.date else None
     return HeldOut(scores.rows_used, n_rows, latest_by, scores.rmse, scores.mae, baseline)
-
-
-def _split(model: Model, rows: Rows) -> tuple[Callable[[Block], np.ndarray], str | None]:
-    """Return the test for rows to hold out, and the date column that it goes by.
-
-    It is a random choice if there is no date, or if most rows share the last one."""
-    at_random = Fold(HELD_SHARE, int(model.settings.generator().integers(rows.size.rows)))
-    date = first_date(model)
-    if date is None:
-        return at_random, None
-    step = 1 + rows.size.rows // _SAMPLED_DATES
-    days = np.concatenate(list(rows.map(partial(_some_dates, date.feature, step))))
-    earlier = days[days < days.max()]
-    if earlier.size < days.size / 2:
-        return at_random, None
-    last_kept = min(np.quantile(days, 1 - HELD_SHARE, method="lower"), earlier.max())
-    return partial(_after, date.feature, float(last_kept)), date.name
-
-
-def _after(feature: int, day: float, block: Block) -> np.ndarray:
-    return feature_values(feature, block) > day
-
-
-def _some_dates(feature: int, step: int, block: Block) -> np.ndarray:
-    return feature_values(feature, block.take(np.arange(0, block.n_rows, step)))
 
 
 def _refit_settings(model: Model) -> Settings:

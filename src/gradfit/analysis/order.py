@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.analysis.holdout import feature_values
 from gradfit.inputs.table import Layout
 from gradfit.problem.basis import Basis
 from gradfit.rows.block import Block
 from gradfit.rows.host import on_host
 from gradfit.rows.source import Rows
+from gradfit.rows.sums import feature_values
 
 _FEWEST_ROWS = 6  # fewer are often in order by chance: five, once in 60 times
 _FIRST_ROWS = 8  # of a block. A look at these rules out nearly every column that is no counter.

@@ -30,7 +30,7 @@ from gradfit.problem.basis import Basis
 from gradfit.problem.loss import LOSSES, SQUARED
 from gradfit.problem.penalty import Penalty
 from gradfit.problem.settings import Settings
-from gradfit.rows.holdout import Fold, hold_out
+from gradfit.rows.holdout import Share, hold_out
 from gradfit.rows.source import Rows
 from gradfit.rows.sums import target_squares
 
@@ -145,7 +145,7 @@ def _blas_threads(task: Task) -> AbstractContextManager[None]:
 def _hold_out(rows: Rows, settings: Settings) -> tuple[Rows, Rows]:
     """The rows to fit, and those that early stopping watches."""
     first_row = int(settings.generator().integers(rows.size.rows))
-    training, held_out = hold_out(rows, Fold(settings.validation_fraction, first_row))
+    training, held_out = hold_out(rows, Share(settings.validation_fraction, first_row))
     if not (training.size.weighted_rows and held_out.size.weighted_rows):
         raise InputError(
             f"Holding out {settings.validation_fraction:g} of {rows.size.weighted_rows} "

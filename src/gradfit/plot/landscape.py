@@ -17,7 +17,7 @@ from gradfit.plot.minima import minima
 from gradfit.plot.replay import early_swings, raw_path
 from gradfit.plot.subjects import Runs, Subject, first_descent, position, subjects, table_for
 from gradfit.plot.terms import term_spreads
-from gradfit.rows.holdout import Fold, hold_out
+from gradfit.rows.holdout import Share, hold_out
 from gradfit.rows.source import Rows
 
 _SAMPLE_CELLS = 30_000  # that a loss other than the squared one is measured on, at each place on the grid
@@ -181,7 +181,7 @@ def _heights(objective: Objective, lowest: np.ndarray, pair: list[int]) -> tuple
 
     if not objective.loss.is_quadratic or penalty.l1:
         share = max(_SAMPLE_CELLS / rows.basis.size, 1000) / rows.size.weighted_rows
-        sample = replace(objective, rows=hold_out(rows, Fold(share))[1]) if share < 1 else objective
+        sample = replace(objective, rows=hold_out(rows, Share(share))[1]) if share < 1 else objective
         return np.vectorize(lambda a, b: sample.at(moved(a, b)).value[0], [float]), _SAMPLED_DETAIL
 
     # A parabola: the gradient at three places gives all of it.

@@ -25,7 +25,8 @@ def learning_curve(
     """Training and held-out error against the number of rows fitted, for each model's settings.
 
     Curves that meet at a high error call for a more flexible model, and a gap between them for more rows or a
-    penalty. Each of the `points` is a mean over the folds that `compare` uses."""
+    penalty. Each of the `points` is a mean over the folds that `compare` uses. Where those go by a
+    date, it is measured on the latest alone."""
     if not (isinstance(points, int | np.integer) and points >= 2):
         raise InputError(f"points must be a whole number, 2 or more, not {points!r}.")
     first_model(runs)
@@ -34,9 +35,9 @@ def learning_curve(
         for each in subjects(runs)
         if isinstance(each.result, Model) and not each.diverged
     ]
-    rows = table_for(runs, X, y).rows
+    rows, layout = table_for(runs, X, y)
     variants = [_seeded(model.settings) for _, model in models]
-    folds = Folds(rows, variants)
+    folds = Folds(rows, variants, layout.typed, equal_sizes=True)
     shares = np.geomspace(max(_FEWEST_ROWS / folds.training_rows, _SMALLEST_SHARE), 1, points)
 
     ax = style.axes(ax)

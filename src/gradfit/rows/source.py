@@ -91,6 +91,10 @@ class Rows(ABC):
         derived.n_targets = len(range(self.n_targets)[targets])
         return derived
 
+    def with_column(self, name: str, values: Callable[[Block], PerRow]) -> Self:
+        """Return the same rows with one more column, which a cheap function gives for each block."""
+        return self._derived(partial(_with_column, name, values), costly=False)
+
     def select(self, choose: Change) -> Self:
         """Return the rows that `choose` takes from each block."""
         derived = self._derived(choose, costly=True)
@@ -99,7 +103,7 @@ class Rows(ABC):
 
     def reweighted(self, weights: Callable[[Block], PerRow]) -> Self:
         """Return the same rows, with the weights that a function gives for each block."""
-        return self.select(partial(_with_weights, weights))
+        return self.select(partial(_with_column, "weight", weights))
 
     def check_cells(self, first_row: int = 0) -> None:
         """Raise an error that names the first NaN or infinity, if there is one.
@@ -131,8 +135,8 @@ def _with_targets(targets: slice, block: Block) -> Block:
     return block.with_columns(y=block.y[targets])
 
 
-def _with_weights(weights: Callable[[Block], PerRow], block: Block) -> Block:
-    return block.with_columns(weight=weights(block))
+def _with_column(name: str, values: Callable[[Block], PerRow], block: Block) -> Block:
+    return block.with_columns(**{name: values(block)})
 
 
 class MemoryRows(Rows):

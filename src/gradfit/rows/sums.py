@@ -65,6 +65,13 @@ def row_numbers(block: Block) -> PerRow:
     return block.xp.arange(block.first_row, block.first_row + block.n_rows, device=block.device)
 
 
+def feature_values(feature: int, block: Block) -> np.ndarray:
+    """One feature of a block of raw rows, on the host."""
+    pick = np.zeros((1, block.basis.size))
+    pick[0, 1 + feature] = 1.0
+    return block.to_host(block.predict(pick)[0])
+
+
 def residuals(block: Block, theta: np.ndarray) -> PerRow:
     """prediction − y, as (targets, rows)."""
     found = block.predict(theta)
