@@ -121,7 +121,7 @@ def _some_days(date: DateColumn, step: int, block: Block) -> np.ndarray:
     is_chosen = _dealt(row_numbers(block), step, 0) == 0
     if block.weight is not None:
         is_chosen &= block.weight > 0
-    return date.days(block)[block.to_host(is_chosen)]
+    return date.days(block).compress(block.to_host(is_chosen))
 
 
 def _ends_of_stretches(days: np.ndarray, n_folds: int) -> np.ndarray:
