@@ -139,9 +139,10 @@ def _coinciding_levels(survey: Survey, group: set[int], raw_relations: np.ndarra
                 names.append(layout.schema.feature_names[gap_indicator - 1])
         if column.kind != "category":
             continue
-        coincides = np.zeros(1 + len(terms), bool)
+        coincides, of_reference = np.zeros(len(column.levels), bool), np.zeros(column.first_code)
         for relation in raw_relations:
-            coincides |= _odd_levels(np.append(0.0, relation[terms]), survey.model.settings.fit_intercept)
+            shares = np.append(of_reference, relation[terms])
+            coincides |= _odd_levels(shares, survey.model.settings.fit_intercept)
         names += [f"{column.name}[{column.levels[level]}]" for level in np.flatnonzero(coincides).tolist()]
     return names
 

@@ -148,7 +148,7 @@ def _sample(dataset: Dataset, table: Table, settings: Settings) -> Rows:
     length, stretch = math.ceil(wanted / _RUNS), n_rows // _RUNS
     offsets = np.random.default_rng(0).integers(0, stretch - length, _RUNS)
     starts = np.arange(_RUNS) * n_rows // _RUNS + offsets
-    runs = dataset.read([(start, start + length) for start in starts])
+    runs = dataset.read_as(table.layout.schema).read([(start, start + length) for start in starts])
     return chunk_table(runs, settings, table.layout).rows
 
 

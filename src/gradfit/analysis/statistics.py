@@ -113,7 +113,7 @@ def _summary(survey: Survey, target: int, covariance: str, level: float, colline
         no_std_errors_because=reason or None,
         no_robust_error=withheld,
         autocorrelation=float(survey.sums.lagged[target] / (error * weight)) if is_noisy else None,
-        reference_levels={column.name: column.levels[0] for column in typed if column.levels},
+        reference_levels={each.name: each.reference for each in typed if each.reference is not None},
         date_columns=[column.name for column in typed if column.kind == "date"],
         filled=schema.filled_cells,
         collinear=collinear.groups,

@@ -26,7 +26,7 @@ from gradfit.inputs.partitions import (
     joined_rows,
     partition_adapter,
 )
-from gradfit.inputs.table import Layout, Table
+from gradfit.inputs.table import Layout, Table, has_penalty
 from gradfit.problem.basis import Basis
 from gradfit.problem.features import Features
 from gradfit.problem.settings import Settings
@@ -73,8 +73,10 @@ class DaskAdapter(Adapter):
         if not layout:
             if settings.missing == "fill":
                 columns = _learn_to_fill(workers, x, _schema(columns))
-            if rows_learnt is not None and isinstance(columns, Schema):
-                columns = columns.with_late_levels({}, x.n_rows)
+            if isinstance(columns, Schema):
+                columns = columns.coded(has_penalty(settings))
+                if rows_learnt is not None:
+                    columns = columns.with_late_levels({}, x.n_rows)
             names = arrays.target_names(y._meta if is_collection(y) else y, n_targets)
             layout = partition_adapter(X._meta).layout(columns, settings, names, flat)
         elif rows_learnt is not None and layout.has_categories:

@@ -13,7 +13,7 @@ from gradfit.inputs import arrays, devices, gaps
 from gradfit.inputs.adapter import Adapter, RowFunction
 from gradfit.inputs.indexes import is_pandas
 from gradfit.inputs.precision import feature_precision, machine_epsilon
-from gradfit.inputs.table import Layout, Table
+from gradfit.inputs.table import Layout, Table, has_penalty
 from gradfit.problem.features import Features
 from gradfit.problem.settings import Settings
 from gradfit.rows.host import make_block
@@ -173,7 +173,7 @@ class ArrayAdapter(MemoryAdapter):
     def infer(self, settings: Settings) -> tuple[Schema | int, Features]:
         x, fill = self.cells(), settings.missing == "fill"
         if x.dtype.kind not in arrays.NUMBER_KINDS or settings.categorical is not None:
-            return frames.schema_and_features(_dense_only(x), settings.categorical, fill, settings.n_jobs)
+            return _schema_and_features(_dense_only(x), settings)
         if not fill:
             return x.shape[1], x
         return Schema.positional(x.shape[1]).learn_to_fill(arrays.without_duplicates(x), settings.n_jobs)
@@ -233,8 +233,7 @@ class FrameAdapter(MemoryAdapter):
     def infer(self, settings: Settings) -> tuple[Schema, Features]:
         if not len(self.X):
             raise InputError("X has 0 sample(s) while a minimum of 1 is required.")
-        fill = settings.missing == "fill"
-        return frames.schema_and_features(self.X, settings.categorical, fill, settings.n_jobs)
+        return _schema_and_features(self.X, settings)
 
     def incomplete_rows(self, schema: Schema | None, categorical: ColumnChoice) -> np.ndarray:
         return frames.find_incomplete(self.X, schema, categorical, self.first_row)
@@ -258,6 +257,11 @@ class FrameAdapter(MemoryAdapter):
         if is_pandas(self.X):
             return list(self.X.dtypes.to_numpy())
         return list(self.X.dtypes if hasattr(self.X, "dtypes") else self.X.schema.types)  # Polars, or Arrow
+
+
+def _schema_and_features(X: Any, settings: Settings) -> tuple[Schema, Features]:
+    fill = settings.missing == "fill"
+    return frames.schema_and_features(X, settings.categorical, fill, settings.n_jobs, has_penalty(settings))
 
 
 def _dense_only(x: Any) -> Any:

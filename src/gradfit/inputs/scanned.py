@@ -12,7 +12,7 @@ import numpy as np
 from gradfit.errors import DataWarning, InputError
 from gradfit.inputs import arrays, devices, gaps
 from gradfit.inputs.adapter import Adapter, RowFunction
-from gradfit.inputs.table import Layout, Table
+from gradfit.inputs.table import Layout, Table, has_penalty
 from gradfit.problem.settings import Settings
 from gradfit.rows.host import make_block
 from gradfit.rows.source import MemoryRows
@@ -39,10 +39,9 @@ class ScanAdapter(Adapter):
     ) -> Table:
         dataset = self._select(y, sample_weight, settings, layout.schema if layout else None)
         if rows_learnt is not None and isinstance(self._source, Scan):
-            wider = dataset.schema.with_late_levels(
-                dataset.unseen, rows_learnt + dataset.reading["rows_read"]
-            )
-            if wider is not dataset.schema:
+            schema = layout.schema if layout else dataset.schema.coded(has_penalty(settings))
+            wider = schema.with_late_levels(dataset.unseen, rows_learnt + dataset.reading["rows_read"])
+            if wider is not schema:
                 dataset = self._select(y, sample_weight, settings, wider)
                 layout = layout and layout.widened(wider, settings)
         if layout:
@@ -84,7 +83,7 @@ class ScanAdapter(Adapter):
             raise InputError("A selection already has its target, weight and categories: pass y=None.")
         if schema is None and settings.missing != "auto":
             raise InputError("A selection's gaps are dealt with already: give missing= to select.")
-        if schema is not None and source.schema != schema:
+        if schema is not None and source.schema.coded(schema.every_level) != schema:
             raise InputError("This selection's columns are not the model's. Pass the scan itself.")
         return source
 
@@ -108,8 +107,10 @@ def dataset_table(
     """Return the selected columns of a file as a table: in memory if they are few, else streamed."""
     names = dataset.target_names
     if not layout:
-        layout = Layout.of(dataset.schema, settings, names, flat and len(names) == 1, named=True)
+        schema = dataset.schema.coded(has_penalty(settings))
+        layout = Layout.of(schema, settings, names, flat and len(names) == 1, named=True)
         layout = replace(layout, weight_column=dataset.weight_name)
+    dataset = dataset.read_as(layout.schema)
     room = 2 * IN_MEMORY_BYTES if dataset.schema.sparse else IN_MEMORY_BYTES
     if dataset.n_rows * dataset.row_bytes > room:
         return Table(StreamRows(dataset, layout.raw, settings.n_jobs, layout.names), layout)

@@ -11,8 +11,10 @@ import numpy as np
 from gradfit.errors import DataWarning, InputError
 from gradfit.inputs.precision import DOUBLE
 from gradfit.problem.basis import Basis, plain_basis
+from gradfit.problem.loss import PerRow
 from gradfit.problem.settings import Settings
 from gradfit.problem.terms import make_terms
+from gradfit.rows.block import Block
 from gradfit.rows.source import Rows
 from gradfit.tables.terms.schema import Schema
 
@@ -53,7 +55,7 @@ class Layout:
             raise InputError(
                 "There is nothing to fit on: no column is left, or each is a category of one level."
             )
-        if schema and schema.categories and not settings.fit_intercept:
+        if schema and schema.categories and not (settings.fit_intercept or schema.every_level):
             _warn_of_a_fixed_reference(schema)
         raw = _raw_basis(schema, n_features, settings, precision)
         return cls(schema, raw, tuple(targets), flat, named, precision)
@@ -91,6 +93,48 @@ class Layout:
     def term_names(self) -> list[str]:
         return self.raw.terms.names(self.schema.feature_names)
 
+    @cached_property
+    def coefficients_by_column(self) -> dict[str, np.ndarray]:
+        """For each of the schema's columns, the parameters of the terms that it is in. 0 is the intercept."""
+        terms, names = self.raw.terms, self.schema.names
+        latest = np.array(self.schema.feature_columns)[:, None]  # the columns in each term of one degree
+        pairs = [latest[:, 0] * self.raw.size + np.arange(1, 1 + terms.n_inputs)]
+        column_of_input = latest[:, 0]
+        for (parents, factors), start in zip(terms.by_degree(), terms.ends, strict=False):
+            latest = np.column_stack([latest[parents - (start - len(latest))], column_of_input[factors]])
+            parameters = np.arange(1 + start, 1 + start + len(latest))
+            pairs.append(np.ravel(latest * self.raw.size + parameters[:, None]))
+        columns, parameters = np.divmod(np.unique(np.concatenate(pairs)), self.raw.size)
+        cuts = np.searchsorted(columns, np.arange(1, len(names)))
+        return dict(zip(names, np.split(parameters, cuts), strict=True))
+
+    @property
+    def transform(self) -> str | None:
+        """The function of the target that was fitted, if predictions undo it."""
+        return None
+
+    @property
+    def own_targets(self) -> tuple[str, ...]:
+        """The names of what is predicted, which `targets` gives as it was fitted."""
+        return self.targets
+
+    def to_own_units(self, values: PerRow, offset: PerRow | None = None) -> PerRow:
+        """Return fitted values, (targets, rows) or (targets, rows, parts), in the targets' own units."""
+        if offset is not None:
+            values = values + (offset if values.ndim == 2 else offset[:, None])
+        return values
+
+    def input_values(self, name: str, block: Block) -> PerRow:
+        """Return one of the user's columns in a block of rows to fit. A category's values are its codes."""
+        place = self.schema.names.index(name)
+        column = self.schema.columns[place]
+        picker = np.zeros((1, self.raw.size))
+        if column.width:
+            first = 1 + self.schema.feature_columns.index(place)
+            codes = np.arange(column.first_code, len(column.levels))
+            picker[0, first : first + column.width] = codes if column.kind == "category" else 1.0
+        return block.with_basis(self.raw).predict(picker)[0]
+
     def names(self) -> list[str]:
         """Return the names of the features and then of the targets, for messages."""
         return [*self.schema.feature_names, *self.targets]
@@ -111,6 +155,11 @@ class Table(NamedTuple):
 
     rows: Rows
     layout: Layout
+
+
+def has_penalty(settings: Settings) -> bool:
+    """Under a penalty every level has a term, or the fit would depend on which one is the reference."""
+    return isinstance(settings.alpha, str) or bool(np.any(settings.alpha))
 
 
 def _raw_basis(

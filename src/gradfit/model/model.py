@@ -15,7 +15,7 @@ from gradfit.kernels.loss import VALUE
 from gradfit.model.privacy import sharing
 from gradfit.model.sufficient import SufficientStatistics
 from gradfit.problem.basis import Basis
-from gradfit.problem.loss import SQUARED
+from gradfit.problem.loss import SQUARED, PerRow
 from gradfit.problem.moments import mean_and_variance
 from gradfit.problem.settings import Settings
 from gradfit.rows.block import Block, Detail
@@ -143,6 +143,12 @@ class Model:
             raw = DenseBlock(block.x, {}, self.layout.raw, block.n_jobs)
             return raw.predict_few_precisely(self.raw) if few else raw.predict_precisely(self.raw)
         return predictions
+
+    def actual_and_predicted(self, block: Block) -> tuple[PerRow, PerRow]:
+        """A block's targets and their predictions, both (targets, rows) and in the targets' own units."""
+        offset = block.columns.get("offset")
+        predicted = block.with_basis(self.basis).predict(self.theta)
+        return self.layout.to_own_units(block.y, offset), self.layout.to_own_units(predicted, offset)
 
     @cached_property
     def _few_rows(self) -> int:

@@ -120,8 +120,10 @@ def _effect(model: Model, j: int, coef: float, spread: float) -> str:
     if j >= schema.n_features - len(schema.marked):
         cause = f"where {name} is missing"
     elif column.kind == "category":
-        level = column.levels[1 + j - schema.feature_columns.index(schema.feature_columns[j])]
-        cause = f"where {name} is {listed([level])} and not {listed(column.levels[:1])}"
+        level = column.term_levels[j - schema.feature_columns.index(schema.feature_columns[j])]
+        cause = f"where {name} is {listed([level])}"
+        if column.reference is not None:
+            cause += f" and not {listed([column.reference])}"
     elif column.kind == "boolean":
         cause = f"where {name} is true"
     else:

@@ -52,11 +52,15 @@ _MAX_LABELS = 2 * MAX_LEVELS  # leaves room for several spellings of a level
 
 
 def schema_and_features(
-    X: object, categorical: ColumnChoice = None, fill: bool = False, n_jobs: int | None = 1
+    X: object,
+    categorical: ColumnChoice = None,
+    fill: bool = False,
+    n_jobs: int | None = 1,
+    every_level: bool = False,
 ) -> tuple[Schema, Features]:
     """The schema that `X` suggests, and its features. `categorical` holds names, or positions from 0.
 
-    With `fill`, the schema learns to fill gaps."""
+    With `fill`, the schema learns to fill gaps. With `every_level`, no level is a reference."""
     frame = Frame(X)
     if categorical is None and frame.all_numbers():
         schema = Schema.numeric(frame.names)
@@ -79,7 +83,7 @@ def schema_and_features(
             # Only this fold or chunk may be empty. As a number, the column could never take its labels.
             columns[j] = Column(column.name, "category", ONLY_GAPS)
     _warn_of_text_as_numbers(columns, tallied.tallies)
-    schema = Schema(tuple(columns))
+    schema = Schema(tuple(columns)).coded(every_level)
     if fill and values:
         schema = schema.filled_from(ColumnTotals.of_columns(values, n_jobs))
         return schema, schema.expand(values, n_jobs, training=True)

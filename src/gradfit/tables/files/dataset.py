@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,16 +36,20 @@ class Dataset:
     reading: dict[str, Any] = field(repr=False)
     weight_name: str | None
     row_bytes: int  # about what one row takes once read, for sizing blocks
-    _fetch: Callable[[Runs], Chunk] = field(repr=False)
+    _fetch: Callable[[Schema, Runs], Chunk] = field(repr=False)
     unseen: dict[str, Counter[str]] = field(default_factory=dict, repr=False)  # labels that a model never met
 
     @property
     def weighted(self) -> bool:
         return self.weight_name is not None
 
+    def read_as(self, schema: Schema) -> "Dataset":
+        """The same rows as the features of a schema that differs from this one only in how it is coded."""
+        return replace(self, schema=schema)
+
     def read(self, runs: Runs) -> Chunk:
         """The rows of some half-open runs, one after another, in new arrays. Threads may share a dataset."""
         runs = [(int(start), int(stop)) for start, stop in runs]
         if not all(0 <= start <= stop <= self.n_rows for start, stop in runs):
             raise IndexError(f"A range of rows lies outside 0 to {self.n_rows}.")
-        return self._fetch(runs)
+        return self._fetch(self.schema, runs)

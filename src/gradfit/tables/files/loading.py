@@ -109,22 +109,21 @@ def _must_parse_otherwise(planner: Planner, store: Store) -> bool:
 class _StoredRows:
     """Reads stored rows back as features."""
 
-    schema: Schema
     inputs: Spill
     outcomes: Spill
     n_outcomes: int
     weighted: bool
     level_codes: dict[int, np.ndarray]  # for a category's column, the code of each stored label number
 
-    def read(self, runs: Runs) -> Chunk:
-        inputs = self.inputs.rows(runs, len(self.schema.columns))
+    def read(self, schema: Schema, runs: Runs) -> Chunk:
+        inputs = self.inputs.rows(runs, len(schema.columns))
         outcomes = self.outcomes.rows(runs, self.n_outcomes)
-        if not (self.schema.categories or self.schema.sparse or self.level_codes):
-            return Chunk.of(self.schema.expand_matrix(inputs), outcomes, self.weighted)
+        if not (schema.categories or schema.sparse or self.level_codes):
+            return Chunk.of(schema.expand_matrix(inputs), outcomes, self.weighted)
         values = list(inputs.T)
         for j, codes in self.level_codes.items():
             values[j] = codes.take(values[j].astype(np.intp))
-        return Chunk.of(self.schema.expand(values), outcomes, self.weighted)
+        return Chunk.of(schema.expand(values), outcomes, self.weighted)
 
 
 def _dataset(planner: Planner, plan: Plan, store: Store) -> Dataset:
@@ -156,7 +155,7 @@ def _dataset(planner: Planner, plan: Plan, store: Store) -> Dataset:
         notes += account.filling_notes(selection.missing, store.counts)
 
     n_outcomes = len(selection.outcomes)
-    stored = _StoredRows(schema, store.inputs, store.outcomes, n_outcomes, selection.weighted, level_codes)
+    stored = _StoredRows(store.inputs, store.outcomes, n_outcomes, selection.weighted, level_codes)
     input_values = 2 * store.n_inputs if schema.sparse else schema.n_features  # a sparse one has an index too
     return Dataset(
         schema=schema,

@@ -48,7 +48,7 @@ def load_wide(files: FileSet, reader: Libsvm, selection: Selection) -> Dataset:
         reading=outcome.describe(files, schema, notes),
         weight_name=None if selection.weight is None else names[selection.weight],
         row_bytes=_ENTRY_BYTES * reader.n_entries // reader.n_rows + _ROW_BYTES,
-        _fetch=_KeptRows(reader, selection, schema, dropped).read,
+        _fetch=_KeptRows(reader, selection, dropped).read,
     )
 
 
@@ -89,9 +89,8 @@ def _survey(reader: Libsvm, selection: Selection) -> _Survey:
 class _KeptRows:
     """Reads the rows that are left once some are dropped, numbered without those."""
 
-    def __init__(self, reader: Libsvm, selection: Selection, schema: Schema, dropped: np.ndarray) -> None:
+    def __init__(self, reader: Libsvm, selection: Selection, dropped: np.ndarray) -> None:
         self._reader = reader
-        self._schema = schema
         self._weighted = selection.weighted
         self._dropped = dropped
         self._kept_before = dropped - np.arange(len(dropped))  # for each dropped row
@@ -100,14 +99,14 @@ class _KeptRows:
         if selection.outcomes == [0] and np.array_equal(self._inputs, np.arange(1, len(reader.names))):
             self._inputs, self._outcomes = slice(1, None), slice(1)  # SciPy takes a slice much faster
 
-    def read(self, runs: Runs) -> Chunk:
+    def read(self, schema: Schema, runs: Runs) -> Chunk:
         in_file = np.array(runs, dtype=np.int64).reshape(-1, 2)
         in_file += np.searchsorted(self._kept_before, in_file, "right")
         matrix = self._reader.matrix([(start, stop) for start, stop in in_file])
         if len(self._dropped) and len(in_file):
             rows = np.concatenate([np.arange(start, stop) for start, stop in in_file])
             matrix = matrix[~np.isin(rows, self._dropped)]
-        X = self._schema.expand_matrix(matrix[:, self._inputs])
+        X = schema.expand_matrix(matrix[:, self._inputs])
         return Chunk.of(X, matrix[:, self._outcomes].toarray(), self._weighted)
 
 

@@ -18,6 +18,7 @@ class Column:
     format: str = ""  # the decimal mark or the order of a date's parts: it only breaks ties in later files
     unit: str = ""  # what was written beside the numbers
     true_share: float | None = None  # a boolean's mean in training, which a third answer counts as
+    has_reference: bool = True  # whether a category's first level goes without a feature
 
     @property
     def shares(self) -> tuple[float, ...]:
@@ -27,10 +28,25 @@ class Column:
     @property
     def width(self) -> int:
         """How many features the column becomes."""
-        return len(self.levels) - 1 if self.kind == "category" else 1
+        return len(self.levels) - self.first_code if self.kind == "category" else 1
+
+    @property
+    def first_code(self) -> int:
+        """The code of a category's first level that has a feature."""
+        return 1 if self.has_reference else 0
+
+    @property
+    def reference(self) -> str | None:
+        """The level that the others are measured against, if there is one."""
+        return self.levels[0] if self.levels and self.has_reference else None
+
+    @property
+    def term_levels(self) -> tuple[str, ...]:
+        """The levels that have a feature, in the features' order."""
+        return self.levels[self.first_code :]
 
     @property
     def feature_names(self) -> list[str]:
         if self.kind != "category":
             return [self.name]
-        return [f"{self.name}[{level}]" for level in self.levels[1:]]
+        return [f"{self.name}[{level}]" for level in self.term_levels]

@@ -1,4 +1,4 @@
-"""Columns as features, in which a category has an indicator for each level but its reference.
+"""Columns as features, in which a category has an indicator for each level but its reference, if any.
 
 A row whose level is unseen counts as the average level: each indicator holds its level's share."""
 
@@ -28,8 +28,8 @@ def dense_features(columns: Sequence[Column], values: Sequence[np.ndarray] | np.
         if column.kind != "category":
             features.append(np.ascontiguousarray(value, dtype=np.float64))
             continue
-        indicators = (np.arange(1, len(column.levels))[:, None] == value).astype(np.float64)
-        indicators[:, value == UNSEEN] = column.levels.shares[1:, None]
+        indicators = (np.arange(column.first_code, len(column.levels))[:, None] == value).astype(np.float64)
+        indicators[:, value == UNSEEN] = column.levels.shares[column.first_code :, None]
         features.extend(indicators)
     return tuple(features) if features else np.empty((len(values[0]), 0))
 
@@ -46,13 +46,15 @@ def sparse_features(
         number_features=tuple(first_features[j] for j in numbers),
         codes=np.empty((len(categories), len(values[0])), np.int32),
         first_indicators=tuple(first_features[j] for j in categories),
-        n_levels=tuple(len(columns[j].levels) for j in categories),
+        n_levels=tuple(columns[j].width + 1 for j in categories),
     )
     averages = []
     for codes, j in zip(features.codes, categories, strict=True):
         codes[:] = values[j]
-        if codes.min(initial=0) == UNSEEN:
-            unseen = codes == UNSEEN
+        unseen = codes == UNSEEN if codes.min(initial=0) == UNSEEN else None
+        if not columns[j].has_reference:
+            codes += 1  # no row is left with the code of a reference
+        if unseen is not None:
             averages.append(_average_level(columns[j], unseen, first_features[j], features.shape))
             codes[unseen] = 0
     if categories and not averages:
@@ -67,9 +69,10 @@ def _average_level(column: Column, unseen: np.ndarray, first: int, shape: tuple[
     n_rows, width = int(unseen.sum()), column.width
     if n_rows * width > MAX_UNSEEN_ENTRIES:
         raise InputError(
-            f"Column {column.name!r} has {width + 1:,} levels, and {n_rows:,} rows hold none of them. "
-            f"Pass at most {MAX_UNSEEN_ENTRIES // width:,} such rows at a time."
+            f"Column {column.name!r} has {len(column.levels):,} levels, and {n_rows:,} rows hold none of "
+            f"them. Pass at most {MAX_UNSEEN_ENTRIES // width:,} such rows at a time."
         )
     row_starts = np.concatenate([[0], np.cumsum(unseen) * width]).astype(np.int32)
     features = np.tile(np.arange(first, first + width, dtype=np.int32), n_rows)
-    return csr_array((np.tile(column.levels.shares[1:], n_rows), features, row_starts), shape=shape)
+    shares = column.levels.shares[column.first_code :]
+    return csr_array((np.tile(shares, n_rows), features, row_starts), shape=shape)

@@ -30,6 +30,7 @@ class SavedColumn(msgspec.Struct, omit_defaults=True):
     unit: str = ""
     declared: bool = False
     true_share: Share | None = None
+    has_reference: bool = True
 
     def column(self) -> Column:
         """The column that this describes, if its parts agree with each other."""
@@ -42,7 +43,9 @@ class SavedColumn(msgspec.Struct, omit_defaults=True):
         if len(self.shares) != len(self.levels) or not adds_up:
             raise damaged(f"{self.name!r} has unusable shares")
         levels = Levels(tuple(self.levels), self.shares, self.declared)
-        return Column(self.name, self.kind, levels, self.format, self.unit, self.true_share)
+        return Column(
+            self.name, self.kind, levels, self.format, self.unit, self.true_share, self.has_reference
+        )
 
 
 class SavedFilling(msgspec.Struct):
@@ -82,6 +85,7 @@ def save_column(column: Column) -> str | SavedColumn:
         unit=column.unit,
         declared=column.levels.declared,
         true_share=column.true_share,
+        has_reference=column.has_reference,
     )
 
 

@@ -69,6 +69,25 @@ class Schema:
         """The schema of an array of numbers, whose columns are called x0, x1 and so on."""
         return cls.numeric(positional_names(n_columns))
 
+    @property
+    def inputs(self) -> Schema:
+        """The columns as they are read from a table."""
+        return self
+
+    @property
+    def every_level(self) -> bool:
+        """Whether each level has a feature, so that none is a reference."""
+        return any(not self.columns[j].has_reference for j in self.categories)
+
+    def coded(self, every_level: bool) -> Schema:
+        """This schema with a feature for every level, or with a reference level in each category."""
+        if not self.categories or every_level == self.every_level:
+            return self
+        columns = list(self.columns)
+        for j in self.categories:
+            columns[j] = replace(columns[j], has_reference=not every_level)
+        return replace(self, columns=tuple(columns))
+
     def filled_from(self, totals: ColumnTotals) -> Schema:
         """This schema, having learnt from the totals of the training rows how to fill gaps."""
         columns = self.columns
