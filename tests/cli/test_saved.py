@@ -159,3 +159,14 @@ def test_intervals_are_for_each_rows_weight_if_the_table_has_it(command):
     table.assign(sales=weights - 2).to_csv("weighted.csv", index=False)
     assert "negative weight in row 1 " in command("predict w.json weighted.csv --interval 0.9").err
     assert command("predict w.json weighted.csv").status == 0
+
+
+def test_a_quantile_model_is_shown_and_evaluated_in_its_own_terms(command, houses):
+    fitted = command("fit houses.csv -t price --loss quantile --quantile 0.9 -o q.json").out
+    errors = houses.price - gradfit.load("q.json").predict(houses)
+    found = command("evaluate q.json houses.csv --json").json
+    assert found["pinball_loss"] == pytest.approx(np.maximum(0.9 * errors, -0.1 * errors).mean())
+    assert found["coverage"] == pytest.approx(np.mean(errors < 1e-3))
+    for text in fitted, command("show q.json").out, command("evaluate q.json houses.csv").out:
+        assert "Pinball loss" in text
+        assert "R2" not in text

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from gradfit.analysis.comparison import Comparison
+from gradfit.analysis.display import listed
 from gradfit.analysis.folds import Folds
 from gradfit.analysis.runs import SHAPE, Optimum, Run, plain_rate, shape_only, standardised, timed_run
 from gradfit.errors import InputError
 from gradfit.inputs.lookup import placed
-from gradfit.inputs.table import Layout, Table
+from gradfit.inputs.table import Layout, Table, has_penalty
 from gradfit.model.fit import require_weight
 from gradfit.problem.settings import Settings
 from gradfit.rows.source import Rows
@@ -68,6 +69,8 @@ class Plan:
             if "method" in self.lists and own["method"] in ("batch", "sgd"):
                 own.pop("batch_size", None)
             self.variants.append((", ".join(map(setting_label, values)), Settings.checked(**own)))
+        if penalised := [each for _, each in self.variants if has_penalty(each)]:
+            self.shared = replace(self.shared, alpha=penalised[0].alpha)  # so that every level has a term
         self.varied = ", ".join(self.lists).replace("_", " ")
 
     @np.errstate(all="ignore")
@@ -124,14 +127,25 @@ class Plan:
         for (label, settings), layout in zip(self.variants, layouts, strict=True):
             run = timed_run(label, Table(rows.with_basis(layout.raw), layout), settings)
             if run.model:
-                on_folds, on_all = folds.losses(layout, settings), folds.mean_loss(run.model, rows)
+                criterion = folds.criterion_for(settings)
+                on_folds, coverage = folds.judge(run.model)
                 run = replace(
-                    run, train_error=folds.error_of(on_all), held_out_error=folds.error_of(on_folds)
+                    run,
+                    train_error=criterion.error(criterion.mean_loss(run.model, rows)),
+                    held_out_error=folds.error_of(on_folds, criterion),
+                    coverage=coverage,
                 )
                 losses[run] = on_folds
             runs.append(run)
         notes, best = [folds.describe()], None
-        if judged := [run for run in runs if math.isfinite(run.held_out_error)]:
+        if old.transform:
+            notes.append(f"Errors are in the units of {listed(old.own_targets)}.")
+        if folds.criterion and folds.criterion.is_pinball:
+            notes.append(
+                "Coverage is the share of held-out rows at or below the prediction. "
+                f"The aim is {folds.criterion.quantile:.1%}."
+            )
+        if folds.criterion and (judged := [run for run in runs if math.isfinite(run.held_out_error)]):
             lowest = min(judged, key=lambda run: run.held_out_error)
             best = lowest
             if list(self.lists) == ["degree"]:

@@ -49,13 +49,14 @@ class Comparison:
 
     @property
     def best(self) -> Run | None:
-        """The run that won, or None if every run diverged."""
+        """The run that won, or None if every run diverged, or they aim at different quantiles."""
         return next((run for run in self.runs if run.best), None)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data, ready for JSON. What is not finite, or does not apply, is None."""
         runs = [
-            {name: _for_json(getattr(run, name)) for name in (*_COLUMNS, "best", "note")} for run in self.runs
+            {name: _for_json(getattr(run, name)) for name in (*_COLUMNS, "coverage", "best", "note")}
+            for run in self.runs
         ]
         return {
             "varied": self.varied,
@@ -82,6 +83,10 @@ class Comparison:
             cells = [
                 [number(run.held_out_error), number(run.train_error), duration(run.time)] for run in self
             ]
+            if any(math.isfinite(run.coverage) for run in self):
+                header.insert(1, "coverage")
+                for run, figures in zip(self, cells, strict=True):
+                    figures.insert(1, f"{run.coverage:.1%}" if math.isfinite(run.coverage) else "-")
         rows = [[self.varied, "result", *header]]
         for run, figures in zip(self, cells, strict=True):
             result = f"{run.status}, best" if run.best else run.status
@@ -91,6 +96,10 @@ class Comparison:
     def verdict(self) -> str:
         """The result in plain words."""
         if not (best := self.best):
+            if any(math.isfinite(run.held_out_error) for run in self):
+                return (
+                    "The runs aim at different quantiles, so each is scored by its own loss and none is best."
+                )
             return "Every run diverged. Try smaller rates."
         if not self.optimum:
             return (

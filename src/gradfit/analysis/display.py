@@ -48,6 +48,11 @@ def number(value: float | None, digits: int = 4) -> str:
     return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < _LONGEST_WHOLE else f"{value:.{digits}g}"
 
 
+def per_cent(share: float) -> str:
+    """Write a share as a percentage of three significant digits."""
+    return f"{number(100 * share, 3)}%"
+
+
 def counted(count: int, noun: str) -> str:
     """Write a count with its noun, as in "1 row" and "2,000 rows"."""
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

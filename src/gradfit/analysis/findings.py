@@ -11,10 +11,10 @@ from gradfit.analysis.codes import Suggestion, better_as_categories
 from gradfit.analysis.display import counted, listed, number
 from gradfit.analysis.holdout import HeldOut, held_out
 from gradfit.analysis.order import counters, sorted_by_target
-from gradfit.analysis.runs import model_loss
-from gradfit.analysis.statistics import summaries
+from gradfit.analysis.scores import Criterion
+from gradfit.analysis.statistics import summaries, surveyed
 from gradfit.analysis.summary import Summary
-from gradfit.analysis.survey import Survey, model_residuals
+from gradfit.analysis.survey import model_residuals
 from gradfit.inputs.lookup import placed
 from gradfit.inputs.scanned import IN_MEMORY_BYTES, chunk_table, dataset_table, reading_notes
 from gradfit.inputs.table import Table
@@ -30,7 +30,7 @@ SAMPLE_ROWS = 50_000  # a fifth of which gives the held-out error to about 1%
 _ROWS_A_TERM = 200  # a fit to this many has an error within about 0.3% of a fit to all
 _RUNS = 1024  # of rows, in a sample: enough to cover a sorted table evenly
 _GAPPY = 0.2  # the share of missing cells at which a column may cost more than it gives
-_CLEARLY_WORSE = 1.01  # times the error of predicting the mean, which a model with no signal about equals
+_CLEARLY_WORSE = 1.01  # times the error of predicting a constant, which a model with no signal about equals
 _SHOWN_SUGGESTIONS = 3
 
 Advice = Callable[[str, Sequence[str]], str]  # from an option and some columns to what the user should type
@@ -49,6 +49,10 @@ class Findings:
     suggestions: list[Suggestion]
     sorted_counters: list[str]  # columns that count the rows, where those are sorted by the target
 
+    @property
+    def criterion(self) -> Criterion:
+        return Criterion.of(self.model.settings)
+
     def reading_notes(self) -> list[str]:
         return reading_notes(self.reading)
 
@@ -64,11 +68,11 @@ class Findings:
                 f"add --missing fill, or {advice('drop', gappy)}"
             )
         found += self.summary.warnings(lambda columns: advice("drop", columns))
-        least_slope, greatest_slope = model_loss(self.model, 0).slope_limits
-        aims_at_centre = -least_slope == greatest_slope
         held = self.held_out
-        if aims_at_centre and held and held.rmse > _CLEARLY_WORSE * held.baseline_rmse > 0:
-            found.append("On the held-out rows, this model does worse than predicting the mean.")
+        if held and held.error > _CLEARLY_WORSE * held.baseline_error > 0:
+            found.append(
+                f"On the held-out rows, this model does worse than predicting the {self.criterion.constant}."
+            )
         return found
 
     def notes(self, advice: Advice) -> list[str]:
@@ -96,8 +100,9 @@ class Findings:
             rows = f"the latest {counted(held.rows, 'row')} by {listed([held.latest_by])}"
         if held.of_rows < self.summary.rows_used:
             rows += f" from a sample of {held.of_rows:,}"
-        errors = f"RMSE {number(held.rmse)}, against {number(held.baseline_rmse)} for predicting the mean"
-        return f"Held out ({rows}): {errors}"
+        baseline = f"{number(held.baseline_error)} for predicting the {self.criterion.constant}"
+        coverage = "" if held.coverage is None else f"; coverage {held.coverage:.1%}"
+        return f"Held out ({rows}): {held.measure} {number(held.error)}, against {baseline}{coverage}"
 
     def to_dict(self) -> dict[str, Any]:
         """Return the summary and the other findings as plain data, ready for JSON."""
@@ -124,7 +129,7 @@ def investigate(
     """Fit a dataset of one target, and examine the fit. `covariance` is a result of `covariance_kind`."""
     table = dataset_table(dataset, settings)
     model = fit(placed(table, settings), settings)
-    survey = Survey.of(model, table.rows)
+    survey = surveyed(model, table.rows)
     summary = summaries(survey, covariance, level)[0]
     if summary.covariance and not (model.statistics and model.statistics.exact):
         model = replace(model, statistics=survey.statistics())  # the fit had only sampled its Hessian

@@ -2,18 +2,15 @@
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from gradfit.analysis.display import counted, listed
-from gradfit.descent.objective import Objective
+from gradfit.analysis.scores import Criterion, coverage_of
 from gradfit.errors import DivergenceError, InputError
 from gradfit.inputs.table import Layout, Table
 from gradfit.model.fit import fit
 from gradfit.model.model import Model
-from gradfit.problem.loss import SQUARED, Loss, named_loss, pinball
-from gradfit.problem.penalty import Penalty
 from gradfit.problem.settings import Settings
 from gradfit.rows.holdout import FOLDS, Share, hold_out, split_rows
 from gradfit.rows.source import Rows
@@ -24,28 +21,6 @@ _ONE_FOLD_FROM = 50_000  # rows, a fifth of which is enough to judge by
 _SLIGHT = 1e-3  # a gain in error too small to pay for a more flexible model
 # A gain that comes from one fold alone is exactly one standard error, and should count.
 _STANDARD_ERRORS = 0.9
-_ANY_EPSILON = 1.0  # what kind of loss it is does not depend on it
-
-
-class _Measure(NamedTuple):
-    """An error to judge models by: `factor` times a mean loss, or the root of that for the squared loss."""
-
-    name: str
-    loss: Loss
-    factor: float
-
-
-def _measure_for(variants: list[Settings]) -> _Measure:
-    """Squared errors judge losses that grow like a square, and a quantile's own loss judges fits of it.
-
-    Absolute errors judge the rest, which are meant to shrug off outliers."""
-    losses = [named_loss(each.loss, _ANY_EPSILON, each.quantile) for each in variants]
-    if all(math.isinf(loss.steepest) for loss in losses):
-        return _Measure("RMSE", SQUARED, 2.0)
-    of_quantile = pinball(variants[0].quantile)
-    if all(loss == of_quantile for loss in losses):
-        return _Measure("pinball loss", of_quantile, 1.0)
-    return _Measure("MAE", pinball(0.5), 2.0)
 
 
 def _refit(rows: Rows, layout: Layout, settings: Settings) -> Model:
@@ -65,7 +40,9 @@ class Folds:
             raise InputError(
                 f"Judging models by held-out rows takes at least {_FEWEST_ROWS} rows, not {n_rows}."
             )
-        self.error, self._loss, self._factor = _measure_for(variants)
+        self.criterion = Criterion.shared_by(variants)  # if there is none, each has its own
+        names = {self.criterion_for(each).name for each in variants}
+        self.error = " or ".join(sorted(names))
         split = split_rows(rows, schema, variants[0])
         self._date, parts = split.date, split.held_out_parts
         if n_rows >= _ONE_FOLD_FROM or (equal_sizes and split.date):
@@ -88,19 +65,21 @@ class Folds:
             return f"{latest}, after fitting to the earlier ones."
         return f"{latest}, in {n_folds} stretches of time, each after fitting to the rows before it."
 
-    def mean_loss(self, model: Model, rows: Rows) -> float:
-        """Return the judging loss of a model on some rows, as a mean over them and over the targets."""
-        objective = Objective(rows.with_basis(model.basis), self._loss, Penalty(model.basis))
-        return self._factor * float(objective.at(model.theta).value.mean())
-
-    def losses(self, layout: Layout, settings: Settings) -> np.ndarray:
-        """Return the mean loss on each fold of a fit to the others. All are infinite if one fit diverges."""
+    def judge(self, model: Model) -> tuple[np.ndarray, float]:
+        """Fit as a model was fitted, to each fold's training rows. Return the mean loss on each fold's
+        held-out rows, and for a quantile their coverage. The losses are infinite if one fit diverges."""
+        criterion, held_out = self.criterion_for(model.settings), [rows for _, rows in self._pairs]
         try:
-            return np.array(
-                [self.mean_loss(_refit(rest, layout, settings), held_out) for rest, held_out in self._pairs]
-            )
+            models = [_refit(rest, model.layout, model.settings) for rest, _ in self._pairs]
         except DivergenceError:
-            return np.full(len(self._pairs), np.inf)
+            return np.full(len(self._pairs), np.inf), math.nan
+        coverage = math.nan
+        if criterion.is_pinball:
+            coverage = float(np.average(list(map(coverage_of, models, held_out)), weights=self._weights))
+        return np.array(list(map(criterion.mean_loss, models, held_out))), coverage
+
+    def criterion_for(self, settings: Settings) -> Criterion:
+        return self.criterion or Criterion.of(settings)
 
     @property
     def training_rows(self) -> int:
@@ -116,18 +95,20 @@ class Folds:
             models = [_refit(part, layout, settings) for part in parts]
         except (DivergenceError, InputError):
             return count, math.nan, math.nan
-        training = np.array(list(map(self.mean_loss, models, parts)))
-        held_out = np.array(list(map(self.mean_loss, models, [rows for _, rows in self._pairs])))
-        return count, self.error_of(training), self.error_of(held_out)
+        criterion = self.criterion_for(settings)
+        training = np.array(list(map(criterion.mean_loss, models, parts)))
+        held_out = np.array(list(map(criterion.mean_loss, models, [rows for _, rows in self._pairs])))
+        return count, self.error_of(training, criterion), self.error_of(held_out, criterion)
 
-    def error_of(self, losses: np.ndarray | float) -> float:
-        """Turn a mean loss, or one for each fold, into the error that is shown."""
-        mean = float(np.average(losses, weights=self._weights) if np.ndim(losses) else losses)
-        return math.sqrt(mean) if self._loss.is_quadratic else mean
+    def error_of(self, losses: np.ndarray, criterion: Criterion) -> float:
+        """Turn the mean loss of each fold into the error that is shown."""
+        return criterion.error(float(np.average(losses, weights=self._weights)))
 
     def as_good(self, losses: np.ndarray, lowest: np.ndarray, rounding: float) -> bool:
         """Whether some folds' losses exceed the lowest only slightly, or by less than a standard error."""
+        assert self.criterion
+        error, least = (self.error_of(each, self.criterion) for each in (losses, lowest))
         extra = losses - lowest
         standard_error = extra.std(ddof=1) / math.sqrt(len(extra)) if len(extra) > 1 else 0.0
-        is_slight = self.error_of(losses) <= self.error_of(lowest) * (1 + _SLIGHT) + rounding
+        is_slight = error <= least * (1 + _SLIGHT) + rounding
         return bool(is_slight or extra.mean() < _STANDARD_ERRORS * standard_error)

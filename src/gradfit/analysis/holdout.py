@@ -1,20 +1,15 @@
 """How well a model predicts rows that it was not fitted to."""
 
-import math
 from dataclasses import dataclass, replace
-from functools import partial
 
-import numpy as np
-
-from gradfit.analysis.survey import Survey
+from gradfit.analysis.scores import RMSE, Scores
 from gradfit.errors import DivergenceError, InputError
 from gradfit.inputs.table import Table
 from gradfit.model.fit import fit
-from gradfit.model.model import Errors, Model
+from gradfit.model.model import Model
 from gradfit.problem.settings import Settings
 from gradfit.rows.holdout import split_rows
 from gradfit.rows.source import Rows
-from gradfit.rows.sums import target_moments
 
 _FEWEST_ROWS = 20  # of which four are held out: an error from fewer says nothing
 _MANY_TERMS = 1000  # past which further digits cost many passes,
@@ -22,37 +17,8 @@ _ROUGH_TOL = 1e-7  # and this gives the four that are shown
 
 
 @dataclass(frozen=True)
-class Scores:
-    """How well a model predicts one target on some rows."""
-
-    rows_used: int
-    r2: float
-    rmse: float
-    mae: float
-    mean: float  # of the target in these rows
-    std: float
-
-    @classmethod
-    def of(cls, model: Model, rows: Rows) -> list["Scores"]:
-        """Score each target, on raw rows."""
-        survey = Survey.of(model, rows, with_hessian=False)
-        r2 = Errors(survey.mean_square, survey.target_variance).r2
-        return [
-            cls(
-                rows_used=int(rows.size.weighted_rows),
-                r2=float(r2[target]),
-                rmse=math.sqrt(survey.mean_square[target]),
-                mae=float(survey.mean_absolute[target]),
-                mean=float(survey.target_mean[target]),
-                std=math.sqrt(survey.target_variance[target]),
-            )
-            for target in range(rows.n_targets)
-        ]
-
-
-@dataclass(frozen=True)
 class HeldOut:
-    """The error on some rows of a second fit, which was made without them."""
+    """The error on some rows of a second fit, which was made without them. It is in the target's units."""
 
     rows: int
     of_rows: int  # both parts together: fewer than the table's, if that is large
@@ -60,6 +26,11 @@ class HeldOut:
     rmse: float
     mae: float
     baseline_rmse: float  # of predicting the mean of the other rows
+    measure: str  # the name of the error that suits the loss
+    error: float
+    baseline_error: float  # of the constant that does best on the other rows
+    coverage: float | None  # these two are as in `Misses`
+    relative_error: float | None
 
 
 def held_out(model: Model, rows: Rows) -> HeldOut | None:
@@ -74,12 +45,21 @@ def held_out(model: Model, rows: Rows) -> HeldOut | None:
         scores = Scores.of(fit(Table(training, model.layout), _refit_settings(model)), testing)[0]
     except (DivergenceError, InputError):  # the fit to all the rows stands without this figure
         return None
-    moments = training.total(partial(target_moments, origin=np.full(rows.n_targets, scores.mean)))
-    between_means = moments[0, 0] / training.size.weight
-    baseline = math.hypot(scores.std, between_means)
-    n_rows = int(rows.size.weighted_rows)
-    latest_by = split.date.name if split.date else None
-    return HeldOut(scores.rows_used, n_rows, latest_by, scores.rmse, scores.mae, baseline)
+    criterion = scores.criterion
+    baselines = {each: each.baseline(model.layout, training, testing) for each in {RMSE, criterion}}
+    return HeldOut(
+        rows=scores.rows_used,
+        of_rows=int(rows.size.weighted_rows),
+        latest_by=split.date.name if split.date else None,
+        rmse=scores.rmse,
+        mae=scores.mae,
+        baseline_rmse=baselines[RMSE],
+        measure=criterion.name,
+        error=scores.error,
+        baseline_error=baselines[criterion],
+        coverage=scores.coverage,
+        relative_error=scores.relative_error,
+    )
 
 
 def _refit_settings(model: Model) -> Settings:

@@ -63,6 +63,7 @@ class Run:
     excess: float = np.nan
     train_error: float = np.nan
     held_out_error: float = np.nan
+    coverage: float = np.nan  # by a quantile: the share of held-out rows at or below the prediction
     best: bool = False
     note: str = ""  # why it fell short, and what to do
     settings: Settings = field(default=Settings(), repr=False)

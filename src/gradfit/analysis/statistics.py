@@ -9,6 +9,8 @@ import numpy as np
 from gradfit.analysis.collinearity import Collinearity, collinearity
 from gradfit.analysis.inference import covariance_kind, objection, standard_errors
 from gradfit.analysis.leakage import give_aways
+from gradfit.analysis.piece import Piece
+from gradfit.analysis.scores import ErrorSums, Misses
 from gradfit.analysis.summary import Summaries, Summary, Term
 from gradfit.analysis.survey import Survey
 from gradfit.errors import InputError
@@ -16,6 +18,7 @@ from gradfit.inputs.lookup import as_table
 from gradfit.model.fit import require_weight
 from gradfit.model.intervals import checked_level, not_least_squares, t_quantile
 from gradfit.model.model import Errors, Model
+from gradfit.rows.source import Rows
 
 _ONLY_ROUNDING = 1e-26  # of the target's variance: residuals of 1e-13 of its spread are not noise
 _CONSTANT_ROUNDING = 1e-12  # of a constant column's squared length: terms that leave less of it span it
@@ -39,8 +42,16 @@ def summarize(
     fitted = model if isinstance(model, Model) else model.model_
     rows = as_table(X, y, sample_weight, fitted.settings, fitted.layout).rows
     require_weight(rows)
-    each = summaries(Survey.of(fitted, rows), kind, level)
+    each = summaries(surveyed(fitted, rows), kind, level)
     return each[0] if len(each) == 1 else Summaries(zip(_distinct(fitted.layout.targets), each, strict=True))
+
+
+def surveyed(model: Model, rows: Rows) -> Survey:
+    """Go through some raw rows once, for all that a summary tells."""
+    pieces: list[Piece[Any]] = []
+    if model.layout.transform or not model.settings.squared_loss:
+        pieces.append(ErrorSums(model, rows))
+    return Survey.of(model, rows, pieces=pieces)
 
 
 @np.errstate(all="ignore")
@@ -122,7 +133,15 @@ def _summary(survey: Survey, target: int, covariance: str, level: float, colline
         spare_columns=collinear.spare,
         give_away=give_aways(survey, target),
         n_columns=len(schema.columns),
+        own_terms=_misses(survey, target),
     )
+
+
+def _misses(survey: Survey, target: int) -> Misses | None:
+    sums = survey.sums_of(ErrorSums)
+    if sums is None:
+        return None
+    return ErrorSums(survey.model, survey.rows).scores(sums, survey.rows)[target].misses()
 
 
 def _tests_and_intervals(

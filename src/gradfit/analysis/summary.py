@@ -1,7 +1,7 @@
 """A fit's statistics as plain data, and how they read."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from itertools import islice, zip_longest
 from typing import Any
 
@@ -15,6 +15,7 @@ from gradfit.analysis.display import (
     number,
     text_table,
 )
+from gradfit.analysis.scores import Misses
 
 SHOWN_TERMS = 60  # about a screenful
 _SHOWN_GROUPS = 10  # of collinear columns
@@ -93,10 +94,12 @@ class Summary:
     spare_columns: list[str] = field(default_factory=list)  # can be dropped without changing the fit
     give_away: list[str] = field(default_factory=list)
     n_columns: int = 0
+    own_terms: Misses | None = None  # for a loss other than the squared error, or a function of the target
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data, ready for JSON."""
         data = {each.name: getattr(self, each.name) for each in fields(self)}
+        data["own_terms"] = self.own_terms and asdict(self.own_terms)
         return data | {"terms": {name: term.to_dict() for name, term in self.terms.items()}}
 
     def heading(self) -> str:
@@ -112,10 +115,18 @@ class Summary:
             rows.append([clipped(name), *term.cells()])
         return rows if self.covariance else [row[:2] for row in rows]
 
-    def scores(self) -> str:
+    def scores(self) -> list[str]:
+        """Return a line on how well the model fits, and one more if its target has other units."""
         name = "R2" if self.r2_about == "mean" else "R2 about zero"
         adjusted = "" if self.adjusted_r2 is None else f" (adjusted {self.adjusted_r2:z.4f})"
-        return f"{name} {self.r2:z.4f}{adjusted}   RMSE {number(self.rmse)}   MAE {number(self.mae)}"
+        r2, own = f"{name} {self.r2:z.4f}{adjusted}", self.own_terms
+        as_fitted = f"{r2}   RMSE {number(self.rmse)}   MAE {number(self.mae)}"
+        if own is None:
+            return [as_fitted]
+        if own.target == self.target:
+            return [own.text(r2)]
+        in_own_units = f"In the units of {own.target}: {own.text()}"
+        return [in_own_units] if own.quantile else [as_fitted, in_own_units]
 
     def footnotes(self, limit: int | None = SHOWN_TERMS) -> list[str]:
         """Return the sentences that say how to read `table`."""
@@ -189,13 +200,13 @@ class Summary:
     def text(self, limit: int | None = SHOWN_TERMS) -> str:
         """The table and the scores, without the warnings."""
         table = "\n".join([text_table(self.table(limit)), *map(harmless, self.footnotes(limit))])
-        return "\n\n".join([harmless(self.heading()), table, self.scores()])
+        return "\n\n".join([harmless(self.heading()), table, "\n".join(map(harmless, self.scores()))])
 
     def __repr__(self) -> str:
         return "\n\n".join([self.text(), *map(harmless, self.warnings())])
 
     def _repr_html_(self) -> str:
-        after = [*self.footnotes(), self.scores(), *self.warnings()]
+        after = [*self.footnotes(), *self.scores(), *self.warnings()]
         paragraphs = "".join(f"<p>{html_text(each)}</p>" for each in after)
         return f"<div><p><b>{html_text(self.heading())}</b></p>{html_table(self.table())}{paragraphs}</div>"
 

@@ -6,7 +6,17 @@ import click
 
 from gradfit.cli import console, options
 
-_VARIED = ("method", "learning_rate", "batch_size", "optimizer", "degree", "alpha", "l1_ratio", "loss")
+_VARIED = (
+    "method",
+    "learning_rate",
+    "batch_size",
+    "optimizer",
+    "degree",
+    "alpha",
+    "l1_ratio",
+    "loss",
+    "quantile",
+)
 
 
 @click.command(cls=options.Command)
@@ -21,7 +31,7 @@ def compare(report: str | None, as_json: bool, **given: Any) -> None:
 
     By default: batch descent, mini-batch and SGD, with plain steps on standardised columns, and the default
     fit. To vary something else, repeat its option or list values with commas: --method, --learning-rate,
-    --batch-size, --optimizer, --degree, --alpha, --l1-ratio or --loss.
+    --batch-size, --optimizer, --degree, --alpha, --l1-ratio, --loss or --quantile.
 
     \b
       gradfit compare houses.csv --target price --report methods.html

@@ -26,7 +26,7 @@ def evaluate(
       gradfit evaluate model.json next-month.csv
     """
     from gradfit.analysis.display import counted, harmless, number
-    from gradfit.analysis.holdout import Scores
+    from gradfit.analysis.scores import Scores
     from gradfit.cli import inputs
     from gradfit.inputs.scanned import dataset_table
     from gradfit.model.file.loading import load
@@ -48,12 +48,14 @@ def evaluate(
     scores = dict(zip(names, Scores.of(model, rows), strict=True))
     if as_json:
         dropped = {"rows_dropped": dataset.reading["rows_dropped"]}
-        by_target = {name: {"target": name, **vars(score), **dropped} for name, score in scores.items()}
+        by_target = {name: {**vars(score), "target": name, **dropped} for name, score in scores.items()}
         console.result_as_json(by_target if len(names) > 1 else by_target[names[0]])
         return
-    for name, score in scores.items():
+    for at, (name, score) in enumerate(scores.items()):
+        criterion = score.criterion
+        baseline = number(criterion.baseline(model.layout, rows, rows, at))
         console.result(
             f"{harmless(name)}, on {counted(score.rows_used, 'row')}\n"
-            f"R2 {score.r2:z.4f}   RMSE {number(score.rmse)}   MAE {number(score.mae)}\n"
-            f"Predicting these rows' mean would give RMSE {number(score.std)}."
+            f"{score.text(f'R2 {score.r2:z.4f}')}\n"
+            f"Predicting these rows' {criterion.constant} would give {criterion.name} {baseline}."
         )

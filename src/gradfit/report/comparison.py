@@ -5,10 +5,9 @@ from functools import partial
 
 from gradfit import plot
 from gradfit.analysis.comparison import Comparison
-from gradfit.analysis.statistics import summaries
-from gradfit.analysis.survey import Survey
+from gradfit.analysis.statistics import summaries, surveyed
 from gradfit.plot.terms import numeric_features
-from gradfit.report.page import gallery, page, paragraphs, picture, section, table
+from gradfit.report.page import gallery, page, paragraphs, picture, score_lines, section, table
 
 _DRAWN_RUNS = 12  # more lines than this cannot be told apart
 
@@ -37,12 +36,12 @@ def _coefficients(comparison: Comparison) -> str:
     if not (best and best.model):
         return ""
     rows = comparison.data.rows.with_basis(best.model.layout.raw)
-    summary = summaries(Survey.of(best.model, rows))[0]
+    summary = summaries(surveyed(best.model, rows))[0]
     return section(
         f"Coefficients of the best run: {best.label}",
         paragraphs(summary.warnings(), "caution"),
         table(summary.table(), "terms"),
-        paragraphs([*summary.footnotes(), summary.scores().replace("   ", " · ")], "aside"),
+        paragraphs([*summary.footnotes(), *score_lines(summary)], "aside"),
     )
 
 

@@ -12,7 +12,7 @@ from gradfit.analysis.findings import Advice, Findings
 from gradfit.inputs.table import Table
 from gradfit.model.model import Model
 from gradfit.plot.terms import draw_terms, numeric_features, term_spreads, term_steps
-from gradfit.report.page import gallery, page, paragraphs, picture, section, table
+from gradfit.report.page import gallery, page, paragraphs, picture, score_lines, section, table
 
 _LISTED_TERMS = 500  # in the table of coefficients
 _DRAWN_TERMS = 15  # in their picture
@@ -37,9 +37,7 @@ def fit_report(findings: Findings, reading: Sequence[str], advice: Advice) -> st
             "Coefficients",
             table(summary.table(_LISTED_TERMS), "terms"),
             paragraphs(summary.footnotes(_LISTED_TERMS), "aside"),
-            paragraphs(
-                [summary.scores().replace("   ", " · "), findings.held_out_text(), _how(findings)], "aside"
-            ),
+            paragraphs([*score_lines(summary), findings.held_out_text(), _how(findings)], "aside"),
         ),
         section("Pictures", gallery(_pictures(findings, term_steps(findings.model, spreads)))),
     )

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gradfit.analysis.display import html_table, html_text
+from gradfit.analysis.summary import Summary
 from gradfit.version import __version__
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
@@ -54,6 +55,11 @@ def paragraphs(sentences: Iterable[str], kind: str = "") -> str:
     """A paragraph for each sentence that is not empty. `kind` is a class of the style sheet."""
     opening = f'<p class="{kind}">' if kind else "<p>"
     return "".join(f"{opening}{html_text(each.strip())}</p>\n" for each in sentences if each)
+
+
+def score_lines(summary: Summary) -> list[str]:
+    """A summary's scores as plain text, with a mark for each wide space, which a page would close up."""
+    return [line.replace("   ", " · ") for line in summary.scores()]
 
 
 def table(rows: Sequence[Sequence[str]], kind: str) -> str:

@@ -1,0 +1,277 @@
+"""How well a model predicts: in the terms of its own loss, and in the target's own units."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from gradfit.analysis.display import number, per_cent
+from gradfit.analysis.piece import Piece
+from gradfit.analysis.runs import model_loss
+from gradfit.descent.objective import Objective
+from gradfit.inputs.table import Layout
+from gradfit.model.model import Errors, Model
+from gradfit.problem.basis import Basis
+from gradfit.problem.loss import SQUARED, Loss, PerRow, named_loss, pinball
+from gradfit.problem.moments import mean_and_variance
+from gradfit.problem.penalty import Penalty
+from gradfit.problem.settings import Settings
+from gradfit.rows.block import Block
+from gradfit.rows.source import Rows
+from gradfit.rows.sums import residuals, weighted
+
+_ANY_EPSILON = 1.0  # what kind of loss it is does not depend on it
+_SAMPLED_TARGETS = 200_000  # whose quantile has a loss within about 1e-5 of the true quantile's
+_ON_THE_FIT = 1e-6  # of the mean error: a quantile fit passes through some rows, but for its tolerance
+# A step of 1 in each of these functions of the target multiplies it by e to this power.
+LOG_UNITS = {"log": 1.0, "log10": math.log(10)}
+
+_Outcomes = Callable[[Block], tuple[PerRow, PerRow]]  # gives the actual values, and the predicted
+
+
+class Criterion(NamedTuple):
+    """The error by which a fit is judged: `factor` times a mean loss, or for the squared loss its root."""
+
+    name: str
+    loss: Loss
+    factor: float
+    quantile: float | None  # of the target, which is the constant of least error; None for its mean
+
+    @classmethod
+    def of(cls, settings: Settings) -> Criterion:
+        """Squared errors judge a loss that grows like a square, and a quantile's own loss judges its fit.
+
+        Absolute errors judge the rest, which are meant to shrug off outliers."""
+        loss = named_loss(settings.loss, _ANY_EPSILON, settings.quantile)
+        if loss == pinball(settings.quantile):
+            return cls("pinball loss", loss, 1.0, float(settings.quantile))
+        return RMSE if math.isinf(loss.steepest) else MAE
+
+    @classmethod
+    def shared_by(cls, variants: Sequence[Settings]) -> Criterion | None:
+        """Return the one criterion for several fits, or None if they aim at different quantiles."""
+        own = set(map(cls.of, variants))
+        if len(own) == 1:
+            return own.pop()
+        if len({each.quantile for each in own if each.is_pinball}) > 1:
+            return None
+        return next((each for each in own if each.is_pinball and each.quantile != MAE.quantile), MAE)
+
+    @property
+    def is_pinball(self) -> bool:
+        return self not in (RMSE, MAE)
+
+    @property
+    def constant(self) -> str:
+        """The words for the best prediction that uses no column."""
+        if self.quantile is None:
+            return "mean"
+        return "median" if self.quantile == MAE.quantile else f"{self.quantile:g} quantile"
+
+    def error(self, mean_loss: float) -> float:
+        """Turn a result of `mean_loss` into the error that is shown."""
+        return math.sqrt(mean_loss) if self.loss.is_quadratic else mean_loss
+
+    def mean_loss(self, model: Model, rows: Rows) -> float:
+        """Return `factor` times the mean loss, over some raw rows and over the targets."""
+        if model.layout.transform:
+            return self._mean(partial(_in_own_units, model.layout, model.basis, model.theta), rows)
+        objective = Objective(rows.with_basis(model.basis), self.loss, Penalty(model.basis))
+        return self.factor * float(objective.at(model.theta).value.mean())
+
+    def baseline(self, layout: Layout, training: Rows, testing: Rows, target: int = 0) -> float:
+        """Return the error on `testing` of the constant that does best on `training`."""
+        training, testing = (rows.with_targets(slice(target, target + 1)) for rows in (training, testing))
+        if self.quantile is None:
+            constant = training.total(partial(_target_total, layout)) / training.size.weight
+        else:
+            step = math.ceil(training.size.weighted_rows / _SAMPLED_TARGETS)
+            values, weights = np.hstack(list(training.map(partial(_some_targets, layout, step))))
+            constant = float(np.quantile(values, self.quantile, weights=weights, method="inverted_cdf"))
+        return self.error(self._mean(partial(_beside_constant, layout, constant), testing))
+
+    def _mean(self, outcomes: _Outcomes, rows: Rows) -> float:
+        total = rows.total(partial(_loss_total, self.loss, outcomes))
+        return self.factor * total / rows.size.weight / rows.n_targets
+
+
+RMSE = Criterion("RMSE", SQUARED, 2.0, None)
+MAE = Criterion("MAE", pinball(0.5), 2.0, 0.5)
+
+
+def _own_targets(layout: Layout, block: Block) -> PerRow:
+    return layout.to_own_units(block.y, block.columns.get("offset"))
+
+
+def _in_own_units(layout: Layout, basis: Basis, theta: np.ndarray, block: Block) -> tuple[PerRow, PerRow]:
+    fitted = block.with_basis(basis).predict(theta)
+    return _own_targets(layout, block), layout.to_own_units(fitted, block.columns.get("offset"))
+
+
+def _beside_constant(layout: Layout, constant: float, block: Block) -> tuple[PerRow, PerRow]:
+    return _own_targets(layout, block), constant
+
+
+@np.errstate(all="ignore")
+def _loss_total(loss: Loss, outcomes: _Outcomes, block: Block) -> float:
+    actual, predicted = outcomes(block)
+    return float(weighted(block, loss.value(predicted, actual)).sum())
+
+
+def _target_total(layout: Layout, block: Block) -> float:
+    return float(weighted(block, _own_targets(layout, block)).sum())
+
+
+def _some_targets(layout: Layout, step: int, block: Block) -> np.ndarray:
+    """Return the target and the weight of one row in every `step`."""
+    values = _own_targets(layout, block)[0]
+    both = block.xp.stack([values, weighted(block, block.xp.ones_like(values))])
+    chosen = block.sample(step)
+    return block.to_host(both if chosen is None else both[:, chosen])
+
+
+@dataclass(frozen=True)
+class Misses:
+    """How far a model's predictions of one target are off, in that column's own units."""
+
+    target: str
+    rmse: float
+    mae: float
+    loss: str  # the name of the one that was fitted
+    mean_loss: float  # of that, on the scale of the fit
+    quantile: float | None  # this and the next two are for a quantile fit
+    pinball_loss: float | None
+    coverage: float | None  # the share of the weight that is at or below its prediction
+    relative_error: float | None  # for a logarithm: the typical ratio of the larger to the smaller, less 1
+
+    @property
+    def criterion(self) -> Criterion:
+        return Criterion.of(Settings(loss=self.loss, quantile=self.quantile or Settings.quantile))
+
+    @property
+    def error(self) -> float:
+        """The error by the fit's own criterion."""
+        if self.pinball_loss is not None:
+            return self.pinball_loss
+        return self.rmse if self.criterion == RMSE else self.mae
+
+    def text(self, r2: str = "") -> str:
+        """Return the figures as a line, led by those of the fit's own loss. A quantile has no `r2`."""
+        if self.quantile is not None:
+            coverage = (
+                f"{self.coverage:.1%} of rows at or below the prediction (aim {self.quantile * 100:g}%)"
+            )
+            return f"Pinball loss {number(self.pinball_loss)}   Coverage {coverage}"
+        figures = [r2, f"RMSE {number(self.rmse)}", f"MAE {number(self.mae)}"]
+        if self.criterion == MAE:
+            figures.reverse()
+        if self.loss != Settings.loss:
+            figures.insert(0, f"{self.loss.replace('_', ' ').capitalize()} loss {number(self.mean_loss)}")
+        if self.relative_error is not None:
+            figures.append(f"typically off by {per_cent(self.relative_error)}")
+        return "   ".join(filter(None, figures))
+
+
+@dataclass(frozen=True)
+class Scores(Misses):
+    """A model's misses on some rows, beside the target's own spread in them."""
+
+    rows_used: int
+    r2: float
+    mean: float
+    std: float
+
+    @classmethod
+    def of(cls, model: Model, rows: Rows) -> list[Scores]:
+        """Score each target, on raw rows."""
+        piece = ErrorSums(model, rows)
+        sums = rows.with_basis(model.basis).total(partial(_error_sums, piece, model.theta))
+        return piece.scores(rows.require_finite(sums), rows)
+
+    def misses(self) -> Misses:
+        """Leave out the target's moments, from which a row that a model file withholds could be found."""
+        return Misses(**{each.name: getattr(self, each.name) for each in fields(Misses)})
+
+
+def coverage_of(model: Model, rows: Rows) -> float:
+    """Return the share of some raw rows' weight that is at or below its prediction, over all the targets."""
+    covered = rows.with_basis(model.basis).total(partial(_covered_weight, model.theta))
+    return covered / rows.size.weight / rows.n_targets
+
+
+def _covered_weight(theta: np.ndarray, block: Block) -> float:
+    return float(weighted(block, _is_covered(residuals(block, theta))).sum())
+
+
+def _is_covered(errors: PerRow) -> PerRow:
+    """Whether each row is at or below its prediction. `errors` is prediction − y."""
+    mean_error = abs(errors).sum(1)[:, None] / max(errors.shape[1], 1)
+    return errors >= -_ON_THE_FIT * mean_error
+
+
+class ErrorSums(Piece[np.ndarray]):
+    """The weighted sums behind `Scores`, as (quantities, targets)."""
+
+    def __init__(self, model: Model, rows: Rows) -> None:
+        self._layout, self._loss_name = model.layout, model.settings.loss
+        self._losses = [model_loss(model, target) for target in range(rows.n_targets)]
+        self._criterion = Criterion.of(model.settings)
+        # Moments about a typical value keep their digits.
+        self._origin = model.layout.to_own_units(rows.probe().mean[-rows.n_targets :, None].copy())
+
+    @np.errstate(all="ignore")
+    def of(self, block: Block, residuals: PerRow) -> np.ndarray:
+        xp, fitted = block.xp, block.y + residuals
+        actual, errors = _own_targets(self._layout, block), residuals
+        if self._layout.transform:
+            errors = self._layout.to_own_units(fitted, block.columns.get("offset")) - actual
+        centred = actual - xp.asarray(self._origin, device=block.device)
+        quantities = [
+            centred,
+            centred * centred,
+            errors * errors,
+            abs(errors),
+            self._criterion.loss.value(errors, 0.0),
+            _is_covered(residuals),
+            abs(residuals),
+            xp.stack([loss.value(*pair) for loss, *pair in zip(self._losses, fitted, block.y, strict=True)]),
+        ]
+        return np.array([block.to_host(weighted(block, each).sum(1)) for each in quantities], float)
+
+    def merge(self, earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
+        return np.asarray(earlier + later)
+
+    def scores(self, sums: np.ndarray, rows: Rows) -> list[Scores]:
+        """Return each target's scores, from the sums of all the `rows`."""
+        shift, variance = mean_and_variance(sums[:2], weight=rows.size.weight)
+        squared, absolute, judged, covered, fitted_absolute, own_loss = sums[2:] / rows.size.weight
+        r2, is_quantile = Errors(squared, variance).r2, self._criterion.is_pinball
+        log_unit = LOG_UNITS.get(self._layout.transform or "")
+        return [
+            Scores(
+                target=self._layout.own_targets[j],
+                rows_used=int(rows.size.weighted_rows),
+                r2=float(r2[j]),
+                rmse=math.sqrt(squared[j]),
+                mae=float(absolute[j]),
+                mean=float(self._origin[j, 0] + shift[j]),
+                std=math.sqrt(variance[j]),
+                loss=self._loss_name,
+                mean_loss=float(own_loss[j]),
+                quantile=self._criterion.quantile if is_quantile else None,
+                pinball_loss=float(judged[j]) if is_quantile else None,
+                coverage=float(covered[j]) if is_quantile else None,
+                relative_error=log_unit and float(np.expm1(log_unit * fitted_absolute[j])),
+            )
+            for j in range(rows.n_targets)
+        ]
+
+
+@np.errstate(all="ignore")
+def _error_sums(piece: ErrorSums, theta: np.ndarray, block: Block) -> np.ndarray:
+    return piece.of(block, residuals(block, theta))
