@@ -14,15 +14,16 @@ from distributed import Client
 from gradfit.errors import InputError
 from gradfit.inputs import arrays, gaps
 from gradfit.inputs.adapter import Adapter, RowFunction
-from gradfit.inputs.indexes import IndexDigest
+from gradfit.inputs.cluster_provenance import DaskProvenance
 from gradfit.inputs.lazy import map_lazily
 from gradfit.inputs.memory import count_rows
 from gradfit.inputs.pairing import require_one_order
 from gradfit.inputs.partitions import (
     Partitions,
     checked_table,
+    computed_partitions,
     count_columns,
-    in_whole_rows,
+    index_digests,
     joined_rows,
     partition_adapter,
 )
@@ -52,7 +53,7 @@ class DaskAdapter(Adapter):
     ) -> Table:
         X = checked_table(self._X, layout)
         workers = _current_workers(settings.n_jobs, X.npartitions)
-        x, target, weight = _computed(workers, [X, y, sample_weight])
+        x, target, weight = computed_partitions(workers, [X, y, sample_weight])
         if not x.n_rows:
             arrays.check_matrix_shape(x.shape)
 
@@ -61,15 +62,19 @@ class DaskAdapter(Adapter):
         computed = {"X": x, "y": target, "sample_weight": weight}
         require_one_order(
             {"X": self._X, "y": y, "sample_weight": sample_weight},
-            lambda name: _digests(workers, computed[name]),
+            lambda name: index_digests(workers, computed[name]),
         )
         for_workers = Settings(categorical=settings.categorical, missing=settings.missing)  # no user's code
         columns = layout.schema if layout else _columns(workers, x, for_workers)
+        given, masks = x, None
         if settings.allows_gaps:
-            n_given = x.n_rows
-            x, targets, weights = _rows_to_fit(workers, x, targets, weights, for_workers, _schema(columns))
-            if x.n_rows < n_given and not layout:  # a level may have gone with those rows
+            x, targets, weights, masks = _rows_to_fit(
+                workers, x, targets, weights, for_workers, _schema(columns)
+            )
+            if x.n_rows < given.n_rows and not layout:  # a level may have gone with those rows
                 columns = _columns(workers, x, for_workers)
+        # It keeps X's partitions on the workers as they were given, which a fit cannot afford.
+        provenance = DaskProvenance(workers, self._X, given, masks) if layout else None
         if not layout:
             if settings.missing == "fill":
                 columns = _learn_to_fill(workers, x, _schema(columns))
@@ -94,7 +99,9 @@ class DaskAdapter(Adapter):
         held = [list(call) for call in zip(features, targets, weights, first_rows, strict=True)]
         make = partial(_block, layout.raw, workers.n_jobs, in_place)
         lengths = [span.stop - span.start for span in spans]
-        return Table(ClusterRows(workers, make, held, lengths, layout.raw, n_targets, layout.names), layout)
+        rows = ClusterRows(workers, make, held, lengths, layout.raw, n_targets, layout.names)
+        rows.provenance = provenance
+        return Table(rows, layout)
 
     def map_rows(self, function: RowFunction, sample_weight: Any = None) -> Collection:
         if not (sample_weight is None or np.isscalar(sample_weight)):
@@ -106,36 +113,6 @@ def _current_workers(n_jobs: int | None, n_partitions: int) -> Workers:
     """Return the workers that Dask itself would compute on."""
     client = getattr(dask.base.get_scheduler(), "__self__", None)
     return Cluster(client, n_jobs) if isinstance(client, Client) else Threads(n_jobs, n_partitions)
-
-
-def _computed(workers: Workers, arguments: Sequence[Any]) -> list[Any]:
-    """Return the arguments with each collection computed, once, and replaced by its `Partitions`."""
-    places = [at for at, each in enumerate(arguments) if is_collection(each) and each.ndim]
-    collections = [in_whole_rows(arguments[at]) for at in places]
-    handles = workers.persist(collections)
-    unmeasured = [
-        [handle]
-        for collection, own in zip(collections, handles, strict=True)
-        if not _has_known_lengths(collection)
-        for handle in own
-    ]
-    measured = iter(workers.run(_length, unmeasured) if unmeasured else ())
-    results = list(arguments)
-    for at, collection, own in zip(places, collections, handles, strict=True):
-        lengths = collection.chunks[0] if _has_known_lengths(collection) else [next(measured) for _ in own]
-        results[at] = Partitions(collection, own, lengths)
-    return results
-
-
-def _has_known_lengths(collection: Collection) -> bool:
-    return is_array(collection) and not math.isnan(collection.shape[0])
-
-
-def _digests(workers: Workers, rows: Any) -> list[IndexDigest]:
-    """Digest the index of a pandas object, or of each partition of a computed frame or series."""
-    if isinstance(rows, Partitions):
-        return workers.run(IndexDigest.of, [[span.handle] for span in rows.spans()])
-    return [IndexDigest.of(rows)]
 
 
 def _columns(workers: Workers, x: Partitions, settings: Settings) -> Schema | int:
@@ -158,14 +135,14 @@ def _rows_to_fit(
     weights: list[Any],
     settings: Settings,
     schema: Schema,
-) -> tuple[Partitions, list[Handle], list[Any]]:
-    """Return X, y and the weights without the rows that the rule for gaps leaves out."""
+) -> tuple[Partitions, list[Handle], list[Any], list[Handle] | None]:
+    """Return X, y and the weights without the rows that the rule for gaps leaves out, and the masks."""
     spans = x.spans()
     calls = [[span.handle, y, w, span.start] for span, y, w in zip(spans, targets, weights, strict=True)]
     masks = workers.keep(partial(_kept_rows, settings=settings, schema=schema), calls)
     lengths = workers.run(np.count_nonzero, [[mask] for mask in masks])
     if sum(lengths) == x.n_rows:
-        return x, targets, weights
+        return x, targets, weights, None
     workers.run(partial(_check_cells, settings=settings, schema=schema), [[s.handle, s.start] for s in spans])
     gaps.report_dropped(sum(lengths), x.n_rows, settings.missing)
     places = np.flatnonzero(lengths).tolist()
@@ -180,6 +157,7 @@ def _rows_to_fit(
         Partitions(x.collection, features, [lengths[at] for at in places]),
         kept(gaps.take_rows, targets),
         weights,
+        masks,
     )
 
 
@@ -240,10 +218,6 @@ def _is_float_vector(collection: Collection) -> bool:
 
 
 # What runs on the workers.
-
-
-def _length(partition: Any) -> int:
-    return int(partition.shape[0])
 
 
 def _tally(partition: Any, first_row: int, settings: Settings) -> frames.PartitionTally:

@@ -10,6 +10,7 @@ from gradfit.errors import InputError
 from gradfit.inputs import arrays, devices
 from gradfit.inputs.adapter import Adapter, RowFunction
 from gradfit.inputs.precision import feature_precision
+from gradfit.inputs.provenance import MemoryProvenance
 from gradfit.inputs.table import Layout, Table
 from gradfit.kernels.gpu.launch import Tensor, sent
 from gradfit.problem.settings import Settings
@@ -50,7 +51,9 @@ class GpuAdapter(Adapter):
             layout = Layout.of(x.shape[1], settings, names, flat, precision=precision)
         layout.check_targets(len(targets))
         block = gpu_block(x, targets, _weights(x, sample_weight), layout.raw)
-        return Table(GpuRows(block, layout.names), layout)
+        rows = GpuRows(block, layout.names)
+        rows.provenance = MemoryProvenance(self._given)
+        return Table(rows, layout)
 
     @within_memory()
     def map_rows(self, function: RowFunction, sample_weight: Any = None) -> Any:

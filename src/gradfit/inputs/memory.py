@@ -13,6 +13,7 @@ from gradfit.inputs import arrays, devices, gaps
 from gradfit.inputs.adapter import Adapter, RowFunction
 from gradfit.inputs.indexes import is_pandas
 from gradfit.inputs.precision import feature_precision, machine_epsilon
+from gradfit.inputs.provenance import MemoryProvenance
 from gradfit.inputs.table import Layout, Table, has_penalty
 from gradfit.problem.features import Features
 from gradfit.problem.settings import Settings
@@ -80,9 +81,9 @@ class MemoryAdapter(Adapter):
     def table(
         self, y: Any, sample_weight: Any, settings: Settings, layout: Layout | None, rows_learnt: int | None
     ) -> Table:
-        source, given_y = self, y
+        source, given_y, kept = self, y, None
         if settings.allows_gaps:
-            source, y, sample_weight = self._rows_to_fit(y, sample_weight, settings, layout)
+            source, y, sample_weight, kept = self._rows_to_fit(y, sample_weight, settings, layout)
         if layout:
             if rows_learnt is not None and layout.has_categories:
                 schema, features = frames.learn_and_encode(
@@ -101,7 +102,9 @@ class MemoryAdapter(Adapter):
             layout = self.layout(columns, settings, arrays.target_names(given_y, len(targets)), flat)
         weights = arrays.weights(sample_weight, targets.shape[1])
         block = make_block(arrays.without_duplicates(features), targets, weights, layout.raw, settings.n_jobs)
-        return Table(MemoryRows(block, layout.names), layout)
+        rows = MemoryRows(block, layout.names)
+        rows.provenance = MemoryProvenance(self.X, kept)
+        return Table(rows, layout)
 
     def kept_rows(self, y: Any, sample_weight: Any, settings: Settings, schema: Schema | None) -> np.ndarray:
         """Return a mask of the rows that a fit keeps, where the settings allow gaps."""
@@ -125,16 +128,17 @@ class MemoryAdapter(Adapter):
 
     def _rows_to_fit(
         self, y: Any, sample_weight: Any, settings: Settings, layout: Layout | None
-    ) -> tuple["MemoryAdapter", Any, Any]:
-        """Return X, y and the weights without the rows that the rule for gaps leaves out."""
+    ) -> tuple["MemoryAdapter", Any, Any, np.ndarray | None]:
+        """Return X, y and the weights without the rows that the rule for gaps leaves out, and a mask."""
         schema = layout.schema if layout else None
         kept = self.kept_rows(y, sample_weight, settings, schema)
         if kept.all():
-            return self, y, sample_weight
+            return self, y, sample_weight, None
         self.check_cells(settings, schema)
         gaps.report_dropped(int(kept.sum()), len(kept), settings.missing)
         weights = arrays.unchecked_weights(sample_weight, len(kept))
-        return self.take(kept), arrays.numbers(y, "y")[kept], None if weights is None else weights[kept]
+        weights = None if weights is None else weights[kept]
+        return self.take(kept), arrays.numbers(y, "y")[kept], weights, kept
 
     def map_rows(self, function: RowFunction, sample_weight: Any = None) -> Any:
         if function.skips_gaps and (incomplete := self.incomplete_rows(function.layout.schema, None)).any():

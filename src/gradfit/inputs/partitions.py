@@ -8,9 +8,10 @@ import numpy as np
 
 from gradfit.errors import InputError
 from gradfit.inputs import arrays
+from gradfit.inputs.indexes import IndexDigest
 from gradfit.inputs.memory import ArrayAdapter, FrameAdapter, MemoryAdapter
 from gradfit.inputs.table import Layout
-from gradfit.rows.workers import Call, Collection, Handle, is_array
+from gradfit.rows.workers import Call, Collection, Handle, Workers, is_array, is_collection
 from gradfit.tables.frames import is_frame
 
 
@@ -96,3 +97,37 @@ def joined_rows(*call: Any, name: str) -> np.ndarray:
     by_position = (getattr(partition, "iloc", partition) for partition in partitions)
     parts = [arrays.numbers(rows[cut], name) for rows, cut in zip(by_position, cuts, strict=True)]
     return np.asfortranarray(np.concatenate(parts))
+
+
+def computed_partitions(workers: Workers, arguments: Sequence[Any]) -> list[Any]:
+    """Return the arguments with each collection computed, once, and replaced by its `Partitions`."""
+    places = [at for at, each in enumerate(arguments) if is_collection(each) and each.ndim]
+    collections = [in_whole_rows(arguments[at]) for at in places]
+    handles = workers.persist(collections)
+    unmeasured = [
+        [handle]
+        for collection, own in zip(collections, handles, strict=True)
+        if not _has_known_lengths(collection)
+        for handle in own
+    ]
+    measured = iter(workers.run(_length, unmeasured) if unmeasured else ())
+    results = list(arguments)
+    for at, collection, own in zip(places, collections, handles, strict=True):
+        lengths = collection.chunks[0] if _has_known_lengths(collection) else [next(measured) for _ in own]
+        results[at] = Partitions(collection, own, lengths)
+    return results
+
+
+def _has_known_lengths(collection: Collection) -> bool:
+    return is_array(collection) and not math.isnan(collection.shape[0])
+
+
+def index_digests(workers: Workers, rows: Any) -> list[IndexDigest]:
+    """Digest the index of a pandas object, or of each partition of a computed frame or series."""
+    if isinstance(rows, Partitions):
+        return workers.run(IndexDigest.of, [[span.handle] for span in rows.spans()])
+    return [IndexDigest.of(rows)]
+
+
+def _length(partition: Any) -> int:
+    return int(partition.shape[0])

@@ -12,6 +12,7 @@ import numpy as np
 from gradfit.errors import DataWarning, InputError
 from gradfit.inputs import arrays, devices, gaps
 from gradfit.inputs.adapter import Adapter, RowFunction
+from gradfit.inputs.provenance import FileProvenance
 from gradfit.inputs.table import Layout, Table, has_penalty
 from gradfit.problem.settings import Settings
 from gradfit.rows.host import make_block
@@ -113,8 +114,11 @@ def dataset_table(
     dataset = dataset.read_as(layout.schema)
     room = 2 * IN_MEMORY_BYTES if dataset.schema.sparse else IN_MEMORY_BYTES
     if dataset.n_rows * dataset.row_bytes > room:
-        return Table(StreamRows(dataset, layout.raw, settings.n_jobs, layout.names), layout)
-    return chunk_table(dataset.read([(0, dataset.n_rows)]), settings, layout)
+        table = Table(StreamRows(dataset, layout.raw, settings.n_jobs, layout.names), layout)
+    else:
+        table = chunk_table(dataset.read([(0, dataset.n_rows)]), settings, layout)
+    table.rows.provenance = FileProvenance(dataset.kept)
+    return table
 
 
 def chunk_table(chunk: Chunk, settings: Settings, layout: Layout) -> Table:

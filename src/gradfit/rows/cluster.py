@@ -21,7 +21,7 @@ from gradfit.rows.shuffle import as_it_is, shuffled
 from gradfit.rows.source import PROBE_ROWS, Change, Names, Rows, T
 from gradfit.rows.steps import StepBlock, StepRows
 from gradfit.rows.sums import Size, size_of
-from gradfit.rows.workers import Call, Function, Workers
+from gradfit.rows.workers import Call, Function, Handle, Workers
 from gradfit.schedules import Clock
 
 # Sums are added up on the workers, `_FAN_IN` at a time, if together they would crowd the driver, or if
@@ -63,9 +63,9 @@ def _changed(make: Function, change: Function, *held: Any) -> Any:
     return change(make(*held))
 
 
-def _reweighted(make: Function, *held: Any) -> Block:
+def _with_last_as_column(name: str, make: Function, *held: Any) -> Block:
     block: Block = make(*held[:-1])
-    return block.with_columns(weight=held[-1])
+    return block.with_columns(**{name: held[-1]})
 
 
 def _merged(merge: Callable[[T, T], T], *results: T) -> T:
@@ -197,10 +197,16 @@ class ClusterRows(Rows):
 
     def reweighted(self, weights: Callable[[Block], PerRow]) -> Self:
         """Only the new weights are kept: Dask would count a whole block's inputs a second time."""
-        old, derived = self.partitions, copy.copy(self)
-        held = [[*held, weight] for held, weight in zip(old.held, old.keep(weights), strict=True)]
-        derived._move_to(_Partitions(self.workers, partial(_reweighted, old.make), held, old.bytes_each))
+        derived = self.with_held_column("weight", self.partitions.keep(weights))
         derived._size = None
+        return derived
+
+    def with_held_column(self, name: str, handles: Sequence[Handle]) -> Self:
+        """Return the same rows with a column that the workers hold, in a part for each partition."""
+        old, derived = self.partitions, copy.copy(self)
+        held = [[*held, handle] for held, handle in zip(old.held, handles, strict=True)]
+        make = partial(_with_last_as_column, name, old.make)
+        derived._move_to(_Partitions(self.workers, make, held, old.bytes_each))
         return derived
 
     def shuffled(self, seed: int) -> _Partitions:

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
 from operator import add, methodcaller
-from typing import Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -25,12 +25,34 @@ Names = Callable[[], Sequence[str]]  # gives the names of the inputs and then of
 PROBE_ROWS = 256  # enough to place each column's centre and scale within a factor that costs no digits
 
 
+class Place(NamedTuple):
+    """Where a row is in what the user gave."""
+
+    row: int  # counting from 0, and counting the rows that were left out
+    words: str | None = None  # in a file, such as "line 12"
+
+
+class Provenance(ABC):
+    """The way back from some rows to the table that the user gave, which may have more rows and columns."""
+
+    @abstractmethod
+    def place(self, row: int) -> Place:
+        """Find a row, given by its number among the rows that were kept."""
+
+    @abstractmethod
+    def with_labels(self, rows: Rows, name: str, labels: object) -> Rows:
+        """Give the rows a column `name` of int32 numbers, which are equal where some labels are.
+
+        `labels` names a column of the user's table, or has a label for each of its rows. A gap gets −1."""
+
+
 class Rows(ABC):
     """The abstract methods are all that differs by where the blocks are kept."""
 
     on_gpu = False
     visit_time = 0.0  # what any pass costs beyond its arithmetic, in the units of `Costs`
     n_jobs: int | None = None  # threads for work on what the rows have summed
+    provenance: Provenance | None = None
 
     def __init__(self, basis: Basis, n_targets: int, sparse: bool, names: Names) -> None:
         self.basis, self.n_targets, self.sparse, self.names = basis, n_targets, sparse, names

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradfit.problem.features import Features
+from gradfit.tables.files.kept import KeptRows
 from gradfit.tables.spill import Runs
 from gradfit.tables.terms.schema import Schema
 
@@ -36,6 +37,7 @@ class Dataset:
     reading: dict[str, Any] = field(repr=False)
     weight_name: str | None
     row_bytes: int  # about what one row takes once read, for sizing blocks
+    kept: KeptRows = field(repr=False)
     _fetch: Callable[[Schema, Runs], Chunk] = field(repr=False)
     unseen: dict[str, Counter[str]] = field(default_factory=dict, repr=False)  # labels that a model never met
 

@@ -89,9 +89,12 @@ class FileSet:
 
     def locate(self, wanted: Wanted, origin: Origin, row: int) -> str:
         """Where a user finds a row, such as "line 12 of sales.csv"."""
+        return f"{self.locate_within_file(wanted, origin, row)} of {self.readers[origin[0]].label}"
+
+    def locate_within_file(self, wanted: Wanted, origin: Origin, row: int) -> str:
+        """Where a row is in its own file, such as "line 12"."""
         file, number = origin
-        reader = self.readers[file]
-        return f"{reader.locate(number, row, self._wanted_of(file, wanted))} of {reader.label}"
+        return self.readers[file].locate(number, row, self._wanted_of(file, wanted))
 
     def _advise(self, wanted: Wanted, origin: Origin, row: int) -> str:
         file, number = origin

@@ -164,6 +164,7 @@ def _dataset(planner: Planner, plan: Plan, store: Store) -> Dataset:
         reading=outcome.describe(files, schema, notes + unseen_notes(store.unseen)),
         weight_name=None if selection.weight is None else files.first.names[selection.weight],
         row_bytes=_BYTES_PER_VALUE * (n_outcomes + input_values),
+        kept=store.kept_rows,
         _fetch=stored.read,
         unseen=store.unseen,
     )

@@ -11,6 +11,7 @@ from gradfit.errors import InputError
 from gradfit.tables.cells.coded import Coded
 from gradfit.tables.files.account import FILE_GAP_REMEDY
 from gradfit.tables.files.fileset import Piece
+from gradfit.tables.files.kept import KeptRows
 from gradfit.tables.files.planning import Plan, Planner
 from gradfit.tables.formats.totals import MENTION, find_totals
 from gradfit.tables.kinds.tally import Origin, Tally
@@ -30,6 +31,7 @@ class ConvertedPiece(NamedTuple):
     tallies: list[Tally]
     n_rows: int  # without the totals
     totals: np.ndarray  # the rows that add up others
+    is_kept: np.ndarray  # for each of its rows, the totals too
     inputs: np.ndarray  # the rows to fit; a category whose levels are open holds the piece's own codes
     outcomes: np.ndarray
     gaps: np.ndarray  # in each kept column
@@ -53,6 +55,7 @@ class Store:
         self.kept = plan.kept
         self.findings = planner.no_findings(plan.verdicts)
         self.inputs, self.outcomes = Spill(), Spill()
+        self.kept_rows = KeptRows(planner.files, planner.wanted())
         self.n_inputs = len(self.kept) - len(planner.selection.outcomes)
         self.rows_read = 0
         self.rows_kept = 0
@@ -76,12 +79,15 @@ class Store:
         totals = self._find_totals(piece, values)
         if self._planner.selection.missing == "error":
             fault = fault or self._find_gap(piece.origin, values, totals)
+        is_kept = np.ones(values.shape[1], bool)
         if len(totals):
+            is_kept[totals] = False
             values = np.delete(values, totals, axis=1)
         n_rows, gaps = values.shape[1], find_gaps(values)
         unfillable = np.isnan(values[self.n_inputs :]).any(axis=0)
         dropped = unfillable if self.fills else gaps.rows
         if dropped.any():
+            is_kept[np.flatnonzero(is_kept)[dropped]] = False
             values = values.compress(~dropped, axis=1)
         inputs = values[: self.n_inputs].T.copy()
         return ConvertedPiece(
@@ -89,6 +95,7 @@ class Store:
             tallies=tallied.tallies,
             n_rows=n_rows,
             totals=totals,
+            is_kept=is_kept,
             inputs=inputs,
             outcomes=values[self.n_inputs :].T.copy(),
             gaps=gaps.by_column,
@@ -146,6 +153,7 @@ class Store:
             self.findings.counters[slot].add(np.delete(values, piece.totals))
         for name, labels in piece.unseen.items():
             self.unseen.setdefault(name, Counter()).update(labels)
+        self.kept_rows.add(piece.origin, piece.is_kept)
         self.inputs.append(piece.inputs)
         self.outcomes.append(piece.outcomes)
         self.gaps += piece.gaps

@@ -11,9 +11,11 @@ from gradfit.errors import InputError
 from gradfit.tables.files.account import FILE_GAP_REMEDY, Account, filling_notes
 from gradfit.tables.files.dataset import Chunk, Dataset
 from gradfit.tables.files.fileset import FileSet
+from gradfit.tables.files.kept import KeptRows
 from gradfit.tables.files.scoring import Batch
 from gradfit.tables.files.selection import Selection
 from gradfit.tables.formats.libsvm import Libsvm, label_text
+from gradfit.tables.formats.reader import Wanted
 from gradfit.tables.spill import Runs
 from gradfit.tables.terms.filling import ColumnTotals
 from gradfit.tables.terms.gaps import RowCounts, find_sparse_gaps, should_fill, zero_sparse_gaps
@@ -41,6 +43,9 @@ def load_wide(files: FileSet, reader: Libsvm, selection: Selection) -> Dataset:
     notes = []
     if fills and selection.model is None:
         schema, notes = schema.filled_from(survey.totals), filling_notes(selection.missing, counts)
+    kept, is_kept = KeptRows(files, Wanted(selection.outcomes)), np.ones(reader.n_rows, bool)
+    is_kept[dropped] = False
+    kept.add((0, 0), is_kept)
     return Dataset(
         schema=schema,
         target_names=tuple(names[at] for at in selection.targets),
@@ -48,7 +53,8 @@ def load_wide(files: FileSet, reader: Libsvm, selection: Selection) -> Dataset:
         reading=outcome.describe(files, schema, notes),
         weight_name=None if selection.weight is None else names[selection.weight],
         row_bytes=_ENTRY_BYTES * reader.n_entries // reader.n_rows + _ROW_BYTES,
-        _fetch=_KeptRows(reader, selection, dropped).read,
+        kept=kept,
+        _fetch=_SparseRows(reader, selection, dropped).read,
     )
 
 
@@ -86,7 +92,7 @@ def _survey(reader: Libsvm, selection: Selection) -> _Survey:
     return _Survey(np.concatenate(incomplete), np.concatenate(unfillable), counts, totals)
 
 
-class _KeptRows:
+class _SparseRows:
     """Reads the rows that are left once some are dropped, numbered without those."""
 
     def __init__(self, reader: Libsvm, selection: Selection, dropped: np.ndarray) -> None:
