@@ -1,32 +1,35 @@
 """The minimum of a quadratic model of the loss, plus the L1 penalty, within the bounds.
 
-The *active set* is the coefficients that are not 0. Cheap steps let coefficients into it. A Newton step then
-sets those that are in it, and stops where one of them reaches 0 and leaves. The minimum is reached when no
-coefficient outside the set violates the KKT conditions.
+The *active set* is the coefficients that are not 0. The minimum is reached when they are at their best, and
+no coefficient outside the set violates the KKT conditions.
+
+Where the Hessian's entries are at hand, `follow_path` finds it. Where they are not, proximal gradient steps let
+coefficients in. Then, and where the active terms are too nearly collinear for a plain factor, Newton steps with
+the Hessian's own preconditioner set the coefficients, and stop where one of them reaches 0 and leaves.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from gradfit.descent.interior_point import InteriorPoint
-from gradfit.kernels.coordinate import sweeps
+from gradfit.kernels.active_set import KKT_TOLERANCE, follow_path
 from gradfit.linalg.hessian import Hessian
 from gradfit.linalg.iterative import solve_roughly
+from gradfit.linalg.low_rank import LowRankForm
 from gradfit.linalg.preconditioner import NewtonStep, Preconditioner
 from gradfit.linalg.quadratic import Quadratic
 from gradfit.linalg.structure import Kind
 from gradfit.problem.penalty import Penalty
 
-_FEW_TERMS = 128  # a sweep over all of them costs less than choosing some
-_LEAST_NEWCOMERS, _NEWCOMER_SHARE = (
-    20,
-    1 / 3,
-)  # for one round: letting all in at once would swamp a wide table
-_MOST_ROUNDS = 200  # in which the set can grow by a third that many times, and so to any size
+_FEW_TERMS = 128  # to hand all of them to the kernel costs less than choosing some
+_WIDE, _LARGE_FACTOR = 2, 512  # active terms for each row, and in all: the factor then leaves the cache
+_MOST_ROUNDS = 200  # in each of which the working set can double
+# If every active term has this share of its square to itself, a plain factor leaves ten digits of a step.
+_SOUND_PIVOT = 1e-6
 _ROUNDS_THROUGH_ROWS = 3  # where every product with the Hessian is a pass, the model is soon worth renewing
 _SPARSE_NEWTON_STEPS = 30  # about what the interior-point method takes, which is the alternative
-_KKT_TOLERANCE = 1e-11  # a violation of this share of the L1 weight hides at most that share of the penalty
 _FLAT_PENALTY = 1e-9  # along a null direction, a relative slope of the penalty that is only rounding
 _SHORTER_STEPS = (1.0, 0.25, 0.0625)  # to try, before stopping at the first coefficient that reaches 0
 _MOST_BACKTRACKS = 20  # by a quarter each: down to 1e-12
@@ -58,18 +61,21 @@ def minimise_model(
 
     model = _ActiveSet(hessian, penalty, theta, gradient, negligible)
     solved = model.minimise()
-    # If the active set did not settle, or the model rose, try again from an interior-point solution.
-    if hessian.form.complete and not (solved and model.fall >= -negligible):
+    # If the active set did not settle, or the model rose from within the bounds, try again from an interior-point solution.
+    fall = model.fall
+    if hessian.form.complete and not (
+        solved and (fall >= -negligible or (theta < penalty.lower_bounds).any())
+    ):
         other = _ActiveSet(hessian, penalty, theta, gradient, negligible)
         other.move_to(_by_interior_point(hessian, penalty, theta, gradient))
-        if other.minimise() or other.fall > model.fall:
-            model = other
+        if other.minimise() or other.fall > fall:
+            model, fall = other, other.fall
     if hessian.form.complete:
-        return ModelMinimum(model.x, model.fall, abs(model.fall) if model.proven else np.inf)
+        return ModelMinimum(model.x, fall, abs(fall) if model.proven else np.inf)
     # An incomplete form proves no minimum, so the fall is bounded by what the start violates.
     violations = penalty.shortest_subgradient(theta, gradient)
     return ModelMinimum(
-        model.x, model.fall, float(hessian.preconditioner(penalty).newton_step(violations, negligible).gap)
+        model.x, fall, float(hessian.preconditioner(penalty).newton_step(violations, negligible).gap)
     )
 
 
@@ -128,18 +134,27 @@ class _ActiveSet:
         self.x, self.slope = self._start = theta, gradient
         self.proven = False  # whether `x` is known to be the minimum
         self._free, self._multiply = hessian.system(penalty).free, hessian.times
-        self._can_sweep = hessian.form.structure.kind in (Kind.DENSE, Kind.LOW_RANK)
-        # What the terms' means and variances are for a step in which the intercept follows.
-        sums, squares = hessian.moments
-        self._means = sums / squares[0] if self._free[0] else np.zeros(len(sums))
-        self._means[0] = 0.0
-        curvatures = squares - self._means * sums + penalty.l2_weights
-        self._per_curvature = np.divide(
-            1, curvatures, out=np.zeros(len(sums)), where=self._free & (curvatures > 0)
-        )
+        self._has_entries = hessian.form.structure.kind in (Kind.DENSE, Kind.LOW_RANK)
         self._solved = False  # whether the last Newton step was proven to be the minimum on its active set
         if theta[~self._free].any():
             self.move_to(theta * self._free)
+
+    @cached_property
+    def _means(self) -> np.ndarray:
+        """How far the intercept moves against each coefficient, if it follows them."""
+        sums, squares = self._hessian.moments
+        means = sums / squares[0] if self._free[0] else np.zeros(len(sums))
+        means[0] = 0.0
+        return np.asarray(means)
+
+    @cached_property
+    def _per_curvature(self) -> np.ndarray:
+        """One over the curvature along each coefficient, with the intercept following."""
+        sums, squares = self._hessian.moments
+        curvatures = squares - self._means * sums + self._penalty.l2_weights
+        return np.asarray(
+            np.divide(1, curvatures, out=np.zeros(len(sums)), where=self._free & (curvatures > 0))
+        )
 
     @property
     def fall(self) -> float:
@@ -149,32 +164,45 @@ class _ActiveSet:
 
     def minimise(self) -> bool:
         """Return whether the minimum was reached."""
-        if self._can_sweep:
+        if self._has_entries:
             n_rounds, n_newton_steps = _MOST_ROUNDS, _MOST_ROUNDS * len(self.x)
         elif self._hessian.form.complete:
             n_rounds = n_newton_steps = _SPARSE_NEWTON_STEPS
         else:
             n_rounds, n_newton_steps = _ROUNDS_THROUGH_ROWS, 2 * _ROUNDS_THROUGH_ROWS
-        last_signs = np.zeros(0)
+        sets_seen = set()
         for _ in range(n_rounds):
-            self._sweep() if self._can_sweep else self._proximal_gradient_step()
-            while not self._step_within_set():
+            if self._has_entries and not self._is_wide():
+                at_best = self._minimise_over_working_set()
+            else:
+                at_best = False
+                self._proximal_gradient_step()
+            while not (at_best or self._step_within_set()):
                 if (n_newton_steps := n_newton_steps - 1) <= 0:
                     return False
             # The same set twice means that what violations there are cannot be acted on: they are rounding.
-            signs = np.sign(self.x)
-            if not (self._violations() > 0).any() or np.array_equal(signs, last_signs):
+            if not self._is_violated() or (signs := np.sign(self.x).astype(np.int8).tobytes()) in sets_seen:
                 self.proven = self._solved
                 return self.proven
-            last_signs = signs
+            sets_seen.add(signs)
         return False
 
-    def _violations(self) -> np.ndarray:
-        """By how much the loss pulls on each zero coefficient harder than the penalty holds it."""
-        pull = self.slope - self._means * self.slope[0]  # as it will be once the intercept has moved
-        excess = (-pull if self._penalty.positive else abs(pull)) - self._l1 * (1 + _KKT_TOLERANCE)
-        excess[0] = 0.0
-        return np.asarray(np.where(self._free & (self.x == 0), excess, 0.0))
+    def _is_wide(self) -> bool:
+        """Whether a ridge keeps far more terms active than there are rows, whose kernel is then quicker."""
+        form = self._hessian.form
+        if not (isinstance(form, LowRankForm) and self._penalty.l2):
+            return False
+        return bool(np.count_nonzero(self.x) > max(_WIDE * len(form.root), _LARGE_FACTOR))
+
+    def _pulls(self) -> np.ndarray:
+        """How hard the loss pulls each coefficient in a direction that it may take."""
+        slope = self.slope - self._means * self.slope[0]  # as it will be once the intercept has moved
+        return np.asarray(-slope if self._penalty.positive else abs(slope))
+
+    def _is_violated(self) -> bool:
+        """Whether the loss pulls on some zero coefficient harder than the penalty holds it."""
+        violates = self._pulls() > self._l1 * (1 + KKT_TOLERANCE)
+        return bool((violates & self._free & (self.x == 0))[1:].any())
 
     def move_to(self, x: np.ndarray, only_if_lower: bool = False) -> bool:
         """Move to `x`, and return whether that was done."""
@@ -185,21 +213,26 @@ class _ActiveSet:
         self.x, self.slope = x, self.slope + change
         return True
 
-    def _sweep(self) -> None:
-        """Coordinate descent over the active set and the worst violators."""
-        chosen = self._free
-        if len(self.x) > _FEW_TERMS:
-            chosen = self.x != 0
-            room = max(int(chosen.sum() * _NEWCOMER_SHARE), _LEAST_NEWCOMERS)
-            chosen[np.argsort(self._violations() * -np.sqrt(self._per_curvature))[:room]] = True
-            chosen[0] = True
-        chosen, x = np.flatnonzero(chosen & self._free), self.x.copy()
-        matrix = self._hessian.form.submatrix(chosen)
-        matrix.flat[:: len(chosen) + 1] += self._penalty.l2_weights[chosen]
-        x[chosen] = sweeps(
-            matrix, x[chosen], self.slope[chosen], self._l1[chosen], self._penalty.lower_bounds[chosen]
-        )
+    def _minimise_over_working_set(self) -> bool:
+        """Minimise over the active set and the terms that are pulled hardest.
+
+        Return whether the factor was sound, so that the active coefficients are now at their best."""
+        penalty, x, chosen = self._penalty, self.x.copy(), self._free
+        if len(x) > _FEW_TERMS:
+            chosen = x != 0
+            room = max(np.count_nonzero(chosen), _FEW_TERMS)
+            pulls = np.where(self._free & ~chosen, self._pulls() / penalty.units, -np.inf)[1:]
+            chosen[1 + np.argsort(-pulls, kind="stable")[:room]] = chosen[0] = True
+            chosen &= self._free
+        working = chosen.nonzero()[0]
+        slope = self.slope - penalty.ridge_gradient(x)
+        given = self._hessian.form.submatrix(working), x[working], slope[working], penalty.units[working]
+        strengths = np.array([[penalty.l1, penalty.l2]], float)
+        minima, least_pivot = follow_path(*given, strengths, bool(penalty.positive), holds=True)
+        x[working] = minima[0]
         self.move_to(x)
+        self._solved = least_pivot > _SOUND_PIVOT and bool(np.isfinite(x).all())
+        return self._solved
 
     def _proximal_gradient_step(self) -> None:
         """One step on all the coefficients at once, each scaled by its own curvature."""

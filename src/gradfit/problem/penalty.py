@@ -1,4 +1,6 @@
-"""The penalty alpha·(l1_ratio·‖θ‖₁ + (1 − l1_ratio)·‖θ‖²/2) and the constraints, on raw coefficients."""
+"""The penalty alpha·(l1_ratio·‖θ‖₁ + (1 − l1_ratio)·‖θ‖²/2) and the constraints.
+
+θ is the raw coefficients or, under `standardize`, each of those times its term's spread."""
 
 from __future__ import annotations
 
@@ -20,6 +22,7 @@ class Penalty:
     l2: float = 0.0
     positive: bool = False
     fit_intercept: bool = True
+    spreads: np.ndarray | None = None  # if it is on standardised terms: what each raw term is divided by
 
     @classmethod
     def of(cls, settings: Settings, basis: Basis) -> Penalty:
@@ -27,11 +30,11 @@ class Penalty:
 
     def in_basis(self, basis: Basis) -> Penalty:
         """The same penalty, as seen from another basis."""
-        return Penalty(basis, self.l1, self.l2, self.positive, self.fit_intercept)
+        return Penalty(basis, self.l1, self.l2, self.positive, self.fit_intercept, self.spreads)
 
     def with_ridge(self, l2: float) -> Penalty:
         """The same penalty with another ridge."""
-        return Penalty(self.basis, self.l1, l2, self.positive, self.fit_intercept)
+        return Penalty(self.basis, self.l1, l2, self.positive, self.fit_intercept, self.spreads)
 
     def without_shrinkage(self) -> Penalty:
         """No penalty and no bound. A fit without an intercept still has none."""
@@ -53,18 +56,20 @@ class Penalty:
         return not self.basis.mixes_terms or (self.fit_intercept and not self.l2)
 
     @cached_property
-    def _to_raw(self) -> np.ndarray:
-        """The factor from each parameter to its raw coefficient; 0 for the intercept, which is free."""
-        return np.concatenate([[0.0], 1 / self.basis.term_scale])
+    def units(self) -> np.ndarray:
+        """The factor from each parameter to the coefficient that is penalised; 0 for the intercept."""
+        units = np.zeros(self.basis.size)
+        np.divide(1.0 if self.spreads is None else self.spreads, self.basis.term_scale, out=units[1:])
+        return units
 
     @cached_property
     def l1_weights(self) -> np.ndarray:
-        return np.asarray(self.l1 * self._to_raw)
+        return np.asarray(self.l1 * self.units)
 
     @cached_property
     def l2_weights(self) -> np.ndarray:
         """The diagonal of the ridge's Hessian, which is all of it if the penalty is `separable`."""
-        return np.asarray(self.l2 * self._to_raw * self._to_raw) if self.l2 else np.zeros(self.basis.size)
+        return np.asarray(self.l2 * self.units * self.units) if self.l2 else np.zeros(self.basis.size)
 
     @cached_property
     def lower_bounds(self) -> np.ndarray:
@@ -72,8 +77,9 @@ class Penalty:
 
     @cached_property
     def _mixing(self) -> np.ndarray:
-        """The matrix that gives the raw coefficients from the parameters."""
-        return np.asarray(self.basis.matrix.toarray()[1:])
+        """The matrix that gives the penalised coefficients from the parameters."""
+        to_raw = self.basis.matrix.toarray()[1:]
+        return np.asarray(to_raw if self.spreads is None else to_raw * self.spreads[:, None])
 
     def ridge_gradient(self, theta: np.ndarray) -> np.ndarray | float:
         """The ridge's gradient at each row of `theta`, which is also its Hessian times that row."""
@@ -91,7 +97,7 @@ class Penalty:
         """The penalty at each row of `theta`."""
         if not (self.l1 or self.l2):
             return np.zeros(theta.shape[:-1])
-        raw = theta @ self._mixing.T if self.basis.mixes_terms else theta * self._to_raw
+        raw = theta @ self._mixing.T if self.basis.mixes_terms else theta * self.units
         return np.asarray(self.l1 * abs(raw).sum(-1) + (self.l2 / 2 * raw * raw).sum(-1))
 
     def shortest_subgradient(self, theta: np.ndarray, gradient: np.ndarray) -> np.ndarray:
