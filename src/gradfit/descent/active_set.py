@@ -3,9 +3,9 @@
 The *active set* is the coefficients that are not 0. The minimum is reached when they are at their best, and
 no coefficient outside the set violates the KKT conditions.
 
-Where the Hessian's entries are at hand, `follow_path` finds it. Where they are not, proximal gradient steps let
-coefficients in. Then, and where the active terms are too nearly collinear for a plain factor, Newton steps with
-the Hessian's own preconditioner set the coefficients, and stop where one of them reaches 0 and leaves.
+Where the Hessian's entries are at hand, `follow_path` finds it. Where they are not, proximal gradient steps
+let coefficients in. Then, and where the active terms are too nearly collinear for a plain factor, Newton
+steps with the Hessian's own preconditioner set the coefficients, and stop where one reaches 0 and leaves.
 """
 
 from functools import cached_property
@@ -61,7 +61,8 @@ def minimise_model(
 
     model = _ActiveSet(hessian, penalty, theta, gradient, negligible)
     solved = model.minimise()
-    # If the active set did not settle, or the model rose from within the bounds, try again from an interior-point solution.
+    # If the active set did not settle, or the model rose from within the bounds, try again from an
+    # interior-point solution.
     fall = model.fall
     if hessian.form.complete and not (
         solved and (fall >= -negligible or (theta < penalty.lower_bounds).any())
