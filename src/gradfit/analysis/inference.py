@@ -8,7 +8,6 @@ from gradfit.analysis.survey import MOST_TERMS, Survey, model_residuals
 from gradfit.descent.accuracy import excess_scale
 from gradfit.errors import InputError
 from gradfit.linalg.measure import measure_hessian
-from gradfit.linalg.preconditioner import squared_lengths
 from gradfit.linalg.structure import DENSE
 from gradfit.model.intervals import not_least_squares
 from gradfit.problem.basis import Basis
@@ -105,7 +104,7 @@ def _raw_lengths(basis: Basis, directions: np.ndarray) -> np.ndarray:
 
 
 def _leverages(block: Block, whitening: np.ndarray) -> PerRow:
-    return weighted(block, squared_lengths(block, whitening))
+    return weighted(block, block.squared_lengths(whitening))
 
 
 def _squared_scores(

@@ -19,7 +19,7 @@ from scipy import sparse
 
 from gradfit.linalg.cholesky import Cholesky
 from gradfit.linalg.factor import Subspace, WhiteningFactor, resolve
-from gradfit.linalg.preconditioner import Form, NewtonStep, Preconditioner, WeakBasis, squared_lengths
+from gradfit.linalg.preconditioner import Form, NewtonStep, Preconditioner, WeakBasis
 from gradfit.linalg.schur import SchurSolver
 from gradfit.linalg.structure import Kind, Structure
 from gradfit.linalg.system import System
@@ -205,7 +205,8 @@ class EliminationFactor(Preconditioner):
         return solved
 
     @property
-    def _dense_factor(self) -> WhiteningFactor:
+    def dense_factor(self) -> WhiteningFactor:
+        """The inverse of what the sparse parameters leave of the dense ones. Its directions move both."""
         if isinstance(self._dense_part, System):
             self._factor_dense_part(self._dense_part, np.zeros((0, len(self._ridge))), 0.0)
         assert isinstance(self._dense_part, WhiteningFactor)
@@ -213,15 +214,15 @@ class EliminationFactor(Preconditioner):
 
     @property
     def error(self) -> float:  # type: ignore[override]
-        return _UNKNOWN_ERROR if self._sparse.schur else self._dense_factor.error
+        return _UNKNOWN_ERROR if self._sparse.schur else self.dense_factor.error
 
     @property
     def weak(self) -> WeakBasis | None:  # type: ignore[override]
-        return self._dense_factor.weak
+        return self.dense_factor.weak
 
     @property
     def collinear(self) -> bool:  # type: ignore[override]
-        return self._dense_factor.collinear or bool(self._sparse.schur and self._sparse.schur.collinear)
+        return self.dense_factor.collinear or bool(self._sparse.schur and self._sparse.schur.collinear)
 
     def solve(self, gradient: np.ndarray, negligible: float = 0.0) -> np.ndarray:
         gradients = np.atleast_2d(gradient)
@@ -229,7 +230,7 @@ class EliminationFactor(Preconditioner):
             sparse_steps = self._factor_dense_part(self._dense_part, gradients, negligible)
         else:
             sparse_steps = self._sparse.solve(gradients, negligible)
-        return np.asarray(sparse_steps.reshape(gradient.shape) + self._dense_factor.solve(gradient))
+        return np.asarray(sparse_steps.reshape(gradient.shape) + self.dense_factor.solve(gradient))
 
     def newton_step(self, gradient: np.ndarray, negligible: float = 0.0) -> NewtonStep:
         """Iterations may fall short, and dependent columns are left out. So the bound stands only if the step
@@ -243,11 +244,9 @@ class EliminationFactor(Preconditioner):
 
     @property
     def rank(self) -> int:
-        return self._sparse.rank + self._dense_factor.rank
+        return self._sparse.rank + self.dense_factor.rank
 
     def leverages(self, block: Block) -> np.ndarray:
         terms = as_sparse(block).term_matrix()
         design = sparse.hstack([sparse.csr_array((block.n_rows, 1)), terms], format="csr")
-        return np.asarray(
-            self._sparse.leverages(design) + squared_lengths(block, self._dense_factor.whitening)
-        )
+        return np.asarray(self._sparse.leverages(design) + block.squared_lengths(self.dense_factor.whitening))

@@ -12,8 +12,6 @@ from gradfit.linalg.system import System
 from gradfit.problem.loss import PerRow
 from gradfit.rows.block import Block
 
-_TILE_CELLS = 1 << 20  # of A·W at a time: 8 MiB
-
 
 class NewtonStep(NamedTuple):
     """For each gradient g: M⁺·g, which is to be subtracted, and a bound on gᵀM⁺g/2."""
@@ -66,18 +64,7 @@ class Preconditioner(ABC):
     def leverages(self, block: Block) -> PerRow:
         """Return aᵀM⁺a for each row a of a block's design matrix."""
         assert self.whitening is not None
-        return squared_lengths(block, self.whitening)
-
-
-def squared_lengths(block: Block, matrix: np.ndarray) -> PerRow:
-    """Return ‖a·matrix‖² for each row a of a block's design matrix."""
-    xp, device, height = block.xp, block.device, max(_TILE_CELLS // max(matrix.shape[1], 1), 1)
-    lengths = xp.empty(block.n_rows, dtype=xp.float64, device=device)
-    matrix = xp.asarray(matrix, device=device)
-    for start in range(0, block.n_rows, height):
-        tile = block.times_matrix(matrix, xp.arange(start, min(start + height, block.n_rows), device=device))
-        lengths[start : start + height] = xp.einsum("ij,ij->i", tile, tile)
-    return lengths
+        return block.squared_lengths(self.whitening)
 
 
 class Form(ABC):

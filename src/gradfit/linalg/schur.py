@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from gradfit.kernels.levels import coupling_diagonal, coupling_matrix, coupling_product, sparse_product
+from gradfit.kernels.leverage import sparse_quadratic_forms
 from gradfit.kernels.simd import LANES, aligned_zeros
 from gradfit.kernels.threads import parallel_sum, split
 from gradfit.linalg.cholesky import Cholesky
@@ -189,17 +190,13 @@ class SchurSolver:
     def quadratic_forms(self, vectors: sparse.csr_array, limit: float) -> np.ndarray:
         """Return vᵀS⁺v for each row v of a sparse matrix. `limit` is as in `solve`, relative to v."""
         self._factored = self._factored or self._dense_time < np.inf
-        forms, height = np.empty(vectors.shape[0]), max((1 << 22) // vectors.shape[1], LANES)
-        inverse = None
         if self._factored and vectors.shape[0] > self.n_live:
-            inverse = self._inverse
+            return sparse_quadratic_forms(kernel_csr(vectors), self._inverse)
+        forms, height = np.empty(vectors.shape[0]), max((1 << 22) // vectors.shape[1], LANES)
         for first in range(0, len(forms), height):
             some = vectors[first : first + height]
-            if inverse is None:
-                dense = some.toarray()
-                solved = self.solve(dense, limit * (dense * dense) @ self._per_square)
-            else:
-                solved = some @ inverse
+            dense = some.toarray()
+            solved = self.solve(dense, limit * (dense * dense) @ self._per_square)
             forms[first : first + height] = some.multiply(solved).sum(axis=1)
         return forms
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from enum import Enum, auto
 from typing import Any, NamedTuple, TypeAlias
 
@@ -21,6 +21,7 @@ Columns: TypeAlias = Mapping[str, PerRow]
 
 # A sample is taken in runs of neighbouring rows only if it still has this many runs, and so looks random.
 _FEWEST_RUNS = 512
+_TILE_CELLS = 1 << 20  # of a product with the design matrix, at a time: 8 MiB
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
@@ -165,6 +166,21 @@ class Block(ABC):
     def predict_few(self, theta: np.ndarray) -> PerRow:
         """Return `predict` to within rounding, in a way that suits a few rows and has nothing to compile."""
         return self.predict(theta)
+
+    def tiles_times(self, matrix: np.ndarray) -> Iterator[tuple[slice, PerRow]]:
+        """Yield A·matrix for one run of rows after another. A tile may be overwritten by the next."""
+        xp, height = self.xp, max(_TILE_CELLS // max(matrix.shape[1], 1), 1)
+        matrix = xp.asarray(matrix, device=self.device)
+        for start in range(0, self.n_rows, height):
+            stop = min(start + height, self.n_rows)
+            yield slice(start, stop), self.times_matrix(matrix, xp.arange(start, stop, device=self.device))
+
+    def squared_lengths(self, matrix: np.ndarray) -> PerRow:
+        """Return ‖a·matrix‖² for each row a of A."""
+        lengths = self.xp.empty(self.n_rows, dtype=self.xp.float64, device=self.device)
+        for rows, tile in self.tiles_times(matrix):
+            lengths[rows] = self.xp.einsum("ij,ij->i", tile, tile)
+        return lengths
 
     def to_host(self, array: PerRow) -> np.ndarray:
         """Return an array of `xp`'s as a NumPy array."""

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from gradfit.kernels.coded import Coded, coded_border, coded_entries, coded_pass
+from gradfit.kernels.leverage import coded_times
+from gradfit.kernels.simd import aligned_zeros, padded
 from gradfit.kernels.sparse import Csr
 from gradfit.kernels.threads import parallel_sum, split
 from gradfit.problem.basis import Basis
@@ -32,6 +35,7 @@ from gradfit.rows.sums import sampled
 
 _NUMBER_TIME, _CODE_TIME = 0.5, 2.5  # measured nanoseconds for a cell, in a pass
 _BORDER_PASSES = 3  # `border` takes about as long as this many passes
+_TILE_CELLS = 1 << 16  # of a product with the design matrix, which is then used from the second cache
 _ONES = read_only(np.zeros(0))  # as the values of a `Csr`, an empty array stands for ones
 
 
@@ -206,6 +210,18 @@ class CodedBlock(SparseBlock):
 
     def times_matrix(self, matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return self._as_csr.times_matrix(matrix, rows)
+
+    def tiles_times(self, matrix: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        size, n_columns = matrix.shape
+        width = padded(max(n_columns, 1))
+        in_vectors = aligned_zeros((size + 1) * width).reshape(-1, width)
+        in_vectors[:size, :n_columns] = matrix if self._factors is None else matrix * self._factors[:, None]
+        coded, height = self._coded(), max(_TILE_CELLS // width, 1)
+        tile = aligned_zeros(min(height, self.n_rows) * width).reshape(-1, width)
+        for start in range(0, self.n_rows, height):
+            stop = min(start + height, self.n_rows)
+            coded_times(coded, in_vectors, start, stop, tile)
+            yield slice(start, stop), tile[: stop - start, :n_columns]
 
     def for_steps(self, change: np.ndarray | Whitening | None = None) -> StepBlock:
         steps = self._as_csr.for_steps(change)

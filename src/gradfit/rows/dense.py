@@ -10,6 +10,7 @@ import numpy as np
 
 from gradfit.kernels.dense import dense_pass, dense_ranges, reading_for
 from gradfit.kernels.gram import dense_gram
+from gradfit.kernels.leverage import dense_lengths
 from gradfit.kernels.precise import precise_pass
 from gradfit.kernels.simd import LANES, padded
 from gradfit.kernels.threads import parallel_map, parallel_sum, serial_blas, split
@@ -237,6 +238,13 @@ class DenseBlock(Block):
 
     def times_matrix(self, matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return self._row_by_row(rows, matrix.shape[1], lambda design, out: np.matmul(design, matrix, out))
+
+    def squared_lengths(self, matrix: np.ndarray) -> np.ndarray:
+        lengths = np.empty(self.n_rows)
+        given = self.cells, self.basis.expansion, np.ascontiguousarray(matrix)
+        spans = split(self.n_rows, self.costs().gram_time, max(2, self.n_rows // (_ROWS_A_SUM * len(matrix))))
+        parallel_map(lambda span: dense_lengths(*given, *span, lengths), spans, self.n_jobs)
+        return lengths
 
     def for_steps(self, change: np.ndarray | Whitening | None = None) -> StepBlock:
         in_memory = 0 if isinstance(self.x, np.memmap) else self.n_rows * (self.basis.terms.n_inputs + 1)

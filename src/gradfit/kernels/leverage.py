@@ -1,0 +1,157 @@
+"""Each row of a design matrix times a small matrix: what leverages and robust errors are made of."""
+
+import numpy as np
+
+from gradfit.kernels.coded import Coded
+from gradfit.kernels.compiler import inner, kernel
+from gradfit.kernels.simd import (
+    LANES,
+    Int,
+    Vector,
+    address_of,
+    buffer,
+    fma,
+    load,
+    pointer,
+    prefetch,
+    splat,
+    store,
+)
+from gradfit.kernels.sparse import Csr, entries_of
+from gradfit.kernels.tiles import GROUP, Cells, fill, tile_columns, tile_rows
+from gradfit.problem.basis import Expansion
+
+_STRIP = GROUP * LANES  # rows whose products with `GROUP` directions fill sixteen registers
+_TILE_CELLS = 3072  # which fit the first-level cache
+_AHEAD = 16  # rows between asking for a level's numbers and using them, which covers a miss in the cache
+
+
+@kernel
+def dense_lengths(
+    cells: Cells, expansion: Expansion, matrix: np.ndarray, start: int, stop: int, lengths: np.ndarray
+) -> None:
+    """Write ‖a·matrix‖² to `lengths`, for each row a of the design matrix from `start` to `stop`.
+
+    The zeros at the foot of the matrix's columns are skipped, which halves the work for a triangular one."""
+    size, n_directions = matrix.shape
+    n_groups = (n_directions + GROUP - 1) // GROUP
+    packed, depths = np.zeros(n_groups * size * GROUP), np.zeros(n_groups, np.int64)
+    for term in range(size):
+        for direction in range(n_directions):
+            if matrix[term, direction] != 0:
+                group = direction // GROUP
+                packed[(group * size + term) * GROUP + direction % GROUP] = matrix[term, direction]
+                depths[group] = term + 1
+
+    height = tile_rows(size, _TILE_CELLS) // _STRIP * _STRIP or _STRIP
+    pitch, all_rows = height + LANES, np.zeros(0, np.int64)
+    tile, totals = buffer(tile_columns(cells, expansion) * pitch), buffer(height)
+    tile[:height] = 1.0
+    for first in range(start, stop, height):
+        count = min(height, stop - first)
+        fill(cells, expansion, all_rows, first, count, tile, pitch)
+        for i in range(0, count, LANES):
+            store(totals, i, splat(0.0))
+        for group in range(n_groups):
+            for i in range(0, count, _STRIP):
+                _add_squares(tile, i, pitch, packed, group * size * GROUP, depths[group], totals)
+        for i in range(count):
+            lengths[np.uint64(first + i)] = totals[i]
+
+
+@inner
+def _add_multiples(factor: float, v: tuple[Vector, ...], sums: tuple[Vector, ...]) -> tuple[Vector, ...]:
+    u = splat(factor)
+    return fma(u, v[0], sums[0]), fma(u, v[1], sums[1]), fma(u, v[2], sums[2]), fma(u, v[3], sums[3])
+
+
+@inner
+def _add_four_squares(a: Vector, b: Vector, c: Vector, d: Vector, totals: np.ndarray, at: int) -> None:
+    store(totals, at, fma(a, a, fma(b, b, fma(c, c, fma(d, d, load(totals, at))))))
+
+
+@inner
+def _add_squares(
+    tile: np.ndarray, i: int, pitch: int, packed: np.ndarray, at: int, depth: int, totals: np.ndarray
+) -> None:
+    """Add the squared products of a strip of rows, from row i, with the four directions at `packed[at]`."""
+    zero = splat(0.0)
+    s0: tuple[Vector, ...] = (zero, zero, zero, zero)
+    s1 = s2 = s3 = s0
+    for term in range(depth):
+        j, k = term * pitch + i, np.uint64(at + term * GROUP)
+        v = load(tile, j), load(tile, j + LANES), load(tile, j + 2 * LANES), load(tile, j + 3 * LANES)
+        s0 = _add_multiples(packed[k], v, s0)
+        s1 = _add_multiples(packed[k + np.uint64(1)], v, s1)
+        s2 = _add_multiples(packed[k + np.uint64(2)], v, s2)
+        s3 = _add_multiples(packed[k + np.uint64(3)], v, s3)
+    _add_four_squares(s0[0], s1[0], s2[0], s3[0], totals, i)
+    _add_four_squares(s0[1], s1[1], s2[1], s3[1], totals, i + LANES)
+    _add_four_squares(s0[2], s1[2], s2[2], s3[2], totals, i + 2 * LANES)
+    _add_four_squares(s0[3], s1[3], s2[3], s3[3], totals, i + 3 * LANES)
+
+
+@inner
+def _level_row(x: Coded, category: int, row: int, spare: int) -> Int:
+    """The parameter of a row's level, or `spare` for the reference level, which has none."""
+    code = x.codes[category, np.uint64(row)]
+    return np.int64(x.level_terms[category] + code if code else spare)
+
+
+@kernel
+def coded_times(x: Coded, matrix: np.ndarray, start: int, stop: int, products: np.ndarray) -> None:
+    """Write a·matrix to a row of `products`, for each row a of the design matrix from `start` to `stop`.
+
+    Both have whole vectors in a row. The matrix has one more row at its foot, of zeros."""
+    spare, width = len(matrix) - 1, matrix.shape[1]
+    for row in range(start, stop):
+        later = min(row + _AHEAD, stop - 1)
+        for lane in range(0, width, LANES):
+            product = load(matrix, lane)
+            for column in range(len(x.addresses)):
+                cell = pointer(x.addresses[column], x.centre)[row]
+                number = (cell - x.centre[column]) * x.inverse_scale[column]
+                product = fma(splat(number), load(matrix, x.number_terms[column] * width + lane), product)
+            for category in range(len(x.codes)):
+                prefetch(address_of(matrix, _level_row(x, category, later, spare) * width + lane))
+                product = product + load(matrix, _level_row(x, category, row, spare) * width + lane)
+            store(products, (row - start) * width + lane, product)
+
+
+@kernel
+def sparse_quadratic_forms(csr: Csr, matrix: np.ndarray) -> np.ndarray:
+    """vᵀ·matrix·v for each row v of a sparse matrix. The dense one is symmetric."""
+    forms = np.empty(len(csr.starts) - 1)
+    for row in range(len(forms)):
+        total = 0.0
+        for at in entries_of(csr, row):
+            own, value = matrix[csr.columns[at]], csr.values[at]
+            before = 0.0
+            for earlier in range(np.uint64(csr.starts[row]), at):
+                before += own[csr.columns[earlier]] * csr.values[earlier]
+            total += value * (2 * before + own[csr.columns[at]] * value)
+        forms[row] = total
+    return forms
+
+
+@kernel
+def add_by_group(sums: np.ndarray, groups: np.ndarray, values: np.ndarray, factors: np.ndarray) -> None:
+    """Add each row of `values`, times its factor, to the row of `sums` for its group."""
+    width = sums.shape[1]
+    for i in range(len(groups)):
+        prefetch(address_of(sums, np.int64(groups[min(i + _AHEAD, len(groups) - 1)]) * width))
+        group = np.uint64(groups[i])
+        for j in range(width):
+            sums[group, j] += factors[i] * values[i, j]
+
+
+@kernel
+def note_groups(group_of_level: np.ndarray, levels: np.ndarray, groups: np.ndarray) -> bool:
+    """Record each level's group, where −1 stands for none yet. Stop at a level with two, and return False."""
+    for i in range(len(levels)):
+        level = np.uint64(levels[i])
+        if group_of_level[level] < 0:
+            group_of_level[level] = groups[i]
+        elif group_of_level[level] != groups[i]:
+            return False
+    return True
