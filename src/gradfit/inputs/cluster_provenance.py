@@ -1,6 +1,6 @@
 """The way back from the rows of a Dask collection to the collection that the user gave."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from gradfit.inputs.provenance import (
     check_label_count,
     column_labels,
     given_labels,
+    kept_rows_of,
     label_numbers,
     names_a_column,
 )
@@ -21,6 +22,8 @@ from gradfit.rows.source import Place, Provenance, Rows
 from gradfit.rows.workers import Collection, Function, Handle, Workers, is_collection
 from gradfit.tables.cells.coded import Coded, Labels
 from gradfit.tables.cells.numbering import Numbering
+from gradfit.tables.formats.frame import Frame, is_frame
+from gradfit.tables.glance import Glance, glance_at_frames
 
 
 class DaskProvenance(Provenance):
@@ -42,6 +45,22 @@ class DaskProvenance(Provenance):
         at = int(np.searchsorted(kept_before, row, "right")) - 1
         (within,) = self._workers.run(partial(_nth_true, row - int(kept_before[at])), [[self._masks[at]]])
         return Place(self._x.spans()[at].start + within)
+
+    def column_names(self) -> Sequence[str]:
+        return Frame(self._X._meta).names if is_frame(self._X._meta) else ()
+
+    def glance(self, names: Sequence[str], rows: np.ndarray) -> Callable[[], Glance]:
+        spans = self._x.spans()
+        masks = self._masks or [None] * len(spans)
+        counts = self._kept_counts(self._masks) if self._masks else [each.stop - each.start for each in spans]
+        starts = np.cumsum([0, *counts])
+        shares = np.split(rows, np.searchsorted(rows, starts[1:-1]))
+        calls = [
+            [span.handle, tuple(names), own - start, mask]
+            for span, own, start, mask in zip(spans, shares, starts, masks, strict=False)
+            if len(own)
+        ]
+        return partial(glance_at_frames, names, self._workers.run(kept_rows_of, calls))
 
     def with_labels(self, rows: Rows, name: str, labels: Any) -> Rows:
         assert isinstance(rows, ClusterRows)

@@ -1,6 +1,6 @@
 """The way back from a table's rows to the frame, array or file that the user gave."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -17,6 +17,7 @@ from gradfit.rows.workers import is_collection
 from gradfit.tables.cells.coded import Coded
 from gradfit.tables.cells.numbering import NO_LABEL, Numbering
 from gradfit.tables.formats.frame import Frame, is_frame
+from gradfit.tables.glance import Glance, glance_at_frames
 from gradfit.tables.names import Names
 from gradfit.tables.spill import Spill
 from gradfit.tables.terms.order import level_ranks
@@ -65,6 +66,16 @@ def label_numbers(cells: Coded) -> np.ndarray:
     return numbers.take(cells.codes)
 
 
+def kept_rows_of(frame: Any, names: Sequence[str], rows: np.ndarray, kept: np.ndarray | None) -> Any:
+    """Copy some columns of a frame, in the rows that have some numbers among those in the mask `kept`."""
+    places = list(map(Frame(frame).names.index, names))
+    rows = rows if kept is None else np.flatnonzero(kept)[rows]
+    if is_pandas(frame):
+        return frame.iloc[:, places].take(rows)
+    columns = frame.select(list(names))
+    return columns.take(rows) if hasattr(columns, "take") else columns[rows]
+
+
 class MemoryProvenance(Provenance):
     """Rows of an X in this process, on the host or on a GPU. `kept` masks them, if some were left out."""
 
@@ -73,6 +84,12 @@ class MemoryProvenance(Provenance):
 
     def place(self, row: int) -> Place:
         return Place(row if self._kept is None else int(np.flatnonzero(self._kept)[row]))
+
+    def column_names(self) -> Sequence[str]:
+        return Frame(self._X).names if is_frame(self._X) else ()
+
+    def glance(self, names: Sequence[str], rows: np.ndarray) -> Callable[[], Glance]:
+        return partial(glance_at_frames, names, [kept_rows_of(self._X, names, rows, self._kept)])
 
     def with_labels(self, rows: Rows, name: str, labels: Any) -> Rows:
         if names_a_column(labels):
@@ -96,8 +113,16 @@ def _beside(numbers: np.ndarray, block: Block) -> PerRow:
 class FileProvenance(Provenance):
     """Rows of some files."""
 
+    glance_reach = 100_000  # which take a few hundredths of a second to parse again
+
     def __init__(self, kept: "KeptRows") -> None:
         self._kept = kept
+
+    def column_names(self) -> Sequence[str]:
+        return self._kept.files.first.names
+
+    def glance(self, names: Sequence[str], rows: np.ndarray) -> Callable[[], Glance]:
+        return partial(self._kept.glance, names, rows)
 
     def place(self, row: int) -> Place:
         return Place(*self._kept.find(row))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import copy
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
 from operator import add, methodcaller
-from typing import NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from gradfit.rows.block import Block, Detail, Ranges, Whitening
 from gradfit.rows.optimizer_state import OptimizerState
 from gradfit.rows.steps import EpochRun, Limits, StepBlock, StepRows
 from gradfit.rows.sums import Size, first_bad_cell, size_of
+
+if TYPE_CHECKING:
+    from gradfit.tables.glance import Glance
 
 T = TypeVar("T")
 Change = Callable[[Block], Block]
@@ -34,6 +38,18 @@ class Place(NamedTuple):
 
 class Provenance(ABC):
     """The way back from some rows to the table that the user gave, which may have more rows and columns."""
+
+    glance_reach: float = math.inf  # how many of the first rows are worth reading again for a glance
+
+    @abstractmethod
+    def column_names(self) -> Sequence[str]:
+        """Return the names of all the table's columns, or none if it has no names."""
+
+    @abstractmethod
+    def glance(self, names: Sequence[str], rows: np.ndarray) -> Callable[[], Glance]:
+        """Return a function that reads some columns in some kept rows, whose numbers are in order.
+
+        What could change meanwhile is copied now, and the rest of the work is left to the function."""
 
     @abstractmethod
     def place(self, row: int) -> Place:

@@ -2,7 +2,7 @@
 
 import os
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from gradfit.errors import InputError
 from gradfit.tables.cells.coded import Coded
 from gradfit.tables.files.fileset import FileSet, Piece
 from gradfit.tables.formats.reader import Wanted
+from gradfit.tables.glance import Glance, glance_at
 from gradfit.tables.kinds.tally import Origin
 from gradfit.tables.spill import Spill
 from gradfit.tables.threads import in_order
@@ -68,3 +69,24 @@ class KeptRows:
             return self.files.parse(piece, wanted).cells[0].coded()
 
         return in_order(parse, self.files.pieces(wanted))
+
+    def glance(self, names: Sequence[str], kept_rows: np.ndarray) -> Glance:
+        """Read some columns in some kept rows, given in order. The files are parsed only that far."""
+        last_run = self._runs[bisect_right(self._runs, kept_rows[-1], key=lambda run: run.kept_before) - 1]
+        rows = np.flatnonzero(self.flags(0, last_run.read_before + last_run.n_rows))[kept_rows]
+        wanted = Wanted(list(map(self.files.first.names.index, names)))
+        runs, n_read = [], 0
+        try:
+            for piece in self.files.pieces(wanted):
+                parsed = self.files.parse(piece, wanted)
+                runs.append(parsed.cells)
+                n_read += parsed.n_rows
+                if n_read > rows[-1]:
+                    break
+        except (InputError, OSError):  # the files have changed or gone, or these columns are not data
+            return {}
+        found, context = Glance(), self.files.context(wanted)
+        if n_read > rows[-1]:
+            for name, cells in zip(names, zip(*runs, strict=True), strict=True):
+                found |= glance_at(name, cells, rows, context)
+        return found
