@@ -147,9 +147,10 @@ def test_a_rate_just_under_the_limit_is_told_the_limit(line):
     assert result == "reached tol"
 
 
-@pytest.mark.parametrize("method", ["batch", "sgd"])
-def test_a_column_of_years_is_blamed_and_not_the_rate(line, method):
-    result, message = outcome(line[0] + 2000, line[1], {"method": method, "learning_rate": 1e-7})
+@pytest.mark.parametrize(("method", "seed"), [("batch", 0), *(("sgd", seed) for seed in range(12))])
+def test_a_column_of_years_is_blamed_and_not_the_rate(line, method, seed):
+    given = {"method": method, "learning_rate": 1e-7, "random_state": seed}
+    result, message = outcome(line[0] + 2000, line[1], given)
     assert "scale the columns" in message
     assert result == "reached tol"
 

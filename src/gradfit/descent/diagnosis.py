@@ -24,6 +24,8 @@ _DECAYED = 4  # a rate that has fallen by this factor may be blamed for a stall
 _FAR_BELOW = 2  # a rate is too small if one this many times as large would do
 _NEAR_THE_LIMIT = 0.9  # of the largest stable rate
 _NARROW_BOWL = 1000  # a ratio of curvatures at which even the best rate needs thousands of epochs
+# Such a bowl is blamed if it holds most of the excess. If no rate would help, it is blamed beside any noise.
+_MOST_OF_THE_EXCESS, _MUCH_OF_THE_EXCESS = 0.5, 0.1
 
 
 def diagnose(run: ShortRun) -> str:
@@ -55,7 +57,8 @@ def _cause(run: ShortRun, remedy: Remedy | None) -> str:
     keeps_its_rate = remedy is not None and remedy.schedule == state.clock.schedule
     shrinkage = _clean_shrinkage(run)
     has_stalled = rate < rates.max() / _DECAYED and shrinkage < 1 and _fall(run) < _PLUNGE
-    if not (keeps_its_rate or has_stalled) and (narrowness := _narrowness(run)):
+    share = _MOST_OF_THE_EXCESS if remedy else _MUCH_OF_THE_EXCESS
+    if not (keeps_its_rate or has_stalled) and (narrowness := _narrowness(run, share)):
         return (
             f" and falling slowly: the bowl is {narrowness:.0e} times as curved across as along, and no rate "
             "suits both directions. It would help to scale the columns and centre them."
@@ -83,14 +86,14 @@ def _cause(run: ShortRun, remedy: Remedy | None) -> str:
     return ", and these rates would take many more epochs to settle."
 
 
-def _narrowness(run: ShortRun) -> float | None:
-    """If most of the excess lies along far flatter axes than the steepest, the ratio of their curvatures."""
+def _narrowness(run: ShortRun, share: float) -> float | None:
+    """If a share of the excess lies along far flatter axes than the steepest, the ratio of the curvatures."""
     state, (curvatures, heights, _) = run.stability.state, run.bowl
     if state.rule.optimizer.v_gain:  # it scales each parameter's step for itself
         return None
     travel = run.history["learning_rate"].mean() * state.updates * steady_gain(state.rule.optimizer)
     left = heights * np.exp(-2 * travel * curvatures) * (curvatures < curvatures[-1] / _NARROW_BOWL)
-    if not left.sum() > run.excess * run.yardstick.scale / 2:
+    if not left.sum() > share * run.excess * run.yardstick.scale:
         return None
     return float(curvatures[-1] / curvatures[left.argmax()])
 
