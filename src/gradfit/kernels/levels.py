@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from gradfit.kernels.compiler import inner, kernel
-from gradfit.kernels.simd import LANES, buffer, fma, load, splat, store, whole_vectors
+from gradfit.kernels.compiler import allocating, inner, kernel
+from gradfit.kernels.simd import LANES, address_of, buffer, fma, load, prefetch, splat, store, whole_vectors
 from gradfit.kernels.sparse import Csr, entries_of
+
+_ENTRIES_AHEAD = np.uint64(256)  # that a product asks for, so that they come while it waits for its vectors
 
 
 @kernel
@@ -85,7 +87,7 @@ def pair_sums(
     """Σ w·a·b for each pair of columns that share a row and are not dense, as the three arrays of a CSR
     matrix of terms. A pair is stored once, in the row of its eliminated column if it has one.
 
-    Empty `csr.values` stand for ones. It is a counting sort of the pairs, and then a merge of equal ones."""
+    It is a counting sort of the pairs, and then a merge of equal ones."""
     n_rows, size = len(csr.starts) - 1, 1 + csr.n_columns
     starts = np.zeros(size + 2, np.int64)
     for row in range(n_rows):
@@ -99,7 +101,6 @@ def pair_sums(
         starts[term + 1] += starts[term]
 
     # Until its row is full, starts[term + 1] is the next free place in the row of `term`.
-    all_ones = len(w) == 0 and len(csr.values) == 0
     partners, sums = np.empty(starts[-1], np.int32), np.empty(starts[-1])
     for row in range(n_rows):
         weight = w[row] if len(w) else 1.0
@@ -112,24 +113,32 @@ def pair_sums(
                         place = starts[2 + owner]
                         starts[2 + owner] += 1
                         partners[place] = 1 + partner
-                        if len(csr.values):
-                            sums[place] = weight * csr.values[earlier] * csr.values[at]
-                        elif not all_ones:
-                            sums[place] = weight
-
-    merged, unmerged = 0, 0
-    latest = np.full(size, -1, np.int64)  # where each partner was last written
-    for term in range(size):
-        row_start = merged
-        for place in range(unmerged, starts[term + 1]):
-            partner, value = partners[place], 1.0 if all_ones else sums[place]
-            if latest[partner] >= row_start:
-                sums[latest[partner]] += value
-            else:
-                latest[partner], partners[merged], sums[merged] = merged, partner, value
-                merged += 1
-        unmerged, starts[term + 1] = starts[term + 1], merged
+                        sums[place] = weight * csr.values[earlier] * csr.values[at]
+    merged = merge_pairs(starts[: size + 1], partners, sums, False, size)
     return sums[:merged], partners[:merged], starts[: size + 1]
+
+
+@allocating
+def merge_pairs(starts: np.ndarray, partners: np.ndarray, sums: np.ndarray, all_ones: bool, size: int) -> int:
+    """In the arrays of a CSR matrix, add up equal partners in each row, and drop zeros and partner 0, which
+    stands for none. Return how many entries are left. With `all_ones`, `sums` need not have been filled."""
+    merged = unmerged = np.uint64(0)
+    latest = np.zeros(size, np.uint64)  # one past where each partner was last written
+    for row in range(len(starts) - 1):
+        row_start, row_end = merged, np.uint64(starts[row + 1])
+        for place in range(unmerged, row_end):
+            partner, value = np.uint64(partners[place]), 1.0 if all_ones else sums[place]
+            # Whether a partner is new is a toss-up, so there is no branch on it.
+            is_new = latest[partner] <= row_start
+            into = merged if is_new else latest[partner] - np.uint64(1)
+            sums[merged] = 0.0
+            sums[into] += value
+            partners[into] = partner
+            grows = is_new & (partner > 0) & (value != 0)
+            merged += np.uint64(grows)
+            latest[partner] = merged if grows else latest[partner]
+        unmerged, starts[row + 1] = row_end, merged
+    return int(merged)
 
 
 @kernel
@@ -143,12 +152,12 @@ def coupling_product(
     for row in range(start, stop):
         even = odd = splat(0.0)
         for at in entries_of(coupling, row):
-            even, odd = (
-                odd,
-                fma(splat(coupling.values[at]), load(vectors, coupling.columns[at] * LANES), even),
-            )
+            prefetch(address_of(coupling.values, at + _ENTRIES_AHEAD))
+            vector = load(vectors, coupling.columns[at] * LANES)
+            even, odd = odd, fma(splat(coupling.values[at]), vector, even)
         level = (even + odd) * splat(inverse_diagonal[row])
         for at in entries_of(coupling, row):
+            prefetch(address_of(coupling.columns, at + _ENTRIES_AHEAD))
             place = coupling.columns[at] * LANES
             store(products, place, fma(splat(coupling.values[at]), level, load(products, place)))
     return products.reshape(vectors.shape)

@@ -26,6 +26,7 @@ _FEW_TERMS = 64  # whose matrix costs less than the kernel's extra steps, howeve
 FEW_SPARSE_TERMS = 256  # whose matrix takes under a millisecond to factor
 _CHEAP_MATRIX_TERMS = 1024  # about 10 ms: worth it for intervals and exact updates, whatever it saves
 _FEW_SPARSE_ROWS = 20_000  # in which to look for categories would cost more than it could save
+_BORDERED_PASSES = 7  # the least that it costs to look for them, and then to sum a border
 
 _MOST_BORDER_TERMS = 256  # that are not indicators, and are treated as dense although they are not
 _CATEGORY_SHARE = 0.4  # of the rows, that exclusive columns must cover to pass for a category
@@ -118,7 +119,8 @@ def choose_structure(
         )
     if not (rows.sparse and penalty.separable):
         return direct or DIAGONAL
-    if direct and size <= dense_up_to and rows.size.rows <= _FEW_SPARSE_ROWS:
+    has_cheap_matrix = rows.size.gram_time <= _BORDERED_PASSES * rows.size.pass_time
+    if direct and size <= dense_up_to and (rows.size.rows <= _FEW_SPARSE_ROWS or has_cheap_matrix):
         return direct
 
     pattern: Pattern = rows.total(_pattern, lambda a, b: a.merge(b), 4 * size)

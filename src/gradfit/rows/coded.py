@@ -8,11 +8,10 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from gradfit.kernels.coded import Coded, coded_border, coded_entries, coded_pass
+from gradfit.kernels.coded import Coded, coded_border, coded_pairs, coded_pass
 from gradfit.kernels.leverage import coded_times
 from gradfit.kernels.simd import aligned_zeros, padded
-from gradfit.kernels.sparse import Csr
-from gradfit.kernels.threads import parallel_sum, split
+from gradfit.kernels.threads import parallel_map, parallel_sum, split
 from gradfit.problem.basis import Basis
 from gradfit.problem.features import CodedFeatures
 from gradfit.problem.loss import SQUARED, Loss
@@ -29,14 +28,14 @@ from gradfit.rows.block import (
     kernel_columns,
     read_only,
 )
-from gradfit.rows.sparse import Border, CsrBlock, Pattern, SparseBlock, most_parts, summed_pairs
+from gradfit.rows.sparse import Border, CsrBlock, Pattern, SparseBlock, most_parts
 from gradfit.rows.steps import StepBlock
 from gradfit.rows.sums import sampled
 
 _NUMBER_TIME, _CODE_TIME = 0.5, 2.5  # measured nanoseconds for a cell, in a pass
 _BORDER_PASSES = 3  # `border` takes about as long as this many passes
+_CONVERSION_PASSES = 10  # and turning into a `CsrBlock`, which `gram` needs, this many
 _TILE_CELLS = 1 << 16  # of a product with the design matrix, which is then used from the second cache
-_ONES = read_only(np.zeros(0))  # as the values of a `Csr`, an empty array stands for ones
 
 
 def sparse_block(
@@ -94,7 +93,7 @@ class CodedBlock(SparseBlock):
     def costs(self) -> Costs:
         row_time = 1 + len(self.x.numbers) * _NUMBER_TIME + len(self.x.codes) * _CODE_TIME
         entries = 2 + len(self.x.numbers) + len(self.x.codes)
-        return Costs(self.n_rows * row_time, self.n_rows * row_time * entries)
+        return Costs(self.n_rows * row_time, self.n_rows * row_time * (_CONVERSION_PASSES + entries))
 
     def _spans(self, n_passes: float, n_sums: int) -> list[tuple[int, int]]:
         n_entries = self.n_rows * (len(self.x.numbers) + len(self.x.codes))
@@ -144,11 +143,9 @@ class CodedBlock(SparseBlock):
         counts, least = np.full(n_features, float(self.n_rows)), np.zeros(n_features)
         neighbours = np.arange(-1, n_features - 1)
         for features, n_levels in zip(self._indicator_spans(), self.x.n_levels, strict=True):
-            counts[features], least[features], neighbours[features] = (
-                self.n_rows / n_levels,
-                1,
-                features.start - 1,
-            )
+            counts[features] = self.n_rows / n_levels
+            least[features] = 1
+            neighbours[features] = features.start - 1
         pairs = self.n_rows * n_columns * (n_columns - 1) / 2
         return Pattern(counts, least, np.ones(n_features), neighbours, pairs)
 
@@ -161,8 +158,13 @@ class CodedBlock(SparseBlock):
         size, width = self.basis.size, len(dense) + len(origin)
         given = self._coded(), *kernel_columns(self), origin, size
         spans = self._spans(_BORDER_PASSES, size * width)
-        sums = parallel_sum(lambda start, stop: coded_border(*given, start, stop), spans, self.n_jobs)
-        products = sums[:, :width].T
+
+        def part(start: int, stop: int) -> np.ndarray:
+            sums = aligned_zeros((size + len(origin) + 1) * padded(width))
+            coded_border(*given, start, stop, sums)
+            return sums.reshape(-1, padded(width))[:-1]
+
+        products = parallel_sum(part, spans, self.n_jobs)[:, :width].T
         diagonal = products[0, :size].copy()  # an indicator is its own square
         diagonal[dense] = products[np.arange(len(dense)), dense]
         if self._factors is not None:
@@ -171,14 +173,37 @@ class CodedBlock(SparseBlock):
         return Border(products, diagonal)
 
     def pairs(self, dense: np.ndarray, eliminated: range) -> sparse.csr_array:
-        size = self.basis.size
-        if not self._numbers_are(dense):
+        size, spans = self.basis.size, self._indicator_spans()
+        # A pair goes in the row of the eliminated category, and otherwise of the earlier one.
+        is_eliminated = [range(1 + span.start, 1 + span.stop) == eliminated for span in spans]
+        if not (self._numbers_are(dense) and (any(is_eliminated) or not eliminated)):
             return self._as_csr.pairs(dense, eliminated)
-        if len(self.x.codes) == 1:
+        ranking = np.argsort(np.logical_not(is_eliminated), kind="stable")
+        coded, weight = self._coded(), kernel_columns(self)[1]
+
+        def pairs_of(owner: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            others = ranking[ranking.tolist().index(owner) + 1 :]
+            sums, partners = (
+                np.empty(self.n_rows * len(others)),
+                np.empty(self.n_rows * len(others), np.int32),
+            )
+            starts = coded_pairs(coded, weight, owner, self.x.n_levels[owner], others, size, sums, partners)
+            kept = slice(starts[1], starts[-1])  # code 0 has no parameter
+            return sums[kept], partners[kept], np.diff(starts[1:])
+
+        owners = sorted(ranking[:-1].tolist())
+        if not owners:
             return sparse.csr_array((size, size))
-        entries = Csr(_ONES, *coded_entries(self._coded(), self.n_rows), size - 1)
-        factors = np.ones(size) if self._factors is None else self._factors
-        return summed_pairs(entries, kernel_columns(self)[1], factors, dense, eliminated)
+        sums, partners, row_lengths = zip(*parallel_map(pairs_of, owners, self.n_jobs), strict=True)
+        lengths = np.zeros(size + 1, np.int32)
+        for owner, own_lengths in zip(owners, row_lengths, strict=True):
+            lengths[2 + spans[owner].start : 2 + spans[owner].stop] = own_lengths
+        pairs = sparse.csr_array(
+            (np.concatenate(sums), np.concatenate(partners), lengths.cumsum(dtype=np.int32)), (size, size)
+        )
+        if self._factors is not None:
+            pairs.data *= self._factors.repeat(lengths[1:]) * self._factors[pairs.indices]
+        return pairs
 
     def term_moments(self) -> np.ndarray:
         border = self.border(np.concatenate([[0], 1 + self._numbers]), NO_ORIGIN)

@@ -105,7 +105,7 @@ def kernel_csr(matrix: csr_array) -> Csr:
     return Csr(read_only(values), read_only(columns), read_only(starts), matrix.shape[1])
 
 
-def summed_pairs(
+def _summed_pairs(
     entries: Csr, weight: np.ndarray, factors: np.ndarray, dense: np.ndarray, eliminated: range
 ) -> csr_array:
     """`SparseBlock.pairs`, for terms that are `entries` times `factors`."""
@@ -274,7 +274,7 @@ class CsrBlock(SparseBlock):
 
     def pairs(self, dense: np.ndarray, eliminated: range) -> csr_array:
         terms = self._terms
-        return summed_pairs(terms.sorted_entries, kernel_columns(self)[1], terms.factors, dense, eliminated)
+        return _summed_pairs(terms.sorted_entries, kernel_columns(self)[1], terms.factors, dense, eliminated)
 
     def term_matrix(self) -> csr_array:
         return self._scaled_terms(self._terms.factors[1:])
@@ -288,11 +288,18 @@ class CsrBlock(SparseBlock):
         some = sampled(self, step)
         if not some.n_rows:
             return Ranges.empty(self.x.shape[1] + len(self.y))
-        x, y = some.x.tocsc(), some.y.reshape(-1, some.n_rows)
+        entries, y = kernel_csr(some.x), some.y.reshape(-1, some.n_rows)
         weight = np.ones(some.n_rows) if some.weight is None else some.weight
-        low = np.concatenate([x.min(0).toarray().ravel(), y.min(1)])
-        high = np.concatenate([x.max(0).toarray().ravel(), y.max(1)])
-        return Ranges(low, high, np.concatenate([weight @ x, (y * weight).sum(1)]), float(weight.sum()))
+        counts, low, high, _, _ = column_pattern(entries)
+        has_zeros = counts < some.n_rows
+        low[has_zeros], high[has_zeros] = np.minimum(low[has_zeros], 0), np.maximum(high[has_zeros], 0)
+        total = sparse_moments(entries, kernel_columns(some)[1], 0, some.n_rows)[:, 0]
+        return Ranges(
+            np.concatenate([low, y.min(1)]),
+            np.concatenate([high, y.max(1)]),
+            np.concatenate([total, (y * weight).sum(1)]),
+            float(weight.sum()),
+        )
 
     def times_matrix(self, matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
         terms = self._terms

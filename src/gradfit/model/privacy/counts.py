@@ -23,6 +23,7 @@ PRESENT, ABSENT = 0, 1
 MANY = 10**9  # stands for a count that was not finished
 _SURELY_COMMON = 32  # rows, at which counting a dense column stops: so many are seldom all alone elsewhere
 _FIRST_SLAB, _SLAB_CELLS = 128, 1 << 20  # dense rows are counted in slabs that grow, up to 8 MiB
+_LONG_BLOCK = 64  # times its head, for a sparse block to be worth counting there first
 _ZERO_AND_ONE = np.array([0.0, 1.0])[:, None, None]
 
 
@@ -106,6 +107,9 @@ def _counted(
 ) -> np.ndarray | None:
     counts = all_common(block.basis.size)
     if block.sparse:
+        head = np.arange(_SURELY_COMMON * block.basis.size)  # rows enough, if the columns are alike
+        if block.n_rows > _LONG_BLOCK * len(head) and _counted(block.take(head), starts, enough) is None:
+            return None
         counts[PRESENT, 1:], ones, n_rows = _sparse_counts(block)
         counts[ABSENT, 1 + starts] = np.maximum(n_rows - np.add.reduceat(ones, starts), 0)
     else:
