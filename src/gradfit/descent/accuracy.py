@@ -6,8 +6,10 @@ gap is within the tolerance, or within what rounding its parameters to doubles m
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,8 +18,9 @@ from gradfit.descent.objective import Point
 from gradfit.linalg.system import EPS
 from gradfit.problem.loss import Loss
 
-# An exact fit has J* = 0, so the excess is relative to at least this share of the loss of predicting the
-# mean.
+Number = TypeVar("Number", float, np.ndarray)
+
+# An exact fit has J* = 0. So the excess is relative to at least this share of the loss of the mean.
 BASELINE_SHARE = 1e-6
 _PREDICTION_ROUNDING = 4 * EPS  # of each term's share in a prediction: its coefficient, the product, the sum
 # Wild parameters must not excuse a poor fit. So the rounding allowed for is at most this share of the
@@ -26,9 +29,8 @@ _MOST_ROUNDING, _ORIGIN_ROUNDING = 1e-10, 1e-13
 # A gradient below this share of the slopes that it sums is rounding. The fall that it could hide is its
 # square over the curvature: under 1e-10 of J, for any curvature that a sum of squares can hold.
 _GRADIENT_ROUNDING = 1e-12
-_ROUNDING_OVERLAP = (
-    16  # columns overlap, so that the same rounding of a row shows in several of their gradients
-)
+# Columns overlap, so that the same rounding of a row shows in several of their gradients.
+_ROUNDING_OVERLAP = 16
 
 
 def excess_scale(optimum: np.ndarray | float, baseline: np.ndarray | float) -> np.ndarray:
@@ -42,9 +44,7 @@ class Progress(NamedTuple):
     point: Point
     gap: np.ndarray  # for each target; infinite while there is no evidence
     rate: float = 1.0  # the length of the step, where the method's own counts as 1
-    polished: bool = (
-        True  # if not, further epochs would add digits cheaply, even once the gap is small enough
-    )
+    polished: bool = True  # if not, more epochs would add digits cheaply, however small the gap
 
 
 @dataclass
@@ -58,30 +58,45 @@ class Accuracy:
     polish: bool = False  # whether to go beyond `tol` where that is cheap
     tol: float = 0.0
 
-    def _squared_rounding(self, theta: np.ndarray) -> np.ndarray:
-        """The mean square of the error that rounding leaves in the predictions."""
+    @cached_property
+    def _most_squared_rounding(self) -> np.ndarray:
         geometry = self.geometry
         most = _MOST_ROUNDING * geometry.equations.target_squares + (_ORIGIN_ROUNDING * geometry.origin) ** 2
-        rounding = (_PREDICTION_ROUNDING * theta) ** 2 @ geometry.hessian.moments[1]
-        return np.asarray(np.minimum(rounding, most[self.targets]))
+        return np.asarray(most[self.targets])
+
+    def _squared_rounding(self, theta: np.ndarray) -> np.ndarray:
+        """The mean square of the error that rounding leaves in the predictions."""
+        rounding = (_PREDICTION_ROUNDING * theta) ** 2 @ self.geometry.hessian.moments[1]
+        return np.asarray(np.minimum(rounding, self._most_squared_rounding))
+
+    def _cost_of(self, squared_rounding: Number) -> Number:
+        """The loss that errors of this mean square in the predictions can cost."""
+        loss = self.loss
+        factor, power = (loss.steepest, 0.5) if loss.hinges else (loss.greatest_curvature, 1)
+        cost: Number = factor * squared_rounding**power
+        return cost
+
+    @cached_property
+    def _coarsest_resolution(self) -> float:
+        return self._cost_of(float(max(self._most_squared_rounding.tolist())))
 
     def resolution(self, theta: np.ndarray) -> np.ndarray:
         """The loss that rounding the parameters and the predictions to doubles can cost."""
-        squared = self._squared_rounding(theta)
-        if self.loss.hinges:
-            return np.asarray(self.loss.steepest * np.sqrt(squared))
-        return np.asarray(self.loss.greatest_curvature * squared)
+        return self._cost_of(self._squared_rounding(theta))
 
-    def noise(self, point: Point) -> np.ndarray:
-        """How far a measured J may be off. Each row's rounding counts with its slope, and at random, as does
-        that of the sum."""
-        resolution, loss = self.resolution(point.theta), self.loss
+    def noise(self, point: Point) -> float:
+        """How far one target's measured J may be off.
+
+        Each row's rounding counts with its slope, and at random, as does that of the sum."""
+        loss, value = self.loss, float(point.value[0])
+        squared_rounding = float(self._squared_rounding(point.theta)[0])
+        resolution = self._cost_of(squared_rounding)
         if loss.hinges:
             return resolution
-        slope = np.minimum(np.sqrt(2 * loss.greatest_curvature * abs(point.value)), loss.steepest)
+        slope = min(math.sqrt(2 * loss.greatest_curvature * abs(value)), loss.steepest)
         n_rows = self.geometry.rows.size.weighted_rows
-        of_sum = EPS * np.sqrt(n_rows) * abs(point.value)
-        return np.asarray(resolution + slope * np.sqrt(self._squared_rounding(point.theta) / n_rows) + of_sum)
+        of_sum = EPS * math.sqrt(n_rows) * abs(value)
+        return resolution + slope * math.sqrt(squared_rounding / n_rows) + of_sum
 
     def scale(self, value: np.ndarray, gap: np.ndarray | float) -> np.ndarray:
         """The least that `excess_scale` can be."""
@@ -91,9 +106,18 @@ class Accuracy:
         """Whether a gap shows every target to be within a tolerance, by default `tol`."""
         gap = np.minimum(gap, abs(point.value))  # no loss is below 0
         beyond = gap - (self.tol if tol is None else tol) * self.scale(point.value, gap)
-        return all(each <= 0 for each in beyond.tolist()) or bool(
-            (beyond <= self.resolution(point.theta)).all()
-        )
+        return self._is_rounding(beyond, point.theta)
+
+    def fits_exactly(self, point: Point) -> bool:
+        """Whether J itself is only rounding."""
+        return self._is_rounding(abs(point.value), point.theta)
+
+    def _is_rounding(self, losses: np.ndarray, theta: np.ndarray) -> bool:
+        """Whether each target's loss is within the resolution. Most are settled without working that out."""
+        unsettled = [each for each in losses.tolist() if not each <= 0]
+        if not unsettled:
+            return True
+        return max(unsettled) <= self._coarsest_resolution and bool((losses <= self.resolution(theta)).all())
 
     def negligible(self, point: Point) -> float:
         """The value of Σ gⱼ²/Mⱼⱼ at which the gradient g of a smooth loss is only rounding."""

@@ -36,20 +36,23 @@ def condition(rows: Rows, penalty: Penalty) -> Conditioning:
     low, high, mean = ranges.low[varying], ranges.high[varying], ranges.mean[varying]
 
     reach = np.maximum(high - mean, mean - low)
-    unit = _power_of_two(np.where(reach > 0, reach, abs(mean) * _CONSTANT_UNIT))
-    centre = np.where(reach > 0, np.rint(mean / unit * _CENTRE_STEPS) * unit / _CENTRE_STEPS, mean)
+    unit = _power_of_two(reach)
+    centre = np.rint(mean / unit * _CENTRE_STEPS) * unit / _CENTRE_STEPS
+    if np.count_nonzero(reach) < len(reach):
+        constant = reach == 0
+        centre[constant], unit[constant] = mean[constant], _power_of_two(abs(mean[constant]) * _CONSTANT_UNIT)
     inputs = slice(len(mean) - rows.n_targets)
     if any(0 < each < _SMALLEST_TARGET for each in reach[inputs.stop :].tolist()):
         raise InputError("The target is too small: its squares underflow. Rescale it to at least 1e-150.")
 
-    keeps_centre = np.full(inputs.stop, _may_centre(rows, penalty))
-    if rows.sparse:
-        keeps_centre &= abs(centre[inputs]) > (_FAR_FROM_ZERO if terms.linear else 1) * reach[inputs]
-    if not terms.linear and (penalty.l2 or not _may_centre(rows, penalty)):
+    may_centre = _may_centre(rows, penalty)
+    if not terms.linear and (penalty.l2 or not may_centre):
         offsets = np.zeros(len(ranges.low))
         offsets[varying] = np.where(reach > 0, abs(centre) / unit, 0.0)
         _refuse_lost_powers(rows, offsets[:n_inputs])
-    if not keeps_centre.all():
+    if rows.sparse or not may_centre:
+        is_far = abs(centre[inputs]) > (_FAR_FROM_ZERO if terms.linear else 1) * reach[inputs]
+        keeps_centre = is_far & may_centre
         unit[inputs] = np.where(keeps_centre, unit[inputs], _power_of_two(np.maximum(-low, high)[inputs]))
         centre[inputs] *= keeps_centre
     if not isinstance(varying, slice):

@@ -38,7 +38,7 @@ class DirectSolver(Stepper):
     ) -> None:
         """`targets` says which of the geometry's targets the objective has."""
         self.objective = objective
-        geometry = geometry.latest()
+        geometry = geometry.trusted()
         self._route: Iterator[Progress]
         if objective.loss.is_quadratic and not objective.prior:
             flat, baseline = None, geometry.baseline[targets]

@@ -59,7 +59,7 @@ def sample_misleads(
     same."""
     if preconditioner.collinear or preconditioner.error > _SAMPLE_ERROR:
         return True
-    if gradient is None:
+    if gradient is None or (preconditioner.rank == penalty.basis.size and not penalty.l2):
         return False
     constant = ~hessian.system(penalty).varies
     constant[0] = False
@@ -73,13 +73,9 @@ class Geometry:
         self, rows: Rows, penalty: Penalty, origin: np.ndarray, structure: Structure, step: int = 1
     ) -> None:
         """`origin` is a value near each target's mean. The Hessian is measured on one row in `step`."""
-        self.rows, self.penalty, self.origin, self.structure, self.step = (
-            rows,
-            penalty,
-            origin,
-            structure,
-            step,
-        )
+        self.rows, self.penalty, self.origin = rows, penalty, origin
+        self.structure, self.step = structure, step
+        self._equations: NormalEquations | None = None
         self._stronger: Geometry | None = None
 
     @classmethod
@@ -98,9 +94,11 @@ class Geometry:
         structure = choose_structure(rows, penalty, needs_factor, dense_up_to)
         return cls(rows, penalty, origin, structure, sample_step(rows) if structure.kind is Kind.DENSE else 1)
 
-    @cached_property
+    @property
     def equations(self) -> NormalEquations:
-        return measure(self.rows, self.structure, self.origin, self.step)
+        if self._equations is None:
+            self._equations = measure(self.rows, self.structure, self.origin, self.step)
+        return self._equations
 
     @property
     def hessian(self) -> Hessian:
@@ -113,39 +111,35 @@ class Geometry:
     def with_penalty(self, penalty: Penalty) -> Geometry:
         """The same rows under another penalty. They are measured once for both."""
         geometry = Geometry(self.rows, penalty, self.origin, self.structure, self.step)
-        geometry.equations = self.equations
+        geometry._equations = self.equations
         return geometry
 
     def stronger(self) -> Geometry | None:
-        """The next thing to try: every row in place of a sample, or else a form with a better factor."""
+        """The next thing to try: every row in place of a sample, or else a form with a better factor.
+
+        It is made once, so that what one target measures there serves the others too."""
         if self._stronger is None:
-            sampled = self.step > 1
-            structure = (
-                self.structure if sampled else stronger_structure(self.rows, self.penalty, self.structure)
-            )
-            self._stronger = Geometry(self.rows, self.penalty, self.origin, structure) if structure else None
+            if self.step > 1:
+                self._stronger = Geometry(self.rows, self.penalty, self.origin, self.structure)
+            elif structure := stronger_structure(self.rows, self.penalty, self.structure):
+                self._stronger = Geometry(self.rows, self.penalty, self.origin, structure)
         return self._stronger
 
-    def latest(self) -> Geometry:
-        """The strongest geometry that any target has measured so far."""
-        stronger = self._stronger
-        is_measured = stronger is not None and "equations" in vars(stronger)  # where the property is cached
-        return stronger.latest() if stronger and is_measured else self
-
     def trusted(self, gradient: np.ndarray | None = None) -> Geometry:
-        """The latest geometry, or that of every row if its sample misleads.
+        """This geometry, or the stronger one if that is measured already or this one's sample misleads.
 
         `gradient` is the whole table's."""
-        latest = self.latest()
-        if latest.step > 1 and sample_misleads(latest.hessian, latest.preconditioner, gradient, self.penalty):
-            return latest.stronger() or latest
-        return latest
+        if self._stronger and self._stronger._equations:
+            return self._stronger.trusted(gradient)
+        if self.step > 1 and sample_misleads(self.hessian, self.preconditioner, gradient, self.penalty):
+            return self.stronger() or self
+        return self
 
     @property
     def baseline(self) -> np.ndarray:
         """Each target's squared loss if it is predicted by its mean; from a sample, a lower bound on that."""
-        _, cross, squares = self.equations
-        return np.asarray(mean_and_variance((cross[:, 0], squares))[1] * (self.hessian.coverage / 2))
+        hessian, cross, squares = self.equations
+        return np.asarray(mean_and_variance((cross[:, 0], squares))[1] * (hessian.coverage / 2))
 
     def flat_model(self) -> np.ndarray:
         """The parameters that predict each target's mean, or 0 without an intercept."""

@@ -59,7 +59,7 @@ def kinked_route(
     point = first_point(objective, accuracy, start, flat)
     if point.value[0] < BASELINE_SHARE * flat.value[0] and not (objective.penalty.shrinks or objective.prior):
         point = min(point, _interpolation(objective, accuracy), key=_value)
-    if accuracy.within(point, np.inf, 0.0):  # J itself is only rounding
+    if accuracy.fits_exactly(point):
         yield Progress(point, point.value)
         return
     if (

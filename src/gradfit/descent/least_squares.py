@@ -27,9 +27,7 @@ Stage = Generator[Progress, None, np.ndarray]  # returns the parameters that it 
 _ERROR_ALLOWANCE = 10  # a factor's error is estimated from its condition number, to within this factor
 ACCURATE_FACTOR = 1e-8  # an error at which the stored sums are as good as a pass
 _USEFUL_FALL = 4  # a step that does not divide the gap by this has met rounding, or a poor sample
-_SAMPLE_MISMATCH = (
-    2  # a sample whose curvature along a step is off by this factor has missed rows that matter
-)
+_SAMPLE_MISMATCH = 2  # a sample whose curvature along a step is off by this factor has missed telling rows
 _TRUSTED_FALL = 100  # once J has fallen by this factor since it was measured, its recurrence has lost digits
 _MOST_DIAGONAL_STEPS = 500  # half of the default epochs, so that a stronger form still gets its turn
 # Damping, relative to each term's variance, that picks out null directions: far above the rounding of the
@@ -89,8 +87,7 @@ def _refine(objective: Objective, accuracy: Accuracy, theta: np.ndarray) -> Stag
     geometry, preconditioner = accuracy.geometry, accuracy.geometry.preconditioner
     polish = accuracy.polish and is_small(objective.rows)
     known = None
-    # With an accurate factor, the sums may give J and its gradient. Polishing needs more digits than they
-    # hold.
+    # With an accurate factor the sums may give J and its gradient, but not the digits that polishing needs.
     if preconditioner.error < ACCURATE_FACTOR and not polish:
         known = geometry.loss_from_sums(theta, accuracy.targets)
     point = objective.penalised(known) if known else _measured(objective, theta, polish)
@@ -102,17 +99,19 @@ def _refine(objective: Objective, accuracy: Accuracy, theta: np.ndarray) -> Stag
             yield Progress(point, gap, 0.0)
             return point.theta
         theta = point.theta - step
-        polished = not polish or bool(
-            (preconditioner.error * abs(step).max(1) <= EPS * abs(theta).max(1)).all()
-        )
+        polished = not polish or _leaves_only_rounding(preconditioner, step, theta)
         # The step leaves `error` of the distance, and so the square of that of the gap.
         gap = gap * ((_ERROR_ALLOWANCE * preconditioner.error) ** 2 + EPS)
-        # The new point is foretold, not measured: a Newton step lowers a quadratic by `fall`, to a gradient
-        # of 0.
-        yield Progress(
-            Point(theta, np.maximum(point.value - fall, 0), np.zeros(step.shape)), gap, 1.0, polished
-        )
+        # The new point needs no pass: a Newton step lowers a quadratic by `fall`, to a gradient of 0.
+        foretold = Point(theta, np.maximum(point.value - fall, 0), np.zeros(step.shape))
+        yield Progress(foretold, gap, 1.0, polished)
         point, last_fall = _measured(objective, theta, polish), fall
+
+
+def _leaves_only_rounding(preconditioner: Preconditioner, step: np.ndarray, theta: np.ndarray) -> bool:
+    """Whether the factor's error in a step is below the last bit of each target's parameters."""
+    beyond = preconditioner.error**2 * np.vecdot(step, step) > EPS**2 * np.vecdot(theta, theta)
+    return not np.count_nonzero(beyond)
 
 
 def _measured(objective: Objective, theta: np.ndarray, precise: bool) -> Point:

@@ -95,15 +95,16 @@ class EpochLog:
         self._entries.append(epochs)
 
     def history(self) -> History:
-        pieces = [np.empty((len(HISTORY_KEYS), 0))]
+        pieces = []
         for kind, group in groupby(self._entries, type):
             entries = list(group)
             pieces.append(np.array(entries).T if kind is tuple else np.concatenate(entries, 1))
-        length = self._entries.maxlen
-        columns = np.concatenate(pieces, 1)[:, -length if length else 0 :]
-        history = dict(zip(HISTORY_KEYS, np.ascontiguousarray(columns), strict=True))
-        history["updates"] = history["updates"].round().astype(np.int64)
-        return history
+        epochs = np.concatenate(pieces, 1) if pieces else np.empty((len(HISTORY_KEYS), 0))
+        if length := self._entries.maxlen:
+            epochs = epochs[:, -length:]
+        epochs = np.ascontiguousarray(epochs)
+        updates = np.rint(epochs[3]).astype(np.int64)
+        return {"loss": epochs[0], "learning_rate": epochs[1], "time": epochs[2], "updates": updates}
 
 
 class Ending(Enum):

@@ -1,8 +1,8 @@
 """The route for a smooth loss with any penalty: proximal Newton steps with a line search.
 
 Each step minimises a quadratic model of the loss plus the penalty (Lee, Sun and Saunders, 2014). Where a loss
-is straight, a direction may have no curvature at all. So the model is damped, as Levenberg and Marquardt do,
-toward the parabolas that lie above each row's loss. On a large table the curvature comes from a sample.
+is straight, a direction may have no curvature at all. Then the model is damped, as Levenberg and Marquardt
+do, toward the parabolas that lie above each row's loss. On a large table the curvature comes from a sample.
 
 The evidence is a duality gap. The model's slopes at its minimum add up to 0 along every free direction, and
 so are a solution of the dual problem.
@@ -11,6 +11,7 @@ so are a solution of the dual problem.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from gradfit.linalg.preconditioner import Preconditioner
 from gradfit.linalg.structure import Kind
 from gradfit.problem.loss import Loss, PerRow
 from gradfit.rows.block import Block
+from gradfit.rows.source import Rows
 from gradfit.rows.sums import sampled, weighted
 
 _FLATNESS = 0.3  # for the line search: fairly exact, since a pass costs less than a new Hessian
@@ -38,6 +40,7 @@ _RETRIES = 4  # with far less damping, where no step makes progress but the damp
 
 # Rows on the curved part of the loss, for each parameter, in a sample. A step divides the gap by about this.
 CURVED_ROWS_A_TERM = 150
+_FEWEST_CURVED_ROWS_A_TERM = 10  # with fewer, an undamped Hessian is too far from what a step will meet
 _WORTH_SAMPLING = 1e6  # nanoseconds that the Hessian of every row would take
 _STEPS_A_SAMPLE = 8  # a sound sample gets there in five; after this many, it is made larger
 _SAMPLE_GROWTH = 4
@@ -57,7 +60,7 @@ def newton_route(
     length, moved, was_within = 1.0, start is None, False
     while True:
         point = newton.point
-        if accuracy.within(point, np.inf, 0.0):  # J itself is only rounding
+        if accuracy.fits_exactly(point):
             yield Progress(point, point.value, length)
             return
         newton.plan()
@@ -118,120 +121,138 @@ class _RowCurvature:
         return weighted(block, self.at(block.predict(self.theta)[0], block.y[0]))
 
 
-def _dual_sums(curvature: _RowCurvature, magnification: float, step: np.ndarray, block: Block) -> np.ndarray:
-    """For the dual solution that a step of the model gives: the sum of what the true loss adds to the model's
-    own duality gap, and the largest ratio of a slope to its limit."""
+class _DualSums(NamedTuple):
+    """What some rows say of the dual solution that a step of the model gives."""
+
+    extra_gap: float  # what the true loss adds to the model's own duality gap
+    largest_ratio: float  # of a slope to its limit
+
+    def merge(self, other: "_DualSums") -> "_DualSums":
+        return _DualSums(self.extra_gap + other.extra_gap, max(self.largest_ratio, other.largest_ratio))
+
+
+def _dual_sums(curvature: _RowCurvature, magnification: float, step: np.ndarray, block: Block) -> _DualSums:
     if not block.n_rows:
-        return np.zeros(2)
+        return _DualSums(0.0, 0.0)
     loss, y = curvature.loss, block.y[0]
-    eta, change = block.predict(np.concatenate([curvature.theta, step]))
+    predictions = block.predict(np.concatenate([curvature.theta, step]))
+    eta, change = predictions[0], predictions[1]
     slope_change = magnification * curvature.at(eta, y) * change
     slope, (least, greatest) = loss.slope(eta, y) + slope_change, loss.slope_limits
     gaps = weighted(block, loss.fenchel_gap(eta, y, slope) - slope_change * change / 2)
     if block.weight is not None:
         slope *= block.weight > 0
-    return np.array([float(gaps.sum()), max(float(slope.min()) / least, float(slope.max()) / greatest)])
-
-
-def _merge_dual_sums(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.array([first[0] + second[0], max(first[1], second[1])])
+    return _DualSums(float(gaps.sum()), max(float(slope.min()) / least, float(slope.max()) / greatest))
 
 
 class Newton:
     """Newton's method for one target. Call `plan` at each point, and then `search`."""
+
+    _curvature: _RowCurvature  # of the last plan
+    _minimum: ModelMinimum
 
     def __init__(
         self, objective: Objective, accuracy: Accuracy, point: Point, sample_rows: float | None = None
     ) -> None:
         """`sample_rows` is how many rows to measure the curvature on at first, if the table is large."""
         self._objective, self._accuracy, self.point = objective, accuracy, point
-        self._damping, self._n_idle, self._least_fall = _FIRST_DAMPING, 0, np.inf
+        rows, is_dense = objective.rows, accuracy.geometry.structure.kind is Kind.DENSE
+        # Only a dense factor shows at once whether the curved rows alone determine a step.
+        self._damping = 0.0 if is_dense and objective.penalty.smooth else _FIRST_DAMPING
         self._retries_left = _RETRIES
-        rows, geometry = objective.rows, accuracy.geometry
-        self._sample_rows = (
-            sample_rows or 2 * CURVED_ROWS_A_TERM * rows.basis.size
-        )  # if half of them are curved
-        is_dense = geometry.structure.kind is Kind.DENSE
-        may_sample = is_dense and rows.size.gram_time > _WORTH_SAMPLING and not objective.loss.is_quadratic
-        self._use_sample(int(rows.size.weighted_rows / self._sample_rows) if may_sample else 1)
+        self._n_idle, self._least_fall = 0, np.inf
 
-    def _use_sample(self, step: int) -> None:
+        self._stride = 1  # the sample has one row in so many
+        if is_dense and rows.size.gram_time > _WORTH_SAMPLING and not objective.loss.is_quadratic:
+            sample_rows = sample_rows or 2 * CURVED_ROWS_A_TERM * rows.basis.size  # if half are curved
+            self._stride = max(int(rows.size.weighted_rows / sample_rows), 1)
+        self._sample, self._steps_on_sample = self._new_sample(), 0
+
+    def _new_sample(self) -> Rows:
         rows = self._objective.rows
-        self._step, self._steps_on_sample = max(step, 1), 0
-        self._sample = rows.select(partial(sampled, step=step)) if step > 1 else rows
+        return rows if self._stride == 1 else rows.select(partial(sampled, step=self._stride))
 
     @property
     def sampling(self) -> bool:
         """Whether the curvature comes from only some of the rows."""
-        return self._step > 1 or (self._objective.loss.is_quadratic and self._accuracy.geometry.step > 1)
+        return self._stride > 1 or (self._objective.loss.is_quadratic and self._accuracy.geometry.step > 1)
 
     def strengthen(self) -> bool:
         """Measure the curvature better from now on, if there is a way. Return whether there was."""
-        self._n_idle, self._least_fall = 0, np.inf
-        if self._step > 1:
-            self._use_sample(self._step // _SAMPLE_GROWTH)
+        self._n_idle, self._least_fall, self._steps_on_sample = 0, np.inf, 0
+        if self._stride > 1:
+            self._stride = max(self._stride // _SAMPLE_GROWTH, 1)
+            self._sample = self._new_sample()
             return True
         geometry = self._accuracy.geometry
         if not self._objective.loss.is_quadratic:
-            if self._damping > _LEAST_DAMPING and (retries := self._retries_left):
-                self._damping, self._retries_left = self._damping / _DAMPING_FALL**2, retries - 1
+            if not self._damping:
+                self._damping = _FIRST_DAMPING
+                return True
+            if self._damping > _LEAST_DAMPING and self._retries_left:
+                self._damping /= _DAMPING_FALL**2
+                self._retries_left -= 1
                 return True
             if geometry.step > 1:  # that sample is not the one in use
                 return False
-        if stronger := geometry.stronger():
-            self._accuracy.geometry, self._steps_on_sample = stronger, 0
+        stronger = geometry.stronger()
+        self._accuracy.geometry = stronger or geometry
         return stronger is not None
 
     def plan(self) -> ModelMinimum:
         """Make the model at the present point, and minimise it."""
         if self.sampling and self._steps_on_sample >= _STEPS_A_SAMPLE:
             self.strengthen()
-        self._steps_on_sample += 1
-        hessian, preconditioner = self._hessian()
         objective, point, prior = self._objective, self.point, self._objective.prior
+        if objective.loss.is_quadratic:
+            hessian, preconditioner = self._table_hessian(), None
+        else:
+            hessian, preconditioner = self._curved_hessian()
+        self._steps_on_sample += 1
         if prior and prior.hessian:
             hessian, preconditioner = hessian + prior.hessian.scaled(prior.weight / objective.weight), None
-        negligible = self._accuracy.negligible(point)
+        is_direct = preconditioner and objective.penalty.smooth
+        negligible = 0.0 if is_direct else self._accuracy.negligible(point)
         self._minimum = minimise_model(
             hessian, objective.penalty, point.theta[0], point.gradient[0], negligible, preconditioner
         )
         return self._minimum
 
-    def _hessian(self) -> tuple[Hessian, Preconditioner | None]:
-        """The rows' share of the model's Hessian, and its preconditioner if that had to be made."""
-        objective, accuracy, point = self._objective, self._accuracy, self.point
-        row_share = objective.rows.size.weight / objective.weight
-        if objective.loss.is_quadratic:
-            accuracy.geometry = accuracy.geometry.trusted(
-                point.gradient - objective.penalty.ridge_gradient(point.theta)
-            )
-            return accuracy.geometry.hessian if row_share == 1 else accuracy.geometry.hessian.scaled(
-                row_share
-            ), None
+    @property
+    def _row_share(self) -> float:
+        """The rows' share of the objective's weight. A prior has the rest."""
+        return self._objective.rows.size.weight / self._objective.weight
+
+    def _table_hessian(self) -> Hessian:
+        """The rows' share of the model's Hessian under the squared loss, which is the same at every point."""
+        accuracy, point = self._accuracy, self.point
+        gradient = point.gradient - self._objective.penalty.ridge_gradient(point.theta)
+        accuracy.geometry = accuracy.geometry.trusted(gradient)
+        hessian = accuracy.geometry.hessian
+        return hessian if self._row_share == 1 else hessian.scaled(self._row_share)
+
+    def _curved_hessian(self) -> tuple[Hessian, Preconditioner | None]:
+        """The rows' share of the model's Hessian under another loss, and its preconditioner if that was made.
+
+        An undamped Hessian, as a sample's always is, is used only if it determines every direction."""
+        objective, point = self._objective, self.point
         while True:
-            damping, margin = (0.0, _SLOPE_MARGIN) if self._step > 1 else (self._damping, 0.0)
+            damping, margin = (0.0, _SLOPE_MARGIN) if self._stride > 1 else (self._damping, 0.0)
             self._curvature = _RowCurvature(objective.loss, point.theta, damping, margin)
             curved = self._sample.reweighted(self._curvature)
-            hessian = measure_hessian(
-                curved, accuracy.geometry.structure, self._sample.size.weight / row_share
-            )
-            if self._step == 1:
+            divisor = self._sample.size.weight / self._row_share
+            hessian = measure_hessian(curved, self._accuracy.geometry.structure, divisor)
+            if damping:
                 return hessian, None
-            if curved.size.weighted_rows >= self._fewest_curved_rows:
-                preconditioner = hessian.without_rows(None).preconditioner(objective.penalty)
+            if curved.size.weighted_rows >= _FEWEST_CURVED_ROWS_A_TERM * objective.rows.basis.size:
+                sums_alone = Hessian(hessian.form)  # weak directions are not worth a pass here
+                preconditioner = sums_alone.preconditioner(objective.penalty)
                 if not sample_misleads(hessian, preconditioner, point.gradient, objective.penalty):
                     return hessian, preconditioner
             self.strengthen()
 
-    @property
-    def _fewest_curved_rows(self) -> float:
-        """With fewer than ten for each parameter, a sample's Hessian is too far from the table's."""
-        return 10 * self._objective.rows.basis.size
-
     def duality_gap(self) -> np.ndarray:
-        """Bound J − J* at the present point.
-
-        That takes a pass, so it is done only if the model is hopeful."""
+        """Bound J − J* at the present point. That takes a pass, so it waits until the model is hopeful."""
         objective, point, gap = self._objective, self.point, self._minimum.gap
         if objective.loss.is_quadratic:
             return np.array([gap / self._accuracy.geometry.hessian.coverage])
@@ -239,45 +260,58 @@ class Newton:
             return np.array([np.inf])
         magnification = objective.rows.size.weight / self._sample.size.weight
         sums = partial(_dual_sums, self._curvature, magnification, self._minimum.theta - point.theta)
-        extra, largest_ratio = self._sample.total(sums, _merge_dual_sums)
+        extra, largest_ratio = self._sample.total(sums, _DualSums.merge)
         # Dividing all the slopes by 1 + overshoot brings them within their limits. The dual value is concave,
         # and not negative at slopes of 0, so it is then at least (J − gap) / (1 + overshoot).
         gap, overshoot = gap + max(extra, 0.0) / objective.weight, max(largest_ratio - 1, 0.0)
-        return np.asarray((gap + overshoot * point.value) / (1 + overshoot))
+        return np.array([(gap + overshoot * point.value.item()) / (1 + overshoot)])
 
     def search(self) -> float:
         """Move along the planned step, and return the length. It is 0 if no step makes progress."""
-        objective, penalty, start = self._objective, self._objective.penalty, self.point
-        step = self._minimum.theta - start.theta
-
-        def probe_at(length: float, point: Point) -> Probe[Point]:
-            # At 0, a coefficient's penalty has the slope of the side that the search comes from or goes to.
-            signs = np.sign(np.where(point.theta == 0, -step if length else step, point.theta))
-            slope = float(np.vdot(point.gradient + penalty.l1_weights * signs, step))
-            return Probe(length, float(point.value[0]), slope, point)
-
-        def probe(length: float) -> Probe[Point]:
-            theta = self._minimum.theta[None] if length == 1 else start.theta + length * step
-            return probe_at(length, objective.at(np.maximum(theta, penalty.lower_bounds)))
-
-        # Beyond the model's minimum, no coefficient may pass through 0.
-        longest = np.inf if penalty.smooth else max(float(arrivals(start.theta[0], step[0]).min()), 1.0)
-        longest, noise = min(longest, _LONGEST_STEP), float(self._accuracy.noise(start)[0])
-        found = wolfe_search(
-            probe, probe_at(0.0, start), 1.0, flatness=_FLATNESS, longest=longest, noise=noise
-        )
+        start, noise = self.point, self._accuracy.noise(self.point)
+        found = _line_minimum(self._objective, start, self._minimum.theta[None], noise)
         if found is None:
             return 0.0
         fall = abs(self._minimum.fall)
-        progressed = found.value < start.value[0] - noise or fall < self._least_fall / 2
-        self._n_idle, self._least_fall = 0 if progressed else self._n_idle + 1, min(self._least_fall, fall)
+        progressed = found.value < start.value.item() - noise or fall < self._least_fall / 2
+        self._n_idle = 0 if progressed else self._n_idle + 1
+        self._least_fall = min(self._least_fall, fall)
         if self._n_idle >= _MOST_IDLE_STEPS:
             return 0.0
-        if found.length >= 1 or self._accuracy.within(
-            start, fall
-        ):  # at the end, only the damping delays the proof
-            self._damping = max(self._damping / _DAMPING_FALL, _LEAST_DAMPING)
+        if self._damping:
+            is_at_the_end = self._accuracy.within(start, fall)  # where only the damping delays the proof
+            self._damping = _next_damping(self._damping, 1.0 if is_at_the_end else found.length)
         elif found.length < _SHORT_STEP:
-            self._damping = min(self._damping * _SHORT_STEP / found.length * 2, 1.0)
+            self._damping = _next_damping(_FIRST_DAMPING, found.length)
         self.point = found.payload
         return found.length
+
+
+def _next_damping(damping: float, length: float) -> float:
+    """The damping after a step that the line search gave this length."""
+    if length >= 1:
+        return max(damping / _DAMPING_FALL, _LEAST_DAMPING)
+    if length < _SHORT_STEP:
+        return min(damping * 2 * _SHORT_STEP / length, 1.0)
+    return damping
+
+
+def _line_minimum(objective: Objective, start: Point, end: np.ndarray, noise: float) -> Probe[Point] | None:
+    """Search the line from `start` through the parameters `end`, which are at length 1."""
+    penalty, step = objective.penalty, end - start.theta
+
+    def probe_at(length: float, point: Point) -> Probe[Point]:
+        gradient = point.gradient
+        if penalty.l1:  # at 0, it has the slope of the side that the search comes from or goes to
+            signs = np.sign(np.where(point.theta == 0, -step if length else step, point.theta))
+            gradient = gradient + penalty.l1_weights * signs
+        return Probe(length, point.value.item(), float(np.vdot(gradient, step)), point)
+
+    def probe(length: float) -> Probe[Point]:
+        theta = end if length == 1 else start.theta + length * step
+        return probe_at(length, objective.at(np.maximum(theta, penalty.lower_bounds)))
+
+    longest = _LONGEST_STEP
+    if not penalty.smooth:  # beyond the model's minimum, no coefficient may pass through 0
+        longest = min(max(float(arrivals(start.theta[0], step[0]).min()), 1.0), longest)
+    return wolfe_search(probe, probe_at(0.0, start), 1.0, flatness=_FLATNESS, longest=longest, noise=noise)

@@ -51,7 +51,7 @@ class Yardstick:
 
     def threshold(self, tol: float) -> float:
         """Return a loss above which no fit is within `tol`."""
-        return self.best + tol * self.scale + float(self.solver.accuracy.noise(self.solver.point)[0])
+        return self.best + tol * self.scale + self.solver.accuracy.noise(self.solver.point)
 
     def sharpen(self, tol: float) -> bool:
         """Take one more step toward the optimum, unless it is known well enough.

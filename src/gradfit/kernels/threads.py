@@ -36,14 +36,14 @@ def split(count: int, nanoseconds: float, most: int = 1 << 20) -> list[tuple[int
 
     The ranges do not depend on the number of threads, so neither do sums over them. Their number grows as the
     square root of the work, so that the cost of handing them out stays a small share of it."""
+    if nanoseconds < 4 * _WORTH_A_THREAD or not count:
+        return [(0, count)]
     parts = 1
     while 2 * parts <= most:
         worth_doubling = (2 * parts) ** 2 * _WORTH_A_THREAD <= nanoseconds
         if not worth_doubling and nanoseconds <= parts * _LONGEST_PART:
             break
         parts *= 2
-    if parts == 1 or not count:
-        return [(0, count)]
     edges = [count * part // parts // _ALIGNMENT * _ALIGNMENT for part in range(parts)] + [count]
     return [(start, stop) for start, stop in pairwise(edges) if start < stop]
 

@@ -4,15 +4,24 @@ import math
 from functools import cached_property, lru_cache
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 _DIAGONAL_ROUNDING = 1e-15  # of a number over the square of its root
+_LARGE_FACTOR = 64  # from which LAPACK, which first copies the factor, is slower than BLAS on one vector
 
 
 @lru_cache(maxsize=64)
 def _uneven_vector(size: int) -> np.ndarray:
     """A start for inverse iteration that no column's pattern is likely to be orthogonal to."""
     return np.random.default_rng(0).standard_normal(size)
+
+
+def _solved(upper: np.ndarray, right_sides: np.ndarray) -> np.ndarray:
+    """Solve UᵀU·x = b for each row b."""
+    if len(upper) >= _LARGE_FACTOR and right_sides.size == len(upper):
+        halfway = blas.dtrsv(upper, right_sides.reshape(-1), trans=1)
+        return np.asarray(blas.dtrsv(upper, halfway).reshape(right_sides.shape))
+    return np.asarray(lapack.dpotrs(upper, right_sides.T)[0].T)
 
 
 class Cholesky:
@@ -38,9 +47,9 @@ class Cholesky:
         """Of the independent columns, in units of their lengths, by two steps of inverse iteration."""
         if self.rank:
             upper, lengths = self._independent_part, self._lengths[self._independent]
-            first = lengths * lapack.dpotrs(upper, lengths * _uneven_vector(self.rank))[0]
-            second = lengths * lapack.dpotrs(upper, lengths * first)[0]
-            self.least_eigenvalue = math.sqrt(first @ first / (second @ second))
+            first = lengths * _solved(upper, lengths * _uneven_vector(self.rank))
+            second = lengths * _solved(upper, lengths * first)
+            self.least_eigenvalue = math.sqrt(first.dot(first) / second.dot(second))
         return self.least_eigenvalue
 
     def _pivot(self, diagonal: np.ndarray, tolerance: float) -> None:
@@ -74,10 +83,10 @@ class Cholesky:
     def solve(self, right_sides: np.ndarray) -> np.ndarray:
         """Solve the independent columns' equations, for each row of `right_sides`. The others get 0."""
         if self.order is None and self.rank:
-            return np.asarray(lapack.dpotrs(self._upper, right_sides.T)[0].T)
+            return _solved(self._upper, right_sides)
         solution, columns = np.zeros(right_sides.shape), self._independent
         if self.rank:
-            solution[..., columns] = lapack.dpotrs(self._independent_part, right_sides[..., columns].T)[0].T
+            solution[..., columns] = _solved(self._independent_part, right_sides[..., columns])
         return solution
 
     def directions(self) -> tuple[np.ndarray, np.ndarray]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -67,7 +67,7 @@ class JacobiPreconditioner(Preconditioner):
     def __init__(self, form: DiagonalForm, system: System) -> None:
         is_dense = np.zeros(len(form.diagonal), bool)
         is_dense[form.dense] = True
-        whitening = dense_factor(form, replace(system, movable=system.free & is_dense)).whitening
+        whitening = dense_factor(form, system.restricted_to(is_dense)).whitening
         assert whitening is not None
         self._dense, self._whitening = form.dense, whitening[form.dense]
         self._others = system.free & ~is_dense

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy.linalg import lu_factor, lu_solve
@@ -31,9 +31,10 @@ class WeakProducts:
     pivots: np.ndarray  # see `WeakBasis`
     products: np.ndarray
 
-    @classmethod
-    def none(cls, size: int) -> WeakProducts:
-        return cls(np.zeros((0, size)), np.zeros(0, np.int64), np.zeros((0, size)))
+    @staticmethod
+    @lru_cache(maxsize=8)
+    def none(size: int) -> WeakProducts:
+        return WeakProducts(np.zeros((0, size)), np.zeros(0, np.int64), np.zeros((0, size)))
 
     @cached_property
     def _pivot_factor(self) -> tuple[np.ndarray, np.ndarray]:

@@ -58,6 +58,11 @@ class Basis:
         return Expansion(padded[0], padded[1], self.terms.parents, self.terms.factors)
 
     @cached_property
+    def offsets(self) -> np.ndarray:
+        """How many of its units each input's centre lies from 0."""
+        return np.asarray(abs(self.centre / self.scale))
+
+    @cached_property
     def is_identity(self) -> bool:
         return not self.centre.any() and bool((self.scale == 1).all())
 

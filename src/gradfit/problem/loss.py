@@ -152,7 +152,7 @@ class PiecewiseQuadratic(Loss):
         conjugate = self.dead_zone * abs(slope) + slope * slope * self.constants.half_inverse_curvature
         return self.value(eta, y) + conjugate - slope * (eta - y)
 
-    @property
+    @cached_property
     def slope_limits(self) -> tuple[float, float]:
         return float(self.least_slope), float(self.greatest_slope)
 
@@ -160,7 +160,7 @@ class PiecewiseQuadratic(Loss):
     def greatest_curvature(self) -> float:
         return self.parabola_curvature
 
-    @property
+    @cached_property
     def hinges(self) -> tuple[Hinge, ...]:
         if self.parabola_curvature < math.inf:
             return ()

@@ -11,6 +11,7 @@ def mean_and_variance(
     """From the pair Σw·v and Σw·v², and Σw.
 
     The variance is a difference, so v should have been centred roughly."""
-    sums, squares = moments
-    mean = sums / weight
-    return mean, np.maximum(squares / weight - mean * mean, 0.0)
+    mean, mean_square = moments[0], moments[1]
+    if weight != 1:
+        mean, mean_square = mean / weight, mean_square / weight
+    return mean, np.maximum(mean_square - mean * mean, 0.0)

@@ -27,7 +27,7 @@ class Terms:
     def __len__(self) -> int:
         return self.ends[-1]
 
-    @property
+    @cached_property
     def linear(self) -> bool:
         return len(self.ends) == 1
 

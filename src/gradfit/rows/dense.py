@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -89,10 +89,7 @@ class DenseBlock(Block):
         return DenseBlock, (self.x, self.columns, self.basis, self.n_jobs, self.first_row)
 
     def costs(self) -> Costs:
-        size = self.basis.size
-        cell_time = _ROW_CELL_TIME if is_by_row(self.x) else _COLUMN_CELL_TIME
-        products = (size + _TILE_FILLING) * size
-        return Costs(self.n_rows * (1 + size * cell_time), self.n_rows * products * _PRODUCT_TIME)
+        return _costs(self.n_rows, self.basis.size, is_by_row(self.x))
 
     def evaluate(self, theta: np.ndarray, loss: Loss, detail: Detail = Detail.GRADIENT) -> np.ndarray:
         if detail is Detail.PRECISE and loss.is_quadratic:
@@ -274,6 +271,13 @@ class DenseBlock(Block):
                 return BadCell(first_row + row, column, cells[row, column])
             first_row += len(cells)
         return None
+
+
+@lru_cache(maxsize=16)  # every pass asks, and on a small table the answer would cost as much as the pass
+def _costs(n_rows: int, size: int, by_row: bool) -> Costs:
+    cell_time = _ROW_CELL_TIME if by_row else _COLUMN_CELL_TIME
+    products = (size + _TILE_FILLING) * size
+    return Costs(n_rows * (1 + size * cell_time), n_rows * products * _PRODUCT_TIME)
 
 
 def _ignoring_overflow(function: Callable[..., Any]) -> Callable[..., Any]:

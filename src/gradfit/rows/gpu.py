@@ -6,6 +6,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from operator import add
 
 import numpy as np
 import torch
@@ -252,9 +253,11 @@ class GpuRows(MemoryRows):
 
     on_gpu = True
 
-    def map(self, operation: Callable[[Block], T]) -> Iterable[T]:
+    def total(
+        self, operation: Callable[[Block], T], merge: Callable[[T, T], T] = add, n_numbers: int = 0
+    ) -> T:
         with within_memory():
-            return super().map(operation)
+            return super().total(operation)
 
     @within_memory()
     def _apply(self, change: Change, costly: bool) -> None:

@@ -160,7 +160,7 @@ class Rows(ABC):
 
     def require_finite(self, sums: np.ndarray) -> np.ndarray:
         """Return sums over these rows if they are finite, and otherwise raise an error that says why not."""
-        if not np.isfinite(sums).all():
+        if np.count_nonzero(np.isfinite(sums)) < sums.size:
             self.check_cells()
             raise InputError(
                 "The numbers are too large: their squares overflow. Rescale the columns, the target and the "
@@ -185,7 +185,12 @@ class MemoryRows(Rows):
         self.block, self.n_jobs = block, block.n_jobs
 
     def map(self, operation: Callable[[Block], T]) -> Iterable[T]:
-        return (operation(self.block),)
+        return (self.total(operation),)
+
+    def total(
+        self, operation: Callable[[Block], T], merge: Callable[[T, T], T] = add, n_numbers: int = 0
+    ) -> T:
+        return operation(self.block)
 
     def for_steps(self, change: np.ndarray | Whitening | None = None) -> StepRows:
         return MemorySteps(self.block.for_steps(change))
