@@ -26,8 +26,8 @@ STRUCTURED = {
 }
 # With these, small tables are sampled, and kinked losses are solved on a band of rows.
 SAMPLED = {
-    "gradfit.descent.kinks._FEWEST_BAND_CELLS": 0,
-    "gradfit.descent.kinks._LARGEST_BAND_SHARE": 0.5,
+    "gradfit.descent.kinks.band._FEWEST_BAND_CELLS": 0,
+    "gradfit.descent.kinks.band._LARGEST_BAND_SHARE": 0.5,
     "gradfit.descent.newton._WORTH_SAMPLING": 0,
     "gradfit.descent.newton.CURVED_ROWS_A_TERM": 15,
     "gradfit.descent.geometry._SMALL_CELLS": 0,

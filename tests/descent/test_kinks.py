@@ -9,8 +9,11 @@ from scipy import sparse
 
 import gradfit
 from gradfit import GDRegressor
-from gradfit.descent import kinks
+from gradfit.descent.kinks import route
+from gradfit.descent.task import Task
 from gradfit.inputs import scanned
+from gradfit.inputs.lookup import as_table
+from gradfit.problem.settings import Settings
 from gradfit.rows import stream
 from tests.reference import dual_program, linear_program, objective
 
@@ -28,9 +31,9 @@ SETTINGS = {
 @pytest.fixture
 def band(monkeypatch):
     """A modest table takes the route of a large one, or the test fails."""
-    calls, by_band = [], kinks._by_band
-    monkeypatch.setattr(kinks, "_FEWEST_BAND_CELLS", 0)
-    monkeypatch.setattr(kinks, "_by_band", lambda *given: calls.append(1) or by_band(*given))
+    calls, by_band = [], route.by_band
+    monkeypatch.setattr("gradfit.descent.kinks.band._FEWEST_BAND_CELLS", 0)
+    monkeypatch.setattr(route, "by_band", lambda *given: calls.append(1) or by_band(*given))
     yield
     assert calls, "this table no longer exercises the band"
 
@@ -121,3 +124,14 @@ def test_weights_that_span_many_orders_of_magnitude(seed):
     reached = np.average(np.maximum(0.9 * errors, -0.1 * errors), weights=w)
     assert model.converged_
     assert reached <= linear_program(X, y, w, quantile=0.9) * (1 + 1e-8)
+
+
+@pytest.mark.parametrize("loss", ["huber", "quantile", "squared_epsilon_insensitive"])
+def test_a_target_far_from_zero_does_not_loosen_the_tolerance_of_a_fit_without_an_intercept(loss):
+    rng = np.random.default_rng(0)
+    X = np.c_[np.ones(200), rng.normal(size=(200, 3))]
+    y = 1e6 + X[:, 1] + rng.normal(size=200)
+    settings = {"loss": loss, "epsilon": 0.5, "fit_intercept": False}
+    task = Task(as_table(X, y, None, Settings(**settings)).rows, Settings(**settings))
+    of_the_mean = objective(np.full(200, y.mean()), None, y, loss=loss, epsilon=0.5)
+    assert task.solver(0).accuracy.baseline[0] == pytest.approx(of_the_mean)

@@ -7,6 +7,7 @@ gap is within the tolerance, or within what rounding its parameters to doubles m
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeVar
@@ -107,6 +108,13 @@ class Accuracy:
         gap = np.minimum(gap, abs(point.value))  # no loss is below 0
         beyond = gap - (self.tol if tol is None else tol) * self.scale(point.value, gap)
         return self._is_rounding(beyond, point.theta)
+
+    def follow(self, route: Iterator[Progress]) -> Progress:
+        """Follow a route until it is done, or can get no further."""
+        for progress in route:
+            if progress.polished and self.within(progress.point, progress.gap):
+                break
+        return progress
 
     def fits_exactly(self, point: Point) -> bool:
         """Whether J itself is only rounding."""

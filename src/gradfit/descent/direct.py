@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from gradfit.descent.accuracy import Accuracy, Progress
 from gradfit.descent.geometry import Geometry
-from gradfit.descent.kinks import kinked_route
+from gradfit.descent.kinks.route import kinked_route
 from gradfit.descent.least_squares import least_squares_route
 from gradfit.descent.loop import Epochs, History, Stepper
 from gradfit.descent.newton import newton_route
@@ -45,6 +46,9 @@ class DirectSolver(Stepper):
         else:
             flat = objective.checked_at(geometry.flat_model()[targets])
             baseline = flat.value
+            if not objective.penalty.fit_intercept:  # a target far from 0 must not loosen the tolerance
+                unpenalised = replace(objective, penalty=objective.penalty.without_shrinkage())
+                baseline = np.minimum(baseline, unpenalised.at(geometry.mean_model()[targets]).value)
         self.accuracy = Accuracy(geometry, objective.loss, targets, baseline, polish)
         if solves_all_targets(objective):
             self._route = least_squares_route(objective, self.accuracy, start)
@@ -86,7 +90,10 @@ class DirectSolver(Stepper):
             digit = 10.0 ** (math.floor(math.log10(excess)) - 1)  # round up, so as never to understate it
             size = f"The excess loss may be as large as {math.ceil(excess / digit) * digit:.1e}. "
         if self.stalled:
-            return f"{size}Rounding keeps the fit from getting closer: raise tol, or drop collinear columns."
+            return (
+                f"{size}Further steps make no progress, as happens when columns are nearly collinear or lie "
+                "far from 0. Drop or centre such columns, or raise tol."
+            )
         return f"{size}It is still falling: raise max_iter, or add a small ridge penalty with alpha."
 
     def path(self) -> np.ndarray | None:

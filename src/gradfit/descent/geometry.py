@@ -141,12 +141,15 @@ class Geometry:
         hessian, cross, squares = self.equations
         return np.asarray(mean_and_variance((cross[:, 0], squares))[1] * (hessian.coverage / 2))
 
-    def flat_model(self) -> np.ndarray:
-        """The parameters that predict each target's mean, or 0 without an intercept."""
+    def mean_model(self) -> np.ndarray:
+        """The parameters that predict each target's mean."""
         theta = np.zeros((len(self.origin), self.rows.basis.size))
-        if self.penalty.fit_intercept:
-            theta[:, 0] = self.origin + self.equations.cross[:, 0]
+        theta[:, 0] = self.origin + self.equations.cross[:, 0]
         return theta
+
+    def flat_model(self) -> np.ndarray:
+        """The same if there is an intercept, and otherwise those that predict 0."""
+        return self.mean_model() if self.penalty.fit_intercept else np.zeros_like(self.equations.cross)
 
     def gradient_at_flat_model(self) -> np.ndarray:
         """The gradient of the squared loss there, over the rows that were measured."""

@@ -110,6 +110,11 @@ class _Direction(NamedTuple):
 class InteriorPoint:
     """The iterates. The hinges of the rows come first, and then those of the terms."""
 
+    complementarity: float  # Σ u·s + v·t, which is the duality gap but for rounding
+    _iterate: np.ndarray  # u, v, s and t, as rows
+    _high: np.ndarray  # each hinge's greatest slope
+    _n_row_hinges: int
+
     def __init__(
         self,
         rows: HingeRows | None,
@@ -134,9 +139,8 @@ class InteriorPoint:
         self._first_complementarity = self._mark = self.complementarity
         self._n_steps = self._n_idle = 0
         self._n_centrings = _CENTRINGS if rows and rows.has_costly_factor else 0
-        self._term_weights = self._earlier_term_weights = self._first_term_weights = np.zeros(
-            len(self._terms)
-        )
+        no_weights = np.zeros(len(self._terms))
+        self._term_weights = self._earlier_term_weights = self._first_term_weights = no_weights
         self._solve: Products | None = None  # the last step's normal equations, and its weights
         self._weights = np.zeros(0)
         self._metric: Preconditioner | None = None
@@ -300,8 +304,7 @@ class InteriorPoint:
             self.theta = self.theta + step
         z = self._arguments(np.maximum(self.theta, self._penalty.lower_bounds))
         gap = float(np.maximum(above * z, -below * z).sum() + cost)
-        # `cost` holds only near the optimum. A gap as large as the objective means that θ has been thrown far
-        # off.
+        # `cost` holds only near the optimum, and a gap as large as the objective shows that θ is far off.
         return gap if gap < scale else np.inf
 
     def _dual_imbalance(self, scale: float) -> tuple[np.ndarray, float]:

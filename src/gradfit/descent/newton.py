@@ -19,7 +19,7 @@ from gradfit.descent.accuracy import Accuracy, Progress
 from gradfit.descent.active_set import ModelMinimum, arrivals, minimise_model
 from gradfit.descent.geometry import is_small, sample_misleads
 from gradfit.descent.line_search import Probe, wolfe_search
-from gradfit.descent.objective import Objective, Point
+from gradfit.descent.objective import Objective, Point, lower
 from gradfit.linalg.hessian import Hessian
 from gradfit.linalg.measure import measure_hessian
 from gradfit.linalg.preconditioner import Preconditioner
@@ -93,7 +93,7 @@ def first_point(
         geometry.hessian, penalty, theta[0], gradient[0], negligible, preconditioner
     ).theta[None]
     if flat:
-        return min(flat, objective.checked_at(theta), key=lambda point: point.value[0])
+        return lower(flat, objective.checked_at(theta))
     known = geometry.loss_from_sums(theta, targets)
     return objective.penalised(known) if known else objective.checked_at(theta)
 

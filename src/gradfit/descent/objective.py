@@ -23,6 +23,11 @@ class Point(NamedTuple):
     gradient: np.ndarray  # without the L1 penalty
 
 
+def lower(first: Point, second: Point) -> Point:
+    """Whichever of one target's points has the lower J, or the first if neither has."""
+    return second if second.value[0] < first.value[0] else first
+
+
 @dataclass(frozen=True)
 class Objective:
     """J over some rows, and over others for which `prior` stands."""

@@ -19,10 +19,11 @@ SUM = 1  # the weighted gradients of the batch's rows so far
 FIRST_MOMENT = 2  # the optimizer's m
 SECOND_MOMENT = 3  # the optimizer's v
 AVERAGE = 4  # the mean of the parameters since averaging began
-L2 = 5  # the penalty is L2·θ²/2 + L1·|θ| + TILT·θ, and θ ≥ LOWER
+L2 = 5  # the penalty is L2·θ²/2 + L1·|θ| + LINEAR·θ, and θ ≥ LOWER
 L1 = 6
 LOWER = 7
-TILT = 8
+LINEAR = 8
+N_VECTORS = 9
 
 # The counters.
 UPDATES = 0
@@ -42,7 +43,7 @@ class Rule(NamedTuple):
     batch: int  # rows
     mean_weight: float  # of a row, over the whole table
     fit_intercept: bool
-    penalised: bool  # whether any of L2, L1, LOWER and TILT is in use
+    penalised: bool  # whether any of L2, L1, LOWER and LINEAR is in use
     average_from: int  # the rows seen at which averaging starts, or 0 for never
     even: bool  # whether a short batch takes a step in proportion to its rows
 
@@ -60,7 +61,7 @@ is_plain = inner(takes_plain_steps)  # the same, for kernels
 def with_ridge(state: np.ndarray, j: int, theta: Vector, gradient: Vector) -> Vector:
     """Add the smooth part of the penalty to the gradient of parameters j to j + 7."""
     width = state.shape[1]
-    return fma(load(state, L2 * width + j), theta, gradient + load(state, TILT * width + j))
+    return fma(load(state, L2 * width + j), theta, gradient + load(state, LINEAR * width + j))
 
 
 @inner

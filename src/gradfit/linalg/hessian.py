@@ -53,7 +53,11 @@ class WeakProducts:
 
 @dataclass(frozen=True, eq=False)
 class Hessian:
-    """AᵀWA, free of any penalty. It adds up over rows, multiplies vectors, and gives a preconditioner."""
+    """AᵀWA, free of any penalty. It adds up over rows, multiplies vectors, and gives a preconditioner.
+
+    Two things can be missing from it. *Entries:* a sample leaves out rows, and a diagonal form leaves out
+    pairs of terms; `exact` says that neither is so. *Digits:* sums of squares hold half of the data's;
+    `has_all_digits` says that the rest can be had, from the form itself, the rows, or the `weak` products."""
 
     form: Form
     # If it comes from a sample: the sample's share of the weight. The true Hessian is at least that share

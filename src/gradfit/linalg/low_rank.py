@@ -116,7 +116,8 @@ class KernelFactor(Preconditioner):
         units = np.sqrt(system.ridge[1:]) if has_ridge else spread
         per_unit = np.divide(1, units, out=np.zeros(len(units)), where=system.free[1:] & (units > 0))
         longest = float((spread * per_unit).max()) or 1.0  # dividing by it keeps the kernel from overflowing
-        self._per_unit, self._alpha = per_unit / longest, has_ridge / longest / longest
+        self._per_unit = per_unit / longest
+        self._alpha = 1 / longest / longest if has_ridge else 0.0
         self._column_factors = self._per_unit * np.sqrt(form.weight)  # from the root to C
         self.collinear = not has_ridge
         self._kernel_factor = self._factor_kernel(form)
@@ -136,8 +137,14 @@ class KernelFactor(Preconditioner):
         norm = float(abs(kernel).sum(0).max())
         kernel.flat[:: n_rows + 1] += self._alpha
         upper, failed = lapack.dpotrf(kernel)
-        # With a ridge, Woodbury's identity divides a difference by α, and loses digits as α falls below K.
-        least = 0.0 if failed else self._alpha / (norm + self._alpha) or lapack.dpocon(upper, norm)[0]
+        if failed:
+            least = 0.0
+        elif (
+            self._alpha
+        ):  # Woodbury's identity divides a difference by α, and loses digits as α falls below K
+            least = self._alpha / (norm + self._alpha)
+        else:
+            least = lapack.dpocon(upper, norm)[0]
         if not least > _LEAST_KERNEL_EIGENVALUE:
             self.error = _SINGULAR_VALUE_ERROR
             return None
@@ -159,10 +166,14 @@ class KernelFactor(Preconditioner):
     def _solve_by_kernel(self, gradients: np.ndarray) -> np.ndarray:
         """Without a ridge the inverse is Cᵀ·K⁻²·C. With one it is (I − Cᵀ·(K + α·I)⁻¹·C) / α (Woodbury)."""
         by_row = self._centred(gradients * self._column_factors @ self._terms.T).T
-        for _ in range(1 if self._alpha else 2):
-            by_row = lapack.dpotrs(self._kernel_factor, by_row)[0]
-        in_span = self._centred(by_row.T) @ self._terms * self._column_factors
-        return np.asarray((gradients - in_span) / self._alpha if self._alpha else in_span)
+        by_row = lapack.dpotrs(self._kernel_factor, by_row)[0]
+        if self._alpha:
+            return np.asarray((gradients - self._by_term(by_row)) / self._alpha)
+        return self._by_term(lapack.dpotrs(self._kernel_factor, by_row)[0])
+
+    def _by_term(self, by_row: np.ndarray) -> np.ndarray:
+        """Multiply some columns by Cᵀ, and return them as rows."""
+        return np.asarray(self._centred(by_row.T) @ self._terms * self._column_factors)
 
     def _solve_by_singular_values(self, gradients: np.ndarray) -> np.ndarray:
         axes, curvatures = self._axes
@@ -179,9 +190,9 @@ class KernelFactor(Preconditioner):
         """The right singular vectors of C that are not null, as columns, and the curvature along each."""
         transposed = self._centred(self._terms.T * self._column_factors[:, None])
         axes, singular_values, _ = np.linalg.svd(transposed, full_matrices=False)
-        blur = np.linalg.norm(axes * (self._noise * self._per_unit)[:, None], axis=0)
-        # With a ridge, no direction is null, and only those that are mere rounding are left to it alone.
-        real = singular_values > np.maximum(0.0 if self._alpha else blur, 4 * EPS * singular_values[0])
+        real = singular_values > 4 * EPS * singular_values[0]
+        if not self._alpha:  # the rank rule. Under a ridge no direction is null.
+            real &= singular_values > np.linalg.norm(axes * (self._noise * self._per_unit)[:, None], axis=0)
         return axes[:, real], singular_values[real] ** 2 + self._alpha
 
     @cached_property

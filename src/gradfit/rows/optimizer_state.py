@@ -25,7 +25,7 @@ class OptimizerState:
         """With no `seed`, rows are taken in order."""
         self.size, self.loss, self.rule, self.clock = len(start), loss, rule, clock
         width = padded(self.size - 1) + LANES
-        self.vectors = aligned_zeros((update.TILT + 1) * width).reshape(-1, width)
+        self.vectors = aligned_zeros(update.N_VECTORS * width).reshape(-1, width)
         self.vectors[update.LOWER] = -np.inf
         self.counters = np.zeros(update.SECOND_BIAS + 1)
         self.seed = _IN_ORDER if seed is None else np.array([seed], np.uint64)
@@ -61,7 +61,7 @@ class OptimizerState:
 
     def penalise(self, l2: np.ndarray, l1: np.ndarray, lower: np.ndarray, linear: np.ndarray) -> None:
         """Add l2·θ²/2 + l1·|θ| + linear·θ to the objective, and keep θ ≥ lower."""
-        for row, values in ((update.L2, l2), (update.L1, l1), (update.LOWER, lower), (update.TILT, linear)):
+        for row, values in ((update.L2, l2), (update.L1, l1), (update.LOWER, lower), (update.LINEAR, linear)):
             self.put(row, values)
         self.rule = self.rule._replace(penalised=True)
 

@@ -12,12 +12,13 @@ from gradfit.kernels import update
 from gradfit.kernels.gpu.launch import Tensor, jit, launch, power_of_two, sent, tile_shape
 from gradfit.kernels.gpu.loss import clip, value_and_slope
 from gradfit.kernels.update import Rule
+from gradfit.optimizers import steady_gain
 from gradfit.problem.loss import Loss
 
 # A kernel may read only those globals that are marked constant.
 THETA, AVERAGE = tl.constexpr(update.THETA), tl.constexpr(update.AVERAGE)
 FIRST_MOMENT, SECOND_MOMENT = tl.constexpr(update.FIRST_MOMENT), tl.constexpr(update.SECOND_MOMENT)
-L2, L1, LOWER, TILT = map(tl.constexpr, (update.L2, update.L1, update.LOWER, update.TILT))
+L2, L1, LOWER, LINEAR = map(tl.constexpr, (update.L2, update.L1, update.LOWER, update.LINEAR))
 UPDATES, SEEN, AVERAGED = map(tl.constexpr, (update.UPDATES, update.SEEN, update.AVERAGED))
 FIRST_BIAS, SECOND_BIAS = tl.constexpr(update.FIRST_BIAS), tl.constexpr(update.SECOND_BIAS)
 
@@ -75,6 +76,8 @@ def steps_kernel(
     epsilon = tl.load(numbers + 6)
     mean_weight = tl.load(numbers + 8)
     average_from = tl.load(numbers + 9)
+    gain = tl.load(numbers + 10)
+    loss = numbers + 11
 
     theta = tl.load(slots + THETA * SIZE, known, 0.0)
     average = tl.load(slots + AVERAGE * SIZE, known, 0.0)
@@ -83,7 +86,7 @@ def steps_kernel(
     l2 = tl.load(slots + L2 * SIZE, known, 0.0)
     l1 = tl.load(slots + L1 * SIZE, known, 0.0)
     lower = tl.load(slots + LOWER * SIZE, known, 0.0)
-    tilt = tl.load(slots + TILT * SIZE, known, 0.0)
+    linear = tl.load(slots + LINEAR * SIZE, known, 0.0)
     seen = tl.load(counters + SEEN)
     averaged = tl.load(counters + AVERAGED)
     first_bias = tl.load(counters + FIRST_BIAS)
@@ -113,7 +116,7 @@ def steps_kernel(
         tile = tl.load(cells + rows * PITCH, live & loaded, 0.0)
         slope = tl.sum(tile * theta, 1, keep_dims=True) - tl.load(y + rows, live, 0.0)
         if not SQUARES:
-            slope = value_and_slope(numbers + 10, slope)[1]
+            slope = value_and_slope(loss, slope)[1]
         if w is not None:
             slope *= tl.load(w + rows, live, 0.0)
         total = slope * tile if TILES == 1 else total + slope * tile
@@ -126,7 +129,7 @@ def steps_kernel(
                 gradient = tl.where(columns == 0, 0.0, gradient)
             if PENALISED:
                 share = tl.where(step == last, last_share, 1.0) if SHORT and EVEN else 1.0
-                gradient += (tilt + l2 * theta) * share
+                gradient += (linear + l2 * theta) * share
             direction, alpha = gradient, tl.load(rates + step) if PER_STEP else rate
             if DEBIAS:
                 first_bias, second_bias = momentum * first_bias + m_gain, memory * second_bias + v_gain
@@ -140,7 +143,7 @@ def steps_kernel(
             theta -= alpha * direction
 
             if PENALISED:
-                threshold = alpha * (share * (g_share + m_share * m_gain / (1 - momentum))) * l1
+                threshold = alpha * (share * gain) * l1
                 theta -= clip(theta, -threshold, threshold)
                 theta = tl.where(theta < lower, lower, theta)
             if AVERAGES:
@@ -168,7 +171,8 @@ def steps_kernel(
 
 
 def step_numbers(rule: Rule, loss: Loss, device: Any) -> Tensor:
-    return sent([*rule.optimizer, rule.mean_weight, rule.average_from, *loss.constants], device)
+    of_rule = rule.mean_weight, rule.average_from, steady_gain(rule.optimizer)
+    return sent([*rule.optimizer, *of_rule, *loss.constants], device)
 
 
 def take_steps(

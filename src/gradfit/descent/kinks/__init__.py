@@ -1,0 +1,1 @@
+"""The route for a loss with kinks. Start at `route.py`."""

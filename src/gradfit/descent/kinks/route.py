@@ -1,0 +1,40 @@
+"""The route for a loss with kinks: the interior-point method, on a band of the rows or on them all."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from gradfit.descent.accuracy import BASELINE_SHARE, Accuracy, Progress
+from gradfit.descent.kinks.band import band_pays, by_band
+from gradfit.descent.kinks.in_memory import in_memory, interior_steps
+from gradfit.descent.least_squares import least_squares_route
+from gradfit.descent.newton import first_point
+from gradfit.descent.objective import Objective, Point, lower
+from gradfit.problem.loss import SQUARED
+
+
+def kinked_route(
+    objective: Objective, accuracy: Accuracy, start: np.ndarray | None, flat: Point
+) -> Iterator[Progress]:
+    """The route for one target. `flat` is the point that predicts the mean."""
+    # The Hessian says which terms can move at all, so a sample must not have missed any.
+    accuracy.geometry = accuracy.geometry.trusted(np.ones(objective.rows.basis.size))
+    point = first_point(objective, accuracy, start, flat)
+    may_fit_exactly = point.value[0] < BASELINE_SHARE * flat.value[0]
+    if may_fit_exactly and not (objective.penalty.shrinks or objective.prior):
+        point = lower(point, _interpolation(objective, accuracy))
+    if accuracy.fits_exactly(point):
+        yield Progress(point, point.value)
+        return
+    if band_pays(objective):
+        yield from by_band(objective, accuracy, point)
+    yield from interior_steps(in_memory(objective), accuracy, point)
+
+
+def _interpolation(objective: Objective, accuracy: Accuracy) -> Point:
+    """Least squares to its last digit. Where the rows can be fitted exactly, a kink feels each digit."""
+    baseline = accuracy.geometry.baseline[accuracy.targets]
+    squared = replace(accuracy, loss=SQUARED, baseline=baseline, polish=True)
+    solved = squared.follow(least_squares_route(replace(objective, loss=SQUARED), squared, None))
+    return objective.at(solved.point.theta)
