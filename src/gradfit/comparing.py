@@ -20,7 +20,9 @@ class DrawableComparison(Comparison):
         return comparison(self, ax=ax)
 
 
-def compare(X: Any, y: Any, sample_weight: Any = None, **settings: Any) -> DrawableComparison:
+def compare(
+    X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None, **settings: Any
+) -> DrawableComparison:
     """Fit the same rows in several ways, and set the results side by side.
 
     `settings` are `GDRegressor`'s parameters. Give a list for the one to vary, under its own name or as
@@ -38,5 +40,5 @@ def compare(X: Any, y: Any, sample_weight: Any = None, **settings: Any) -> Drawa
     ['too slow', 'converged', 'diverged']
     """
     plan = Plan(settings)
-    found = plan.run(as_table(X, y, sample_weight, plan.shared))
+    found = plan.run(as_table(X, y, sample_weight, plan.shared, offset=offset))
     return DrawableComparison(found.varied, found.runs, found.notes, found.data, found.optimum, found.error)

@@ -61,6 +61,9 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         with a kink gets 1e-5 under an explicit rate or optimizer. None runs exactly `max_iter` epochs.
     optimizer : str or optimizer
         "plain", "momentum", "nesterov", "adagrad", "rmsprop", "adam", or an object from `gradfit.optimizers`.
+    formula : str or None
+        The terms in R's notation, such as "log(price) ~ area + poly(age, 2) + district * garden". With a left
+        side, `fit` and `score` need no y.
     degree : int
         The polynomial's degree. Terms come in the order of `PolynomialFeatures(include_bias=False)`.
     interaction_only : bool
@@ -120,6 +123,7 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         max_iter: int = 1000,
         tol: float | str | None = "auto",
         optimizer: Any = "auto",
+        formula: str | None = None,
         degree: int = 1,
         interaction_only: bool = False,
         fit_intercept: bool = True,
@@ -166,22 +170,29 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return Settings.checked(**dict(zip(_PARAMETERS, values, strict=True)))
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, coef_init: Any = None, intercept_init: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        coef_init: Any = None,
+        intercept_init: Any = None,
+        offset: Any = None,
     ) -> Self:
-        """Fit to all the rows. If it raises, the estimator is as it was.
+        """Fit to all the rows, with any `offset` added to b + θ·x. If it raises, the estimator is as it was.
 
         Raises `DivergenceError` if an explicit rate is too large, and warns with `ConvergenceWarning` if the
         fit stops short of `tol`.
         """
         settings = self._settings()
         warm = self.model_ if settings.warm_start and self._fitted else None
-        model = fit(as_table(X, y, sample_weight, settings), settings, coef_init, intercept_init, warm)
+        table = as_table(X, y, sample_weight, settings, offset=offset)
+        model = fit(table, settings, coef_init, intercept_init, warm)
         if model.warning:
             warnings.warn(model.warning, ConvergenceWarning, stacklevel=2)
         self._fitted = model
         return self
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> Self:
         """Learn from more rows. With an explicit rate that is one epoch over them; by default, the model
         becomes the optimum over every row so far. A category learns levels that come late.
 
@@ -190,7 +201,9 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         settings, fitted = self._settings(), self._fitted
         known, rows_learnt = (fitted.layout, fitted.rows_learnt) if fitted else (None, 0)
         try:
-            rows, layout = placed(as_table(X, y, sample_weight, settings, known, rows_learnt), settings)
+            rows, layout = placed(
+                as_table(X, y, sample_weight, settings, known, rows_learnt, offset), settings
+            )
         except NoRowLeftError:
             return self
         if not rows.size.weighted_rows:
@@ -204,21 +217,23 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self._fitted = fitted
         return self
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Any, offset: Any = None) -> Any:
         """Return one value for each row, or a row of them if y had columns.
 
         X may also be a dict for one row, or a list of dicts. Their keys, and a frame's columns, are matched
-        by name.
+        by name. A log or a root on a formula's left side is undone.
         """
-        return predict(self._model, X)
+        return predict(self._model, X, offset)
 
-    def predict_interval(self, X: Any, level: float = 0.95, sample_weight: Any = None) -> Any:
+    def predict_interval(
+        self, X: Any, level: float = 0.95, sample_weight: Any = None, offset: Any = None
+    ) -> Any:
         """Return the bounds within which a new row's y falls with probability `level`, under least squares.
 
         The shape is (rows, 2), or (rows, targets, 2) if y had columns. A new row has the training rows'
         mean weight, unless it is given another.
         """
-        return predict_interval(self._model, X, level, sample_weight)
+        return predict_interval(self._model, X, level, sample_weight, offset)
 
     def save(self, path: "str | PathLike[str]") -> None:
         """Write the model as JSON, for `gradfit.load` and the command. The file is replaced whole or not at
@@ -227,11 +242,15 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
         save(self.model_, path)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return R², averaged over the targets."""
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
+        """Return the R² of what `predict` gives, averaged over the targets."""
         model = self._model
-        rows = as_table(X, y, sample_weight, model.settings, model.layout).rows
+        rows = as_table(X, y, sample_weight, model.settings, model.layout, offset=offset).rows
         require_weight(rows)
+        if offset is not None or model.layout.has_offset or model.layout.transform:
+            from gradfit.analysis.scores import Scores
+
+            return float(np.mean([each.r2 for each in Scores.of(model, rows)]))
         return float(model.errors(rows).r2.mean())
 
     @property
@@ -318,7 +337,7 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def feature_names_in_(self) -> np.ndarray:
         if not (layout := self._model.layout).named:
             raise AttributeError("X had no column names.")
-        return np.array(layout.schema.names, dtype=object)
+        return np.array(layout.input_names, dtype=object)
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._fitted is not None

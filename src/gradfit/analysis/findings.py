@@ -16,7 +16,7 @@ from gradfit.analysis.statistics import summaries, surveyed
 from gradfit.analysis.summary import Summary
 from gradfit.analysis.survey import model_residuals
 from gradfit.inputs.lookup import placed
-from gradfit.inputs.scanned import IN_MEMORY_BYTES, chunk_table, dataset_table, reading_notes
+from gradfit.inputs.scanned import IN_MEMORY_BYTES, dataset_table, reading_notes, runs_table
 from gradfit.inputs.table import Table
 from gradfit.kernels.threads import serial_blas
 from gradfit.model.fit import fit
@@ -153,8 +153,7 @@ def _sample(dataset: Dataset, table: Table, settings: Settings) -> Rows:
     length, stretch = math.ceil(wanted / _RUNS), n_rows // _RUNS
     offsets = np.random.default_rng(0).integers(0, stretch - length, _RUNS)
     starts = np.arange(_RUNS) * n_rows // _RUNS + offsets
-    runs = dataset.read_as(table.layout.schema).read([(start, start + length) for start in starts])
-    return chunk_table(runs, settings, table.layout).rows
+    return runs_table(dataset, [(start, start + length) for start in starts], settings, table.layout).rows
 
 
 def _sorted_counters(table: Table, sample: Rows) -> list[str]:

@@ -25,7 +25,14 @@ _CONSTANT_ROUNDING = 1e-12  # of a constant column's squared length: terms that 
 
 
 def summarize(
-    model: Any, X: Any, y: Any, sample_weight: Any = None, *, robust: bool | str = False, level: float = 0.95
+    model: Any,
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    offset: Any = None,
+    robust: bool | str = False,
+    level: float = 0.95,
 ) -> Any:
     """The coefficients of a fitted `GDRegressor` with their standard errors, and how well it fits.
 
@@ -40,7 +47,7 @@ def summarize(
     if not isinstance(model, Model) and not hasattr(type(model), "model_"):
         raise InputError(f"summarize needs a fitted GDRegressor, not a {type(model).__name__}.")
     fitted = model if isinstance(model, Model) else model.model_
-    rows = as_table(X, y, sample_weight, fitted.settings, fitted.layout).rows
+    rows = as_table(X, y, sample_weight, fitted.settings, fitted.layout, offset=offset).rows
     require_weight(rows)
     each = summaries(surveyed(fitted, rows), kind, level)
     return each[0] if len(each) == 1 else Summaries(zip(_distinct(fitted.layout.targets), each, strict=True))

@@ -15,10 +15,16 @@ from gradfit.errors import InputError
     "Columns", "-t --target", "COL", "The true values, if their column has another name.", multiple=True
 )
 @options.weight
+@options.offset
 @options.as_json
 @options.reading
 def evaluate(
-    model_file: str, target: tuple[str, ...], weight: str | None, as_json: bool, **given: Any
+    model_file: str,
+    target: tuple[str, ...],
+    weight: str | None,
+    offset: str | None,
+    as_json: bool,
+    **given: Any,
 ) -> None:
     """Score a saved model on a table that holds the true values.
 
@@ -34,15 +40,21 @@ def evaluate(
 
     model = load(model_file)
     table = inputs.open_table(given)
+    left_side = model.layout.formula.response_columns if model.layout.formula else ()
     try:
-        names = [table.resolve(name) for name in target or model.layout.targets]
+        names = [table.resolve(name) for name in target or left_side or model.layout.targets]
     except InputError as error:
         raise InputError(f"{error} Name the column of true values with --target.") from None
-    if len(set(names)) != len(model.layout.targets):
+    if left_side and not target:
+        names = []  # the formula finds them
+    elif len(set(names)) != len(model.layout.targets):
         raise InputError(
             f"The model has {counted(len(model.layout.targets), 'target')}: give --target for each."
         )
-    dataset = inputs.select(table, names, weight=weight, schema=model.layout.schema)
+    offset = offset or model.layout.offset_column
+    dataset = inputs.select(table, names, weight=weight, offset=offset, schema=model.layout.schema)
+    if left_side:
+        names = list(model.layout.own_targets)
     rows = dataset_table(dataset, model.settings, model.layout).rows
     require_weight(rows)
     scores = dict(zip(names, Scores.of(model, rows), strict=True))

@@ -11,6 +11,7 @@ from gradfit.errors import InputError
 from gradfit.inputs.scanned import reading_notes
 from gradfit.model.atomic import replacing
 from gradfit.model.extensions import OutputFormat, check_extension
+from gradfit.problem.formula.parsing import outline
 from gradfit.problem.settings import Settings
 from gradfit.tables.scan import Dataset, Scan, scan
 from gradfit.tables.terms.column import Column
@@ -78,12 +79,14 @@ def read_dataset(given: dict[str, Any]) -> Dataset:
     """From those and `options.columns`. It tells the user how the files were read."""
     table = open_table(given)
     target = _columns(table, given["target"])
-    if len(target) != 1:
+    formula = given["formula"]
+    if len(target) != 1 and (target or formula is None or outline(formula).response is None):
         wanted = "Name one column to predict" if target else "Name the column to predict"
         raise InputError(f"{wanted}, with --target. The columns are {listed(table.names, 20)}.")
     choices = {key: _columns(table, given[key]) for key in ("use", "drop", "categorical", "numeric")}
     missing = options.setting("missing", given["missing"] or "auto")
-    return select(table, target, weight=given["weight"], missing=missing, **choices)
+    choices |= {key: given[key] for key in ("formula", "weight", "offset")}
+    return select(table, target, missing=missing, **choices)
 
 
 def select(table: Scan, targets: Sequence[str], **choices: Any) -> Dataset:
@@ -135,6 +138,7 @@ def how_read(reading: dict[str, Any]) -> str:
 def column_kinds(schema: Schema, limit: int = 20) -> list[str]:
     """A line for each kind of column, with at most `limit` names."""
     by_kind: dict[str, list[str]] = {}
+    schema = schema.inputs
     if schema.all_numbers:
         by_kind["number"] = list(schema.names)
     else:

@@ -84,6 +84,9 @@ model_file = click.argument("model_file", metavar="MODEL.json")
 as_json = option("Output", "--json as_json", None, "Print JSON in place of text.", callback=_keep_quiet)
 report = option("Output", "--report", "FILE.html", "Write one self-contained page, with pictures.")
 weight = option("Columns", "--weight --sample-weight", "COL", "The column that holds each row's weight.")
+offset = option(
+    "Columns", "--offset", "COL", "A column that is added to the prediction, with no coefficient."
+)
 
 columns = group(
     option(
@@ -100,6 +103,7 @@ columns = group(
     option("Columns", "--categorical", "COL", "Treat this column's numbers as categories.", multiple=True),
     option("Columns", "--numeric", "COL", "Read this column as numbers, even 00 to 23.", multiple=True),
     weight,
+    offset,
 )
 
 READING = (
@@ -134,6 +138,8 @@ reading = group(
 
 # The estimator's parameters: section, names, metavar and help.
 _SETTINGS = [
+    ("Model", "--formula", "TEXT", "The terms in R's notation, such as 'log(price) ~ area + poly(age, 2) + "
+        "district * garden'. A left side stands in for --target."),
     ("Model", "--degree", "N", "Fit a polynomial of this degree. [1]"),
     ("Model", "--interaction-only", None, "Keep products of columns, but no powers."),
     ("Model", "--fit-intercept/--no-fit-intercept", None, "Whether there is a constant term. [yes]"),
@@ -179,6 +185,6 @@ def settings(*repeatable: str) -> Decorator:
 
 def setting(name: str, given: str | bool) -> Any:
     """What an option's text means to the estimator."""
-    if isinstance(given, bool):
+    if isinstance(given, bool) or name == "formula":
         return given
     return schedule_or_optimizer(name, given) if name in ("learning_rate", "optimizer") else value(given)

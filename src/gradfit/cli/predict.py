@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     "Add bounds that hold the true value with this probability, such as 0.95.",
     type=float,
 )
+@options.offset
 @options.reading
 def predict(model_file: str, output: str | None, interval: float | None, **given: Any) -> None:
     """Add a saved model's predictions to a table, as CSV.
@@ -55,10 +56,10 @@ def predict(model_file: str, output: str | None, interval: float | None, **given
     inputs.check_output(output, "CSV", [model_file, *given["files"]])
     model = load(model_file)
     intervals = None if interval is None else Intervals.of(model, interval)
-    scoring = Scoring(inputs.open_table(given), model.layout)
+    scoring = Scoring(inputs.open_table(given), model.layout, given["offset"])
     weights = _weights(scoring.scan, model.layout.weight_column, intervals.mean_weight) if intervals else None
     extrapolation = Extrapolation(model)
-    added = _added_names(model.layout.targets, with_bounds=intervals is not None)
+    added = _added_names(model.layout.own_targets, with_bounds=intervals is not None)
 
     def weighed() -> Iterator[tuple["Batch", np.ndarray | None]]:
         for batch in scoring:
@@ -70,10 +71,12 @@ def predict(model_file: str, output: str | None, interval: float | None, **given
     def answer(work: tuple["Batch", np.ndarray | None]) -> tuple["Batch", np.ndarray, Any]:
         """The batch, its predictions, and its lines of output. Several of these run at once."""
         batch, weight = work
-        predictions = model.predict(batch.X)
+        fitted = model.predict(batch.X)
+        predictions = model.layout.to_own_units(fitted, batch.offset)
         results = predictions[:, None]
         if intervals:
-            bounds = intervals.around(predictions, make_block(batch.X, None, weight, intervals.basis, 1))
+            bounds = intervals.around(fitted, make_block(batch.X, None, weight, intervals.basis, 1))
+            bounds = model.layout.to_own_units(bounds, batch.offset)
             results = np.concatenate([results, bounds.swapaxes(1, 2)], axis=1)
         return batch, predictions, writing.lines(batch.cells, results.reshape(len(added), -1), batch.missing)
 

@@ -95,7 +95,7 @@ def _print_inputs_and_settings(model: "Model") -> None:
     lines = [
         "",
         "Inputs",
-        *column_kinds(schema, len(schema.columns)),
+        *column_kinds(schema, len(schema.inputs.columns)),
         f"Settings: {', '.join(chosen) or 'the defaults'}",
         descent_text(model),
     ]

@@ -39,14 +39,20 @@ class Adapter(ABC):
 
     @abstractmethod
     def table(
-        self, y: Any, sample_weight: Any, settings: Settings, layout: Layout | None, rows_learnt: int | None
+        self,
+        y: Any,
+        sample_weight: Any,
+        settings: Settings,
+        layout: Layout | None,
+        rows_learnt: int | None,
+        offset: Any = None,
     ) -> Table:
-        """Pair X's rows with y and the weights. They must fit `layout`; without one, they set it.
+        """Pair X's rows with y, the weights and any offset. They must fit `layout`; without one, they set it.
 
         `rows_learnt` is None unless these rows are the next chunk of a stream, after that many. Labels that
         are new then become levels, in a wider layout.
         """
 
     @abstractmethod
-    def map_rows(self, function: RowFunction, sample_weight: Any = None) -> Any:
+    def map_rows(self, function: RowFunction, sample_weight: Any = None, offset: Any = None) -> Any:
         """Apply `function` to X's rows, and return a result for each in X's own kind of container."""

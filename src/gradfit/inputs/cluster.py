@@ -12,9 +12,10 @@ import numpy as np
 from distributed import Client
 
 from gradfit.errors import InputError
-from gradfit.inputs import arrays, gaps
+from gradfit.inputs import arrays, gaps, offsets
 from gradfit.inputs.adapter import Adapter, RowFunction
 from gradfit.inputs.cluster_provenance import DaskProvenance
+from gradfit.inputs.formulas import FormulaReader, FormulaRows, learn
 from gradfit.inputs.lazy import map_lazily
 from gradfit.inputs.memory import count_rows
 from gradfit.inputs.pairing import require_one_order
@@ -29,16 +30,20 @@ from gradfit.inputs.partitions import (
 )
 from gradfit.inputs.table import Layout, Table, has_penalty
 from gradfit.problem.basis import Basis
-from gradfit.problem.features import Features
+from gradfit.problem.features import BlockParts, Features
+from gradfit.problem.formula.formula import Formula
 from gradfit.problem.settings import Settings
 from gradfit.rows.block import Block
 from gradfit.rows.cluster import ClusterRows
-from gradfit.rows.host import make_block
+from gradfit.rows.host import block_of, make_block
 from gradfit.rows.local import Threads
 from gradfit.rows.remote import Cluster
 from gradfit.rows.workers import Collection, Function, Handle, Workers, is_array, is_collection
 from gradfit.tables import frames
+from gradfit.tables.faults import RowError, numbered
+from gradfit.tables.formula.learning import Survey
 from gradfit.tables.terms.filling import ColumnTotals
+from gradfit.tables.terms.outcomes import Outcomes
 from gradfit.tables.terms.schema import Schema
 
 
@@ -49,64 +54,163 @@ class DaskAdapter(Adapter):
         self._X = X
 
     def table(
-        self, y: Any, sample_weight: Any, settings: Settings, layout: Layout | None, rows_learnt: int | None
+        self,
+        y: Any,
+        sample_weight: Any,
+        settings: Settings,
+        layout: Layout | None,
+        rows_learnt: int | None,
+        offset: Any = None,
     ) -> Table:
-        X = checked_table(self._X, layout)
+        X, reader = checked_table(self._X, layout), None
+        if layout.formula if layout else settings.formula is not None:
+            reader = _formula_reader(X, y, settings, layout)
+            X, settings = X if layout else _needed_columns(X, reader.formula), reader.settings(settings)
         workers = _current_workers(settings.n_jobs, X.npartitions)
-        x, target, weight = computed_partitions(workers, [X, y, sample_weight])
+        x, target, weight, added = computed_partitions(workers, [X, y, sample_weight, offset])
         if not x.n_rows:
             arrays.check_matrix_shape(x.shape)
 
-        targets, n_targets, flat = _targets(workers, x, target)
+        if y is None and reader and reader.formula.response is not None:
+            targets: list[Any] = [None] * len(x.spans())
+            n_targets, flat = 1, True
+        else:
+            targets, n_targets, flat = _targets(workers, x, target)
         weights = _weights(workers, x, weight)
-        computed = {"X": x, "y": target, "sample_weight": weight}
+        computed = {"X": x, "y": target, "sample_weight": weight, "offset": added}
         require_one_order(
-            {"X": self._X, "y": y, "sample_weight": sample_weight},
+            {"X": self._X, "y": y, "sample_weight": sample_weight, "offset": offset},
             lambda name: index_digests(workers, computed[name]),
         )
+        given, masks, outcomes = x, None, None
+        if reader or offset is not None or (layout and layout.has_offset):
+            has_given_offset = offset is not None or bool(layout and layout.offset_column)
+            outcomes = Outcomes(reader.formula if reader else None, has_given_offset)
+            targets = _stacks(workers, x, targets, added, reader, layout)
+        if reader:
+            x = _formula_inputs(workers, x, reader)
+        meta = x.collection._meta
+
         for_workers = Settings(categorical=settings.categorical, missing=settings.missing)  # no user's code
-        columns = layout.schema if layout else _columns(workers, x, for_workers)
-        given, masks = x, None
+        columns = layout.schema.inputs if layout else _columns(workers, x, for_workers)
         if settings.allows_gaps:
             x, targets, weights, masks = _rows_to_fit(
                 workers, x, targets, weights, for_workers, _schema(columns)
             )
             if x.n_rows < given.n_rows and not layout:  # a level may have gone with those rows
                 columns = _columns(workers, x, for_workers)
+        provenance, is_new = DaskProvenance(workers, self._X, given, masks), layout is None
+        try:
+            if not layout:
+                columns = _new_columns(workers, x, columns, reader, settings, rows_learnt)
+                names = arrays.target_names(y._meta if is_collection(y) else y, n_targets)
+                names = names if outcomes is None else outcomes.target_names(names)
+                layout = partition_adapter(meta).layout(columns, settings, names, flat)
+            elif rows_learnt is not None and (layout.has_categories or reader):
+                layout = layout.widened(_learn_late_levels(workers, x, layout.schema, rows_learnt), settings)
+            layout.check_targets(n_targets)
+            rows = _cluster_rows(workers, x, targets, weights, outcomes, layout)
+        except RowError as error:
+            raise error.in_row(provenance.place(error.row).row) from None
         # It keeps X's partitions on the workers as they were given, which a fit cannot afford.
-        provenance = DaskProvenance(workers, self._X, given, masks) if layout else None
-        if not layout:
-            if settings.missing == "fill":
-                columns = _learn_to_fill(workers, x, _schema(columns))
-            if isinstance(columns, Schema):
-                columns = columns.coded(has_penalty(settings))
-                if rows_learnt is not None:
-                    columns = columns.with_late_levels({}, x.n_rows)
-            names = arrays.target_names(y._meta if is_collection(y) else y, n_targets)
-            layout = partition_adapter(X._meta).layout(columns, settings, names, flat)
-        elif rows_learnt is not None and layout.has_categories:
-            layout = layout.widened(_learn_late_levels(workers, x, layout.schema, rows_learnt), settings)
-        layout.check_targets(n_targets)
+        rows.provenance = None if is_new else provenance
+        return Table(rows, layout)
 
-        spans = x.spans()
-        in_place = _is_read_in_place(X, layout)
+    def map_rows(self, function: RowFunction, sample_weight: Any = None, offset: Any = None) -> Collection:
+        if not (sample_weight is None or np.isscalar(sample_weight)):
+            raise InputError("The rows of a Dask collection share one sample_weight here: pass a number.")
+        return map_lazily(checked_table(self._X, function.layout), function, sample_weight, offset)
+
+
+def _formula_reader(X: Collection, y: Any, settings: Settings, layout: Layout | None) -> FormulaReader:
+    if is_array(X):
+        raise InputError("A formula needs named columns, and X is a Dask array. Pass X.to_dask_dataframe().")
+    return FormulaReader.of(X._meta, y, settings, layout)
+
+
+def _needed_columns(X: Collection, formula: Formula) -> Collection:
+    """Return only the columns that a formula names, so that Dask need not read the others."""
+    needed = {*formula.input_columns, *formula.response_columns, *formula.offset_columns}
+    return X[[name for name in X.columns if str(name) in needed]]
+
+
+def _formula_inputs(workers: Workers, x: Partitions, reader: FormulaReader) -> Partitions:
+    X, spans = x.collection, x.spans()
+    described = X.map_partitions(reader.inputs, meta=reader.inputs(X._meta))  # and never computed
+    handles = workers.keep(reader.inputs, [[span.handle] for span in spans])
+    return Partitions(described, handles, [span.stop - span.start for span in spans])
+
+
+def _stacks(
+    workers: Workers,
+    x: Partitions,
+    targets: Sequence[Handle | None],
+    offset: Any,
+    reader: FormulaReader | None,
+    layout: Layout | None,
+) -> list[Handle]:
+    """Return the stack of `Outcomes` for each partition of X, with its rows first as y has them."""
+    offsets.refuse_a_name(offset)
+    if offset is None or np.isscalar(offset):
+        cut = [offset] * len(targets)
+    elif isinstance(offset, Partitions):
+        offsets.check_shape(offset.shape, x.n_rows)
+        cut = _cut_like(workers, x, offset, "offset")
+    else:
+        cut = _cut_like(workers, x, offsets.given_offset(offset, x.n_rows), "offset")
+    calls = [[span.handle, y, own, span.start] for span, y, own in zip(x.spans(), targets, cut, strict=True)]
+    return workers.keep(partial(_stack, reader=reader, layout=layout), calls)
+
+
+def _new_columns(
+    workers: Workers,
+    x: Partitions,
+    columns: Schema | int,
+    reader: FormulaReader | None,
+    settings: Settings,
+    rows_learnt: int | None,
+) -> Schema | int:
+    """Return a new model's columns, having learnt from the rows to fit all that is not yet known of them."""
+    if settings.missing == "fill":
+        columns = _learn_to_fill(workers, x, _schema(columns))
+    if isinstance(columns, int):
+        return columns
+    if reader:
+        calls = [[span.handle, span.start] for span in x.spans()]
+        surveys = workers.run(
+            partial(_survey, formula=reader.formula, inputs=columns, n_rows=x.n_rows), calls
+        )
+        return learn(reader.formula, columns, reduce(Survey.merge, surveys), settings, rows_learnt)
+    schema = columns.coded(has_penalty(settings))
+    return schema if rows_learnt is None else schema.with_late_levels({}, x.n_rows)
+
+
+def _cluster_rows(
+    workers: Workers,
+    x: Partitions,
+    targets: list[Handle],
+    weights: list[Any],
+    outcomes: Outcomes | None,
+    layout: Layout,
+) -> ClusterRows:
+    """With `outcomes`, `targets` are their stacks."""
+    spans = x.spans()
+    first_rows = [span.start for span in spans]
+    if outcomes is not None:
+        calls = [[span.handle, stack, span.start] for span, stack in zip(spans, targets, strict=True)]
+        parts = workers.keep(partial(_block_parts, outcomes=outcomes, layout=layout), calls)
+        held = [list(call) for call in zip(parts, weights, first_rows, strict=True)]
+        make = partial(_block_of_parts, layout.raw, workers.n_jobs)
+    else:
+        in_place = _is_read_in_place(x.collection, layout)
         if in_place:
             features = [span.handle for span in spans]
         else:
-            calls = [[span.handle, span.start] for span in spans]
-            features = workers.keep(partial(_features, layout=layout), calls)
-        first_rows = [span.start for span in spans]
+            features = workers.keep(partial(_features, layout=layout), [[s.handle, s.start] for s in spans])
         held = [list(call) for call in zip(features, targets, weights, first_rows, strict=True)]
         make = partial(_block, layout.raw, workers.n_jobs, in_place)
-        lengths = [span.stop - span.start for span in spans]
-        rows = ClusterRows(workers, make, held, lengths, layout.raw, n_targets, layout.names)
-        rows.provenance = provenance
-        return Table(rows, layout)
-
-    def map_rows(self, function: RowFunction, sample_weight: Any = None) -> Collection:
-        if not (sample_weight is None or np.isscalar(sample_weight)):
-            raise InputError("The rows of a Dask collection share one sample_weight here: pass a number.")
-        return map_lazily(checked_table(self._X, function.layout), function, sample_weight)
+    lengths = [span.stop - span.start for span in spans]
+    return ClusterRows(workers, make, held, lengths, layout.raw, len(layout.targets), layout.names)
 
 
 def _current_workers(n_jobs: int | None, n_partitions: int) -> Workers:
@@ -243,7 +347,40 @@ def _column_totals(partition: Any, first_row: int, schema: Schema) -> ColumnTota
 
 
 def _unseen_labels(partition: Any, first_row: int, schema: Schema) -> dict[str, Counter[str]]:
-    return frames.unseen_labels(partition_adapter(partition).cells(), schema, first_row)
+    if schema.formula is None:
+        return frames.unseen_labels(partition_adapter(partition).cells(), schema, first_row)
+    with numbered(first_row):
+        return FormulaRows(partition, first_row).unseen_labels(schema)
+
+
+def _survey(partition: Any, first_row: int, formula: Formula, inputs: Schema, n_rows: int) -> Survey:
+    with numbered(first_row):
+        return FormulaRows(partition, first_row).survey(formula, inputs, n_rows)
+
+
+def _stack(
+    partition: Any, y: Any, offset: Any, first_row: int, reader: FormulaReader | None, layout: Layout | None
+) -> np.ndarray:
+    _, stack, _ = partition_adapter(partition, first_row).stack(reader, y, offset, layout)
+    return stack.T
+
+
+def _block_parts(
+    partition: Any, stack: np.ndarray, first_row: int, outcomes: Outcomes, layout: Layout
+) -> BlockParts:
+    with numbered(first_row):
+        columns = outcomes.columns(np.ascontiguousarray(stack.T))
+        if layout.formula is None:
+            return _features(partition, first_row, layout), columns
+        encoded = FormulaRows(partition, first_row).encoded(layout.schema, 1)
+    return encoded.features, columns | encoded.carried
+
+
+def _block_of_parts(basis: Basis, n_jobs: int, parts: BlockParts, w: Any, first_row: int) -> Block:
+    features, columns = parts
+    if (weights := arrays.weights(w, count_rows(features), first_row)) is not None:
+        columns = columns | {"weight": weights}
+    return block_of(features, columns, basis, n_jobs, first_row)
 
 
 def _features(partition: Any, first_row: int, layout: Layout) -> Features:

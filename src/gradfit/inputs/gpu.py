@@ -1,13 +1,13 @@
 """The adapter for an X on a GPU, and the way there for other tables. Call `devices.require_gpu` first."""
 
 import sys
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 
 from gradfit.errors import InputError
-from gradfit.inputs import arrays, devices
+from gradfit.inputs import arrays, devices, offsets
 from gradfit.inputs.adapter import Adapter, RowFunction
 from gradfit.inputs.precision import feature_precision
 from gradfit.inputs.provenance import MemoryProvenance
@@ -18,8 +18,10 @@ from gradfit.rows.block import Block
 from gradfit.rows.gpu import GpuBlock, GpuRows, gpu_block, within_memory
 from gradfit.rows.source import MemoryRows
 from gradfit.rows.stream import StreamRows
+from gradfit.tables.terms.outcomes import with_offset
 
 _SENT_CELLS = 1 << 24  # at a time, so that changing the type or the layout needs no second table on the host
+_NO_FORMULA = "A formula cannot be read from data on the GPU. Pass a frame from the host, with device='cuda'."
 _NO_CATEGORIES = (
     "Categories cannot be read from data on the GPU. Pass the table from the host, or its indicators."
 )
@@ -34,13 +36,21 @@ class GpuAdapter(Adapter):
 
     @within_memory()
     def table(
-        self, y: Any, sample_weight: Any, settings: Settings, layout: Layout | None, rows_learnt: int | None
+        self,
+        y: Any,
+        sample_weight: Any,
+        settings: Settings,
+        layout: Layout | None,
+        rows_learnt: int | None,
+        offset: Any = None,
     ) -> Table:
         if settings.allows_gaps and not layout:
             raise InputError(
                 f"missing={settings.missing!r} does not take data on the GPU. Pass the table from the host, "
                 "with device='cuda'."
             )
+        if settings.formula is not None:
+            raise InputError(_NO_FORMULA)
         x = self._features(layout)
         if not layout and settings.categorical is not None and len(settings.categorical):
             raise InputError(_NO_CATEGORIES)
@@ -51,16 +61,20 @@ class GpuAdapter(Adapter):
             layout = Layout.of(x.shape[1], settings, names, flat, precision=precision)
         layout.check_targets(len(targets))
         block = gpu_block(x, targets, _weights(x, sample_weight), layout.raw)
+        if (added := _offset(x, offset, layout)) is not None:
+            block = cast(GpuBlock, block.with_columns(**with_offset(targets, added)))
         rows = GpuRows(block, layout.names)
         rows.provenance = MemoryProvenance(self._given)
         return Table(rows, layout)
 
     @within_memory()
-    def map_rows(self, function: RowFunction, sample_weight: Any = None) -> Any:
+    def map_rows(self, function: RowFunction, sample_weight: Any = None, offset: Any = None) -> Any:
+        if function.layout.formula:
+            raise InputError(_NO_FORMULA)
         x = self._features(function.layout)
         block = gpu_block(x, None, _weights(x, sample_weight), function.basis)
         with np.errstate(all="ignore"):  # Triton's interpreter computes with NumPy
-            values = function.compute(block)
+            values = function.compute(block.with_columns(offset=_offset(x, offset, function.layout)))
         return self._in_own_library(function.by_row(values))
 
     def _features(self, layout: Layout | None) -> Tensor:
@@ -141,6 +155,22 @@ def _weights(x: Tensor, sample_weight: Any) -> Tensor | None:
 
 
 @within_memory()
+def _offset(x: Tensor, offset: Any, layout: Layout) -> Tensor | None:
+    """Return the offset of each row, on the device of x."""
+    if offset is None:
+        if layout.has_offset:
+            raise InputError("This model was fitted with an offset. Pass one for these rows too, as offset=.")
+        return None
+    if _is_device_array(offset):
+        added = _beside(x, offset, "offset")
+        offsets.check_shape(tuple(added.shape), len(x))
+    else:
+        added = sent(offsets.given_offset(offset, len(x)).copy(), x.device)
+    if not added.isfinite().all():
+        raise InputError("offset must be finite, and has NaN or infinity.")
+    return added.expand(len(x))
+
+
 def sent_table(table: Table, asked: object) -> Table:
     """Return a table on the device asked for, copying it there if it is on the host."""
     rows, layout = table
@@ -172,7 +202,8 @@ def _room_for(n_rows: int, sample: Block, layout: Layout, device: Any) -> GpuBlo
     x = torch.empty(shape, dtype=torch.float32 if single else torch.float64, device=device)
     y = x.new_empty((len(sample.y), n_rows), dtype=torch.float64)
     w = None if sample.weight is None else y.new_empty(n_rows)
-    return gpu_block(x, y, w, layout.raw)
+    others = {name: y.new_empty(n_rows) for name in sample.columns if name not in ("y", "weight")}
+    return cast(GpuBlock, gpu_block(x, y, w, layout.raw).with_columns(**others))
 
 
 def _copy(block: Block, whole: GpuBlock, first_row: int) -> None:
@@ -183,9 +214,8 @@ def _copy(block: Block, whole: GpuBlock, first_row: int) -> None:
         stop = min(start + height, block.n_rows)
         source, target = slice(start, stop), slice(first_row + start, first_row + stop)
         whole.x[target] = torch.tensor(_host_cells(block, source), device=device)
-        whole.y[:, target] = sent(block.y[:, source], device)
-        if block.weight is not None and whole.weight is not None:
-            whole.weight[target] = sent(block.weight[source], device)
+        for name, column in whole.columns.items():
+            column[..., target] = sent(block.columns[name][..., source], device)
 
 
 def _host_cells(block: Block, rows: slice) -> np.ndarray:

@@ -50,11 +50,22 @@ def as_table(
     settings: Settings,
     layout: Layout | None = None,
     rows_learnt: int | None = None,
+    offset: Any = None,
 ) -> Table:
-    """Return the rows to fit or to score. `Adapter.table` explains the last two arguments."""
+    """Return the rows to fit or to score. `Adapter.table` explains `layout` and `rows_learnt`."""
     if type(y) is not np.ndarray or sample_weight is not None:
         y, sample_weight = _in_order_of(X, y, sample_weight)
-    return adapter_for(X, settings.device).table(y, sample_weight, settings, layout, rows_learnt)
+    if offset is not None:
+        offset = offset_beside(X, offset)
+    return adapter_for(X, settings.device).table(y, sample_weight, settings, layout, rows_learnt, offset)
+
+
+def offset_beside(X: Any, offset: Any) -> Any:
+    """Return the offset, having looked for signs that its rows are not in the order of X's."""
+    if is_collection(offset) and not is_collection(X):
+        offset = offset.compute()
+    warn_if_reordered(X, offset, "offset")
+    return offset
 
 
 def placed(table: Table, settings: Settings) -> Table:

@@ -4,7 +4,8 @@ import sys
 import warnings
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,18 +13,28 @@ from gradfit.errors import DataWarning, InputError
 from gradfit.inputs import arrays, devices, gaps
 from gradfit.inputs.adapter import Adapter, RowFunction
 from gradfit.inputs.indexes import is_pandas
+from gradfit.inputs.offsets import offset_stack
 from gradfit.inputs.precision import feature_precision, machine_epsilon
 from gradfit.inputs.provenance import MemoryProvenance
 from gradfit.inputs.table import Layout, Table, has_penalty
 from gradfit.problem.features import Features
 from gradfit.problem.settings import Settings
-from gradfit.rows.host import make_block
+from gradfit.rows.block import Block
+from gradfit.rows.host import block_of, make_block
 from gradfit.rows.source import MemoryRows
 from gradfit.tables import frames
+from gradfit.tables.faults import RowError, numbered
 from gradfit.tables.names import ColumnChoice
 from gradfit.tables.terms.filling import ColumnTotals
 from gradfit.tables.terms.gaps import incomplete_matrix_rows
+from gradfit.tables.terms.outcomes import Outcomes
 from gradfit.tables.terms.schema import Schema
+
+if TYPE_CHECKING:
+    from gradfit.inputs.formulas import FormulaReader
+    from gradfit.problem.formula.formula import Formula
+
+_NO_OUTCOMES = Outcomes()
 
 
 def count_rows(features: Features) -> int:
@@ -79,32 +90,119 @@ class MemoryAdapter(Adapter):
         return Layout.of(columns, settings, targets, flat, self.is_named(), precision)
 
     def table(
-        self, y: Any, sample_weight: Any, settings: Settings, layout: Layout | None, rows_learnt: int | None
+        self,
+        y: Any,
+        sample_weight: Any,
+        settings: Settings,
+        layout: Layout | None,
+        rows_learnt: int | None,
+        offset: Any = None,
     ) -> Table:
+        if offset is not None or (layout.picks_columns if layout else settings.formula is not None):
+            return self._stacked_table(y, sample_weight, settings, layout, rows_learnt, offset)
         source, given_y, kept = self, y, None
         if settings.allows_gaps:
             source, y, sample_weight, kept = self._rows_to_fit(y, sample_weight, settings, layout)
         if layout:
-            if rows_learnt is not None and layout.has_categories:
-                schema, features = frames.learn_and_encode(
-                    _dense_only(source.cells()), layout.schema, rows_learnt
-                )
-                layout = layout.widened(schema, settings)
-            else:
-                features = source.features(layout)
+            layout, features = source._known_features(layout, settings, rows_learnt)
             targets, _ = arrays.targets(y, count_rows(features))
             layout.check_targets(len(targets))
         else:
-            columns, features = source.infer(settings)
-            if rows_learnt is not None and isinstance(columns, Schema) and not columns.n_features:
-                columns, features = frames.learn_and_encode(source.cells(), columns, rows_learnt)
+            columns, features = source._new_features(settings, rows_learnt)
             targets, flat = arrays.targets(y, count_rows(features))
             layout = self.layout(columns, settings, arrays.target_names(given_y, len(targets)), flat)
         weights = arrays.weights(sample_weight, targets.shape[1])
         block = make_block(arrays.without_duplicates(features), targets, weights, layout.raw, settings.n_jobs)
+        return self._table_of(block, layout, kept)
+
+    def _known_features(
+        self, layout: Layout, settings: Settings, rows_learnt: int | None
+    ) -> tuple[Layout, Features]:
+        if rows_learnt is None or not layout.has_categories:
+            return layout, self.features(layout)
+        schema, features = frames.learn_and_encode(_dense_only(self.cells()), layout.schema, rows_learnt)
+        return layout.widened(schema, settings), features
+
+    def _new_features(self, settings: Settings, rows_learnt: int | None) -> tuple[Schema | int, Features]:
+        columns, features = self.infer(settings)
+        if rows_learnt is not None and isinstance(columns, Schema) and not columns.n_features:
+            return frames.learn_and_encode(self.cells(), columns, rows_learnt)
+        return columns, features
+
+    def _table_of(self, block: Block, layout: Layout, kept: np.ndarray | None) -> Table:
         rows = MemoryRows(block, layout.names)
         rows.provenance = MemoryProvenance(self.X, kept)
         return Table(rows, layout)
+
+    def _stacked_table(
+        self,
+        y: Any,
+        sample_weight: Any,
+        settings: Settings,
+        layout: Layout | None,
+        rows_learnt: int | None,
+        offset: Any,
+    ) -> Table:
+        """`table` with a formula or an offset, where y and the offset come of a stack of columns."""
+        from gradfit.inputs.formulas import FormulaReader, FormulaRows
+
+        source, reader, kept = self, None, None
+        if layout.formula if layout else settings.formula is not None:
+            reader = FormulaReader.of(self.named(layout), y, settings, layout)
+            source, settings = FrameAdapter(reader.inputs(self.named(layout))), reader.settings(settings)
+        outcomes, stack, flat = self.stack(reader, y, offset, layout)
+        given_names = arrays.target_names(y, len(stack) - outcomes.n_offset_columns)
+        names, whole = outcomes.target_names(given_names), source
+        if settings.allows_gaps:
+            source, rows, sample_weight, kept = source._rows_to_fit(stack.T, sample_weight, settings, layout)
+            stack = np.ascontiguousarray(rows.T)
+        with numbered(0, kept):
+            columns = outcomes.columns(stack)
+            if reader:
+                formula_rows = FormulaRows(source.X)
+                if layout:
+                    schema, (features, carried, _) = formula_rows.known(layout.schema, settings, rows_learnt)
+                    layout = layout.widened(schema, settings)
+                else:
+                    schema, (features, carried, _) = formula_rows.new(reader.formula, settings, rows_learnt)
+                    layout = whole.layout(schema, settings, names, flat)
+                columns |= carried
+            elif layout:
+                layout, features = source._known_features(layout, settings, rows_learnt)
+            else:
+                found, features = source._new_features(settings, rows_learnt)
+                layout = whole.layout(found, settings, names, flat)
+        layout.check_targets(len(names))
+        if (weights := arrays.weights(sample_weight, stack.shape[1])) is not None:
+            columns["weight"] = weights
+        block = block_of(arrays.without_duplicates(features), columns, layout.raw, settings.n_jobs)
+        return self._table_of(block, layout, kept)
+
+    def named(self, layout: Layout | None) -> Any:
+        """Return X as a frame, for a model that picks its columns by name."""
+        from gradfit.inputs.formulas import named_columns
+
+        return named_columns(self.cells(), layout)
+
+    def stack(
+        self, reader: "FormulaReader | None", y: Any, offset: Any, layout: Layout | None
+    ) -> tuple[Outcomes, np.ndarray, bool]:
+        """Return how y and the offset are made, the stack that they are made of, and whether y is flat."""
+        if not (n_rows := self.cells().shape[0]):
+            arrays.check_matrix_shape(self.cells().shape)
+        if reader:
+            targets, flat = reader.targets(self.named(layout), y, self.first_row)
+        else:
+            targets, flat = arrays.targets(y, n_rows)
+        outcomes, of_offset = self._offset_stack(reader.formula if reader else None, offset, layout)
+        return outcomes, np.concatenate([targets, of_offset]) if len(of_offset) else targets, flat
+
+    def _offset_stack(
+        self, formula: "Formula | None", offset: Any, layout: Layout | None
+    ) -> tuple[Outcomes, np.ndarray]:
+        named, n_rows = partial(self.named, layout), self.cells().shape[0]
+        column = layout.offset_column if layout else None
+        return offset_stack(named, n_rows, formula, offset, column, self.first_row)
 
     def kept_rows(self, y: Any, sample_weight: Any, settings: Settings, schema: Schema | None) -> np.ndarray:
         """Return a mask of the rows that a fit keeps, where the settings allow gaps."""
@@ -130,7 +228,7 @@ class MemoryAdapter(Adapter):
         self, y: Any, sample_weight: Any, settings: Settings, layout: Layout | None
     ) -> tuple["MemoryAdapter", Any, Any, np.ndarray | None]:
         """Return X, y and the weights without the rows that the rule for gaps leaves out, and a mask."""
-        schema = layout.schema if layout else None
+        schema = layout.schema.inputs if layout else None
         kept = self.kept_rows(y, sample_weight, settings, schema)
         if kept.all():
             return self, y, sample_weight, None
@@ -140,23 +238,52 @@ class MemoryAdapter(Adapter):
         weights = None if weights is None else weights[kept]
         return self.take(kept), arrays.numbers(y, "y")[kept], weights, kept
 
-    def map_rows(self, function: RowFunction, sample_weight: Any = None) -> Any:
-        if function.skips_gaps and (incomplete := self.incomplete_rows(function.layout.schema, None)).any():
-            return self._map_complete_rows(function, sample_weight, incomplete)
-        features = self.features(function.layout)
-        weights = None if sample_weight is None else arrays.weights(sample_weight, count_rows(features))
-        block = make_block(features, None, weights, function.basis, function.n_jobs, self.first_row)
+    def map_rows(self, function: RowFunction, sample_weight: Any = None, offset: Any = None) -> Any:
+        layout, source = function.layout, self
+        outcomes, stack = _NO_OUTCOMES, None
+        if offset is not None or layout.has_offset:
+            outcomes, stack = self._offset_stack(layout.formula, offset, layout)
+        if layout.formula:
+            inputs = frames.select(self.named(layout), layout.schema.inputs.names)
+            source = FrameAdapter(inputs, self.first_row)
+        if function.skips_gaps:
+            incomplete = source.incomplete_rows(layout.schema.inputs, None)
+            if stack is not None:
+                incomplete |= np.isnan(stack).any(axis=0)
+            if incomplete.any():
+                return source._map_complete_rows(function, sample_weight, outcomes, stack, incomplete)
+        try:
+            return source._map_every_row(function, sample_weight, outcomes, stack)
+        except RowError as error:
+            raise error.in_row(self.first_row + error.row) from None
+
+    def _map_every_row(
+        self, function: RowFunction, sample_weight: Any, outcomes: Outcomes, stack: np.ndarray | None
+    ) -> Any:
+        features, columns = self.features(function.layout), {}
+        if sample_weight is not None:
+            columns["weight"] = arrays.weights(sample_weight, count_rows(features))
+        if stack is not None:
+            columns["offset"] = outcomes.offset(stack)
+        block = block_of(features, columns, function.basis, function.n_jobs, self.first_row)
         return function.by_row(function.compute(block))
 
     def _map_complete_rows(
-        self, function: RowFunction, sample_weight: Any, incomplete: np.ndarray
+        self,
+        function: RowFunction,
+        sample_weight: Any,
+        outcomes: Outcomes,
+        stack: np.ndarray | None,
+        incomplete: np.ndarray,
     ) -> np.ndarray:
         n_rows, complete = len(incomplete), ~incomplete
         weights = arrays.weights(sample_weight, n_rows)
         results = np.full((n_rows, *function.row_shape), np.nan)
         if complete.any():
             weights = None if weights is None else weights[complete]
-            results[complete] = self.take(complete).map_rows(function._replace(skips_gaps=False), weights)
+            stack = None if stack is None else stack[:, complete]
+            with numbered(self.first_row, complete):
+                results[complete] = self.take(complete)._map_every_row(function, weights, outcomes, stack)
         warnings.warn(gaps.unanswered_note(int(incomplete.sum()), n_rows), DataWarning, stacklevel=5)
         return results
 
@@ -219,8 +346,8 @@ class HostTensorAdapter(ArrayAdapter):
     def take(self, kept: np.ndarray) -> MemoryAdapter:
         return ArrayAdapter(self.X).take(kept)
 
-    def map_rows(self, function: RowFunction, sample_weight: Any = None) -> Any:
-        return sys.modules["torch"].from_numpy(super().map_rows(function, sample_weight))
+    def map_rows(self, function: RowFunction, sample_weight: Any = None, offset: Any = None) -> Any:
+        return sys.modules["torch"].from_numpy(super().map_rows(function, sample_weight, offset))
 
 
 class FrameAdapter(MemoryAdapter):
@@ -230,6 +357,10 @@ class FrameAdapter(MemoryAdapter):
         return self.X
 
     def features(self, layout: Layout) -> Features:
+        if layout.formula:
+            from gradfit.inputs.formulas import FormulaRows
+
+            return FormulaRows(self.X, self.first_row).encoded(layout.schema, 1).features
         if not layout.named:
             layout.check_columns(len(self.X.columns))
         return frames.encode(self.X, layout.schema, self.first_row)

@@ -12,7 +12,7 @@ from gradfit.inputs.indexes import IndexDigest
 from gradfit.inputs.memory import ArrayAdapter, FrameAdapter, MemoryAdapter
 from gradfit.inputs.table import Layout
 from gradfit.rows.workers import Call, Collection, Handle, Workers, is_array, is_collection
-from gradfit.tables.frames import is_frame
+from gradfit.tables.frames import is_frame, select
 
 
 def partition_adapter(partition: Any, first_row: int = 0) -> MemoryAdapter:
@@ -47,6 +47,8 @@ def checked_table(X: Collection, layout: Layout | None) -> Collection:
             layout.check_columns(X.shape[1])
     elif X.ndim != 2:
         raise InputError("X must be 2-D, but it is a series. For one column, pass X.to_frame().")
+    elif layout and layout.formula:
+        select(X._meta, layout.input_names)
     elif layout:
         FrameAdapter(X._meta).features(layout)
     return X

@@ -28,13 +28,19 @@ def machine_epsilon(dtype: object) -> float:
 def feature_precision(epsilons: float | Sequence[float], columns: Schema | int) -> np.ndarray | None:
     """Return `Layout.precision`, from the epsilon of each column or one for them all.
 
-    An indicator is exact, whatever type its column came in.
+    An indicator is exact, whatever type its column came in. A formula's term is as coarse as its coarsest.
     """
     coarsest = epsilons if isinstance(epsilons, float | int) else max(epsilons, default=DOUBLE)
     if coarsest == DOUBLE:
         return None
     if isinstance(columns, int):
         return np.full(columns, epsilons)
-    by_feature = np.full(len(columns.columns), epsilons)[list(columns.feature_columns)]
+    by_column = np.full(len(columns.inputs.columns), epsilons)
+    if columns.formula:
+        of_input = dict(zip(columns.inputs.names, by_column.tolist(), strict=True))
+        terms = map(columns.formula.columns_of, columns.formula.terms)
+        of_terms = [max(of_input[name] for name in names) for names in terms]
+        by_column = np.array(of_terms + [DOUBLE] * len(columns.inputs.marked))
+    by_feature = by_column[list(columns.feature_columns)]
     by_feature[np.array(columns.groups) >= 0] = DOUBLE
     return by_feature if (by_feature > DOUBLE).any() else None

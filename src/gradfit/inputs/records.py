@@ -8,9 +8,10 @@ import numpy as np
 from gradfit.errors import InputError
 from gradfit.inputs.adapter import Adapter, RowFunction
 from gradfit.inputs.arrays import is_sparse
-from gradfit.inputs.memory import ArrayAdapter
+from gradfit.inputs.memory import ArrayAdapter, FrameAdapter
 from gradfit.inputs.table import Layout, Table
 from gradfit.problem.settings import Settings
+from gradfit.tables.formats.frame import ColumnDict
 from gradfit.tables.names import Names
 
 Record = Mapping[Any, Any]
@@ -33,14 +34,35 @@ class RecordsAdapter(Adapter):
         self._records: Sequence[Record] = [X] if isinstance(X, Mapping) else X
 
     def table(
-        self, y: Any, sample_weight: Any, settings: Settings, layout: Layout | None, rows_learnt: int | None
+        self,
+        y: Any,
+        sample_weight: Any,
+        settings: Settings,
+        layout: Layout | None,
+        rows_learnt: int | None,
+        offset: Any = None,
     ) -> Table:
-        if not layout:
+        if layout:
+            adapter = self._named() if layout.picks_columns else self._cells(layout)
+        elif settings.formula is not None:
+            adapter = self._named()
+        else:
             raise InputError("A new model cannot be fitted to dicts. Pass a frame, such as DataFrame(X).")
-        return self._cells(layout).table(y, sample_weight, settings, layout, rows_learnt)
+        return adapter.table(y, sample_weight, settings, layout, rows_learnt, offset)
 
-    def map_rows(self, function: RowFunction, sample_weight: Any = None) -> Any:
-        return self._cells(function.layout).map_rows(function, sample_weight)
+    def map_rows(self, function: RowFunction, sample_weight: Any = None, offset: Any = None) -> Any:
+        adapter = self._named() if function.layout.picks_columns else self._cells(function.layout)
+        return adapter.map_rows(function, sample_weight, offset)
+
+    def _named(self) -> FrameAdapter:
+        """Return a column for every key, for a model to pick from."""
+        columns = {}
+        for key in self._keys():
+            cells = [record.get(key) for record in self._records]
+            types = set(map(type, cells))
+            _refuse_several(types)
+            columns[str(key)] = np.array(cells, dtype=float if types <= {float} else object)
+        return FrameAdapter(ColumnDict(columns))
 
     def _cells(self, layout: Layout) -> ArrayAdapter:
         """Return the model's columns, in its order."""
@@ -49,24 +71,32 @@ class RecordsAdapter(Adapter):
         types = {type(cell) for row in rows for cell in row}
         if types <= {float, int}:
             return ArrayAdapter(rows)
-        if any(issubclass(each, Sized) and not issubclass(each, str | bytes) for each in types):
-            raise InputError(
-                "A dict is one row, with one value for each column. For several rows, pass a list of dicts "
-                "or a frame."
-            )
+        _refuse_several(types)
         return _Cells(np.array(rows, dtype=object))
 
-    def _keys_for(self, layout: Layout) -> list[Any]:
-        """Return the key that holds each of the model's columns."""
+    def _keys(self) -> dict[Any, None]:
         keys: dict[Any, None] = {}
         for row, record in enumerate(self._records):
             if not isinstance(record, Mapping):
                 raise InputError(f"X is a list of dicts, but row {row} is a {type(record).__name__}.")
             keys.update(dict.fromkeys(record))
+        return keys
+
+    def _keys_for(self, layout: Layout) -> list[Any]:
+        """Return the key that holds each of the model's columns."""
+        keys = self._keys()
         given, wanted = list(keys), layout.schema.names
         if all(name in keys for name in wanted):
             return list(wanted)
         return [given[at] for at in Names([str(key) for key in given], "X").match(wanted)]
+
+
+def _refuse_several(types: set[type]) -> None:
+    if any(issubclass(each, Sized) and not issubclass(each, str | bytes) for each in types):
+        raise InputError(
+            "A dict is one row, with one value for each column. For several rows, pass a list of dicts or a "
+            "frame."
+        )
 
 
 class _Cells(ArrayAdapter):

@@ -15,17 +15,19 @@ from gradfit.inputs.adapter import Adapter, RowFunction
 from gradfit.inputs.provenance import FileProvenance
 from gradfit.inputs.table import Layout, Table, has_penalty
 from gradfit.problem.settings import Settings
-from gradfit.rows.host import make_block
+from gradfit.rows.host import block_of, make_block
 from gradfit.rows.source import MemoryRows
 from gradfit.rows.stream import StreamRows
 from gradfit.tables.names import listing
 from gradfit.tables.notes import unseen_notes
-from gradfit.tables.scan import Batch, Chunk, Dataset, Scan
+from gradfit.tables.scan import Batch, Dataset, Scan
+from gradfit.tables.spill import Runs
 from gradfit.tables.terms.schema import Schema
 
 # A file whose numbers take no more than this is read whole. Sparse rows may take twice as much, since a fit
 # makes many passes over them and they are slow to build.
 IN_MEMORY_BYTES = 64 << 20
+_NAMES_ONLY = "With a scanned file, y and sample_weight are the names of its columns, and so is offset."
 _LISTED_COLUMNS = 8  # in the note on dropped rows
 
 
@@ -36,14 +38,22 @@ class ScanAdapter(Adapter):
         self._source: Scan | Dataset = X
 
     def table(
-        self, y: Any, sample_weight: Any, settings: Settings, layout: Layout | None, rows_learnt: int | None
+        self,
+        y: Any,
+        sample_weight: Any,
+        settings: Settings,
+        layout: Layout | None,
+        rows_learnt: int | None,
+        offset: Any = None,
     ) -> Table:
-        dataset = self._select(y, sample_weight, settings, layout.schema if layout else None)
+        if offset is None and layout and isinstance(self._source, Scan):
+            offset = layout.offset_column
+        dataset = self._select(y, sample_weight, offset, settings, layout.schema if layout else None)
         if rows_learnt is not None and isinstance(self._source, Scan):
-            schema = layout.schema if layout else dataset.schema.coded(has_penalty(settings))
+            schema = layout.schema if layout else _coded(dataset.schema, settings)
             wider = schema.with_late_levels(dataset.unseen, rows_learnt + dataset.reading["rows_read"])
             if wider is not schema:
-                dataset = self._select(y, sample_weight, settings, wider)
+                dataset = self._select(y, sample_weight, offset, settings, wider)
                 layout = layout and layout.widened(wider, settings)
         if layout:
             layout.check_targets(len(dataset.target_names))
@@ -51,42 +61,56 @@ class ScanAdapter(Adapter):
             warnings.warn(" ".join(notes), DataWarning, stacklevel=4)
         return dataset_table(dataset, settings, layout, flat=not isinstance(y, list | tuple))
 
-    def map_rows(self, function: RowFunction, sample_weight: Any = None) -> np.ndarray:
+    def map_rows(self, function: RowFunction, sample_weight: Any = None, offset: Any = None) -> np.ndarray:
         """Every row of the file has a result, which is NaN where an input is missing."""
         if not isinstance(self._source, Scan):
             raise InputError("To predict, pass the scan itself: the model picks its own columns.")
         if not isinstance(devices.on_host(sample_weight, "sample_weight"), Real | None):
             raise InputError("The rows of a scanned file share one sample_weight: pass a number.")
-        scoring, results = Scoring(self._source, function.layout), []
+        if not isinstance(offset, str | int | None):
+            raise InputError(_NAMES_ONLY)
+        scoring, results = Scoring(self._source, function.layout, offset), []
         for batch in scoring:
             n_rows = len(batch.missing)
             weights = arrays.weights(sample_weight, n_rows)
             block = make_block(batch.X, None, weights, function.basis, function.n_jobs, scoring.rows - n_rows)
-            values = function.compute(block)
+            values = function.compute(block.with_columns(offset=batch.offset))
             values[:, batch.missing] = np.nan
             results.append(values)
         if notes := scoring.warnings():
             warnings.warn(" ".join(notes), DataWarning, stacklevel=4)
         return np.asarray(function.by_row(np.concatenate(results, axis=1)))
 
-    def _select(self, y: Any, weight: Any, settings: Settings, schema: Schema | None) -> Dataset:
+    def _select(self, y: Any, weight: Any, offset: Any, settings: Settings, schema: Schema | None) -> Dataset:
         source = self._source
         if isinstance(source, Scan):
-            columns = list(y) if isinstance(y, list | tuple) else [y]
-            if weight is not None:
-                columns.append(weight)
+            columns = [each for each in (weight, offset) if each is not None]
+            if y is not None or settings.formula is None:
+                columns += y if isinstance(y, list | tuple) else [y]
             if not all(isinstance(column, str | int) for column in columns):
-                raise InputError("With a scanned file, y and sample_weight are the names of its columns.")
+                raise InputError(_NAMES_ONLY)
             return source.select(
-                y, categorical=settings.categorical, weight=weight, missing=settings.missing, schema=schema
+                y,
+                formula=settings.formula,
+                categorical=settings.categorical,
+                weight=weight,
+                offset=offset,
+                missing=settings.missing,
+                schema=schema,
             )
-        if y is not None or weight is not None or settings.categorical is not None:
+        if any(each is not None for each in (y, weight, offset, settings.categorical)):
             raise InputError("A selection already has its target, weight and categories: pass y=None.")
         if schema is None and settings.missing != "auto":
             raise InputError("A selection's gaps are dealt with already: give missing= to select.")
-        if schema is not None and source.schema.coded(schema.every_level) != schema:
+        if (source.schema.formula is None) != (settings.formula is None):
+            raise InputError("A selection has its terms already: give select and the model the same formula.")
+        if schema is not None and source.schema.coded(schema.every_level, settings.fit_intercept) != schema:
             raise InputError("This selection's columns are not the model's. Pass the scan itself.")
         return source
+
+
+def _coded(schema: Schema, settings: Settings) -> Schema:
+    return schema.coded(has_penalty(settings), bool(settings.fit_intercept))
 
 
 def reading_notes(reading: dict[str, Any]) -> list[str]:
@@ -108,37 +132,39 @@ def dataset_table(
     """Return the selected columns of a file as a table: in memory if they are few, else streamed."""
     names = dataset.target_names
     if not layout:
-        schema = dataset.schema.coded(has_penalty(settings))
+        schema = _coded(dataset.schema, settings)
         layout = Layout.of(schema, settings, names, flat and len(names) == 1, named=True)
-        layout = replace(layout, weight_column=dataset.weight_name)
+        layout = replace(layout, weight_column=dataset.weight_name, offset_column=dataset.offset_name)
     dataset = dataset.read_as(layout.schema)
     room = 2 * IN_MEMORY_BYTES if dataset.schema.sparse else IN_MEMORY_BYTES
     if dataset.n_rows * dataset.row_bytes > room:
         table = Table(StreamRows(dataset, layout.raw, settings.n_jobs, layout.names), layout)
     else:
-        table = chunk_table(dataset.read([(0, dataset.n_rows)]), settings, layout)
+        table = runs_table(dataset, [(0, dataset.n_rows)], settings, layout)
     table.rows.provenance = FileProvenance(dataset.kept)
     return table
 
 
-def chunk_table(chunk: Chunk, settings: Settings, layout: Layout) -> Table:
-    """Return some rows that were read from a file as a table in memory."""
-    block = make_block(chunk.X, chunk.y, chunk.w, layout.raw, settings.n_jobs)
+def runs_table(dataset: Dataset, runs: Runs, settings: Settings, layout: Layout) -> Table:
+    """Return some runs of a file's rows as a table in memory."""
+    block = block_of(*dataset.read_as(layout.schema).block_parts(runs), layout.raw, settings.n_jobs)
     return Table(MemoryRows(block, layout.names), layout)
 
 
 class Scoring:
     """Every row of a file, in batches, as a model's features. It counts what was amiss as it goes."""
 
-    def __init__(self, scan: Scan, layout: Layout) -> None:
+    def __init__(self, scan: Scan, layout: Layout, offset: str | int | None = None) -> None:
+        """`offset` is the offset's column, if that is not called as it was in training."""
         self.scan = scan
+        self._offset = layout.offset_column if offset is None else offset
         self.rows = 0  # so far, with the latest batch
         self.missing = 0  # those of them that lack an input
         self._schema = layout.schema
         self._unseen: dict[str, Counter[str]] = defaultdict(Counter)
 
     def __iter__(self) -> Iterator[Batch]:
-        for batch in self.scan.rows(self._schema):
+        for batch in self.scan.rows(self._schema, self._offset):
             self.rows += len(batch.missing)
             self.missing += int(batch.missing.sum())
             for name, labels in batch.unseen.items():

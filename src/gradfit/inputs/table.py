@@ -1,10 +1,11 @@
 """What every kind of input becomes: a source of rows, and the layout of its columns."""
 
+import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -13,10 +14,14 @@ from gradfit.inputs.precision import DOUBLE
 from gradfit.problem.basis import Basis, plain_basis
 from gradfit.problem.loss import PerRow
 from gradfit.problem.settings import Settings
-from gradfit.problem.terms import make_terms
+from gradfit.problem.terms import make_terms, with_powers
 from gradfit.rows.block import Block
 from gradfit.rows.source import Rows
-from gradfit.tables.terms.schema import Schema
+from gradfit.tables.terms.schema import Schema, carried_name
+
+if TYPE_CHECKING:
+    from gradfit.problem.formula.formula import Formula
+    from gradfit.problem.formula.response import Transform
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +40,7 @@ class Layout:
     # For each feature, the machine epsilon of the type that its column came in. None if all are float64's.
     precision: np.ndarray | None = None
     weight_column: str | None = None  # the name that the weights had in a file
+    offset_column: str | None = None  # and that the offset had, if it was given apart from any formula
 
     @classmethod
     def of(
@@ -55,7 +61,11 @@ class Layout:
             raise InputError(
                 "There is nothing to fit on: no column is left, or each is a category of one level."
             )
-        if schema and schema.categories and not (settings.fit_intercept or schema.every_level):
+        if (
+            schema
+            and schema.categories
+            and not (settings.fit_intercept or schema.every_level or schema.formula)
+        ):
             _warn_of_a_fixed_reference(schema)
         raw = _raw_basis(schema, n_features, settings, precision)
         return cls(schema, raw, tuple(targets), flat, named, precision)
@@ -77,8 +87,30 @@ class Layout:
         return self.typed or Schema.positional(self.raw.terms.n_inputs)
 
     @cached_property
+    def formula(self) -> "Formula | None":
+        return None if self.typed is None else self.typed.formula
+
+    @cached_property
+    def input_names(self) -> tuple[str, ...]:
+        """The columns that X must have."""
+        offsets = self.formula.offset_columns if self.formula else ()
+        return (
+            tuple(dict.fromkeys(self.schema.inputs.names + offsets)) if offsets else self.schema.inputs.names
+        )
+
+    @cached_property
     def n_columns(self) -> int:
-        return len(self.typed.columns) if self.typed else self.raw.terms.n_inputs
+        return len(self.input_names) if self.typed else self.raw.terms.n_inputs
+
+    @cached_property
+    def has_offset(self) -> bool:
+        """Whether the model finds an offset among X's columns."""
+        return self.offset_column is not None or bool(self.formula and self.formula.offsets)
+
+    @cached_property
+    def picks_columns(self) -> bool:
+        """Whether X may have columns that are no features, which the model then tells apart by name."""
+        return self.formula is not None or self.offset_column is not None
 
     @cached_property
     def has_categories(self) -> bool:
@@ -87,7 +119,7 @@ class Layout:
     @cached_property
     def fills(self) -> bool:
         """Whether the model has learnt to fill gaps."""
-        return self.typed is not None and self.typed.filling is not None
+        return self.typed is not None and self.typed.inputs.filling is not None
 
     @cached_property
     def term_names(self) -> list[str]:
@@ -108,24 +140,39 @@ class Layout:
         cuts = np.searchsorted(columns, np.arange(1, len(names)))
         return dict(zip(names, np.split(parameters, cuts), strict=True))
 
+    @cached_property
+    def _transform(self) -> "Transform | None":
+        if self.formula is None:
+            return None
+        from gradfit.problem.formula.response import transform_of
+
+        return transform_of(self.formula.response)
+
     @property
     def transform(self) -> str | None:
         """The function of the target that was fitted, if predictions undo it."""
-        return None
+        return None if self._transform is None else self._transform.function
 
     @property
     def own_targets(self) -> tuple[str, ...]:
         """The names of what is predicted, which `targets` gives as it was fitted."""
-        return self.targets
+        return self.targets if self._transform is None else (self._transform.target,)
 
     def to_own_units(self, values: PerRow, offset: PerRow | None = None) -> PerRow:
         """Return fitted values, (targets, rows) or (targets, rows, parts), in the targets' own units."""
         if offset is not None:
             values = values + (offset if values.ndim == 2 else offset[:, None])
-        return values
+        if self._transform is None:
+            return values
+        with np.errstate(over="ignore"):
+            return self._transform.undo(
+                values, np if isinstance(values, np.ndarray) else sys.modules["torch"]
+            )
 
     def input_values(self, name: str, block: Block) -> PerRow:
         """Return one of the user's columns in a block of rows to fit. A category's values are its codes."""
+        if name in self.schema.carried:
+            return block.columns[carried_name(name)]
         place = self.schema.names.index(name)
         column = self.schema.columns[place]
         picker = np.zeros((1, self.raw.size))
@@ -165,7 +212,9 @@ def has_penalty(settings: Settings) -> bool:
 def _raw_basis(
     schema: Schema | None, n_features: int, settings: Settings, precision: np.ndarray | None
 ) -> Basis:
-    if settings.degree == 1:
+    if schema is not None and schema.powers:
+        raw = Basis.identity(with_powers(n_features, schema.powers))
+    elif settings.degree == 1:
         raw = plain_basis(n_features)
     else:
         groups, gap_pairs = None, None

@@ -144,6 +144,13 @@ class Model:
             return raw.predict_few_precisely(self.raw) if few else raw.predict_precisely(self.raw)
         return predictions
 
+    def in_own_units(self, predictions: PerRow, block: Block) -> PerRow:
+        """A result of `predict_block` with the block's offset added, and the formula's left side undone."""
+        result = self.layout.to_own_units(predictions, block.columns.get("offset"))
+        if result is not predictions and not (finite := block.xp.isfinite(result).all(0)).all():
+            self.refuse_overflow(block, int(block.xp.where(finite, 1, 0).argmin()))
+        return result
+
     def actual_and_predicted(self, block: Block) -> tuple[PerRow, PerRow]:
         """A block's targets and their predictions, both (targets, rows) and in the targets' own units."""
         offset = block.columns.get("offset")

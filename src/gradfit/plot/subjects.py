@@ -116,7 +116,7 @@ def table_for(runs: Runs, X: Any, y: Any, sample_weight: Any = None) -> Table:
     if isinstance(X, Table):
         return X
     model = first_descent(runs)
-    if X is None or y is None:
+    if X is None or (y is None and not model.layout.formula):
         raise InputError("This picture needs the data too: pass X and y after the model.")
     X, y, sample_weight = (
         each.detach().cpu() if devices.is_tensor(each) else each for each in (X, y, sample_weight)

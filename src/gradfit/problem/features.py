@@ -57,3 +57,5 @@ class CodedFeatures:
 
 # A 2-D array, separate columns, a sparse matrix, or numbers with codes.
 Features: TypeAlias = "np.ndarray | tuple[np.ndarray, ...] | csr_array | CodedFeatures"
+# The features of a block's rows, and its columns by name.
+BlockParts: TypeAlias = "tuple[Features, dict[str, np.ndarray]]"

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -34,6 +34,7 @@ class Settings:
     max_iter: int = 1000
     tol: Any = "auto"
     optimizer: Any = "auto"
+    formula: str | None = None
     degree: int = 1
     interaction_only: bool = False
     fit_intercept: bool = True
@@ -78,7 +79,18 @@ class Settings:
             )
         if settings.loss == "huber" and settings.epsilon == 0:
             raise InputError("Huber's epsilon must be above 0. For absolute error, use loss='quantile'.")
-        return settings
+        return settings if settings.formula is None else settings._following(settings.formula)
+
+    def _following(self, formula: str) -> "Settings":
+        """Check a formula's notation, and return the settings that it implies."""
+        from gradfit.problem.formula.parsing import outline
+
+        if self.degree != 1:
+            raise InputError(
+                "A formula lists its own terms, so it takes no degree. Write poly(x, 2) for a column's "
+                "powers, and (a + b + c)**2 for products."
+            )
+        return self if outline(formula).intercept else replace(self, fit_intercept=False)
 
     @property
     def textbook(self) -> bool:
@@ -205,6 +217,7 @@ _RULES = {
         lambda v: isinstance(v, optimizers.Optimizer) or _OPTIMIZER_NAME.holds(v),
         f"{_OPTIMIZER_NAME.wanted}, or an object from gradfit.optimizers",
     ),
+    "formula": _Rule(lambda v: v is None or isinstance(v, str), "None or text such as 'y ~ x + log(z)'"),
     "degree": _Rule(lambda v: _is_count(v) and v <= MAX_DEGREE, f"a whole number from 1 to {MAX_DEGREE}"),
     "interaction_only": _FLAG,
     "fit_intercept": _FLAG,

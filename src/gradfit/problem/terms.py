@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import groupby
@@ -119,6 +119,21 @@ def make_terms(
         ends.append(ends[-1] + len(last))
     terms = Terms(n_inputs, np.concatenate(parents), np.concatenate(factors), tuple(ends))
     return _without_pairs(terms, kept_apart) if kept_apart else terms
+
+
+def with_powers(n_inputs: int, highest: Mapping[int, int]) -> Terms:
+    """The inputs, and the powers of some of them, each up to its `highest`."""
+    parents: list[int] = []
+    factors: list[int] = []
+    ends, latest = [n_inputs], {j: j for j in sorted(highest)}  # the term of each input's latest power
+    for degree in range(2, max(highest.values()) + 1):
+        for j in latest:
+            if highest[j] >= degree:
+                parents.append(latest[j])
+                factors.append(j)
+                latest[j] = n_inputs + len(parents) - 1
+        ends.append(n_inputs + len(parents))
+    return Terms(n_inputs, np.array(parents, np.int64), np.array(factors, np.int64), tuple(ends))
 
 
 def _without_pairs(terms: Terms, pairs: Sequence[tuple[int, int]]) -> Terms:

@@ -27,10 +27,11 @@ def make_block(
 ) -> Block:
     """Make the block that suits some features. `y` is float64 (targets, rows), and `weight` is float64."""
     columns = {name: column for name, column in (("y", y), ("weight", weight)) if column is not None}
-    return _block_of(x, columns, basis, n_jobs, first_row)
+    return block_of(x, columns, basis, n_jobs, first_row)
 
 
-def _block_of(x: Features, columns: Columns, basis: Basis, n_jobs: int | None, first_row: int = 0) -> Block:
+def block_of(x: Features, columns: Columns, basis: Basis, n_jobs: int | None, first_row: int = 0) -> Block:
+    """`make_block`, with any columns."""
     if isinstance(x, np.ndarray | tuple):
         return DenseBlock(x, columns, basis, n_jobs, first_row)
     from gradfit.rows.coded import sparse_block  # SciPy's sparse matrices take long to import
@@ -43,7 +44,7 @@ def on_host(block: Block) -> Block:
     if block.xp is np:
         return block
     columns = {name: block.to_host(column) for name, column in block.columns.items()}
-    return _block_of(block.features(), columns, block.basis, block.n_jobs, block.first_row)
+    return block_of(block.features(), columns, block.basis, block.n_jobs, block.first_row)
 
 
 def as_sparse(block: Block) -> "SparseBlock":
@@ -59,15 +60,16 @@ def as_sparse(block: Block) -> "SparseBlock":
 
 
 def joined(*blocks: Block) -> Block:
-    """Copy the inputs, targets and weights of some blocks on the host into one new block."""
+    """Copy some blocks on the host into one new block, whose rows are numbered anew."""
     first = blocks[0]
     columns = {}
-    if "y" in first.columns:
-        columns["y"] = np.concatenate([block.y for block in blocks], axis=1)
+    for name in first.columns:
+        if name not in ("weight", "number") and all(name in block.columns for block in blocks):
+            columns[name] = np.concatenate([block.columns[name] for block in blocks], axis=-1)
     if any(block.weight is not None for block in blocks):
         weights = [np.ones(block.n_rows) if block.weight is None else block.weight for block in blocks]
         columns["weight"] = np.concatenate(weights)
-    return _block_of(_stacked([block.features() for block in blocks]), columns, first.basis, first.n_jobs)
+    return block_of(_stacked([block.features() for block in blocks]), columns, first.basis, first.n_jobs)
 
 
 def _stacked(parts: Sequence[Features]) -> Features:

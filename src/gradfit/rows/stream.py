@@ -8,7 +8,7 @@ import numpy as np
 from gradfit.kernels.threads import parallel_map, thread_count
 from gradfit.problem.basis import Basis
 from gradfit.rows.block import Block, Ranges, Whitening
-from gradfit.rows.host import make_block
+from gradfit.rows.host import block_of
 from gradfit.rows.optimizer_state import OptimizerState
 from gradfit.rows.source import PROBE_ROWS, Change, Names, Rows, T
 from gradfit.rows.steps import StepRows
@@ -47,8 +47,7 @@ class StreamRows(Rows):
 
     def read(self, runs: list[Run], n_jobs: int | None = 1) -> Block:
         """Read some runs of rows as one block."""
-        chunk = self._dataset.read(runs)
-        block = make_block(chunk.X, chunk.y, chunk.w, self._read_basis, n_jobs, runs[0][0])
+        block = block_of(*self._dataset.block_parts(runs), self._read_basis, n_jobs, runs[0][0])
         if len(runs) > 1:
             block = block.with_columns(number=np.concatenate([np.arange(*run) for run in runs]))
         for change in self._changes:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -43,11 +44,16 @@ __all__ = [
     "is_frame",
     "learn_and_encode",
     "merge_partitions",
+    "numbers",
     "schema_and_features",
+    "schema_and_values",
+    "select",
     "tally_partition",
     "unseen_labels",
+    "values",
 ]
 
+_NEEDED = ", which the model needs"
 _MAX_LABELS = 2 * MAX_LEVELS  # leaves room for several spellings of a level
 
 
@@ -68,6 +74,23 @@ def schema_and_features(
             return schema, _encode(frame, schema)
         if (array := frame.as_one_array()) is not None:
             return schema.learn_to_fill(array, n_jobs)
+    schema, values = _schema_and_values(frame, categorical, fill, n_jobs)
+    schema = schema.coded(every_level)
+    if schema.filling is not None:
+        return schema, schema.expand(values, n_jobs, training=True)
+    return schema, _features(schema, values, len(frame))
+
+
+def schema_and_values(
+    X: object, categorical: ColumnChoice, fill: bool, n_jobs: int | None
+) -> tuple[Schema, list[np.ndarray]]:
+    """`schema_and_features`, but with each column's values in place of the features."""
+    return _schema_and_values(Frame(X), categorical, fill, n_jobs)
+
+
+def _schema_and_values(
+    frame: Frame, categorical: ColumnChoice, fill: bool, n_jobs: int | None
+) -> tuple[Schema, list[np.ndarray]]:
     requests = _requests(frame, categorical)
     tallied = _tally(frame, requests, range(len(requests)))
     verdicts = _decide(requests, tallied.tallies)
@@ -83,11 +106,32 @@ def schema_and_features(
             # Only this fold or chunk may be empty. As a number, the column could never take its labels.
             columns[j] = Column(column.name, "category", ONLY_GAPS)
     _warn_of_text_as_numbers(columns, tallied.tallies)
-    schema = Schema(tuple(columns)).coded(every_level)
+    schema = Schema(tuple(columns))
     if fill and values:
         schema = schema.filled_from(ColumnTotals.of_columns(values, n_jobs))
-        return schema, schema.expand(values, n_jobs, training=True)
-    return schema, _features(schema, values, len(frame))
+    return schema, values
+
+
+def select(X: object, names: Sequence[str], why: str = _NEEDED) -> Any:
+    """A frame of some of the columns of `X`, which are called just as in `names`."""
+    frame = Frame(X)
+    return frame.select(Names(frame.names, "X").match(names, why), names)
+
+
+def numbers(X: object, names: Sequence[str], first_row: int, why: str = _NEEDED) -> np.ndarray:
+    """Some columns that can only be numbers, as (columns, rows). NaN is a gap."""
+    frame, requests = Frame(X), [Request(name, numeric=True) for name in names]
+    _, converted = _convert(frame, requests, Names(frame.names, "X").match(names, why), first_row)
+    return np.array(converted.values, np.float64).reshape(len(names), len(frame))
+
+
+def values(X: object, schema: Schema, first_row: int) -> Converted:
+    """The values of the columns of `X`, read as `schema` says. Gaps must be ones that it can fill."""
+    frame = Frame(X)
+    cells, converted = _convert(frame, requests_of(schema), frame.find(schema.names), first_row)
+    if schema.filling is None:
+        refuse_gaps(schema.names, cells, converted.values, first_row)
+    return converted
 
 
 def infer_schema(X: object, categorical: ColumnChoice = None) -> Schema:

@@ -15,7 +15,7 @@ from gradfit.tables.files.dataset import Chunk, Dataset
 from gradfit.tables.files.fileset import FileSet
 from gradfit.tables.files.loading import load
 from gradfit.tables.files.scoring import Batch, Scorer
-from gradfit.tables.files.selection import choose, model_columns
+from gradfit.tables.files.selection import Choices, choose, model_columns
 from gradfit.tables.files.wide import load_wide, wide_batches
 from gradfit.tables.formats.delimited import Delimited
 from gradfit.tables.formats.detect import open_readers
@@ -69,13 +69,15 @@ class Scan:
 
     def select(
         self,
-        target: ColumnChoice,
+        target: ColumnChoice = None,
         *,
+        formula: str | None = None,
         use: ColumnChoice = None,
         drop: ColumnChoice = None,
         categorical: ColumnChoice = None,
         numeric: ColumnChoice = None,
         weight: str | int | None = None,
+        offset: str | int | None = None,
         missing: str = "auto",
         schema: Schema | None = None,
         progress: Callable[[int], None] | None = None,
@@ -85,25 +87,31 @@ class Scan:
         `target`, `use`, `drop`, `categorical` and `numeric` each take one column or several. Those in
         `numeric` are amounts, though they look like codes. With a model's `schema`, the inputs are its
         columns, read as its kinds. `progress` is called with the rows read so far.
+
+        In a `formula`, a dot stands for the inputs that would be chosen without it.
         """
-        files = self._files_for(schema)
-        selection = choose(files, target, use, drop, categorical, numeric, weight, schema)
-        selection = replace(selection, missing=Settings.checked(missing=missing).missing)
+        settings = Settings.checked(missing=missing, formula=formula)
+        files = self._files_for(schema and schema.inputs)
+        choices = Choices(target, use, drop, categorical, numeric, weight, offset)
+        selection = replace(choose(files, choices, settings.formula, schema), missing=settings.missing)
         if isinstance(files.first, Libsvm) and files.first.is_better_sparse(len(selection.inputs)):
             return load_wide(files, files.first, selection)
         return load(files, selection, progress)
 
-    def rows(self, schema: Schema) -> Iterator[Batch]:
-        """Every row in order, in batches, read as the inputs of a model with this `schema`."""
-        files = self._files_for(schema)
-        inputs = model_columns(files, schema)
+    def rows(self, schema: Schema, offset: str | int | None = None) -> Iterator[Batch]:
+        """Every row in order, in batches, read as the inputs of a model with this `schema`.
+
+        `offset` is the column of an offset that is not in the schema's formula."""
+        files = self._files_for(schema.inputs)
+        inputs = model_columns(files, schema.inputs)
         if (
             isinstance(files.first, Libsvm)
             and schema.all_numbers
+            and offset is None
             and files.first.is_better_sparse(len(inputs))
         ):
             return wide_batches(files.first, inputs, schema)
-        return Scorer(files, schema, inputs).batches()
+        return Scorer(files, schema, inputs, offset).batches()
 
     def _files_for(self, schema: Schema | None) -> FileSet:
         """The files as they were scanned, or as a model's columns show them to be."""

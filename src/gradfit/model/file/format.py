@@ -161,4 +161,5 @@ class Common(Struct):
 class File(Common):
     precision: list[Annotated[float, Meta(gt=0, lt=1)]] | None = None  # see `Layout`
     weight_column: str | None = None
+    offset_column: str | None = None
     sums: Sums | None = None

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -83,14 +84,23 @@ def _read(name: str) -> bytes:
     raise InputError(f"{name} is larger than {saving.MAX_BYTES >> 20} MiB, the limit for a model file.")
 
 
+def _schema(inputs: dict[str, Any], settings: Settings) -> Schema:
+    require(("formula" in inputs) == (settings.formula is not None), "the formula is not the settings' own")
+    if settings.formula is None:
+        return Schema.from_dict(inputs)
+    from gradfit.tables.formula.schema import FormulaSchema
+
+    return FormulaSchema.from_dict(inputs)
+
+
 def _layout(file: format.File | version_1.File, settings: Settings) -> Layout:
-    schema, precision, weight_column = Schema.from_dict(file.inputs), None, None
+    schema, precision, weight_column, offset_column = _schema(file.inputs, settings), None, None, None
     if isinstance(file, format.File):
-        weight_column = file.weight_column
+        weight_column, offset_column = file.weight_column, file.offset_column
         if file.precision is not None:
             precision = unpacked(file.precision, (schema.n_features,), "precision")
     layout = Layout.of(schema, settings, file.targets, file.flat_target, file.named_inputs, precision)
-    return replace(layout, weight_column=weight_column)
+    return replace(layout, weight_column=weight_column, offset_column=offset_column)
 
 
 def _model(file: format.File | version_1.File) -> Model:

@@ -89,6 +89,7 @@ def _described(model: Model) -> format.File:
         ranges=None if model.ranges is None else format.Ranges(*model.ranges),
         precision=None if layout.precision is None else layout.precision.tolist(),
         weight_column=layout.weight_column,
+        offset_column=layout.offset_column,
         sums=sums.described(model.statistics) if model.statistics else None,
     )
     if model.optimizer_states:

@@ -7,7 +7,8 @@ import numpy as np
 
 from gradfit.tables.cells.coded import Coded, Labels
 
-Kind: TypeAlias = Literal["number", "boolean", "date", "category"]
+# Only a formula's term is a compound: several features that are not the indicators of one category.
+Kind: TypeAlias = Literal["number", "boolean", "date", "category", "compound"]
 
 SECONDS_PER_DAY = 86_400
 # Integers are counted in a table with an entry for every value in their range, if that has at most this

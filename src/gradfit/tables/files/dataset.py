@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradfit.problem.features import Features
+from gradfit.problem.features import BlockParts, Features
 from gradfit.tables.files.kept import KeptRows
 from gradfit.tables.spill import Runs
+from gradfit.tables.terms.outcomes import Outcomes
 from gradfit.tables.terms.schema import Schema
 
 
@@ -20,11 +21,11 @@ class Chunk(NamedTuple):
     y: np.ndarray  # one row for each target
     w: np.ndarray | None
 
-    @classmethod
-    def of(cls, X: Features, outcomes: np.ndarray, weighted: bool) -> "Chunk":
-        """`outcomes` has a column for each target, and then one for the weight."""
-        rows = outcomes.T.copy()
-        return cls(X, rows[:-1], rows[-1]) if weighted else cls(X, rows, None)
+
+def outcome_columns(stored: np.ndarray, outcomes: Outcomes, weighted: bool) -> dict[str, np.ndarray]:
+    """A block's columns, from rows that hold the stack of `outcomes` and then any weight."""
+    stack = stored.T.copy()
+    return outcomes.columns(stack[:-1]) | {"weight": stack[-1]} if weighted else outcomes.columns(stack)
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,10 @@ class Dataset:
     n_rows: int
     reading: dict[str, Any] = field(repr=False)
     weight_name: str | None
+    offset_name: str | None
     row_bytes: int  # about what one row takes once read, for sizing blocks
     kept: KeptRows = field(repr=False)
-    _fetch: Callable[[Schema, Runs], Chunk] = field(repr=False)
+    _fetch: Callable[[Schema, Runs], BlockParts] = field(repr=False)
     unseen: dict[str, Counter[str]] = field(default_factory=dict, repr=False)  # labels that a model never met
 
     @property
@@ -51,6 +53,11 @@ class Dataset:
 
     def read(self, runs: Runs) -> Chunk:
         """The rows of some half-open runs, one after another, in new arrays. Threads may share a dataset."""
+        features, columns = self.block_parts(runs)
+        return Chunk(features, columns["y"], columns.get("weight"))
+
+    def block_parts(self, runs: Runs) -> BlockParts:
+        """`read`, with all the columns that a block of those rows has."""
         runs = [(int(start), int(stop)) for start, stop in runs]
         if not all(0 <= start <= stop <= self.n_rows for start, stop in runs):
             raise IndexError(f"A range of rows lies outside 0 to {self.n_rows}.")

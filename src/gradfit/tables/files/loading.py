@@ -5,7 +5,7 @@ whole table then decides otherwise, which is rare, is it parsed again.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -13,16 +13,16 @@ import numpy as np
 from gradfit.errors import InputError
 from gradfit.tables.cells.notation import MARKS
 from gradfit.tables.files import account
-from gradfit.tables.files.dataset import Chunk, Dataset
+from gradfit.tables.files.dataset import Dataset
 from gradfit.tables.files.fileset import FileSet
 from gradfit.tables.files.planning import Plan, Planner
 from gradfit.tables.files.selection import Selection
+from gradfit.tables.files.stored import StoredRows, learn_formula, unseen_values
 from gradfit.tables.files.storing import Store
 from gradfit.tables.kinds.rule import NEARLY_ALL
 from gradfit.tables.names import unnamed
 from gradfit.tables.notes import unseen_notes
 from gradfit.tables.pipeline import check_verdicts
-from gradfit.tables.spill import Runs, Spill
 from gradfit.tables.terms.column import Column
 from gradfit.tables.terms.gaps import should_fill
 from gradfit.tables.terms.schema import Schema
@@ -105,27 +105,6 @@ def _must_parse_otherwise(planner: Planner, store: Store) -> bool:
     return any(other_marks) or len(planner.as_text) > known_as_text
 
 
-@dataclass(frozen=True)
-class _StoredRows:
-    """Reads stored rows back as features."""
-
-    inputs: Spill
-    outcomes: Spill
-    n_outcomes: int
-    weighted: bool
-    level_codes: dict[int, np.ndarray]  # for a category's column, the code of each stored label number
-
-    def read(self, schema: Schema, runs: Runs) -> Chunk:
-        inputs = self.inputs.rows(runs, len(schema.columns))
-        outcomes = self.outcomes.rows(runs, self.n_outcomes)
-        if not (schema.categories or schema.sparse or self.level_codes):
-            return Chunk.of(schema.expand_matrix(inputs), outcomes, self.weighted)
-        values = list(inputs.T)
-        for j, codes in self.level_codes.items():
-            values[j] = codes.take(values[j].astype(np.intp))
-        return Chunk.of(schema.expand(values), outcomes, self.weighted)
-
-
 def _dataset(planner: Planner, plan: Plan, store: Store) -> Dataset:
     files, selection = planner.files, planner.selection
     names = [request.name for request in planner.requests]
@@ -154,17 +133,22 @@ def _dataset(planner: Planner, plan: Plan, store: Store) -> Dataset:
         schema = schema.filled_from(store.column_totals)
         notes += account.filling_notes(selection.missing, store.counts)
 
-    n_outcomes = len(selection.outcomes)
-    stored = _StoredRows(store.inputs, store.outcomes, n_outcomes, selection.weighted, level_codes)
-    input_values = 2 * store.n_inputs if schema.sparse else schema.n_features  # a sparse one has an index too
+    stored, unseen = StoredRows.of(store, selection, level_codes), store.unseen
+    inputs, schema = schema, selection.fitted or schema
+    if schema.formula:
+        unseen = unseen | unseen_values(schema, stored, store)
+    elif selection.formula:
+        schema = learn_formula(selection.formula.without(left_out.keys()), inputs, stored, store)
+    target_names = [files.first.names[at] for at in selection.targets]
     return Dataset(
         schema=schema,
-        target_names=tuple(files.first.names[at] for at in selection.targets),
+        target_names=selection.recipe.target_names(target_names),
         n_rows=store.rows_kept,
-        reading=outcome.describe(files, schema, notes + unseen_notes(store.unseen)),
+        reading=outcome.describe(files, inputs, notes + unseen_notes(unseen)),
         weight_name=None if selection.weight is None else files.first.names[selection.weight],
-        row_bytes=_BYTES_PER_VALUE * (n_outcomes + input_values),
+        offset_name=None if selection.offset is None else files.first.names[selection.offset],
+        row_bytes=_BYTES_PER_VALUE * (len(selection.outcomes) + schema.row_values + len(schema.carried)),
         kept=store.kept_rows,
         _fetch=stored.read,
-        unseen=store.unseen,
+        unseen=unseen,
     )

@@ -1,6 +1,6 @@
 """How each selected column of a table is to be read, or why it is left out.
 
-Columns are numbered here by slot: first the inputs, then the targets and the weight."""
+Columns are numbered here by slot: first the inputs, then the targets, the offsets and the weight."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -82,14 +82,16 @@ class Planner:
         """What to read of the files for some slots, or for all."""
         slots = range(len(self.columns)) if slots is None else slots
         as_labels = {self.columns[s] for s in slots if self.requests[s].is_category or s in self.as_text}
-        return Wanted([self.columns[slot] for slot in slots], as_labels)
+        return Wanted(list(dict.fromkeys(self.columns[slot] for slot in slots)), as_labels)
 
     def tally(self, piece: Piece) -> Tallied:
         """A piece's cells in every slot. One that is no longer parsed has only gaps."""
         slots = [slot for slot in range(len(self.columns)) if slot not in self.unparsed]
-        parsed = self.files.parse(piece, self.wanted(slots))
+        wanted = self.wanted(slots)
+        parsed = self.files.parse(piece, wanted)
         gaps = Coded(Labels([""]), np.zeros(parsed.n_rows, np.int32), absent=np.ones(1, bool))
-        by_slot: dict[int, ColumnCells] = dict(zip(slots, parsed.cells, strict=True))
+        by_column = dict(zip(wanted.columns, parsed.cells, strict=True))  # one may be in two slots
+        by_slot: dict[int, ColumnCells] = {slot: by_column[self.columns[slot]] for slot in slots}
         cells = [by_slot.get(slot, gaps) for slot in range(len(self.columns))]
         return tally_cells(self.requests, cells, piece.origin)
 

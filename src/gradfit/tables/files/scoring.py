@@ -12,13 +12,15 @@ import pyarrow as pa
 from gradfit.errors import InputError
 from gradfit.problem.features import Features
 from gradfit.tables import pipeline
+from gradfit.tables.faults import RowError, numbered
 from gradfit.tables.files.account import check_some_level_is_known
 from gradfit.tables.files.fileset import FileSet, Piece
 from gradfit.tables.formats.reader import Wanted
-from gradfit.tables.kinds.rule import Verdict
+from gradfit.tables.kinds.rule import Request, Verdict
 from gradfit.tables.kinds.tally import Origin, Tally
 from gradfit.tables.terms.gaps import find_gaps, zero_gaps
 from gradfit.tables.terms.levels import UNSEEN
+from gradfit.tables.terms.outcomes import Outcomes
 from gradfit.tables.terms.schema import Schema
 from gradfit.tables.threads import in_order
 
@@ -32,6 +34,7 @@ class Batch(NamedTuple):
     X: Features  # finite everywhere, but meaningless where `missing`
     missing: np.ndarray  # True for each row that lacks an input, unless the model fills it
     unseen: dict[str, Counter[str]]  # per column, the rows of each level that the model never met
+    offset: np.ndarray | None = None
 
 
 class _ParsedPiece(NamedTuple):
@@ -41,14 +44,20 @@ class _ParsedPiece(NamedTuple):
 
 
 class Scorer:
-    """Reads a table's columns `inputs` as those of a model."""
+    """Reads a table's columns `inputs` as those of a model, and after them any that its offset is made of."""
 
-    def __init__(self, files: FileSet, schema: Schema, inputs: list[int]) -> None:
+    def __init__(self, files: FileSet, schema: Schema, inputs: list[int], offset: str | int | None) -> None:
         self._files = files
         self._schema = schema
-        self._requests = pipeline.requests_of(schema)
-        as_labels = {inputs[j] for j in schema.categories}
-        self._wanted = Wanted(inputs, as_labels, every_row=True, text=True)
+        self._outcomes = Outcomes(schema.formula, has_given_offset=offset is not None)
+        offsets = files.names.match(self._outcomes.offset_columns)
+        if offset is not None:
+            offsets.append(files.names.resolve(offset))
+        self._columns = inputs + offsets
+        self._requests = pipeline.requests_of(schema.inputs)
+        self._requests += [Request(files.first.names[at], numeric=True) for at in offsets]
+        as_labels = {inputs[j] for j in schema.inputs.categories}
+        self._wanted = Wanted(list(dict.fromkeys(self._columns)), as_labels, every_row=True, text=True)
 
     def batches(self) -> Iterator[Batch]:
         so_far = [Tally() for _ in self._requests]
@@ -58,14 +67,16 @@ class Scorer:
             if final is None and any(tally.in_doubt() for tally in so_far):
                 # Rows cannot be taken back, so a doubt about a format is settled on the whole table first.
                 final = self._decide(self._tally_everything())
-            yield from self._expand(*self._convert(piece, final or self._decide(so_far)))
+            yield from self._batches_of(piece, final or self._decide(so_far))
 
     def _pieces(self, wanted: Wanted) -> Iterator[_ParsedPiece]:
         def parse(piece: Piece) -> _ParsedPiece:
             parsed = self._files.parse(piece, wanted)
-            return _ParsedPiece(
-                piece.origin, parsed.text, pipeline.tally_cells(self._requests, parsed.cells, piece.origin)
+            by_column = dict(zip(wanted.columns, parsed.cells, strict=True))
+            tallied = pipeline.tally_cells(
+                self._requests, map(by_column.__getitem__, self._columns), piece.origin
             )
+            return _ParsedPiece(piece.origin, parsed.text, tallied)
 
         return in_order(parse, self._files.pieces(wanted))
 
@@ -80,34 +91,48 @@ class Scorer:
         pipeline.check_verdicts(verdicts)
         return verdicts
 
+    def _batches_of(self, piece: _ParsedPiece, verdicts: list[Verdict]) -> Iterator[Batch]:
+        try:
+            yield from self._expand(*self._convert(piece, verdicts))
+        except RowError as error:
+            where = self._files.locate(self._wanted, piece.origin, error.row)
+            raise InputError(error.at(f"at {where}")) from None
+
     def _convert(self, piece: _ParsedPiece, verdicts: list[Verdict]) -> tuple[np.ndarray, Batch]:
-        """A piece's values, with a row for each column, and the piece as one batch of those values."""
+        """A piece's inputs, with a row for each column, and the piece as one batch of those values."""
         columns, unseen = pipeline.convert_cells(piece.tallied.cells, verdicts)
-        values = np.array(columns, dtype=np.float64)
+        values, inputs = np.array(columns, dtype=np.float64), self._schema.inputs
         if (infinite := np.isinf(values)).any():
             j, row = np.argwhere(infinite)[0].tolist()
-            where = self._files.locate(self._wanted, piece.origin, row)
-            raise InputError(
-                f"Column {self._schema.names[j]!r} has an infinite number at {where}. Correct or empty it."
-            )
-        fills = self._schema.filling is not None
+            fault = f"Column {self._requests[j].name!r} has an infinite number"
+            raise RowError(fault, row, ". Correct or empty it.")
+        values, of_offset = np.split(values, [len(inputs.columns)])
+        fills = inputs.filling is not None
         gaps = find_gaps(values) if fills else zero_gaps(values)
         if unseen and piece.origin[1] == 0:
             filled = (values.shape[1] - gaps.by_column).tolist()
-            check_some_level_is_known(self._files, unseen, dict(zip(self._schema.names, filled, strict=True)))
+            check_some_level_is_known(self._files, unseen, dict(zip(inputs.names, filled, strict=True)))
         unanswered = np.zeros_like(gaps.rows) if fills else gaps.rows
-        return values, Batch(piece.text, values.T, unanswered, unseen)
+        if len(of_offset):
+            unanswered |= find_gaps(of_offset).rows
+        offset = self._outcomes.offset(of_offset, unanswered)
+        return values, Batch(piece.text, values.T, unanswered, unseen, offset)
 
     def _expand(self, values: np.ndarray, batch: Batch) -> Iterator[Batch]:
         """A batch with features, in slices, since a row with an unseen level fills all of its indicators."""
         schema = self._schema
-        if not schema.categories and not schema.sparse:
+        if not (schema.categories or schema.sparse or schema.formula):
             yield batch._replace(X=schema.expand_matrix(values.T))
             return
-        entries = np.full(values.shape[1], len(values) if schema.sparse else schema.n_features)
-        for j in schema.categories:
-            entries[(values[j] == UNSEEN) | np.isnan(values[j])] += schema.columns[j].width
+        entries = np.full(values.shape[1], schema.row_entries if schema.sparse else schema.n_features)
+        for j in schema.inputs.categories:
+            entries[(values[j] == UNSEEN) | np.isnan(values[j])] += schema.inputs.columns[j].width
         cuts = np.flatnonzero(np.diff(entries.cumsum() // _MAX_BATCH_ENTRIES)) + 1
         for start, stop in pairwise([0, *cuts.tolist(), len(entries)]):
-            X = schema.expand(values[:, start:stop])
-            yield Batch(batch.cells[start:stop], X, batch.missing[start:stop], {} if start else batch.unseen)
+            missing = batch.missing[start:stop]
+            with numbered(start):
+                X, _, unseen = schema.encode(values[:, start:stop], skipped=missing)
+            offset = None if batch.offset is None else batch.offset[start:stop]
+            yield Batch(
+                batch.cells[start:stop], X, missing, unseen if start else batch.unseen | unseen, offset
+            )

@@ -1,10 +1,15 @@
 """Which of a table's columns are the targets, the weight and the inputs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from gradfit.errors import InputError
+from gradfit.problem.formula.formula import Formula
+from gradfit.problem.formula.parsing import has_dot, outline
 from gradfit.tables.files.fileset import FileSet
-from gradfit.tables.names import ColumnChoice, listing, several, unnamed
+from gradfit.tables.formula.binding import NAMED_BY_FORMULA, bind
+from gradfit.tables.names import ColumnChoice, listing, several, shorten, unnamed
+from gradfit.tables.terms.outcomes import Outcomes
 from gradfit.tables.terms.schema import Schema
 
 
@@ -21,56 +26,120 @@ class Selection:
     model: Schema | None
     left_out: dict[str, str]  # by name, with the reason
     missing: str = "auto"  # the rule for gaps
+    formula: Formula | None = None  # before any column is left out
+    formula_offsets: tuple[int, ...] = ()  # the columns in its offsets
+    offset: int | None = None
+    fitted: Schema | None = None  # the schema whose inputs `model` is
 
     @property
     def weighted(self) -> bool:
         return self.weight is not None
 
     @property
+    def recipe(self) -> Outcomes:
+        return Outcomes(self.formula, has_given_offset=self.offset is not None)
+
+    @property
     def outcomes(self) -> list[int]:
-        """The targets, then the weight."""
-        return self.targets if self.weight is None else [*self.targets, self.weight]
+        """The columns of the stack that `recipe` takes, and then the weight."""
+        last = [at for at in (self.offset, self.weight) if at is not None]
+        return [*self.targets, *self.formula_offsets, *last]
 
 
-def choose(
-    files: FileSet,
-    target: ColumnChoice,
-    use: ColumnChoice,
-    drop: ColumnChoice,
-    categorical: ColumnChoice,
-    numeric: ColumnChoice,
-    weight: ColumnChoice,
-    model: Schema | None,
-) -> Selection:
+class Choices(NamedTuple):
+    """What the user said of a table's columns."""
+
+    target: ColumnChoice
+    use: ColumnChoice
+    drop: ColumnChoice
+    categorical: ColumnChoice
+    numeric: ColumnChoice
+    weight: ColumnChoice
+    offset: ColumnChoice
+
+
+def choose(files: FileSet, choices: Choices, formula: str | None, model: Schema | None) -> Selection:
     """The columns that the user's choices come to. A model picks its own inputs."""
-    targets, used, dropped, categories, numbers, weights = (
-        list(dict.fromkeys(map(files.names.resolve, several(choice))))
-        for choice in (target, use, drop, categorical, numeric, weight)
+    targets, used, dropped, categories, numbers, weights, offsets = (
+        list(dict.fromkeys(map(files.names.resolve, several(choice)))) for choice in choices
     )
-    names, outcomes = files.first.names, targets + weights
-    if not targets or len(weights) > 1:
+    names, outcomes = files.first.names, targets + weights + offsets
+    has_formula = formula is not None if model is None else model.formula is not None
+    if not (targets or has_formula) or len(weights) > 1:
         raise InputError(f"Name the target, and at most one weight, among the columns {listing(names)}.")
+    if len(offsets) > 1:
+        raise InputError("Name one column as the offset. A formula can have several, each in offset().")
     for one, other, roles in (
         (targets, weights, "the target and the weight"),
+        (targets, offsets, "the target and the offset"),
         (targets, used, "the target and an input"),
-        (outcomes, categories, "categorical and the target or the weight"),
+        (targets + weights, categories, "categorical and the target or the weight"),
         (categories, numbers, "categorical and numeric"),
         (used, dropped, "used and dropped"),
     ):
         if both := set(one) & set(other):
             raise InputError(f"Column {names[min(both)]!r} cannot be both {roles}.")
-    weight_at = weights[0] if weights else None
+    weight, offset = next(iter(weights), None), next(iter(offsets), None)
     if model is not None:
-        inputs = model_columns(files, model)
-        return Selection(inputs, targets, weight_at, set(), set(), set(inputs), model, {})
-    asked = {*used, *categories, *numbers}
-    if used:
-        return Selection(used, targets, weight_at, set(categories), set(numbers), asked, None, {})
-    others = {*outcomes, *dropped}
-    not_data = {at: why for at, why in files.first.left_out.items() if at not in asked and at not in others}
-    inputs = [at for at in range(len(names)) if at not in others and at not in not_data]
-    left_out = {names[at]: why for at, why in not_data.items()}
-    return Selection(inputs, targets, weight_at, set(categories), set(numbers), asked, None, left_out)
+        inputs = model_columns(files, model.inputs)
+        selection = Selection(inputs, targets, weight, set(), set(), set(inputs), model.inputs, {})
+        selection = replace(selection, offset=offset, fitted=model)
+        return _with_outcomes(files, selection, model.formula) if model.formula else selection
+    asked, left_out = {*used, *categories, *numbers}, {}
+    if not (inputs := used):
+        others = {*outcomes, *dropped}
+        mentioned = asked | others
+        not_data = {at: why for at, why in files.first.left_out.items() if at not in mentioned}
+        inputs = [at for at in range(len(names)) if at not in others and at not in not_data]
+        left_out = {names[at]: why for at, why in not_data.items()}
+    selection = Selection(inputs, targets, weight, set(categories), set(numbers), asked, None, left_out)
+    selection = replace(selection, offset=offset)
+    return selection if formula is None else _by_formula(files, selection, formula, dropped)
+
+
+def _by_formula(files: FileSet, selection: Selection, text: str, dropped: list[int]) -> Selection:
+    """The columns of a formula, in which a dot stands for the inputs that were chosen without it."""
+    names = files.first.names
+    others = [names[at] for at in selection.inputs]
+    formula = bind(text, files.names, others, has_target=bool(selection.targets))
+    formula = formula.without({names[at] for at in dropped})
+    left_side = [files.names.find(name) for name in formula.response_columns]
+    if selection.targets and any(at is not None for at in left_side) and left_side != selection.targets:
+        raise InputError(
+            f"The formula's left side is {shorten(formula.target)}, and the target is "
+            f"{listing([names[at] for at in selection.targets])}. Give only one of them."
+        )
+    inputs = files.names.match(formula.input_columns)
+    if formula.response is None and (both := set(inputs) & set(selection.targets)):
+        raise InputError(f"Column {names[min(both)]!r} cannot be both the target and an input.")
+    named = {at for at in map(files.names.find, outline(text).input_columns) if at is not None}
+    categorical = selection.categorical | set(files.names.match(formula.label_columns))
+    left_out = {name: why for name, why in selection.left_out.items() if files.names.find(name) not in named}
+    chosen = replace(
+        selection,
+        inputs=inputs,
+        categorical=categorical,
+        numeric=(selection.numeric | set(files.names.match(formula.number_columns))) - categorical,
+        asked=selection.asked | named,
+        left_out=left_out if has_dot(text) else {},
+    )
+    return _with_outcomes(files, chosen, formula)
+
+
+def _with_outcomes(files: FileSet, selection: Selection, formula: Formula) -> Selection:
+    """A target that was named stands for the column on a formula's left side."""
+    targets, left_side = selection.targets, formula.response_columns
+    if not (targets or left_side):
+        raise InputError(
+            "The formula has no left side, as in y ~ x. Give it one, or name the target among the columns "
+            f"{listing(files.first.names)}."
+        )
+    if not targets:
+        targets = files.names.match(left_side, NAMED_BY_FORMULA)
+    elif left_side and not len(targets) == len(left_side) == 1:
+        raise InputError(f"The formula takes its target from {listing(left_side)}, so name no other.")
+    offsets = tuple(files.names.match(formula.offset_columns, NAMED_BY_FORMULA))
+    return replace(selection, targets=targets, formula=formula, formula_offsets=offsets)
 
 
 def model_columns(files: FileSet, model: Schema) -> list[int]:

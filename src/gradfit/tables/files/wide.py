@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.errors import InputError
+from gradfit.problem.features import BlockParts
 from gradfit.tables.files.account import FILE_GAP_REMEDY, Account, filling_notes
-from gradfit.tables.files.dataset import Chunk, Dataset
+from gradfit.tables.files.dataset import Dataset, outcome_columns
 from gradfit.tables.files.fileset import FileSet
 from gradfit.tables.files.kept import KeptRows
 from gradfit.tables.files.scoring import Batch
@@ -31,6 +32,8 @@ def load_wide(files: FileSet, reader: Libsvm, selection: Selection) -> Dataset:
         raise InputError(
             f"{files.label} is kept sparse, so its columns cannot be categories. Use fewer of them."
         )
+    if selection.formula:
+        raise InputError(f"{files.label} is kept sparse, so a formula can use only a few of its columns.")
     names = reader.names
     survey = _survey(reader, selection)
     counts = RowCounts(reader.n_rows - len(survey.unfillable), reader.n_rows - len(survey.incomplete))
@@ -52,6 +55,7 @@ def load_wide(files: FileSet, reader: Libsvm, selection: Selection) -> Dataset:
         n_rows=n_rows,
         reading=outcome.describe(files, schema, notes),
         weight_name=None if selection.weight is None else names[selection.weight],
+        offset_name=None if selection.offset is None else names[selection.offset],
         row_bytes=_ENTRY_BYTES * reader.n_entries // reader.n_rows + _ROW_BYTES,
         kept=kept,
         _fetch=_SparseRows(reader, selection, dropped).read,
@@ -97,7 +101,7 @@ class _SparseRows:
 
     def __init__(self, reader: Libsvm, selection: Selection, dropped: np.ndarray) -> None:
         self._reader = reader
-        self._weighted = selection.weighted
+        self._recipe, self._weighted = selection.recipe, selection.weighted
         self._dropped = dropped
         self._kept_before = dropped - np.arange(len(dropped))  # for each dropped row
         self._inputs: np.ndarray | slice = np.array(selection.inputs)
@@ -105,7 +109,7 @@ class _SparseRows:
         if selection.outcomes == [0] and np.array_equal(self._inputs, np.arange(1, len(reader.names))):
             self._inputs, self._outcomes = slice(1, None), slice(1)  # SciPy takes a slice much faster
 
-    def read(self, schema: Schema, runs: Runs) -> Chunk:
+    def read(self, schema: Schema, runs: Runs) -> BlockParts:
         in_file = np.array(runs, dtype=np.int64).reshape(-1, 2)
         in_file += np.searchsorted(self._kept_before, in_file, "right")
         matrix = self._reader.matrix([(start, stop) for start, stop in in_file])
@@ -113,7 +117,7 @@ class _SparseRows:
             rows = np.concatenate([np.arange(start, stop) for start, stop in in_file])
             matrix = matrix[~np.isin(rows, self._dropped)]
         X = schema.expand_matrix(matrix[:, self._inputs])
-        return Chunk.of(X, matrix[:, self._outcomes].toarray(), self._weighted)
+        return X, outcome_columns(matrix[:, self._outcomes].toarray(), self._recipe, self._weighted)
 
 
 def wide_batches(reader: Libsvm, inputs: list[int], schema: Schema) -> Iterator[Batch]:

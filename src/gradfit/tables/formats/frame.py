@@ -26,7 +26,28 @@ _FRAMES = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"
 _SMALL = 20_000  # cells, below which one copy costs less than a call for each column
 
 
+class ColumnDict:
+    """Arrays by name: the frame of rows that came as dicts or as an array, and need no library."""
+
+    def __init__(self, arrays: dict[str, np.ndarray]) -> None:
+        self.arrays = arrays
+        self.columns = list(arrays)
+        self.dtypes = [array.dtype for array in arrays.values()]
+
+    def __len__(self) -> int:
+        return len(next(iter(self.arrays.values()), ()))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), len(self.columns)
+
+    def filter(self, kept: np.ndarray) -> ColumnDict:
+        return ColumnDict({name: array[kept] for name, array in self.arrays.items()})
+
+
 def _library(X: object) -> str | None:
+    if type(X) is ColumnDict:
+        return "dict"
     for module, name in _FRAMES:
         if isinstance(X, getattr(sys.modules.get(module), name, ())):
             return module
@@ -51,7 +72,7 @@ class Frame:
         elif self._library == "pandas":
             self.names = tuple(map(str, X.columns.tolist()))
         else:
-            self.names = tuple(X.columns if self._library == "polars" else X.column_names)
+            self.names = tuple(X.column_names if self._library == "pyarrow" else X.columns)
         check_distinct(self.names, "X")
         self._native = X
 
@@ -69,6 +90,21 @@ class Frame:
             raise InputError(f"X has {len(self.names)} features, but the model is expecting {len(wanted)}.")
         return range(len(wanted))
 
+    def select(self, places: Sequence[int], names: Sequence[str]) -> Any:
+        """A frame of the same library with some of the columns, under other names. No cell is copied."""
+        X, renamed = self._native, dict(zip(names, places, strict=True))
+        if self._library == "pandas":
+            return sys.modules["pandas"].DataFrame(
+                {n: X.iloc[:, at] for n, at in renamed.items()}, copy=False
+            )
+        if self._library == "polars":
+            return type(X)({name: X.to_series(at) for name, at in renamed.items()})
+        if self._library == "pyarrow":
+            return (
+                X.select(list(places)).rename_columns(list(names)).replace_schema_metadata(X.schema.metadata)
+            )
+        return ColumnDict({name: X.arrays[self.names[at]] for name, at in renamed.items()})
+
     def all_numbers(self) -> bool:
         """Whether the columns' types alone show them all to be numbers."""
         X = self._native
@@ -84,7 +120,7 @@ class Frame:
         Python objects could be anything, unless they are NaN, which pandas would otherwise keep as floats."""
         import narwhals as nw
 
-        if self._library is None:
+        if self._library in (None, "dict"):
             return False
         if self._library == "pandas" and self._native.dtypes.iloc[at] == "object":
             return any(isinstance(cell, float) for cell in self._native.iloc[:, at])
@@ -114,6 +150,8 @@ class Frame:
         name, X = self.names[at], self._native
         if self._library is None:
             return _from_numpy(X[:, at], name, as_labels)
+        if self._library == "dict":
+            return _from_numpy(X.arrays[name], name, as_labels)
         if self._library == "pyarrow":
             return self._arrow_cells(at, as_labels)
         if self._library == "pandas":

@@ -38,7 +38,7 @@ def convert(cells: ColumnCells, verdict: Verdict) -> tuple[np.ndarray, Counter[s
     column = verdict.column
     if column is not None and column.kind == "category":
         coded = cells.coded()
-        return _level_codes(coded, column.levels) if column.levels else (_own_codes(coded), None)
+        return level_codes(coded, column.levels) if column.levels else (_own_codes(coded), None)
     if isinstance(cells, Typed):
         return cells.values, None
     text, unseen = as_text(cells), None
@@ -61,7 +61,7 @@ def _own_codes(cells: Coded) -> np.ndarray:
     return np.where(cells.absent[cells.codes], np.nan, cells.codes)
 
 
-def _level_codes(cells: Coded, levels: Levels) -> tuple[np.ndarray, Counter[str]]:
+def level_codes(cells: Coded, levels: Levels) -> tuple[np.ndarray, Counter[str]]:
     """A word such as NA is a gap only if it is not one of the model's levels."""
     codes = np.zeros(len(cells.labels), np.int32)
     used = cells.counts > 0  # a few rows of a categorical type still carry all its labels

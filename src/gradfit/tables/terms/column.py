@@ -46,6 +46,11 @@ class Column:
         return self.levels[self.first_code :]
 
     @property
+    def multiplies(self) -> tuple[str, ...]:
+        """The categories among the factors of a formula's term, whose features are then mostly 0."""
+        return ()
+
+    @property
     def feature_names(self) -> list[str]:
         if self.kind != "category":
             return [self.name]

@@ -28,10 +28,15 @@ def dense_features(columns: Sequence[Column], values: Sequence[np.ndarray] | np.
         if column.kind != "category":
             features.append(np.ascontiguousarray(value, dtype=np.float64))
             continue
-        indicators = (np.arange(column.first_code, len(column.levels))[:, None] == value).astype(np.float64)
-        indicators[:, value == UNSEEN] = column.levels.shares[column.first_code :, None]
-        features.extend(indicators)
+        features.extend(indicator_columns(column, value))
     return tuple(features) if features else np.empty((len(values[0]), 0))
+
+
+def indicator_columns(column: Column, codes: np.ndarray) -> Sequence[np.ndarray]:
+    """A category's features, from its rows' codes."""
+    indicators = (np.arange(column.first_code, len(column.levels))[:, None] == codes).astype(np.float64)
+    indicators[:, codes == UNSEEN] = column.levels.shares[column.first_code :, None]
+    return list(indicators)
 
 
 def sparse_features(

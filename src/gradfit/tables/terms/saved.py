@@ -34,6 +34,8 @@ class SavedColumn(msgspec.Struct, omit_defaults=True):
 
     def column(self) -> Column:
         """The column that this describes, if its parts agree with each other."""
+        if self.kind == "compound":
+            raise damaged(f"{self.name!r} is of no kind that a table has")
         if self.format not in ("", *_FORMATS.get(self.kind, ())):
             raise damaged(f"{self.name!r} has no known format")
         keys = self.levels if self.declared else map(fold, self.levels)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
@@ -20,10 +20,25 @@ from gradfit.tables.terms.levels import UNSEEN, with_late_labels, with_spare_lev
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+    from gradfit.problem.formula.formula import Formula
+
 # Indicators are written out while there are at most this many features, or this many for each column.
 # Up to there the dense kernels are the quicker, though most of what they multiply is zero.
 _MAX_DENSE_FEATURES = 100
 _MAX_DENSE_FEATURES_PER_COLUMN = 8
+
+
+class Encoded(NamedTuple):
+    """Some rows as a model takes them."""
+
+    features: Features
+    carried: dict[str, np.ndarray]  # the block's columns for the inputs of `Schema.carried`
+    unseen: dict[str, Counter[str]]  # by expression of a formula, the rows of each value that is no level
+
+
+def carried_name(column: str) -> str:
+    """The name that a block has for one of `Schema.carried`."""
+    return f"input {column}"
 
 
 @dataclass(frozen=True)
@@ -75,12 +90,34 @@ class Schema:
         return self
 
     @property
+    def formula(self) -> Formula | None:
+        """The formula whose terms the columns are, if they are not the inputs themselves."""
+        return None
+
+    @cached_property
+    def powers(self) -> dict[int, int]:
+        """The features whose higher powers are terms of the basis, each with its highest power."""
+        return {}
+
+    @cached_property
+    def carried(self) -> tuple[str, ...]:
+        """The inputs that the features do not show, and that blocks therefore carry as columns."""
+        return ()
+
+    @cached_property
+    def row_entries(self) -> int:
+        """About how many of a row's features are not 0."""
+        return len(self.columns)
+
+    @property
     def every_level(self) -> bool:
         """Whether each level has a feature, so that none is a reference."""
         return any(not self.columns[j].has_reference for j in self.categories)
 
-    def coded(self, every_level: bool) -> Schema:
-        """This schema with a feature for every level, or with a reference level in each category."""
+    def coded(self, every_level: bool, intercept: bool = True) -> Schema:
+        """This schema with a feature for every level, or with a reference level in each category.
+
+        Only a formula makes up for the lack of an `intercept`."""
         if not self.categories or every_level == self.every_level:
             return self
         columns = list(self.columns)
@@ -110,6 +147,14 @@ class Schema:
         """This schema, with levels for the labels that its categories never met. `n_rows` counts every row.
 
         A model needs a feature, so if there is none, the first category gets a spare level."""
+        wider = self.with_late_labels(unseen, n_rows)
+        if wider is not self or self.n_features or not self.categories:
+            return wider
+        first = replace(self.columns[0], levels=with_spare_level(self.columns[0].levels))
+        return replace(self, columns=(first, *self.columns[1:]))
+
+    def with_late_labels(self, unseen: Mapping[str, Counter[str]], n_rows: int) -> Schema:
+        """`with_late_levels`, but with no spare level."""
         changes = {}
         for j in self.categories:
             column = self.columns[j]
@@ -117,8 +162,6 @@ class Schema:
                 changes[j] = replace(
                     column, levels=with_late_labels(column.name, column.levels, labels, n_rows)
                 )
-        if self.categories and not changes and not self.n_features:
-            changes[0] = replace(self.columns[0], levels=with_spare_level(self.columns[0].levels))
         if not changes:
             return self
         return replace(self, columns=tuple(changes.get(j, column) for j, column in enumerate(self.columns)))
@@ -176,7 +219,7 @@ class Schema:
         return {self.names[j]: int(gaps[j]) for j in sorted(np.flatnonzero(gaps), key=lambda j: -gaps[j])}
 
     @cached_property
-    def _gap_indicators(self) -> tuple[Column, ...]:
+    def gap_indicators(self) -> tuple[Column, ...]:
         return tuple(Column(f"{self.names[j]}[missing]", "boolean") for j in self.marked)
 
     @cached_property
@@ -189,7 +232,7 @@ class Schema:
         own = self.names
         if self.categories:
             own = tuple(name for column in self.columns for name in column.feature_names)
-        return own + tuple(indicator.name for indicator in self._gap_indicators)
+        return own + tuple(indicator.name for indicator in self.gap_indicators)
 
     @cached_property
     def gap_pairs(self) -> tuple[tuple[int, int], ...]:
@@ -208,21 +251,26 @@ class Schema:
 
     @cached_property
     def groups(self) -> tuple[int, ...]:
-        """For each feature, -1 if it is a number or a date, and its column's index if it is an indicator."""
+        """For each feature, its column's index if it is an indicator, and otherwise -1."""
         if self.all_numbers:
             return (-1,) * len(self.columns) + self.marked
         kinds = [column.kind for column in self.columns]
         return self._for_each_feature(
-            [-1 if kind in ("number", "date") else j for j, kind in enumerate(kinds)]
+            [j if kind in ("category", "boolean") else -1 for j, kind in enumerate(kinds)]
         )
 
     def _for_each_feature(self, by_column: Sequence[int]) -> tuple[int, ...]:
         return tuple(np.repeat(by_column, [column.width for column in self.columns]).tolist()) + self.marked
 
+    @property
+    def row_values(self) -> int:
+        """About how many numbers one row's features take. A sparse entry has an index too."""
+        return 2 * self.row_entries if self.sparse else self.n_features
+
     @cached_property
     def sparse(self) -> bool:
         """Whether most of each row is zero, so that features come as codes or as a sparse matrix."""
-        most_dense = max(_MAX_DENSE_FEATURES, _MAX_DENSE_FEATURES_PER_COLUMN * len(self.columns))
+        most_dense = max(_MAX_DENSE_FEATURES, _MAX_DENSE_FEATURES_PER_COLUMN * self.row_entries)
         return self.stored_sparse or self.n_features > most_dense
 
     def expand(
@@ -233,9 +281,22 @@ class Schema:
         They may have gaps only if there is a filling. `training` says that it was learnt from these rows."""
         columns = self.columns
         if self.filling is not None:
-            columns = (*columns, *self._gap_indicators)
+            columns = (*columns, *self.gap_indicators)
             values = self.filling.fill_columns(values, n_jobs, training)
         return sparse_features(columns, values) if self.sparse else dense_features(columns, values)
+
+    def encode(
+        self,
+        values: Sequence[np.ndarray] | np.ndarray,
+        n_jobs: int | None = 1,
+        skipped: np.ndarray | None = None,
+    ) -> Encoded:
+        """`expand`, with all else that the rows give. Those that are `skipped` hold mere zeros."""
+        return Encoded(self.expand(values, n_jobs), {}, {})
+
+    def unseen_values(self, values: Sequence[np.ndarray] | np.ndarray) -> dict[str, Counter[str]]:
+        """What `encode` would find unseen. It raises where `encode` would, but makes no features."""
+        return {}
 
     def expand_matrix(self, x: np.ndarray | csr_array) -> Features:
         """`expand` for a matrix of rows, where no column is a category. It is copied only to be filled."""

@@ -1,0 +1,99 @@
+"""The rows that a pass over a table stored, read back as a model takes them."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+from typing import TypeVar
+
+import numpy as np
+
+from gradfit.errors import InputError
+from gradfit.problem.features import BlockParts
+from gradfit.problem.formula.formula import Formula
+from gradfit.tables.faults import RowError, numbered
+from gradfit.tables.files.dataset import outcome_columns
+from gradfit.tables.files.selection import Selection
+from gradfit.tables.files.storing import Store
+from gradfit.tables.formula.learning import Survey
+from gradfit.tables.formula.schema import FormulaSchema, filled_values
+from gradfit.tables.spill import Runs, Spill
+from gradfit.tables.terms.outcomes import Outcomes
+from gradfit.tables.terms.schema import Schema
+from gradfit.tables.threads import in_order
+
+T = TypeVar("T")
+
+_RUN_CELLS = 1 << 19  # 4 MiB of rows at a time, which stay in cache
+
+
+@dataclass(frozen=True)
+class StoredRows:
+    """It keeps nothing else of the pass."""
+
+    inputs: Spill
+    n_inputs: int
+    outcomes: Spill
+    n_outcomes: int
+    recipe: Outcomes
+    weighted: bool
+    level_codes: dict[int, np.ndarray]  # for a category's column, the code of each stored label number
+
+    @classmethod
+    def of(cls, store: Store, selection: Selection, level_codes: dict[int, np.ndarray]) -> "StoredRows":
+        n_outcomes, recipe = len(selection.outcomes), selection.recipe
+        return cls(
+            store.inputs, store.n_inputs, store.outcomes, n_outcomes, recipe, selection.weighted, level_codes
+        )
+
+    def read(self, schema: Schema, runs: Runs) -> BlockParts:
+        columns = self.outcome_columns(runs)
+        if not (schema.categories or schema.sparse or schema.formula or self.level_codes):
+            return schema.expand_matrix(self.inputs.rows(runs, self.n_inputs)), columns
+        encoded = schema.encode(self.values(runs))
+        return encoded.features, columns | encoded.carried
+
+    def outcome_columns(self, runs: Runs) -> dict[str, np.ndarray]:
+        return outcome_columns(self.outcomes.rows(runs, self.n_outcomes), self.recipe, self.weighted)
+
+    def values(self, runs: Runs) -> list[np.ndarray]:
+        """Each input's values, of which a category's are its levels' codes."""
+        values = list(self.inputs.rows(runs, self.n_inputs).T)
+        for j, codes in self.level_codes.items():
+            values[j] = codes.take(values[j].astype(np.intp))
+        return values
+
+
+def learn_formula(formula: Formula, inputs: Schema, stored: StoredRows, store: Store) -> Schema:
+    """The schema of a formula on all the stored rows."""
+
+    def survey(values: list[np.ndarray], first_row: int) -> Survey:
+        return Survey.of(formula, filled_values(inputs, values), first_row, store.rows_kept)
+
+    return FormulaSchema.of(formula, inputs, reduce(Survey.merge, _each_run(survey, stored, store)).learnt())
+
+
+def unseen_values(schema: Schema, stored: StoredRows, store: Store) -> dict[str, Counter[str]]:
+    """What `Schema.unseen_values` finds in all the stored rows."""
+    unseen: dict[str, Counter[str]] = {}
+    for found in _each_run(lambda values, _: schema.unseen_values(values), stored, store):
+        for name, labels in found.items():
+            unseen.setdefault(name, Counter()).update(labels)
+    return unseen
+
+
+def _each_run(visit: Callable[[list[np.ndarray], int], T], stored: StoredRows, store: Store) -> Iterator[T]:
+    """Visit the inputs of every row. A row in which the formula has no value is named by its line."""
+    height = max(_RUN_CELLS // stored.n_inputs, 1)
+
+    def visit_run(start: int) -> T:
+        runs = [(start, min(start + height, store.rows_kept))]
+        with numbered(start):
+            stored.outcome_columns(runs)
+            return visit(stored.values(runs), start)
+
+    try:
+        yield from in_order(visit_run, iter(range(0, store.rows_kept, height)))
+    except RowError as error:
+        _, line = store.kept_rows.find(error.row)
+        raise InputError(error.at(f"at {line}")) from None
