@@ -19,6 +19,7 @@ SMALL = Limits(terms=60, rows=600, work=1e6)
 # With these, sparse tables of any size take the bordered and the low-rank forms of the Hessian.
 STRUCTURED = {
     "gradfit.linalg.structure._FEW_SPARSE_ROWS": 0,
+    "gradfit.linalg.structure._BORDERED_PASSES": 0,
     "gradfit.linalg.structure._PAIR_TIME": 0,
     "gradfit.linalg.structure._SQUARE_TIME": 1e4,
     "gradfit.linalg.structure._FEW_TERMS": 4,
