@@ -31,6 +31,16 @@ class Constants(NamedTuple):
     epsilon: float = 0.0
     debias: float = 0.0
 
+    @property
+    def is_adaptive(self) -> bool:
+        """Whether each parameter's step is divided by the root of its own squared gradients."""
+        return self.v_gain != 0
+
+    @property
+    def never_forgets(self) -> bool:
+        """Whether those squares are summed, as by AdaGrad, and not averaged."""
+        return self.memory == 1
+
 
 def steady_gain(constants: Constants) -> float:
     """By what factor momentum lengthens the step, once the gradient has long been the same.

@@ -49,6 +49,11 @@ RUNS = {
 BELOW_ROUNDING = [(0, 68), (3, 19)]
 
 
+def test_a_newton_model_that_has_lost_real_directions_proves_nothing():
+    """Huber's curvatures and the weights together span so much that the model drops two directions."""
+    assert not run_trial(103, 91, SMALL, {}).fault
+
+
 @pytest.mark.parametrize("run", RUNS)
 def test_no_fit_claims_more_than_is_true(run):
     seed, trials, limits, constants = RUNS[run]

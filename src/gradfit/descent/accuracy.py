@@ -1,7 +1,8 @@
 """What it means for a fit to be done.
 
-The *excess loss* is (J − J*) / J*. A *gap* is a proven upper bound on J − J*. A fit has converged when its
-gap is within the tolerance, or within what rounding its parameters to doubles must cost in any case.
+The *excess loss* is (J − J*) / J*. A *gap* is an upper bound on J − J*, but for rounding.
+A fit has converged when its gap is within the tolerance, or within what rounding its parameters to doubles
+must cost in any case.
 """
 
 from __future__ import annotations
@@ -52,7 +53,7 @@ class Progress(NamedTuple):
 class Accuracy:
     """How close a method must come for some targets. Whoever runs it may change `tol` between epochs."""
 
-    geometry: Geometry
+    geometry: Geometry  # the one in use: a route that changes to a stronger one puts it here
     loss: Loss
     targets: slice
     baseline: np.ndarray  # the loss of predicting the mean

@@ -77,7 +77,7 @@ def _cause(run: ShortRun, remedy: Remedy | None) -> str:
         )
     if keeps_its_rate:
         return ", and the descent is sound but needs more epochs."
-    adaptive = bool(state.rule.optimizer.v_gain)
+    adaptive = state.rule.optimizer.is_adaptive
     may_zigzag = stability.whole_batch and not adaptive and not state.loss.hinges and shrinkage > _HELD_UP
     if may_zigzag and rate > _NEAR_THE_LIMIT * stability.largest_rate:
         return f": the steps zigzag, since the limit of a stable rate is about {stability.largest_rate:.3g}."
@@ -89,7 +89,7 @@ def _cause(run: ShortRun, remedy: Remedy | None) -> str:
 def _narrowness(run: ShortRun, share: float) -> float | None:
     """If a share of the excess lies along far flatter axes than the steepest, the ratio of the curvatures."""
     state, (curvatures, heights, _) = run.stability.state, run.bowl
-    if state.rule.optimizer.v_gain:  # it scales each parameter's step for itself
+    if state.rule.optimizer.is_adaptive:  # it scales each parameter's step for itself
         return None
     travel = run.history["learning_rate"].mean() * state.updates * steady_gain(state.rule.optimizer)
     left = heights * np.exp(-2 * travel * curvatures) * (curvatures < curvatures[-1] / _NARROW_BOWL)
@@ -127,8 +127,8 @@ def _clean_shrinkage(run: ShortRun) -> float:
         return 0.0
     travel = _later(rates).sum() * state.updates / len(rates)
     error = state.get(THETA) - run.optimum
-    if constants.v_gain:  # a step is as long as the rate; AdaGrad's shrink with the root of their number
-        return float(travel / abs(error).max() / (math.sqrt(state.updates) if constants.memory == 1 else 1))
+    if constants.is_adaptive:  # a step is as long as the rate; AdaGrad's shrink with the root of their number
+        return float(travel / abs(error).max() / (math.sqrt(state.updates) if constants.never_forgets else 1))
     curvature_along_error = 2 * run.excess * run.yardstick.scale / (error @ error)
     return float(travel * steady_gain(constants) * curvature_along_error)
 

@@ -171,6 +171,7 @@ class InteriorPoint:
             spread = np.where(self._spread[terms] > 0, self._spread[terms], 1.0)
             reach = self._residual / spread / np.sqrt(len(terms))
             self.theta[terms] = np.maximum(self.theta[terms], 0) + np.minimum(reach, product / l1)
+            # A bound's slope has no lower limit, so its range need only dwarf its room above, product / θ.
             term_ranges = _BOUND_STEEPNESS * product / self.theta[terms]
         # Solve product/s − product/t = z, where s + t is the range of the slope.
         ranges, z = np.concatenate([high - low, term_ranges]), self._arguments(self.theta)
@@ -286,7 +287,7 @@ class InteriorPoint:
             -solve_roughly(products, preconditioner.solve, gradient, _INNER_FALL, _MOST_INNER_STEPS)
         )
 
-    def duality_gap(self, scale: float, enough: float) -> float:
+    def refine_and_bound(self, scale: float, enough: float) -> float:
         """Bound how far the objective at `theta` lies above its minimum. `scale` is the objective's size.
 
         Rounding in the steps leaves the dual condition a little off. Unless that adds less than `enough` to

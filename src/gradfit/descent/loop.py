@@ -1,4 +1,4 @@
-"""The one loop. History, stopping and the check for divergence exist here and nowhere else."""
+"""The loop of every fit: it keeps the history, decides when to stop, and raises if the steps diverge."""
 
 import math
 from abc import ABC, abstractmethod

@@ -160,6 +160,7 @@ class Newton:
         # Only a dense factor shows at once whether the curved rows alone determine a step.
         self._damping = 0.0 if is_dense and objective.penalty.smooth else _FIRST_DAMPING
         self._retries_left = _RETRIES
+        self._misses_directions = False  # whether the last plan did, so that it proves nothing
         self._n_idle, self._least_fall = 0, np.inf
 
         self._stride = 1  # the sample has one row in so many
@@ -178,7 +179,9 @@ class Newton:
         return self._stride > 1 or (self._objective.loss.is_quadratic and self._accuracy.geometry.step > 1)
 
     def strengthen(self) -> bool:
-        """Measure the curvature better from now on, if there is a way. Return whether there was."""
+        """Make better models from now on, if there is a way. Return whether there was.
+
+        The ways, in turn: a larger sample; damping; far less damping; and a stronger form of the Hessian."""
         self._n_idle, self._least_fall, self._steps_on_sample = 0, np.inf, 0
         if self._stride > 1:
             self._stride = max(self._stride // _SAMPLE_GROWTH, 1)
@@ -212,11 +215,21 @@ class Newton:
         if prior and prior.hessian:
             hessian, preconditioner = hessian + prior.hessian.scaled(prior.weight / objective.weight), None
         is_direct = preconditioner and objective.penalty.smooth
+        if objective.penalty.smooth:
+            preconditioner = preconditioner or hessian.preconditioner(objective.penalty)
+            self._misses_directions = self._has_lost_rank(preconditioner)
         negligible = 0.0 if is_direct else self._accuracy.negligible(point)
         self._minimum = minimise_model(
             hessian, objective.penalty, point.theta[0], point.gradient[0], negligible, preconditioner
         )
         return self._minimum
+
+    def _has_lost_rank(self, preconditioner: Preconditioner) -> bool:
+        """Whether the rows' curvatures differ so widely that real directions look null in the model."""
+        if preconditioner.null is None:
+            return False
+        table = self._accuracy.geometry.trusted().preconditioner
+        return table.exact and preconditioner.rank < table.rank
 
     @property
     def _row_share(self) -> float:
@@ -256,7 +269,7 @@ class Newton:
         objective, point, gap = self._objective, self.point, self._minimum.gap
         if objective.loss.is_quadratic:
             return np.array([gap / self._accuracy.geometry.hessian.coverage])
-        if not self._accuracy.within(point, gap):
+        if self._misses_directions or not self._accuracy.within(point, gap):
             return np.array([np.inf])
         magnification = objective.rows.size.weight / self._sample.size.weight
         sums = partial(_dual_sums, self._curvature, magnification, self._minimum.theta - point.theta)

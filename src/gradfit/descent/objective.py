@@ -30,7 +30,7 @@ def lower(first: Point, second: Point) -> Point:
 
 @dataclass(frozen=True)
 class Objective:
-    """J over some rows, and over others for which `prior` stands."""
+    """J over some rows, and over absent ones for which `prior` stands: those seen earlier, or folded."""
 
     rows: Rows
     loss: Loss

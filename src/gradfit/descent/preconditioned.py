@@ -98,9 +98,9 @@ class PreconditionedSteps(ABC):
         mean_loss = max(mean_loss, np.finfo(float).tiny / np.finfo(float).eps)
         residual, loss_curvature = loss.typical_residual(mean_loss), loss.mean_curvature(mean_loss)
         curvature = max(loss_curvature, self._greatest_ridge())
-        if constants.v_gain:  # each parameter moves by about the rate; with AdaGrad, by less and less
+        if constants.is_adaptive:  # each parameter moves by about the rate; with AdaGrad, by less and less
             rate = relative_rate * residual / math.sqrt(state.size)
-            rate *= math.sqrt(self.steps_an_epoch) if constants.memory == 1 else 1
+            rate *= math.sqrt(self.steps_an_epoch) if constants.never_forgets else 1
             epsilon = _ADAPTIVE_EPSILON * residual * loss_curvature
             state.rule = state.rule._replace(optimizer=constants._replace(epsilon=epsilon))
         else:

@@ -72,7 +72,7 @@ class ShortRun:
     @cached_property
     def first_rates(self) -> list[float]:
         """Large rates that a better run might start at."""
-        if self.stability.state.rule.optimizer.v_gain:
+        if self.stability.state.rule.optimizer.is_adaptive:
             return [share * float(abs(self.start - self.optimum).max()) for share in _ADAPTIVE_SHARES]
         return [self.stability.brisk_rate(float(self.bowl.curvatures[-1]))]
 
@@ -117,7 +117,7 @@ class _Search:
         state, objective = run.stability.state, run.stability.objective
         self._state, self._n_rows = state, objective.rows.size.rows
         self._whole_batch = run.stability.whole_batch
-        self._adaptive = bool(state.rule.optimizer.v_gain)
+        self._adaptive = state.rule.optimizer.is_adaptive
         self._epoch_time = _epoch_time(run.stability)
         linear_steps = not (self._adaptive or state.rule.average_from)
         quadratic = state.loss.is_quadratic and objective.penalty.smooth

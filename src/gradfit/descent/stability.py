@@ -55,13 +55,14 @@ class Stability:
     def largest_rate(self) -> float:
         """Plain steps on a quadratic are stable up to 2 / its greatest curvature."""
         constants, loss = self.state.rule.optimizer, self.state.loss
-        if constants.v_gain:  # each parameter moves by about the rate, whatever its gradient
+        if constants.is_adaptive:  # each parameter moves by about the rate, whatever its gradient
             bounded = loss.steepest < math.inf
             residual = self.usual_loss / loss.steepest if bounded else math.sqrt(self.usual_loss)
             return _ADAPTIVE_STEP * residual / math.sqrt(self._greatest_eigenvalue * self.state.size)
         loss_curvature = 1 / self.usual_loss if loss.hinges else loss.greatest_curvature
         curvature = loss_curvature * self._greatest_eigenvalue + self.objective.penalty.l2_weights.max()
         # Whole batches first go unstable by swinging, with a gradient that changes its sign at every step.
+        # Momentum then works against itself: the heavy ball's limit is 2·(1 + β) / curvature.
         swinging = constants._replace(momentum=-constants.momentum)
         return float(2 / (steady_gain(swinging if self.whole_batch else constants) * curvature))
 

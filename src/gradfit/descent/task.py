@@ -92,9 +92,8 @@ class Task:
         for hurry in _HURRY if self._family.resists_outliers else ():
             robust = replace(squared, loss=self._family.make(multiple * noise / hurry, 0.0))
             solver = DirectSolver(robust, self.geometry, targets, solver.theta)
-            descend(
-                solver, _NOISE_EPOCHS, _ROBUST_TOL * min(noise / unit, 1)
-            )  # outliers may be nearly all of J
+            # Outliers may be nearly all of J.
+            descend(solver, _NOISE_EPOCHS, _ROBUST_TOL * min(noise / unit, 1))
             self._starts[target] = solver.theta
             last_noise, noise = noise, _noise(squared.rows, solver.theta, unit)
             if noise > _SETTLED_NOISE * last_noise:

@@ -118,7 +118,7 @@ class Textbook(Stepper):
         """When a run of epochs must report back, since `settled` may be true or the steps have blown up."""
         if tol is None:
             return Limits(-math.inf, 1, self.ceiling)
-        low = self.yardstick.threshold(tol)
+        low = self.yardstick.threshold(tol)  # the first call starts the direct route, to learn J*
         may_settle_at_once = self._whole_batch or self.value <= low
         return Limits(low, 1 if may_settle_at_once else _STEADY_EPOCHS, self.ceiling)
 
@@ -161,7 +161,11 @@ class Textbook(Stepper):
     def diverging(self, history: History) -> bool:
         if self.value > _RUINED * self.usual_loss:
             return True
-        if not self._whole_batch or self.state.loss.steepest < math.inf or self.state.rule.optimizer.v_gain:
+        if (
+            not self._whole_batch
+            or self.state.loss.steepest < math.inf
+            or self.state.rule.optimizer.is_adaptive
+        ):
             return False  # such steps may wander, but do not grow geometrically
         recent = history["loss"][-1 - _RISING_EPOCHS :]
         if len(recent) <= _RISING_EPOCHS and self._start is not None:

@@ -15,19 +15,15 @@ from gradfit.descent.task import Task
 from gradfit.descent.yardstick import Yardstick
 from gradfit.kernels.update import SECOND_BIAS, SECOND_MOMENT, Rule
 
-_EPOCH_CONTRACTION = (
-    6.0  # an epoch at the first rate shrinks the error e⁶ times; a larger one only adds noise
-)
+_EPOCH_CONTRACTION = 6.0  # an epoch at the first rate shrinks the error e⁶ times; more only adds noise
 _REPLICA_ROWS = 200  # for each parameter: with fewer, the mean of the replicas' optima is not the table's
 _SETBACK = 10.0  # an epoch that ends at this many times the lowest loss is undone
 _CUT = 0.5  # of the rate, after an epoch that failed
 # At a kink many good steps fail to lower the loss, unless this many rows for each parameter average that out.
 # With fewer, the cut is raised to a power that is their share, down to the gentlest.
 _ROWS_AT_A_KINK, _GENTLEST_CUT = 300, 0.08
-_SUCCESSES_TO_GROW, _GROWTH = (
-    2,
-    0.38,
-)  # a rate then grows by this power of the cut: five successes undo two cuts
+# After two successes a rate grows by this power of the cut, so that five more undo two cuts.
+_SUCCESSES_TO_GROW, _GROWTH = 2, 0.38
 _MEMORY_GROWTH, _LONGEST_MEMORY = 4, 1e9  # in steps, of an adaptive optimizer's mean square
 # A constant target has no variance to measure the excess by. This share of its square asks for eleven digits.
 _CONSTANT_SHARE = 1e-22
@@ -85,7 +81,7 @@ class Tuned(Stepper):
     def _adapt(self, before: Point) -> None:
         """Change the rate by how the last epoch went."""
         state, now = self._steps.state, self.point
-        adaptive, bounded = bool(state.rule.optimizer.v_gain), state.loss.steepest < math.inf
+        adaptive, bounded = state.rule.optimizer.is_adaptive, state.loss.steepest < math.inf
         success = now.value[0] < before.value[0]
         if success and not bounded:  # squared gradients from far away would hold later steps back
             state.vectors[SECOND_MOMENT] *= now.value[0] / before.value[0]
@@ -102,7 +98,7 @@ class Tuned(Stepper):
             self._relative_rate *= self._cut
             if self._whole_batch:
                 state.forget_moments()
-            elif adaptive and state.rule.optimizer.memory < 1:
+            elif adaptive and not state.rule.optimizer.never_forgets:
                 self._lengthen_memory()
 
     def _lengthen_memory(self) -> None:

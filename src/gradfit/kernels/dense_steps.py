@@ -215,9 +215,8 @@ def _batches(
     position = step = _ZERO
     while position <= last:
         count = min(height, rule.batch - int(counters[FILLED]), last + 1 - position)
-        listed = (
-            1 if height == 1 else (count + GROUP - 1) & -GROUP
-        )  # the last row is repeated to fill a group
+        # The last row is repeated to fill a group.
+        listed = 1 if height == 1 else (count + GROUP - 1) & -GROUP
         for i in range(listed):
             row = order[np.uint64(position + min(i, count - 1))]
             later = np.int64(order[np.uint64(min(position + height + i, last))])
@@ -321,9 +320,8 @@ def dense_epochs(
     for i in range(height):
         ones[i] = 1.0  # stands in for absent weights
     offsets = np.empty(height, np.int64)
-    rows = RowList(
-        cells.columns[0], offsets, offsets, np.int64(1)
-    )  # they are in the cache: no fetching ahead
+    # They are in the cache: no fetching ahead.
+    rows = RowList(cells.columns[0], offsets, offsets, np.int64(1))
     low_epochs = 0
     for epoch in range(len(rates)):
         if len(seed):

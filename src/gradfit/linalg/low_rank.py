@@ -65,11 +65,11 @@ class LowRankForm(Form):
         if system.damping is not None:
             undamped = system.free & (self.moments[1] > _UNDAMPED * system.ridge)
             if not is_wide(len(self.root), int(undamped.sum())):
-                return WoodburyFactor(self, system, undamped)
+                return PartlyDampedFactor(self, system, undamped)
         return KernelFactor(self, system)
 
 
-class WoodburyFactor(Preconditioner):
+class PartlyDampedFactor(Preconditioner):
     """The inverse of M where a few parameters have next to no ridge, as late in an interior-point method.
 
     Woodbury's identity divides by the ridge, so it is used only to eliminate the others. With C their columns

@@ -31,10 +31,8 @@ KEPT_MATRIX_TERMS = 2048  # up to here a whole matrix is worth keeping even wher
 _TOL = (
     1e-12  # for the optimum of the rows so far: finer than a fit's, since errors add up from chunk to chunk
 )
-_MOST_REFINEMENTS, _USEFUL_FALL = (
-    8,
-    100,
-)  # each divides the gap by far more than this, until rounding stops it
+# Each divides the gap by far more than this, until rounding stops it.
+_MOST_REFINEMENTS, _USEFUL_FALL = (8, 100)
 _PENALISED_REFINEMENTS = 3
 # Sums alone lose a direction with 1e-13 of its squared length left. One that later rows show to have less
 # than a hundred times that may have been lost.
@@ -154,9 +152,8 @@ def _mean_curvature(objective: Objective, theta: np.ndarray, mean_loss: float) -
     total = rows.total(
         lambda block: float(weighted(block, smooth.curvature(block.predict(theta)[0], block.y[0])).sum())
     )
-    return max(
-        total / rows.size.weight, smooth.greatest_curvature / rows.size.weighted_rows
-    )  # one row at least
+    # One row at least.
+    return max(total / rows.size.weight, smooth.greatest_curvature / rows.size.weighted_rows)
 
 
 def add_least_squares(geometry: Geometry, before: SufficientStatistics | None) -> SufficientStatistics:

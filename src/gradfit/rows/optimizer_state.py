@@ -34,9 +34,8 @@ class OptimizerState:
         self.put(THETA, start)
 
     def copy(self) -> OptimizerState:
-        twin = object.__new__(
-            OptimizerState
-        )  # `partial_fit` copies for every chunk, so nothing is made twice
+        # `partial_fit` copies for every chunk, so nothing is made twice.
+        twin = object.__new__(OptimizerState)
         twin.size, twin.loss, twin.rule = self.size, self.loss, self.rule
         twin.path, twin.replicas = self.path, self.replicas
         twin.clock = self.clock.copy()
@@ -74,7 +73,7 @@ class OptimizerState:
         constants, vectors = self.rule.optimizer, self.vectors
         later_steps = constants.m_share * constants.momentum / (1 - constants.momentum)
         move = rate * later_steps * vectors[update.FIRST_MOMENT]
-        if constants.v_gain:
+        if constants.is_adaptive:
             mean_square = vectors[update.SECOND_MOMENT] / self.counters[update.SECOND_BIAS]
             move /= np.sqrt(mean_square) + constants.epsilon
             self.counters[update.FIRST_BIAS] = 1.0

@@ -9,7 +9,7 @@ the true optimum.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Generator
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -57,8 +57,8 @@ def band_pays(objective: Objective) -> bool:
     return is_large and _band_share(rows) <= _LARGEST_BAND_SHARE and not objective.prior
 
 
-def by_band(objective: Objective, accuracy: Accuracy, start: Point) -> Iterator[Progress]:
-    """Solve on ever wider bands, until they are so wide that all the rows might as well be used."""
+def by_band(objective: Objective, accuracy: Accuracy, start: Point) -> Generator[Progress, None, Point]:
+    """Solve on ever wider bands, until all the rows might as well be used. Then return the best point."""
     centre, radius = _first_band(objective, accuracy, start)
     tried: list[np.ndarray] = []
     best, lower_bound = start, -np.inf
@@ -67,7 +67,7 @@ def by_band(objective: Objective, accuracy: Accuracy, start: Point) -> Iterator[
         band = objective.rows.total(partial(_Band.of, objective.loss, centre, radius, tried), _Band.merge)
         n_near = sum(block.n_rows for block in band.blocks)
         if n_near >= objective.rows.size.weighted_rows or not band.folded_weight > 0:
-            return
+            return best
         folded = band.objective(objective, centre)
         point, gap, _, _ = finer.follow(interior_steps(folded, finer, folded.at(centre), radius))
         if finer.within(point, gap):

@@ -41,7 +41,7 @@ def interior_steps(
         allowed = accuracy.tol * scale
         # The solver's own measure says when the duality gap, which costs a few passes, is worth working out.
         is_close = not length or solver.complementarity <= allowed
-        gap = solver.duality_gap(scale, _IMBALANCE_SHARE * allowed) if is_close else np.inf
+        gap = solver.refine_and_bound(scale, _IMBALANCE_SHARE * allowed) if is_close else np.inf
         point = objective.at(np.maximum(solver.theta, penalty.lower_bounds)[None])
         lower_bound = max(lower_bound, float(point.value[0]) - gap)
 

@@ -18,7 +18,8 @@ def kinked_route(
     objective: Objective, accuracy: Accuracy, start: np.ndarray | None, flat: Point
 ) -> Iterator[Progress]:
     """The route for one target. `flat` is the point that predicts the mean."""
-    # The Hessian says which terms can move at all, so a sample must not have missed any.
+    # The Hessian says which terms can move at all, so a sample must not have missed any. A gradient of ones
+    # makes every term that looks constant count against it.
     accuracy.geometry = accuracy.geometry.trusted(np.ones(objective.rows.basis.size))
     point = first_point(objective, accuracy, start, flat)
     may_fit_exactly = point.value[0] < BASELINE_SHARE * flat.value[0]
@@ -28,7 +29,7 @@ def kinked_route(
         yield Progress(point, point.value)
         return
     if band_pays(objective):
-        yield from by_band(objective, accuracy, point)
+        point = yield from by_band(objective, accuracy, point)
     yield from interior_steps(in_memory(objective), accuracy, point)
 
 
