@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from gradfit.errors import ConvergenceWarning, DataWarning, DivergenceError, InputError
+from gradfit.errors import ConvergenceWarning, DataWarning, DivergenceError, InputError, UnitsWarning
 from gradfit.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ __all__ = [
     "DivergenceError",
     "GDRegressor",
     "InputError",
+    "UnitsWarning",
     "compare",
     "example_path",
     "load",

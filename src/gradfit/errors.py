@@ -34,3 +34,7 @@ class ConvergenceWarning(UserWarning):
 
 class DataWarning(UserWarning):
     """The data was usable, but not all of it as given: rows were dropped, or a level is new."""
+
+
+class UnitsWarning(UserWarning):
+    """A penalty is on raw coefficients, and the columns' spreads differ widely. `standardize` settles it."""

@@ -18,11 +18,16 @@ from gradfit.model.fit import fit, require_weight
 from gradfit.model.model import Model
 from gradfit.model.online import Learner, learner
 from gradfit.model.predict import predict, predict_interval
+from gradfit.model.tuning.units import uneven_penalty
 from gradfit.model.watchers import shaped
 from gradfit.problem.settings import Settings
 
 _PARAMETERS = [field.name for field in fields(Settings)]
 _values = attrgetter(*_PARAMETERS)
+_UNITS_REMEDY = (
+    'To treat them alike, set standardize=True, or alpha="cv", which also chooses alpha. To keep it so, set '
+    "standardize=False."
+)
 
 
 class ConvergenceWarning(errors.ConvergenceWarning, exceptions.ConvergenceWarning):  # type: ignore[misc]
@@ -80,8 +85,17 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         In y's units. "auto" is 1.345 standard deviations of the noise for Huber, and 0.1 for the other two.
     quantile : float
         For the quantile loss.
-    alpha, l1_ratio : float
-        The penalty's strength and its share of L1. `alpha` is not the learning rate.
+    alpha : float, list or "cv"
+        The penalty's strength, which is not the learning rate. "cv" chooses it by cross-validation from a
+        grid made for the data, and a list from those values: see `alpha_` and `cv_results_`.
+    l1_ratio : float
+        The penalty's share of L1: 0 is a ridge, and 1 a lasso.
+    cv : int, splitter or list of pairs of indices
+        The folds that choose alpha. A number deals rows at random, the same on every run. Where a date column
+        is in use, each fold is instead later than the rows that it is predicted from.
+    standardize : "auto" or bool
+        Whether the penalty is on standardised terms; `coef_` stays in the columns' own units. "auto" is True
+        where alpha is cross-validated, and False for a number.
     positive : bool
         Keep the coefficients at or above 0.
     average : bool or int
@@ -132,8 +146,10 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         loss: str = "squared_error",
         epsilon: float | str = "auto",
         quantile: float = 0.5,
-        alpha: float = 0.0,
+        alpha: Any = 0.0,
         l1_ratio: float = 0.0,
+        cv: Any = 5,
+        standardize: bool | str = "auto",
         positive: bool = False,
         average: bool | int = False,
         early_stopping: bool = False,
@@ -189,6 +205,8 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         model = fit(table, settings, coef_init, intercept_init, warm)
         if model.warning:
             warnings.warn(model.warning, ConvergenceWarning, stacklevel=2)
+        if settings.alpha and (uneven := uneven_penalty(model)):
+            warnings.warn(f"{uneven} {_UNITS_REMEDY}", errors.UnitsWarning, stacklevel=2)
         self._fitted = model
         return self
 
@@ -196,6 +214,7 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """Learn from more rows. With an explicit rate that is one epoch over them; by default, the model
         becomes the optimum over every row so far. A category learns levels that come late.
 
+        A cross-validated alpha, and the spreads of `standardize`, stay as `fit` or the first chunk set them.
         A chunk with no row of any weight changes nothing. If it raises, the estimator is as it was.
         """
         settings, fitted = self._settings(), self._fitted
@@ -321,6 +340,30 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if (path := self._model.path) is None:
             raise AttributeError("path_ is recorded only by fit, with keep_path=True.")
         return path[:, 0] if self._model.layout.flat else path
+
+    @property
+    def alpha_(self) -> float:
+        """The penalty's strength, as chosen by cross-validation or as given."""
+        return self._model.alpha
+
+    @property
+    def cv_results_(self) -> dict[str, np.ndarray]:
+        """For each "alpha", from the largest down: the mean over folds of the held-out "loss", its
+        "std_error", and on all the rows the "coef" and how many terms were kept, "n_terms"."""
+        model = self._model
+        if not (tuning := model.tuning):
+            raise AttributeError('cv_results_ is recorded only with alpha="cv", or a list of alphas.')
+        from gradfit.model.tuning.coefficients import path_coefficients
+
+        coef = path_coefficients(model)
+        results = {
+            "alpha": tuning.alphas,
+            "loss": tuning.losses,
+            "std_error": tuning.std_errors,
+            "coef": coef[:, 0] if model.layout.flat else coef,
+            "n_terms": tuning.n_kept,
+        }
+        return {name: values.copy() for name, values in results.items()}
 
     @property
     def epsilon_(self) -> Any:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from sklearn.linear_model import ElasticNet, Ridge
+from sklearn.model_selection import KFold
 from sklearn.preprocessing import PolynomialFeatures
 
 from gradfit import DivergenceError, GDRegressor
@@ -58,6 +59,24 @@ class SourceSuite:
     @staticmethod
     def predictions(model, X):
         return model.intercept_ + X @ model.coef_
+
+    @pytest.mark.parametrize(
+        ("shape", "given"),
+        [
+            ((150, 4), {}),
+            ((150, 4), {"l1_ratio": 1, "cv": KFold(3)}),
+            ((150, 2), {"degree": 2}),
+            ((24, 70), {"l1_ratio": 0.5}),
+            ((90, 2), {"loss": "huber", "epsilon": 0.4, "cv": 2}),
+        ],
+        ids=str,
+    )
+    def test_cross_validation_equals_that_of_arrays(self, shape, given):
+        X, y = self.table(tame, *shape)
+        w, given = weights_for(y), {"alpha": [0.3, 0.01], **given}
+        ours, theirs = self.fit(X, y, w, **given), GDRegressor(**given).fit(X, y, w)
+        np.testing.assert_allclose(ours.cv_results_["loss"], theirs.cv_results_["loss"], rtol=1e-6)
+        np.testing.assert_allclose(parameters(ours), parameters(theirs), atol=1e-6)
 
     @pytest.mark.parametrize("weighted", [False, True])
     @pytest.mark.parametrize("d", [1, 5, 19])

@@ -17,6 +17,7 @@ from gradfit.errors import InputError
 from gradfit.inputs.lookup import placed
 from gradfit.inputs.table import Layout, Table, has_penalty
 from gradfit.model.fit import require_weight
+from gradfit.problem.penalty import Penalty
 from gradfit.problem.settings import Settings
 from gradfit.rows.source import Rows
 from gradfit.rows.sums import target_squares
@@ -34,7 +35,7 @@ _PLURALS = {
     "alphas": "alpha",
     "losses": "loss",
 }
-_OF_THE_DATA = ("categorical", "missing")  # all the runs share one table, so these cannot vary
+_OF_THE_DATA = ("categorical", "missing", "cv")  # all the runs share one table, so these cannot vary
 _UNNAMED_ARGUMENTS = ("a0", "rates")  # a schedule's first, which is written without its name
 _METHODS = ["batch", "minibatch", "sgd"]
 _DEFAULT_LABEL = "auto (default fit)"
@@ -83,16 +84,18 @@ class Plan:
     def _descents(self, table: Table) -> Comparison:
         """Compare ways down one objective, by their time and their excess loss."""
         optimum, n = Optimum(table, self.shared), table.rows.size.rows
-        given = self.fixed.keys() | self.lists.keys()
-        scaled = None if "learning_rate" in given else standardised(table, self.shared)
+        given, penalty = self.fixed.keys() | self.lists.keys(), optimum.model.penalty(table.rows.basis)
+        scaled = None if "learning_rate" in given else standardised(table, penalty)
         variants = list(self.variants)
         if self.with_default:
             variants.append((_DEFAULT_LABEL, shape_only(self.shared)))
         runs, rates = [], []
         for label, settings in variants:
             own = table
+            if settings.cross_validates:  # every run goes down the one objective that was chosen
+                settings = replace(settings, alpha=optimum.model.alpha, standardize=settings.standardizes)
             if scaled and not ("method" in self.lists and settings.method_for(n) == "auto"):
-                own, settings = scaled, _with_plain_rate(scaled.rows, settings)
+                own, settings = scaled, _with_plain_rate(scaled.rows, settings, penalty)
                 rates.append(f"{settings.learning_rate:g} ({label})")
             if settings.textbook and "max_iter" not in given:
                 settings = replace(settings, max_iter=_affordable_epochs(own.rows, settings, own is scaled))
@@ -159,13 +162,13 @@ class Plan:
         return Comparison(self.varied, _marked(runs, best), notes, table, error=folds.error)
 
 
-def _with_plain_rate(rows: Rows, settings: Settings) -> Settings:
+def _with_plain_rate(rows: Rows, settings: Settings, penalty: Penalty) -> Settings:
     """Give a run the constant rate, and the batch size, that a careful user would."""
     if settings.method == "minibatch" and settings.batch_size == "auto":
         n = rows.size.rows
         largest = max(n // _FEWEST_BATCHES, 2)
         settings = replace(settings, batch_size=min(settings.batch_rows("minibatch", n), largest))
-    return replace(settings, learning_rate=plain_rate(rows, settings))
+    return replace(settings, learning_rate=plain_rate(rows, settings, penalty))
 
 
 def _affordable_epochs(rows: Rows, settings: Settings, plain: bool) -> int:

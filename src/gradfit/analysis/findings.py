@@ -11,6 +11,7 @@ from gradfit.analysis.codes import Suggestion, better_as_categories
 from gradfit.analysis.display import counted, listed, number
 from gradfit.analysis.holdout import HeldOut, held_out
 from gradfit.analysis.order import counters, sorted_by_target
+from gradfit.analysis.penalty import choice_data
 from gradfit.analysis.scores import Criterion
 from gradfit.analysis.statistics import summaries, surveyed
 from gradfit.analysis.summary import Summary
@@ -21,6 +22,7 @@ from gradfit.inputs.table import Table
 from gradfit.kernels.threads import serial_blas
 from gradfit.model.fit import fit
 from gradfit.model.model import Model
+from gradfit.model.tuning.units import uneven_penalty
 from gradfit.problem.settings import Settings
 from gradfit.rows.dates import date_in_use
 from gradfit.rows.source import MemoryRows, Rows
@@ -82,6 +84,11 @@ class Findings:
             f"it may only seem to predict it. If it is a row number or a rank, {advice('drop', [name])}"
             for name in self.sorted_counters
         ]
+        if uneven := uneven_penalty(self.model):
+            notes.append(
+                f"{uneven} To treat them alike, add --standardize, or give --alpha cv, which also chooses "
+                "alpha. To keep it so, add --no-standardize."
+            )
         r2 = self.summary.r2
         for each in self.suggestions[:_SHOWN_SUGGESTIONS]:
             notes.append(
@@ -114,6 +121,7 @@ class Findings:
             "categorical_suggestions": [asdict(each) for each in self.suggestions],
             "sorted_counters": self.sorted_counters,
             "reading": self.reading,
+            **choice_data(self.model),
         }
 
     def recorded(self) -> Model:

@@ -34,6 +34,8 @@ SHAPE = {
     "quantile",
     "alpha",
     "l1_ratio",
+    "cv",
+    "standardize",
     "positive",
 }
 _FINER = 1000  # the optimum's tolerance is this many times finer than that of the runs measured against it
@@ -94,7 +96,7 @@ def model_loss(model: Model, target: int) -> Loss:
 def objective_of(model: Model, rows: Rows, target: int, basis: Basis | None = None) -> Objective:
     """The J that `model` minimised, over any rows, in its own basis or in another."""
     basis = basis or model.basis
-    whole = Objective(rows.with_basis(basis), model_loss(model, target), Penalty.of(model.settings, basis))
+    whole = Objective(rows.with_basis(basis), model_loss(model, target), model.penalty(basis))
     return whole.of_target(target)
 
 
@@ -131,28 +133,29 @@ class Optimum:
         return excess
 
 
-def standardised(table: Table, settings: Settings) -> Table:
+def standardised(table: Table, penalty: Penalty) -> Table:
     """The same rows, seen with each column's mean at 0 and its standard deviation at 1.
 
     Columns are only scaled where centring would fill a sparse table or change the problem."""
     rows, terms = table.rows, table.rows.basis.terms
     d, ranges = terms.n_inputs, rows.ranges()
-    constrained = not terms.linear and (settings.alpha or settings.positive)
+    constrained = not terms.linear and penalty.shrinks
     centre = rows.require_finite(ranges.mean)[:d]
-    if rows.sparse or constrained or not settings.fit_intercept:
+    if rows.sparse or constrained or not penalty.fit_intercept:
         centre = np.zeros(d)
     inputs = rows.with_basis(replace(plain_basis(d), centre=centre))
     # A ridge counts as variance, or it would make a narrow column the stiffest by far.
     squares = rows.require_finite(inputs.total(lambda block: block.term_moments()))[1, 1:]
-    spread = np.sqrt(squares / ranges.weight + settings.l2)
+    ridge = penalty.l2 if penalty.spreads is None else penalty.l2 * penalty.spreads[:d] ** 2
+    spread = np.sqrt(squares / ranges.weight + ridge)
     basis = rows.basis.recentred(centre, np.where(spread > 0, spread, 1.0))
     return Table(rows.with_basis(basis), table.layout)
 
 
-def plain_rate(rows: Rows, settings: Settings) -> float:
+def plain_rate(rows: Rows, settings: Settings, penalty: Penalty) -> float:
     """A constant rate such as a careful user would pick: well inside what is stable for this batch size."""
-    n, loss = rows.size.rows, Task(rows, settings).loss(0)
-    penalty, start = Penalty.of(settings, rows.basis), np.zeros(rows.basis.size)
+    n, loss = rows.size.rows, Task(rows, settings, penalty=penalty).loss(0)
+    penalty, start = penalty.in_basis(rows.basis), np.zeros(rows.basis.size)
 
     def stable(batch: int) -> float:
         rule = step_rule(settings, batch, rows.size.weight / n)

@@ -41,8 +41,10 @@ def fit(
     """
     from dataclasses import replace
 
+    from gradfit.analysis.display import harmless
     from gradfit.analysis.findings import investigate
     from gradfit.analysis.inference import covariance_kind
+    from gradfit.analysis.penalty import choice_lines
     from gradfit.cli import inputs
     from gradfit.model.intervals import checked_level
 
@@ -64,7 +66,11 @@ def fit(
         console.result_as_json(findings.to_dict())
     else:
         console.remark([""])
-        lines = [findings.summary.text(), findings.held_out_text()]
+        lines = [
+            findings.summary.text(),
+            findings.held_out_text(),
+            *map(harmless, choice_lines(findings.model)),
+        ]
         if not direct:
             lines.append(descent_text(findings.model))
         console.result("\n".join(filter(None, lines)))

@@ -40,6 +40,11 @@ def given_settings(given: dict[str, Any]) -> dict[str, Any]:
         raise InputError("--quantile has no effect without --loss quantile.")
     if "l1_ratio" in values and "alpha" not in values:
         raise InputError("--l1-ratio has no effect without a penalty. Give its strength with --alpha.")
+    if "standardize" in values and "alpha" not in values:
+        raise InputError("--standardize has no effect without a penalty. Give its strength with --alpha.")
+    alphas = values["alpha"] if isinstance(values.get("alpha"), list) else [values.get("alpha")]
+    if "cv" in values and not any(isinstance(alpha, str | tuple) for alpha in alphas):
+        raise InputError("--cv has no effect unless alpha is to be chosen. Add --alpha cv.")
     return values
 
 

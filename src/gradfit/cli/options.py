@@ -149,8 +149,12 @@ _SETTINGS = [
         "epsilon_insensitive or squared_epsilon_insensitive. [squared_error]"),
     ("Model", "--epsilon", "X", "Those losses' threshold, in the target's units. [auto]"),
     ("Model", "--quantile", "Q", "For --loss quantile. [0.5]"),
-    ("Model", "--alpha", "X", "The penalty's strength; not the learning rate. [0]"),
+    ("Model", "--alpha", "X", "The penalty's strength; not the learning rate. cv chooses it by "
+        "cross-validation, and so does a list such as 0.1,1,10. [0]"),
     ("Model", "--l1-ratio", "X", "The penalty's mix: 0 is ridge, 1 is lasso. [0]"),
+    ("Model", "--cv", "N", "The folds that choose alpha: random, or in order of a date column. [5]"),
+    ("Model", "--standardize/--no-standardize", None, "Whether the penalty is on standardised terms. "
+        "[if alpha is chosen]"),
     ("Model", "--positive", None, "Keep the coefficients at or above 0."),
     ("Descent", "--method", "NAME", "batch, minibatch, sgd, or auto: the fastest. [auto]"),
     ("Descent", "--learning-rate", "RATE", "A number, for the textbook's steps on the raw columns, or a "
@@ -187,4 +191,6 @@ def setting(name: str, given: str | bool) -> Any:
     """What an option's text means to the estimator."""
     if isinstance(given, bool) or name == "formula":
         return given
+    if name == "alpha" and "," in given:
+        return tuple(map(value, given.split(",")))
     return schedule_or_optimizer(name, given) if name in ("learning_rate", "optimizer") else value(given)

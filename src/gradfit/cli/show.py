@@ -52,6 +52,7 @@ def _as_data(model: "Model", summary: "Summary | None") -> dict[str, Any]:
     """What --json prints: one record or, for several targets, a record under each one's name."""
     import msgspec
 
+    from gradfit.analysis.penalty import choice_data
     from gradfit.analysis.statistics import plain_terms
     from gradfit.problem.plain import settings_to_data
 
@@ -67,7 +68,7 @@ def _as_data(model: "Model", summary: "Summary | None") -> dict[str, Any]:
             record = summary.to_dict()
         else:
             record = {"target": target, "terms": msgspec.to_builtins(plain_terms(model, j))}
-        by_target[target] = record | about
+        by_target[target] = record | about | choice_data(model)
     return by_target if len(by_target) > 1 else by_target[model.layout.targets[0]]
 
 
@@ -82,6 +83,7 @@ def _print_coefficients(model: "Model") -> None:
 
 def _print_inputs_and_settings(model: "Model") -> None:
     from gradfit.analysis.display import harmless
+    from gradfit.analysis.penalty import choice_lines
     from gradfit.cli.fit import descent_text
     from gradfit.cli.inputs import column_kinds
     from gradfit.problem.plain import settings_to_data
@@ -97,6 +99,7 @@ def _print_inputs_and_settings(model: "Model") -> None:
         "Inputs",
         *column_kinds(schema, len(schema.inputs.columns)),
         f"Settings: {', '.join(chosen) or 'the defaults'}",
+        *choice_lines(model),
         descent_text(model),
     ]
     console.result("\n".join(map(harmless, lines)))

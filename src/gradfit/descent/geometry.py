@@ -70,12 +70,19 @@ class Geometry:
     """What is known of a table's least-squares problem, in a well-conditioned basis. All targets share it."""
 
     def __init__(
-        self, rows: Rows, penalty: Penalty, origin: np.ndarray, structure: Structure, step: int = 1
+        self,
+        rows: Rows,
+        penalty: Penalty,
+        origin: np.ndarray,
+        structure: Structure,
+        step: int = 1,
+        equations: NormalEquations | None = None,
     ) -> None:
-        """`origin` is a value near each target's mean. The Hessian is measured on one row in `step`."""
+        """`origin` is a value near each target's mean. The Hessian is measured on one row in `step`,
+        unless the `equations` have been measured already."""
         self.rows, self.penalty, self.origin = rows, penalty, origin
         self.structure, self.step = structure, step
-        self._equations: NormalEquations | None = None
+        self._equations = equations
         self._stronger: Geometry | None = None
 
     @classmethod
@@ -110,9 +117,7 @@ class Geometry:
 
     def with_penalty(self, penalty: Penalty) -> Geometry:
         """The same rows under another penalty. They are measured once for both."""
-        geometry = Geometry(self.rows, penalty, self.origin, self.structure, self.step)
-        geometry._equations = self.equations
-        return geometry
+        return Geometry(self.rows, penalty, self.origin, self.structure, self.step, self.equations)
 
     def stronger(self) -> Geometry | None:
         """The next thing to try: every row in place of a sample, or else a form with a better factor.

@@ -81,7 +81,9 @@ def first_point(
     """Measure the `start` if there is one, and otherwise the better of least squares and the mean."""
     penalty, targets = objective.penalty, accuracy.targets
     if start is not None:
-        return objective.checked_at(np.maximum(start, penalty.lower_bounds))
+        theta = np.maximum(start, penalty.lower_bounds)
+        known = None if flat else accuracy.geometry.loss_from_sums(theta, targets)
+        return objective.penalised(known) if known else objective.checked_at(theta)
     geometry = accuracy.geometry = accuracy.geometry.trusted()
     theta = geometry.flat_model()[targets]
     if not geometry.hessian.form.complete or (flat and not penalty.smooth):

@@ -31,9 +31,18 @@ _SETTLED_NOISE = 0.8  # of its last estimate, above which the noise has stopped 
 class Task:
     """`rows` are raw. Anything that takes a pass is put off until a stepper needs it."""
 
-    def __init__(self, rows: Rows, settings: Settings, epsilons: dict[int, float] | None = None) -> None:
-        """`epsilons` holds each target's epsilon, and gets those that it lacks when they are chosen."""
+    def __init__(
+        self,
+        rows: Rows,
+        settings: Settings,
+        epsilons: dict[int, float] | None = None,
+        penalty: Penalty | None = None,
+    ) -> None:
+        """`epsilons` holds each target's epsilon, and gets those that it lacks when they are chosen.
+
+        `penalty` is needed where the settings leave its alpha or its spreads to the rows."""
         self.rows, self.settings = rows, settings
+        self.penalty = penalty.in_basis(rows.basis) if penalty else Penalty.of(settings, rows.basis)
         self.epsilons = {} if epsilons is None else epsilons
         self._family = LOSSES[settings.loss]
         self._starts: dict[int, np.ndarray] = {}
@@ -43,7 +52,20 @@ class Task:
         settings, rows = self.settings, self.rows
         whitens = not settings.textbook and settings.method_for(rows.size.rows) != "auto"
         dense_up_to = _WHITENED_TERMS if whitens else FEW_SPARSE_TERMS
-        return Geometry.of(rows, Penalty.of(settings, rows.basis), self._family.has_kinks, dense_up_to)
+        return Geometry.of(rows, self.penalty, self._family.has_kinks, dense_up_to)
+
+    def with_geometry(self, geometry: Geometry) -> "Task":
+        """The same rows, with a geometry that has been measured already, and its penalty."""
+        task = Task(self.rows, self.settings, self.epsilons, geometry.penalty)
+        task.geometry = geometry
+        return task
+
+    def with_penalty(self, penalty: Penalty) -> "Task":
+        """The same rows under a penalty of the same kind. What has been measured of them is shared."""
+        if "geometry" not in vars(self):  # where the property is cached
+            return Task(self.rows, self.settings, self.epsilons, penalty)
+        geometry = self.geometry.trusted()
+        return self.with_geometry(geometry.with_penalty(penalty.in_basis(geometry.rows.basis)))
 
     def loss(self, target: int) -> Loss:
         if self._family.auto_epsilon is not None and target not in self.epsilons:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.kernels.compiler import inner, kernel
-from gradfit.kernels.simd import LANES, buffer, fma, load, load_some, splat, store, total, whole_vectors
+from gradfit.kernels.simd import LANES, Int, buffer, fma, load, load_some, splat, store, total, whole_vectors
 
 KKT_TOLERANCE = 1e-11  # a violation of this share of the L1 weight hides at most that share of the penalty
 _LEAST_PIVOT = 1e-13  # of a term's square: sums of squares cannot tell a smaller share from 0
@@ -77,7 +77,7 @@ def follow_path(
         np.empty(size + _GROUP, np.int64), buffer((size + _GROUP) * pitch), pitch, holds,
         spare[4 * pitch :], spare[5 * pitch :], spare[6 * pitch :], spare[7 * pitch :],
     )  # fmt: skip
-    n_active = np.int64(0)  # a literal 0 would have every helper compiled twice
+    n_active: Int = np.int64(0)  # a literal 0 would have every helper compiled twice
     for j in range(size):
         state.slope[j], state.slope_x[j] = slope[j], start[j]
         state.x[j] = max(start[j], 0.0) if positive and units[j] else start[j]
@@ -89,7 +89,7 @@ def follow_path(
     reached, travelled = True, 0.0
     for point in range(len(strengths)):
         l1, l2 = strengths[point, 0], strengths[point, 1]
-        n_factored = n_active if point and l2 == strengths[point - 1, 1] else np.int64(0)
+        n_factored: Int = n_active if point and l2 == strengths[point - 1, 1] else np.int64(0)
         n_kept = n_active  # the others are newcomers
         if point:  # what violates the new penalty at the last minimum nearly always enters
             n_active = _choose_newcomers(state, n_active, l1, positive, travelled)

@@ -22,10 +22,17 @@ class Notice:
 
     def __init__(self) -> None:
         self._wanted = True
+        self._silenced = False
         self._waited = 0.0
 
     def silence(self) -> None:
         self._wanted = False
+        self._silenced = True
+
+    @property
+    def is_heard(self) -> bool:
+        """Whether someone is watching, and would take a word on any long wait."""
+        return not self._silenced and _is_watched()
 
     @contextmanager
     def waiting(self, is_compiling: Callable[[], bool]) -> Iterator[None]:

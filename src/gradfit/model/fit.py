@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,6 +25,7 @@ from gradfit.linalg.structure import Kind, factor_time
 from gradfit.model.model import Model, RowsSeen
 from gradfit.model.privacy.counts import count_rows
 from gradfit.model.sufficient import SufficientStatistics, summarise
+from gradfit.model.tuning.spreads import measure_spreads
 from gradfit.model.watchers import EarlyStopping, State, progress_bar
 from gradfit.optimizers import Plain
 from gradfit.problem.basis import Basis
@@ -33,6 +35,9 @@ from gradfit.problem.settings import Settings
 from gradfit.rows.holdout import Share, hold_out
 from gradfit.rows.source import Rows
 from gradfit.rows.sums import target_squares
+
+if TYPE_CHECKING:
+    from gradfit.model.tuning.search import Choice
 
 # BLAS's own threads pay for a factor of this many terms, if it takes this share of the Hessian's time.
 _LARGE_FACTOR_TERMS, _FACTOR_SHARE = 1200, 0.2
@@ -54,7 +59,7 @@ def fit(
     held_out = None
     if settings.early_stopping:
         rows, held_out = _hold_out(rows, settings)
-    task = Task(rows, settings)
+    task, choice = task_for(rows, layout, settings)
     method = settings.method_for(rows.size.rows)
     batch = settings.batch_rows(method, rows.size.rows, rows.on_gpu)
     tol = settings.tolerance(stochastic=method != "auto" and batch < rows.size.rows)
@@ -63,7 +68,9 @@ def fit(
         stack.enter_context(_blas_threads(task))
         basis = rows.basis if settings.textbook else task.geometry.rows.basis
         start = _start(task, method, basis, coef_init, intercept_init, warm)
-        steppers = _steppers(task, batch, start)
+        # The path has found the active set already. Any other start would only find it again.
+        from_path = start is None and choice and not (task.penalty.smooth and settings.squared_loss)
+        steppers = _steppers(task, batch, basis.from_raw(choice.raw) if choice and from_path else start)
         stepper = steppers[0] if len(steppers) == 1 else Together(steppers)
 
         watchers: list[Watcher] = []
@@ -95,7 +102,7 @@ def fit(
                 converged=converged,
                 n_iter=len(history["loss"]),
                 history=history,
-                warning=warning,
+                warning=warning or (choice.warning if choice else ""),
                 epsilons=task.epsilons,
                 start=None if start is None else basis.to_raw(start),
                 path=path,
@@ -104,6 +111,8 @@ def fit(
                 seen=RowsSeen(
                     rows.size.rows, rows.size.weight, rows.total(target_squares) if settings.textbook else 0.0
                 ),
+                spreads=task.penalty.spreads,
+                tuning=choice.tuning if choice else None,
             )
 
         try:
@@ -129,12 +138,23 @@ def require_weight(rows: Rows) -> None:
         )
 
 
+def task_for(rows: Rows, layout: Layout, settings: Settings) -> tuple[Task, "Choice | None"]:
+    """The problem to solve, once the rows have given what the settings leave to them of the penalty."""
+    if settings.cross_validates:
+        from gradfit.model.tuning.search import cross_validate  # which other fits need not import
+
+        choice = cross_validate(rows, layout, settings)
+        return choice.task, choice
+    spreads = measure_spreads(rows) if settings.standardizes else None
+    return Task(rows, settings, penalty=Penalty.of(settings, rows.basis, spreads=spreads)), None
+
+
 def _blas_threads(task: Task) -> AbstractContextManager[None]:
     """Hold BLAS to one thread, unless large factors are much of the work. Under L1, smooth losses have only
     those of an active set."""
     rows, settings = task.rows, task.settings
     size = rows.basis.size
-    active_set = (settings.l1 or settings.positive) and not LOSSES[settings.loss].has_kinks
+    active_set = not task.penalty.smooth and not LOSSES[settings.loss].has_kinks
     if size > _LARGE_FACTOR_TERMS and not (settings.textbook or active_set):
         dense = task.geometry.structure.kind is Kind.DENSE
         if dense and factor_time(size) > _FACTOR_SHARE * rows.size.gram_time:
@@ -229,7 +249,7 @@ def _steppers(task: Task, batch: int, start: np.ndarray | None) -> Sequence[Step
     seed = None if whole_batch else shuffle_seed(settings)
     if not settings.textbook:
         return [Tuned(task, j, start[j : j + 1], rule, seed) for j in targets]
-    penalty, steppers = Penalty.of(settings, rows.basis), []
+    penalty, steppers = task.penalty, []
     for j in targets:
         state = initial_state(settings, start[j], task.loss(j), rule, penalty, seed)
         state.path = [] if settings.keep_path else None

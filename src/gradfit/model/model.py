@@ -13,10 +13,13 @@ from gradfit.inputs.arrays import starting_values
 from gradfit.inputs.table import Layout
 from gradfit.kernels.loss import VALUE
 from gradfit.model.privacy import sharing
+from gradfit.model.privacy.penalty import shareable_spreads, shareable_tuning
 from gradfit.model.sufficient import SufficientStatistics
+from gradfit.model.tuning.results import Tuning
 from gradfit.problem.basis import Basis
 from gradfit.problem.loss import SQUARED, PerRow
 from gradfit.problem.moments import mean_and_variance
+from gradfit.problem.penalty import Penalty
 from gradfit.problem.settings import Settings
 from gradfit.rows.block import Block, Detail
 from gradfit.rows.dense import DenseBlock
@@ -77,6 +80,17 @@ class Model:
     seen: RowsSeen = field(default_factory=RowsSeen)
     ranges: np.ndarray | None = None  # the lowest and highest value of each feature and target, if recorded
     summary: dict[str, Any] | None = None  # the statistics of the rows fitted, if recorded
+    spreads: np.ndarray | None = None  # of the raw terms, if the penalty is on standardised ones
+    tuning: Tuning | None = None  # if alpha was cross-validated
+
+    @property
+    def alpha(self) -> float:
+        """The penalty's strength, as given or as chosen."""
+        return self.tuning.alpha if self.tuning else float(self.settings.alpha)
+
+    def penalty(self, basis: Basis) -> Penalty:
+        """The penalty that it was fitted under, as seen from any basis of its terms."""
+        return Penalty.of(self.settings, basis, self.alpha, self.spreads)
 
     @cached_property
     def raw(self) -> np.ndarray:
@@ -95,17 +109,34 @@ class Model:
         """The model as it may leave this process: it predicts the same, and gives back no training row."""
         basis, statistics, summary = self.basis, self.statistics, self.summary
         ranges = None if self.ranges is None else sharing.rounded_ranges(self.ranges)
+        spreads = self.spreads
         if statistics:
-            if statistics.quadratics[0].n_rows <= sharing.FEW_ROWS:
+            own = statistics
+            has_few_rows = statistics.quadratics[0].n_rows <= sharing.FEW_ROWS
+            if has_few_rows:
                 basis, ranges, summary = sharing.without_idle_centres(basis, self.theta), None, None
             is_whole = statistics.withheld is None
             statistics = sharing.shareable_statistics(
-                statistics, self.layout, self.settings, self.basis, self.theta
+                statistics, self.layout, self.penalty(self.basis), self.theta
             )
             if summary and is_whole and statistics.withheld is not None:
                 summary = sharing.shareable_summary(summary, statistics, self.layout)
+            if spreads is not None and has_few_rows:
+                spreads = np.ones(len(spreads))
+            elif spreads is not None and statistics.withheld is not None:
+                spreads, statistics = shareable_spreads(self.penalty(self.basis), own, statistics)
+        tuning = self.tuning and shareable_tuning(self.tuning, statistics)
         path = self.path if self.method == "batch" else None  # a step on one row is a multiple of that row
-        return replace(self, basis=basis, statistics=statistics, ranges=ranges, summary=summary, path=path)
+        return replace(
+            self,
+            basis=basis,
+            statistics=statistics,
+            ranges=ranges,
+            summary=summary,
+            path=path,
+            spreads=spreads,
+            tuning=tuning,
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         shared = self.shareable()
@@ -117,9 +148,8 @@ class Model:
         settings = replace(
             self.settings, fit_intercept=self.settings.fit_intercept or bool(theta[:, 0].any())
         )
-        return Model(
-            self.layout, settings, self.layout.raw, theta, self.method, False, self.n_iter, self.history
-        )
+        fitted = self.layout, settings, self.layout.raw, theta, self.method, False, self.n_iter, self.history
+        return Model(*fitted, spreads=self.spreads, tuning=self.tuning)
 
     def predict(self, features: Any) -> np.ndarray:
         """(targets, rows), from `gradfit.problem.features.Features`."""

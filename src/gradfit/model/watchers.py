@@ -2,13 +2,17 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from time import perf_counter
 
 import numpy as np
 
 from gradfit.descent.loop import Stepper
 from gradfit.descent.objective import Objective
+from gradfit.kernels.notice import NOTICE
+
+_PATIENCE = 2.0  # seconds, after which cross-validation shows its progress unasked
 
 
 @dataclass(frozen=True)
@@ -79,3 +83,29 @@ def progress_bar(epochs: int) -> Iterator[Callable[[int, float], None]]:
 
         yield show
         bar.total = bar.n  # a fit that converged early ends with a full bar
+
+
+@contextmanager
+def alpha_bar(verbose: bool) -> Iterator[Callable[[int, int], None]]:
+    """Yield a function that takes the alphas tried since its last call, and how many are left.
+
+    Their bar appears at once if `verbose`, and otherwise once someone who watches has had to wait."""
+    started, done, bar = perf_counter(), 0, None
+    with ExitStack() as stack:
+
+        def show(tried: int, left: int) -> None:
+            nonlocal done, bar
+            if bar is None and (
+                verbose or (left and perf_counter() - started > _PATIENCE and NOTICE.is_heard)
+            ):
+                from tqdm.auto import tqdm
+
+                bar = stack.enter_context(
+                    tqdm(initial=done, unit="alpha", desc="choosing alpha", leave=verbose)
+                )
+            done += tried
+            if bar is not None:
+                bar.total = done + left
+                bar.update(tried)
+
+        yield show

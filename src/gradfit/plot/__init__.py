@@ -10,6 +10,7 @@ from gradfit.plot.curves import comparison, loss, schedule
 from gradfit.plot.fits import fit, predicted, residuals
 from gradfit.plot.learning import learning_curve
 from gradfit.plot.paths import contours
+from gradfit.plot.penalties import penalty_path
 from gradfit.plot.stages import descent, steps
 from gradfit.plot.terms import coefficients
 
@@ -22,6 +23,7 @@ __all__ = [
     "fit",
     "learning_curve",
     "loss",
+    "penalty_path",
     "predicted",
     "residuals",
     "schedule",

@@ -4,7 +4,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -25,11 +25,26 @@ class Penalty:
     spreads: np.ndarray | None = None  # if it is on standardised terms: what each raw term is divided by
 
     @classmethod
-    def of(cls, settings: Settings, basis: Basis) -> Penalty:
-        return cls(basis, settings.l1, settings.l2, settings.positive, settings.fit_intercept)
+    def of(
+        cls, settings: Settings, basis: Basis, alpha: float | None = None, spreads: np.ndarray | None = None
+    ) -> Penalty:
+        """`alpha` stands in for the settings' own, as it must if that is cross-validated."""
+        alpha, share = float(settings.alpha if alpha is None else alpha), float(settings.l1_ratio)
+        return cls(
+            basis, alpha * share, alpha * (1 - share), settings.positive, settings.fit_intercept, spreads
+        )
+
+    def scaled(self, factor: float) -> Penalty:
+        """The same penalty with its alpha multiplied."""
+        return replace(self, l1=float(factor) * self.l1, l2=float(factor) * self.l2)
+
+    def with_spreads(self, spreads: np.ndarray | None) -> Penalty:
+        return replace(self, spreads=spreads)
 
     def in_basis(self, basis: Basis) -> Penalty:
         """The same penalty, as seen from another basis."""
+        if basis is self.basis:
+            return self
         return Penalty(basis, self.l1, self.l2, self.positive, self.fit_intercept, self.spreads)
 
     def with_ridge(self, l2: float) -> Penalty:

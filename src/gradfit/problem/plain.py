@@ -34,6 +34,17 @@ class UnsavedOptimizer(optimizers.Optimizer):
         _lost("optimizer")
 
 
+@dataclass(frozen=True)
+class UnsavedSplitter:
+    """Stands in a loaded model for folds that were given as a splitter, or as indices."""
+
+    def split(self, *data: object) -> NoReturn:
+        raise InputError("a model file holds cv only as a number, so set it again")
+
+    def __repr__(self) -> str:
+        return "<a splitter that was not saved>"
+
+
 # The settings whose value may be an object, and the kinds of it by name.
 KINDS: dict[str, dict[str, Any]] = {
     "learning_rate": {name: getattr(schedules, name) for name in schedules.__all__},
@@ -57,6 +68,10 @@ def settings_to_data(settings: Settings) -> dict[str, Any]:
 def _setting_to_data(name: str, value: Any) -> Any:
     if value is None or isinstance(value, str | Real):
         return _scalar_to_data(value)
+    if name == "alpha":
+        return list(value)
+    if name == "cv":
+        return {"kind": "code"}
     if name in KINDS:
         if type(value) not in KINDS[name].values():
             return {"kind": "code"}
@@ -82,6 +97,8 @@ def settings_from_data(data: dict[str, Any]) -> Settings:
     known = {each.name for each in fields(Settings)}.difference(_NOT_KEPT)
     if unknown := given.keys() - known:
         raise InputError(f"There is no setting called {min(unknown)!r}.")
+    if not isinstance(given.get("cv", 0), int):
+        given["cv"] = UnsavedSplitter()
     for name in KINDS:
         if isinstance(given.get(name), dict):
             constants = dict(given[name])

@@ -43,8 +43,10 @@ class Settings:
     loss: str = "squared_error"
     epsilon: Any = "auto"
     quantile: float = 0.5
-    alpha: float = 0.0
+    alpha: Any = 0.0  # a number, "cv", or a tuple of numbers
     l1_ratio: float = 0.0
+    cv: Any = 5
+    standardize: bool | str = "auto"
     positive: bool = False
     average: int = False
     early_stopping: bool = False
@@ -71,6 +73,8 @@ class Settings:
                 raise InputError(f"{name} must be {_RULES[name].wanted}, not {changed[name]!r}.")
         if not changed:
             return _DEFAULTS
+        if _is_list(changed.get("alpha")):
+            changed["alpha"] = tuple(map(float, changed["alpha"]))
         settings = cls(**changed)
         if settings.batch_size != "auto" and settings.method in ("batch", "sgd"):
             raise InputError(
@@ -114,12 +118,16 @@ class Settings:
         return self.missing in ("drop", "fill")
 
     @property
-    def l1(self) -> float:
-        return float(self.alpha * self.l1_ratio)
+    def cross_validates(self) -> bool:
+        """Whether alpha is to be chosen, from a grid or from a list."""
+        return isinstance(self.alpha, str | tuple)
 
     @property
-    def l2(self) -> float:
-        return float(self.alpha * (1 - self.l1_ratio))
+    def standardizes(self) -> bool:
+        """Whether there is a penalty, and it is on standardised terms."""
+        return bool(self.alpha) and bool(
+            self.cross_validates if self.standardize == "auto" else self.standardize
+        )
 
     def method_for(self, n_rows: int) -> str:
         """Return the method that runs. It stays "auto", the direct route, unless steps were asked for."""
@@ -185,6 +193,23 @@ def _is_auto(value: object) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
+def _is_list(value: Any) -> bool:
+    """Whether the value is a list, a tuple, a range, or an array or a series of one dimension."""
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) == 1
+
+
+def _is_alpha(value: Any) -> bool:
+    if _is_list(value):
+        return len(value) > 0 and all(map(_is_number, value))
+    return value == "cv" if isinstance(value, str) else _is_number(value)
+
+
+def _is_cv(value: Any) -> bool:
+    if isinstance(value, str):  # which has a `split` of its own
+        return False
+    return (_is_count(value) and value > 1) or hasattr(value, "split") or isinstance(value, list | tuple)
+
+
 def _is_rate(value: object) -> bool:
     return _is_auto(value) or _is_positive(value) or isinstance(value, Plateau) or callable(value)
 
@@ -226,7 +251,9 @@ _RULES = {
     "loss": _one_of(*LOSSES),
     "epsilon": _Rule(lambda v: _is_auto(v) or _is_number(v), "'auto' or a number, 0 or more"),
     "quantile": _FRACTION,
-    "alpha": _Rule(_is_number, "a number, 0 or more"),
+    "alpha": _Rule(_is_alpha, "a number, 0 or more; a list of those to choose from; or 'cv'"),
+    "cv": _Rule(_is_cv, "2 or more folds, a scikit-learn splitter, or a list of pairs of row indices"),
+    "standardize": _Rule(lambda v: _is_auto(v) or _FLAG.holds(v), "'auto', True or False"),
     "l1_ratio": _Rule(lambda v: _is_number(v) and v <= 1, "a number from 0 to 1"),
     "positive": _FLAG,
     "average": _FLAG_OR_COUNT,

@@ -139,7 +139,7 @@ def _how(findings: Findings) -> str:
     if settings.loss == "quantile":
         facts.append(f"quantile {settings.quantile:g}")
     if settings.alpha:
-        facts.append(f"alpha {settings.alpha:g}, l1_ratio {settings.l1_ratio:g}")
+        facts.append(f"alpha {model.alpha:g}, l1_ratio {settings.l1_ratio:g}")
     if settings.positive:
         facts.append("no negative coefficients")
     return f"Fitted in {counted(model.n_iter, 'epoch')}, with method {model.method}, {', '.join(facts)}."

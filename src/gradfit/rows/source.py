@@ -69,6 +69,7 @@ class Rows(ABC):
     visit_time = 0.0  # what any pass costs beyond its arithmetic, in the units of `Costs`
     n_jobs: int | None = None  # threads for work on what the rows have summed
     provenance: Provenance | None = None
+    is_whole = True  # whether they are known to be all of their table's rows, and so numbered from 0 on
 
     def __init__(self, basis: Basis, n_targets: int, sparse: bool, names: Names) -> None:
         self.basis, self.n_targets, self.sparse, self.names = basis, n_targets, sparse, names
@@ -136,7 +137,7 @@ class Rows(ABC):
     def select(self, choose: Change) -> Self:
         """Return the rows that `choose` takes from each block."""
         derived = self._derived(choose, costly=True)
-        derived._size = None
+        derived._size, derived.is_whole = None, False
         return derived
 
     def reweighted(self, weights: Callable[[Block], PerRow]) -> Self:

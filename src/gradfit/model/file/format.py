@@ -138,6 +138,25 @@ class Ranges(Struct):
     high: list[float]
 
 
+class PenaltyPath(Struct):
+    """The coefficients on all the rows, by alpha, then target, then term."""
+
+    terms: Indices  # those that are not 0 throughout, counting from the first after the intercept
+    coefficients: Numbers
+
+
+class CrossValidation(Struct):
+    """How alpha was chosen. Each list has an entry for each alpha, and the least loss won."""
+
+    folds: Annotated[int, Meta(ge=1, le=2**53)]
+    date: str | None  # the column by which the folds follow one another, if they do
+    alphas: Annotated[list[Size], Meta(min_length=1)]
+    losses: list[float]
+    std_errors: list[Size] | None
+    terms_kept: Indices
+    path: PenaltyPath | None = None
+
+
 class Common(Struct):
     """The keys that versions 1 and 2 share."""
 
@@ -163,3 +182,5 @@ class File(Common):
     weight_column: str | None = None
     offset_column: str | None = None
     sums: Sums | None = None
+    spreads: Numbers | None = None  # of the terms, if the penalty is on standardised ones
+    cross_validation: CrossValidation | None = None

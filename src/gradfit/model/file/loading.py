@@ -14,7 +14,7 @@ import numpy as np
 from gradfit.errors import InputError
 from gradfit.inputs.table import Layout
 from gradfit.kernels.update import Rule
-from gradfit.model.file import format, saving, sums, version_1
+from gradfit.model.file import format, saving, sums, tuning, version_1
 from gradfit.model.file.arrays import require, table, unpacked
 from gradfit.model.model import Model, RowsSeen
 from gradfit.optimizers import Constants
@@ -141,10 +141,25 @@ def _model(file: format.File | version_1.File) -> Model:
         ranges=table([ranges.low, ranges.high], (2, len(basis.centre) + k), "ranges") if ranges else None,
         summary=file.summary,
     )
+    model = _with_penalty(model, file) if isinstance(file, format.File) else model
+    require(bool(model.tuning) == settings.cross_validates, "alpha does not go with its cross-validation")
+    require((model.spreads is not None) == settings.standardizes, "standardize does not go with the spreads")
     # Predictions come from the scaled coefficients, so an edit to either kind must not pass unnoticed.
     rounding = 1e-13 * basis.raw_sizes(model.theta)
     agree = np.isfinite(model.raw).all() and (abs(model.raw - raw) <= rounding).all()
     require(agree, "the coefficients differ from the scaled ones")
+    return model
+
+
+def _with_penalty(model: Model, file: format.File) -> Model:
+    """Add what the rows gave of the penalty."""
+    n_terms = model.basis.size - 1
+    if file.spreads is not None:
+        spreads = unpacked(file.spreads, (n_terms,), "spreads")
+        require((spreads > 0).all(), "a spread is not above 0")
+        model = replace(model, spreads=spreads)
+    if file.cross_validation:
+        model = replace(model, tuning=tuning.restored(file.cross_validation, len(model.theta), n_terms))
     return model
 
 

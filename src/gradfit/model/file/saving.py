@@ -12,7 +12,8 @@ from gradfit.errors import InputError
 from gradfit.kernels import update
 from gradfit.model.atomic import replacing
 from gradfit.model.extensions import check_extension
-from gradfit.model.file import format, sums
+from gradfit.model.file import format, sums, tuning
+from gradfit.model.file.arrays import packed
 from gradfit.model.model import HISTORY_LENGTH, Model
 from gradfit.problem.plain import settings_to_data
 from gradfit.rows.optimizer_state import OptimizerState
@@ -29,7 +30,7 @@ VECTORS = {
 COUNTERS = {"updates": update.UPDATES, "rows": update.SEEN, "averaged": update.AVERAGED}
 BIASES = [update.FIRST_BIAS, update.SECOND_BIAS]
 
-_NESTED = {dict, list, np.ndarray, memoryview, format.Sums, format.Loss, format.Descent}
+_NESTED = {dict, list, np.ndarray, memoryview, format.Sums, format.Loss, format.Descent, format.PenaltyPath}
 _encode = msgspec.json.Encoder().encode
 
 
@@ -91,6 +92,8 @@ def _described(model: Model) -> format.File:
         weight_column=layout.weight_column,
         offset_column=layout.offset_column,
         sums=sums.described(model.statistics) if model.statistics else None,
+        spreads=None if model.spreads is None else packed(model.spreads),
+        cross_validation=tuning.described(model.tuning) if model.tuning else None,
     )
     if model.optimizer_states:
         rows, weight, squares = model.seen

@@ -23,7 +23,6 @@ from gradfit.model.model import Model
 from gradfit.model.online.base import Learner
 from gradfit.model.online.past import chunk_geometry, faded, statistics_to_carry_on
 from gradfit.model.sufficient import SufficientStatistics, add_least_squares, penalised_optimum, summarise
-from gradfit.problem.penalty import Penalty
 from gradfit.problem.settings import Settings
 from gradfit.rows.block import Block
 from gradfit.rows.host import cell_norm, joined
@@ -74,6 +73,8 @@ class AccumulatingLearner(Learner):
 
     def _grown(self, growth: "Growth") -> Learner:
         """The rows that wait go on waiting: solving for so few would only spoil the approximation."""
+        if self._tuning or self._penalty.spreads is not None:  # only a model can hand those on
+            return super()._grown(growth)
         wider = AccumulatingLearner(growth.layout, self.settings, None)
         wider.rows_learnt, wider._calls = self.rows_learnt, self._calls
         wider._epsilons, wider._log = dict(self._epsilons), self._log.copy()
@@ -98,12 +99,12 @@ class AccumulatingLearner(Learner):
     def _summed(
         self, rows: Rows, weighty_past: SufficientStatistics | None, epsilons: dict[int, float]
     ) -> SufficientStatistics:
-        task = Task(rows, self.settings, epsilons)
+        task = Task(rows, self.settings, epsilons, self._penalty)
         with serial_blas_for(rows.basis.size):
             geometry = chunk_geometry(task, weighty_past, with_penalty=False)
             if self.settings.squared_loss and geometry.hessian.form.complete:
                 return add_least_squares(geometry, weighty_past)
-            geometry = geometry.with_penalty(Penalty.of(self.settings, geometry.rows.basis))
+            geometry = geometry.with_penalty(self._penalty.in_basis(geometry.rows.basis))
             priors = weighty_past.by_target() if weighty_past else [None] * rows.n_targets
             hessian, quadratics = geometry.hessian.without_rows(None), []
             for j, prior in enumerate(priors):
@@ -122,7 +123,7 @@ class AccumulatingLearner(Learner):
         started, epsilons = perf_counter(), dict(self._epsilons)
         statistics = self._with_blocks(self._waiting, epsilons)
         assert statistics
-        penalty = Penalty.of(self.settings, statistics.basis)
+        penalty = self._penalty.in_basis(statistics.basis)
         theta, converged = np.concatenate([each.anchor for each in statistics.quadratics]), False
         if self.settings.squared_loss and statistics.hessian.form.complete:
             self._statistics, self._waiting, self._n_waiting = statistics, [], 0

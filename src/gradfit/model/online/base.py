@@ -1,14 +1,20 @@
 """What every learner has: its history, its callback, and the model so far."""
 
+import warnings
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from gradfit.descent.loop import EpochLog
-from gradfit.errors import InputError
+from gradfit.errors import DataWarning, InputError
 from gradfit.inputs.table import Layout
+from gradfit.model.fit import task_for
 from gradfit.model.model import HISTORY_LENGTH, Model
+from gradfit.model.tuning.results import Tuning
 from gradfit.model.watchers import State
+from gradfit.problem.penalty import Penalty
 from gradfit.problem.settings import Settings
 from gradfit.rows.source import Rows
 
@@ -31,6 +37,10 @@ class Learner(ABC):
             if before and getattr(before.settings, name) != getattr(settings, name):
                 raise InputError(f"{name} has changed since the model was started. Set it back, or call fit.")
         self.layout, self.settings = layout, settings
+        self._tuning, spreads = _kept_choices(settings, before) if before else (None, None)
+        self._has_to_choose = before is None and (settings.cross_validates or settings.standardizes)
+        alpha = self._tuning.alpha if self._tuning else 0.0 if self._has_to_choose else None
+        self._penalty = Penalty.of(settings, layout.raw, alpha, spreads)
         self.rows_learnt = before.rows_learnt if before else 0
         self._calls = before.n_iter if before else 0
         self._epsilons = dict(before.epsilons) if before else {}
@@ -51,6 +61,8 @@ class Learner(ABC):
 
     def add(self, rows: Rows) -> None:
         """Learn from a chunk in which some row has weight."""
+        if self._has_to_choose:
+            self._choose_penalty(rows)
         self._learn(rows)
         self._model = None
         self.rows_learnt += rows.size.rows
@@ -58,6 +70,20 @@ class Learner(ABC):
         if self.settings.callback:
             raw = self.model.raw  # building the model may add to the log
             self.settings.callback(State.of(self._calls - 1, *self._log.latest, raw, self.layout.flat))
+
+    @np.errstate(all="ignore")
+    def _choose_penalty(self, rows: Rows) -> None:
+        """Take from the first chunk what the settings leave to the rows."""
+        task, choice = task_for(rows, self.layout, self.settings)
+        self._penalty, self._tuning = task.penalty, choice.tuning if choice else None
+        self._epsilons, self._has_to_choose = dict(task.epsilons), False
+        chosen = "alpha was chosen" if choice else "The spreads of standardize were measured"
+        warnings.warn(
+            f"{chosen} on the first chunk's {rows.size.weighted_rows:,} row(s), and later chunks will not "
+            "change that. To decide on other rows, call fit on them first.",
+            DataWarning,
+            stacklevel=5,  # the caller of `partial_fit`
+        )
 
     def widened(self, layout: Layout) -> "Learner":
         """Return a learner that carries on from this one in a layout with more levels."""
@@ -70,7 +96,10 @@ class Learner(ABC):
 
     @property
     def model(self) -> Model:
-        self._model = self._model or self._build()
+        if self._model is None:
+            self._model = self._build()
+            if self._tuning or self._penalty.spreads is not None:
+                self._model = replace(self._model, spreads=self._penalty.spreads, tuning=self._tuning)
         return self._model
 
     @property
@@ -84,3 +113,15 @@ class Learner(ABC):
         return (
             "sgd" if settings.method == "auto" and settings.batch_size == "auto" else settings.method_for(0)
         )
+
+
+def _kept_choices(settings: Settings, before: Model) -> tuple[Tuning | None, np.ndarray | None]:
+    """The cross-validation and the spreads of a model, as far as the settings ask for them."""
+    if settings.cross_validates and settings.alpha != before.settings.alpha:
+        raise InputError("alpha cannot be chosen midway. Give it a number, or call fit.")
+    if settings.standardizes and before.spreads is None:
+        raise InputError("The penalty cannot be standardised midway. Set standardize=False, or call fit.")
+    return (
+        before.tuning if settings.cross_validates else None,
+        before.spreads if settings.standardizes else None,
+    )

@@ -19,6 +19,8 @@ from gradfit.linalg.structure import fits_as_matrix
 from gradfit.model.model import Model
 from gradfit.model.privacy.counts import MANY, PRESENT, all_common
 from gradfit.model.sufficient import KEPT_MATRIX_TERMS, SufficientStatistics
+from gradfit.model.tuning.results import Tuning
+from gradfit.model.tuning.spreads import LEAST_SPREAD
 from gradfit.problem.basis import Basis
 from gradfit.problem.terms import Terms
 from gradfit.rows.block import Block
@@ -48,7 +50,25 @@ class Growth:
             path=None,
             ranges=None,
             summary=None,
+            spreads=self._spreads(model.spreads),
+            tuning=self._tuning(model.tuning),
         )
+
+    def _spreads(self, spreads: np.ndarray | None) -> np.ndarray | None:
+        """A new level's indicator is as rare as can be. Its products are scaled as their factors are."""
+        if spreads is None:
+            return None
+        of_features = np.full(self.layout.raw.terms.n_inputs, LEAST_SPREAD)
+        of_features[self._features] = spreads[: len(self._features)]
+        longer = self.layout.raw.terms.at(of_features)
+        longer[self._parameters[1:] - 1] = spreads
+        return longer
+
+    def _tuning(self, tuning: Tuning | None) -> Tuning | None:
+        if tuning is None or tuning.coefficients is None:
+            return tuning
+        with_intercepts = np.pad(tuning.coefficients, [(0, 0), (0, 0), (1, 0)])
+        return replace(tuning, coefficients=self._vectors(with_intercepts)[..., 1:])
 
     def statistics(self, statistics: SufficientStatistics) -> SufficientStatistics:
         statistics = statistics.without_root()  # a wide table's Hessian becomes one that can grow

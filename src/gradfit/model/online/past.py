@@ -11,7 +11,6 @@ from gradfit.errors import InputError
 from gradfit.model.model import Model
 from gradfit.model.sufficient import SufficientStatistics, growing_structure
 from gradfit.problem.loss import PerRow
-from gradfit.problem.penalty import Penalty
 from gradfit.problem.settings import Settings
 from gradfit.rows.block import Block
 from gradfit.rows.source import Rows
@@ -29,7 +28,7 @@ def statistics_to_carry_on(before: Model | None, settings: Settings) -> Sufficie
             "This model kept no summary of its rows, so partial_fit cannot carry on with "
             "learning_rate='auto'. Give an explicit rate, or call fit."
         )
-    if before.statistics.basis.mixes_terms and (settings.l1 or settings.positive):
+    if before.statistics.basis.mixes_terms and ((settings.alpha and settings.l1_ratio) or settings.positive):
         raise InputError("A polynomial cannot gain an L1 penalty or a bound midway. Call fit.")
     return before.statistics
 
@@ -80,7 +79,7 @@ def chunk_geometry(task: Task, past: SufficientStatistics | None, with_penalty: 
         )
     else:
         rows, origin, structure = task.geometry.rows, task.geometry.origin, task.geometry.structure
-    penalty = Penalty.of(task.settings, rows.basis)
+    penalty = task.penalty.in_basis(rows.basis)
     structure = growing_structure(structure, rows.basis.size)
     return Geometry(
         rows, penalty if with_penalty else penalty.without_shrinkage(), np.asarray(origin), structure

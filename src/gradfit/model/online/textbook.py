@@ -15,7 +15,6 @@ from gradfit.kernels.update import L2, THETA
 from gradfit.model.fit import shuffle_seed, starting_point
 from gradfit.model.model import Model, RowsSeen
 from gradfit.model.online.base import Learner
-from gradfit.problem.penalty import Penalty
 from gradfit.problem.settings import Settings
 from gradfit.rows.optimizer_state import OptimizerState
 from gradfit.rows.source import Rows
@@ -34,7 +33,7 @@ class TextbookLearner(Learner):
                 "half_life is for learning_rate='auto'. Steps at a given rate forget by themselves, in about "
                 "1 / rate rows."
             )
-        self._method, self._penalty = self._step_method(), Penalty.of(settings, layout.raw)
+        self._method = self._step_method()
         self._before, self._states = before, tuple[OptimizerState, ...]()
         self._start_loss = 0.0  # a start far from the targets is not divergence
         self._seen = before.seen if before else RowsSeen()
@@ -43,7 +42,7 @@ class TextbookLearner(Learner):
         """Each target's optimizer under the present settings, carrying on from the model before."""
         settings, before = self.settings, self._before
         start = starting_point(settings, rows.basis, rows.n_targets, warm=before)
-        task, seed, states = Task(rows, settings, self._epsilons), shuffle_seed(settings), []
+        task, seed, states = Task(rows, settings, self._epsilons, self._penalty), shuffle_seed(settings), []
         for j, theta in enumerate(np.zeros((rows.n_targets, rows.basis.size)) if start is None else start):
             state = initial_state(
                 settings, theta, task.loss(j), step_rule(settings, 1, 1.0), self._penalty, seed

@@ -43,7 +43,7 @@ class TunedLearner(Learner):
     def _learn(self, rows: Rows) -> None:
         started, epsilons = perf_counter(), dict(self._epsilons)
         settings, past, size = self.settings, self._statistics, rows.size
-        task = Task(rows, settings, epsilons)
+        task = Task(rows, settings, epsilons, self._penalty)
         if past and settings.half_life is not None:
             past = faded(rows, past, settings.half_life)[1] or past
         n_rows = size.weighted_rows + (past.quadratics[0].n_rows if past else 0)

@@ -14,7 +14,6 @@ from gradfit.model.privacy.counts import ABSENT, PRESENT, all_common, span_start
 from gradfit.model.sufficient import KEPT_MATRIX_TERMS, SufficientStatistics
 from gradfit.problem.basis import Basis
 from gradfit.problem.penalty import Penalty
-from gradfit.problem.settings import Settings
 from gradfit.rows.block import Block
 
 FEW_ROWS = 2  # the mean and the covariances of so few are the rows themselves
@@ -26,9 +25,10 @@ _ALL_BUT_ROUNDING = 1 - 1e-9
 
 
 def shareable_statistics(
-    statistics: SufficientStatistics, layout: Layout, settings: Settings, basis: Basis, theta: np.ndarray
+    statistics: SufficientStatistics, layout: Layout, penalty: Penalty, theta: np.ndarray
 ) -> SufficientStatistics:
-    """Return statistics that give back no row. `theta` is the model's, in `basis`."""
+    """Return statistics that give back no row. `theta` is the model's, in its `penalty`'s basis."""
+    basis = penalty.basis
     if layout.n_columns == 1 and layout.has_categories:  # the sums are only the levels' weights
         return statistics.without_root()
     if statistics.quadratics[0].n_rows <= FEW_ROWS:
@@ -36,7 +36,7 @@ def shareable_statistics(
     statistics = statistics.without_root()
     counts = all_common(basis.size) if statistics.counts is None else statistics.counts
     starts = np.append(span_starts(layout), layout.raw.terms.n_inputs)
-    cells = _cells_to_look_into(statistics, starts, settings.fit_intercept)
+    cells = _cells_to_look_into(statistics, starts, penalty.fit_intercept)
     if not statistics.hessian.form.complete or not ((counts == 1).any() or len(cells)):
         return statistics
     from gradfit.model.privacy import lone_rows  # SciPy's sparse matrices take long to import
@@ -46,7 +46,7 @@ def shareable_statistics(
         # The gradient at the model's parameters is known from the penalty. Anywhere else, it would tell
         # how the Hessian was changed.
         statistics = statistics.anchored_at(theta)
-    penalty = Penalty.of(settings, statistics.basis)
+    penalty = penalty.in_basis(statistics.basis)
     quadratics = []
     for each in statistics.quadratics:
         assert each.hessian
@@ -58,11 +58,11 @@ def shareable_statistics(
         quadratics.append(replace(each, hessian=result.hessian))
     assert result
     withheld = (counts > 0) & (result.counts == 0)
-    withheld[ABSENT] &= settings.fit_intercept
+    withheld[ABSENT] &= penalty.fit_intercept
     if statistics.withheld is not None:
         withheld |= statistics.withheld
     # Only without a penalty does a lone row have no residual, and so no pull on the other coefficients.
-    exact = statistics.exact and not (settings.alpha or settings.positive or result.approximate)
+    exact = statistics.exact and not (penalty.shrinks or result.approximate)
     cells = result.cells if statistics.cells is None else np.vstack([statistics.cells, result.cells])
     return SufficientStatistics(
         statistics.basis, tuple(quadratics), exact, result.counts, withheld, cells if len(cells) else None

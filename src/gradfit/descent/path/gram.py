@@ -1,0 +1,116 @@
+"""Paths of the squared loss from a whole Gram matrix, which need no rows."""
+
+import numpy as np
+from scipy.linalg import lapack
+
+from gradfit.descent.path.base import EachTarget, Path, strengths
+from gradfit.kernels.active_set import follow_path
+from gradfit.linalg.measure import NormalEquations
+from gradfit.problem.penalty import Penalty
+
+# One decomposition serves alphas within this ratio. Its error is eps times their ratio to the middle one.
+_WIDEST_SPAN = 1e10
+_NULL_SHARE = 1e-13  # of a direction's curvature: sums of squares cannot tell a smaller share from 0
+
+
+def gram_path(equations: NormalEquations, origin: np.ndarray, penalty: Penalty) -> Path:
+    """Make the path that suits a penalty. Without an intercept, `origin` must be 0."""
+    hessian = equations.hessian
+    free = np.flatnonzero(hessian.system(penalty).free)
+    matrix, cross = hessian.form.submatrix(free), equations.cross[:, free]
+    if penalty.smooth:
+        return _RidgePath(matrix, cross, free, origin, penalty)
+    return EachTarget(
+        [_ActiveSetPath(matrix, *each, free, penalty) for each in zip(cross, origin, strict=True)]
+    )
+
+
+def mean_losses(equations: NormalEquations, origin: np.ndarray, minima: np.ndarray) -> np.ndarray:
+    """The squared loss of the rows behind some equations, for each alpha and target of a path."""
+    shifted = minima.copy()
+    shifted[..., 0] -= origin
+    products = equations.hessian.form.times(shifted.reshape(-1, shifted.shape[-1])).reshape(shifted.shape)
+    twice = equations.target_squares + np.vecdot(shifted, products - 2 * equations.cross)
+    return np.asarray(np.maximum(twice, 0.0) / 2)
+
+
+class _ActiveSetPath(Path):
+    """One target under L1 or bounds. `matrix` and `cross` have the `free` parameters only."""
+
+    def __init__(
+        self, matrix: np.ndarray, cross: np.ndarray, origin: float, free: np.ndarray, penalty: Penalty
+    ) -> None:
+        self._matrix, self._cross, self._origin = matrix, cross, origin
+        self._free, self._penalty = free, penalty
+        self._x = np.zeros(len(free))
+
+    def minima(self, alphas: np.ndarray) -> np.ndarray:
+        penalty, slope = self._penalty, self._matrix @ self._x - self._cross
+        given = self._matrix, self._x, slope, penalty.units[self._free], strengths(penalty, alphas)
+        found, least_pivot = follow_path(*given, bool(penalty.positive), holds=False)
+        self._x = found[-1]
+        self.n_unsolved += not least_pivot
+        minima = np.zeros((len(alphas), 1, penalty.basis.size))
+        minima[:, 0, self._free] = found
+        minima[:, 0, 0] += self._origin
+        return minima
+
+
+class _RidgePath(Path):
+    """All the targets under a ridge, whose Hessian is D, from one eigendecomposition.
+
+    With G + a·D = L·Lᵀ for a middling alpha a, and L⁻¹·D·L⁻ᵀ = V·diag(μ)·Vᵀ, the axes L⁻ᵀ·V make G + alpha·D
+    diagonal, with entries 1 + (alpha − a)·μ. Unlike G's own eigenvectors, they lose no digits to columns of
+    very different sizes, and they allow for an intercept that is not penalised."""
+
+    def __init__(
+        self, matrix: np.ndarray, cross: np.ndarray, free: np.ndarray, origin: np.ndarray, penalty: Penalty
+    ) -> None:
+        self._matrix, self._cross, self._free, self._origin = matrix, cross, free, origin
+        self._size = penalty.basis.size
+        ridge = np.diag(penalty.l2_weights) if penalty.separable else penalty.ridge_matrix()
+        self._ridge = ridge[free[:, None], free]
+
+    def minima(self, alphas: np.ndarray) -> np.ndarray:
+        minima, first = np.zeros((len(alphas), len(self._cross), self._size)), 0
+        while first < len(alphas):
+            stop = int(np.count_nonzero(alphas >= alphas[first] / _WIDEST_SPAN))
+            minima[first:stop, :, self._free] = self._solved(alphas[first:stop])
+            first = stop
+        minima[..., 0] += self._origin
+        return minima
+
+    def _solved(self, alphas: np.ndarray) -> np.ndarray:
+        middle = np.sqrt(alphas[0]) * np.sqrt(alphas[-1]) or self._slight_alpha()
+        inverse = _inverse_factor(self._matrix + middle * self._ridge)
+        ridges, rotation = np.linalg.eigh(inverse @ self._ridge @ inverse.T)
+        axes = rotation.T @ inverse
+        ridges = np.maximum(ridges, 0.0)
+        of_rows, least = np.maximum(1 - middle * ridges, 0.0), _NULL_SHARE * axes**2 @ self._matrix.diagonal()
+        # A small alpha would magnify the rounding in the targets' pull along a null axis.
+        pulls = self._cross @ axes.T
+        pulls[(of_rows < least) & (abs(pulls) < _NULL_SHARE * abs(self._cross) @ abs(axes.T))] = 0.0
+        curvatures = of_rows + alphas[:, None] * ridges
+        moves = pulls / np.maximum(curvatures, least)[:, None]
+        flat = moves.reshape(len(alphas) * len(pulls), -1) @ axes
+        return np.asarray(flat.reshape(len(alphas), len(pulls), -1))
+
+    def _slight_alpha(self) -> float:
+        """An alpha for the decomposition that is to give alpha = 0, at which the matrix may be singular."""
+        ridges = self._ridge.diagonal()
+        ratios = self._matrix.diagonal()[ridges > 0] / ridges[ridges > 0]
+        return float(np.min(ratios[ratios > 0], initial=1.0) / np.sqrt(_WIDEST_SPAN))
+
+
+def _inverse_factor(matrix: np.ndarray) -> np.ndarray:
+    """L⁻¹ for the Cholesky factor L of a matrix, with as little added to its diagonal as lets it have one."""
+    share = 0.0
+    while True:
+        try:
+            factor = np.linalg.cholesky(matrix + np.diag(share * matrix.diagonal()))
+        except np.linalg.LinAlgError:
+            if share >= 1:
+                raise
+            share = max(10 * share, _NULL_SHARE / 100)
+        else:
+            return np.asarray(lapack.dtrtri(factor.T)[0].T)

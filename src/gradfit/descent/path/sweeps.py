@@ -1,0 +1,110 @@
+"""A path of the squared loss by coordinate descent, for tables whose active terms are too many to factor."""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from gradfit.descent.accuracy import excess_scale
+from gradfit.descent.path.base import Path, strengths
+from gradfit.descent.path.wide import WeightedTable
+from gradfit.kernels.coordinate import SparseTerms, sweep
+from gradfit.problem.penalty import Penalty
+from gradfit.rows.sparse import kernel_csr
+
+_MOST_SWEEPS = 300  # at one alpha. Columns that need more are better left to Newton steps.
+_CONSTANT = 1e-12  # a variance below this share of a term's mean square is rounding
+_MEMORY = 5  # sweeps between extrapolations, as Bertrand and Massias (2021) advise
+_SLOWEST_RATE = 0.99  # at which falls are taken to shrink, where they do not seem to
+
+
+class SweptPath(Path):
+    """One target. Each minimum starts on the line through the last two, and stops within `tol` of J."""
+
+    def __init__(self, table: WeightedTable, penalty: Penalty, tol: float, start: np.ndarray | None) -> None:
+        self._penalty, self._tol, self._origin = penalty, tol, table.origin[0]
+        rows = np.flatnonzero(table.weight)
+        self._root_weight = np.sqrt(table.weight[rows])
+        self._matrix = matrix = csr_array(table.terms[:, rows])
+        matrix.data *= self._root_weight[matrix.indices]
+        self._targets = table.targets[0, rows] * self._root_weight
+
+        squares = matrix.power(2).sum(axis=1)
+        means = matrix @ self._root_weight * penalty.fit_intercept
+        variances = squares - means * means
+        variances[variances <= _CONSTANT * squares] = 0.0
+        self._terms = SparseTerms(kernel_csr(matrix), means, variances, penalty.units)
+        self._x, self._residuals = self._state(np.zeros(len(means)) if start is None else start[0].copy())
+        self._baseline = self._loss(*self._state(np.zeros(len(means))))
+        self._passed: list[tuple[float, np.ndarray, np.ndarray]] = []  # the last two alphas and their states
+
+    def _state(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients and the residuals as `sweep` takes them."""
+        x[0] = 0.0
+        residuals = x @ self._matrix - self._targets
+        x[0] = self._root_weight @ residuals * self._penalty.fit_intercept
+        return x, residuals
+
+    def _loss(self, x: np.ndarray, residuals: np.ndarray) -> float:
+        return float(residuals @ residuals - x[0] ** 2) / 2
+
+    def _objective(self, x: np.ndarray, residuals: np.ndarray, l1: float, l2: float) -> float:
+        penalised = x * self._penalty.units
+        return float(self._loss(x, residuals) + l1 * abs(penalised).sum() + l2 / 2 * penalised @ penalised)
+
+    def minima(self, alphas: np.ndarray) -> np.ndarray:
+        minima = np.zeros((len(alphas), 1, len(self._x)))
+        for done, (l1, l2) in enumerate(strengths(self._penalty, alphas)):
+            self._predict(alphas[done], l1, l2)
+            if not self._minimise(l1, l2):
+                return minima[:done]
+            self._passed = [*self._passed[-1:], (alphas[done], self._x.copy(), self._residuals.copy())]
+            minima[done, 0] = self._x
+            minima[done, 0, 0] = self._origin - self._x[0]
+        return minima
+
+    def _predict(self, alpha: float, l1: float, l2: float) -> None:
+        """Move along the line through the last two minima, which a lasso's path follows between its kinks."""
+        if len(self._passed) < 2 or not alpha < self._passed[1][0] < self._passed[0][0]:
+            return
+        (far_alpha, far_x, far_residuals), (near_alpha, x, residuals) = self._passed
+        length = (near_alpha - alpha) / (far_alpha - near_alpha)
+        self._try(x + length * (x - far_x), residuals + length * (residuals - far_residuals), l1, l2)
+
+    def _try(self, x: np.ndarray, residuals: np.ndarray, l1: float, l2: float) -> None:
+        """Move to a state if that lowers the objective. No coefficient may pass through 0 on the way."""
+        if not self._penalty.smooth:
+            crossed = 1 + np.flatnonzero(((x != 0) & (x * self._x <= 0))[1:])
+            residuals -= x[crossed] @ self._matrix[crossed]
+            x[0] -= x[crossed] @ self._terms.means[crossed]
+            x[crossed] = 0.0
+        if self._objective(x, residuals, l1, l2) < self._objective(self._x, self._residuals, l1, l2):
+            self._x, self._residuals = x, residuals
+
+    def _minimise(self, l1: float, l2: float) -> bool:
+        """Sweep over the active terms until they settle, and then over all. Return whether that did."""
+        objective = self._objective(self._x, self._residuals, l1, l2)
+        allowed = self._tol * float(excess_scale(objective, self._baseline))
+        active_only, last_fall, rate, recent = False, np.inf, 0.5, []
+        for _ in range(_MOST_SWEEPS):
+            fall = sweep(
+                self._terms, self._x, self._residuals, l1, l2, bool(self._penalty.positive), active_only
+            )
+            # The falls shrink by about `rate` in each sweep, so what is left is a geometric series.
+            rate, last_fall = max(rate, min(fall / last_fall, _SLOWEST_RATE)) if last_fall else rate, fall
+            settled = fall * rate / (1 - rate) <= allowed
+            if settled and not active_only:
+                return True
+            active_only = not settled
+            recent.append((self._x.copy(), self._residuals.copy()))
+            if len(recent) > _MEMORY:
+                xs, residuals = map(np.array, zip(*recent, strict=True))
+                self._extrapolate(xs, residuals, l1, l2)
+                recent, last_fall = [], np.inf
+        return False
+
+    def _extrapolate(self, xs: np.ndarray, residuals: np.ndarray, l1: float, l2: float) -> None:
+        """Anderson's extrapolation: the mean of some iterates, under the weights that cancel their moves."""
+        moves = np.diff(xs, axis=0) * np.sqrt(self._terms.variances)
+        weights = np.linalg.lstsq(moves @ moves.T, np.ones(len(moves)))[0]
+        if weights.sum() > 0:
+            weights /= weights.sum()
+            self._try(weights @ xs[1:], weights @ residuals[1:], l1, l2)

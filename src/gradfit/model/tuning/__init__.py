@@ -1,0 +1,1 @@
+"""Choosing the penalty: the spreads that standardise it, and cross-validation of its strength."""

@@ -1,0 +1,127 @@
+"""The folds of `cv`, as sets of *parts*: rows that no fold tells apart."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gradfit.errors import InputError
+from gradfit.inputs.table import Layout
+from gradfit.problem.loss import PerRow
+from gradfit.problem.settings import Settings
+from gradfit.rows.block import Block
+from gradfit.rows.holdout import split_rows
+from gradfit.rows.source import MemoryRows, Rows
+from gradfit.rows.sums import row_numbers, weighted, where
+
+
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """A *side* is some of the rows: how many times it holds those of each part."""
+
+    parts: Callable[[Block], PerRow]  # gives the part of each raw row
+    training: np.ndarray  # a side for each fold
+    testing: np.ndarray
+    date: str | None = None  # the column by which they follow one another, if they do
+
+    @classmethod
+    def of(cls, rows: Rows, layout: Layout, settings: Settings) -> Folds:
+        """Make the folds that `settings.cv` asks for, of some raw rows."""
+        if not isinstance(settings.cv, int):
+            return _given_folds(rows, layout, settings.cv)
+        split = split_rows(rows, layout.typed, settings, min(settings.cv, max(rows.size.rows, 2)))
+        each_part = np.eye(split.n_parts, dtype=np.int64)
+        training = [each_part[split.training_parts(part)].sum(axis=0) for part in split.held_out_parts]
+        testing = each_part[list(split.held_out_parts)]
+        return cls(split.parts, np.array(training), testing, split.date.name if split.date else None)
+
+    def labelled(self, rows: Rows) -> Rows:
+        """Return the raw rows with the column "part", which `side_weights` reads."""
+        return rows.with_column("part", self.parts)
+
+
+def side_weights(side: np.ndarray, block: Block) -> PerRow:
+    """The weight that each row of a labelled block has on one side."""
+    counts = block.xp.asarray(side, dtype=block.xp.float64, device=block.device)
+    return weighted(block, counts[block.columns["part"]])
+
+
+def on_side(side: np.ndarray, block: Block) -> Block:
+    """The rows of one side. Dense ones stay where they are, and the others get no weight."""
+    if block.sparse:
+        return copy_of_side(side, block)
+    return block.with_columns(weight=side_weights(side, block))
+
+
+def copy_of_side(side: np.ndarray, block: Block) -> Block:
+    weight = side_weights(side, block)
+    return where(block.with_columns(weight=weight), weight > 0)
+
+
+def _given_folds(rows: Rows, layout: Layout, cv: Any) -> Folds:
+    """The folds of a scikit-learn splitter, or of a list of pairs of indices."""
+    n_rows = rows.size.rows
+    parts, sides = np.zeros(n_rows, np.int64), np.zeros((1, 0), np.int64)  # `sides` has a row for each part
+    for pair in _pairs(rows, layout, cv):
+        training, testing = _counts(pair, n_rows)
+        # Cut each part by how often this fold trains on a row, and tests on it.
+        shape = len(sides), training.max() + 1, testing.max() + 1
+        kinds = (parts * shape[1] + training) * shape[2] + testing
+        occurs = np.bincount(kinds) > 0
+        parts = (occurs.cumsum() - 1)[kinds]
+        old_parts, *counts = np.unravel_index(np.flatnonzero(occurs), shape)
+        sides = np.column_stack([sides[old_parts], *counts])
+    if not sides.size:
+        raise InputError("cv gave no folds.")
+    numbers = None if rows.is_whole else np.concatenate(list(rows.map(_numbers)))
+    return Folds(partial(_looked_up, parts, numbers), sides[:, ::2].T, sides[:, 1::2].T)
+
+
+def _pairs(rows: Rows, layout: Layout, cv: Any) -> Iterable[Any]:
+    """A splitter is shown how many rows there are and, if they are in memory, their targets."""
+    if not hasattr(cv, "split"):
+        return list(cv)
+    y = rows.block.to_host(rows.block.y).T if isinstance(rows, MemoryRows) else None
+    try:
+        return list(cv.split(np.empty((rows.size.rows, 0)), y[:, 0] if y is not None and layout.flat else y))
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"cv cannot split these {rows.size.rows:,} rows: {str(error).rstrip('.')}. For a splitter "
+            "that needs groups, pass cv=list(splitter.split(X, y, groups))."
+        ) from error
+
+
+def _counts(pair: Any, n_rows: int) -> list[np.ndarray]:
+    """How many times each row is in a fold's training rows, and in its held-out ones."""
+    if not (hasattr(pair, "__len__") and len(pair) == 2):
+        raise InputError(
+            "Each fold in cv must be a pair: the indices of the rows to train on, and to hold out."
+        )
+    counts = []
+    for indices in map(np.asarray, pair):
+        if indices.dtype == bool and indices.shape == (n_rows,):
+            indices = np.flatnonzero(indices)
+        if indices.ndim != 1 or not indices.size or indices.dtype.kind not in "iu":
+            raise InputError("Each side of a fold in cv must be a list of row indices, with at least one.")
+        if indices.min() < 0 or indices.max() >= n_rows:
+            stray = indices.min() if indices.min() < 0 else indices.max()
+            raise InputError(
+                f"cv names row {stray:,}, and the rows to fit run from 0 to {n_rows - 1:,}. Its indices "
+                "count only those, so drop incomplete rows before splitting them, or give cv a number."
+            )
+        counts.append(np.bincount(indices.astype(np.int64, copy=False), minlength=n_rows))
+    return counts
+
+
+def _numbers(block: Block) -> np.ndarray:
+    return block.to_host(row_numbers(block))
+
+
+def _looked_up(parts: np.ndarray, numbers: np.ndarray | None, block: Block) -> PerRow:
+    """`numbers` are those of the rows that `parts` is for, if they are not all of their table's."""
+    places = _numbers(block) if numbers is None else np.searchsorted(numbers, _numbers(block))
+    return block.xp.asarray(parts[places], device=block.device)

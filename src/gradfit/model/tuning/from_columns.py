@@ -1,0 +1,135 @@
+"""Cross-validating the squared loss on a wide or sparse table, from one copy of it that is kept by column."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gradfit.descent.conditioning import condition
+from gradfit.descent.path.base import EachTarget, Path, Relay, Successor
+from gradfit.descent.path.sweeps import SweptPath
+from gradfit.descent.path.warm import WarmPath
+from gradfit.descent.path.wide import KernelRidgePath, ScreenedPath, WeightedTable
+from gradfit.descent.task import Task
+from gradfit.kernels.threads import parallel_map
+from gradfit.linalg.structure import is_wide
+from gradfit.model.tuning.folds import Folds, on_side, side_weights
+from gradfit.model.tuning.spreads import TermSums, unmixed
+from gradfit.model.tuning.trials import Trial, Trials
+from gradfit.problem.penalty import Penalty
+from gradfit.rows.block import Block
+from gradfit.rows.host import as_sparse, joined, on_host
+from gradfit.rows.source import MemoryRows
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+_MOST_PASS_TIME = 1e8  # nanoseconds: a table that takes longer to read has gigabytes, and is not copied
+_FEW_SPARSE_ROWS = 2000  # no more terms than rows are active in a lasso, and so many are quick to factor
+_STRIDE, _SWEPT_STRIDE = 100, 10
+# The excess loss at which sweeps stop. A fold's leaves its held-out loss about six digits, and that of all
+# the rows, whose coefficients are reported, leaves those eight.
+_FOLD_TOL, _WHOLE_TOL = 1e-10, 1e-16
+_QUICK_PASS_TIME = 2e5  # nanoseconds: where a sweep takes less, the folds get all their digits too
+
+
+def fits_in_columns(task: Task) -> bool:
+    rows = task.rows
+    has_many_terms = rows.sparse or is_wide(rows.size.weighted_rows, rows.basis.size)
+    return has_many_terms and rows.size.pass_time <= _MOST_PASS_TIME
+
+
+def trials_from_columns(task: Task, folds: Folds) -> Trials:
+    """`task` has the raw rows, and the penalty of alpha = 1."""
+    raw_block = _gathered(task, folds)
+    basis, origin = condition(MemoryRows(raw_block, task.rows.names), task.penalty)
+    basis, origin = unmixed(basis), origin * task.penalty.fit_intercept
+    block = raw_block.with_basis(basis)
+    terms, targets = _by_term(block), block.y - origin[:, None]
+
+    everything = np.ones(folds.testing.shape[1], np.int64)
+    sides = [everything]
+    weights, held_out = [side_weights(everything, block)], []
+    for training, testing in zip(folds.training, folds.testing, strict=True):
+        training_weight, testing_weight = side_weights(training, block), side_weights(testing, block)
+        if training_weight.any() and testing_weight.any():
+            sides.append(training)
+            weights.append(training_weight)
+            held_out.append(WeightedTable(terms, targets, origin, testing_weight / testing_weight.sum()))
+    moments = _moments(terms, np.array(weights))
+    task.rows.require_finite(np.append(moments[0], np.vecdot(targets, targets)))
+
+    @np.errstate(all="ignore")
+    def prepared(index: int) -> tuple[WeightedTable, Penalty, Path]:
+        table = WeightedTable(terms, targets, origin, weights[index] / weights[index].sum())
+        penalty = task.penalty.in_basis(basis)
+        if task.settings.standardizes:
+            sums = TermSums.of(on_side(sides[index], block), moments[index])
+            penalty = penalty.with_spreads(sums.spreads(basis))
+        is_quick = task.rows.size.pass_time < _QUICK_PASS_TIME
+        tol = _FOLD_TOL if index and not is_quick else _WHOLE_TOL
+        return table, penalty, _path(task, raw_block.with_columns(weight=weights[index]), table, penalty, tol)
+
+    (table, penalty, whole), *others = parallel_map(prepared, range(len(sides)), task.rows.n_jobs)
+    residuals = (targets @ table.weight * penalty.fit_intercept)[:, None] - targets
+    return Trials(
+        task.with_penalty(penalty),
+        basis,
+        whole,
+        [Trial(path, rows.mean_losses) for (_, _, path), rows in zip(others, held_out, strict=True)],
+        TermSums(moments[0], np.zeros(0), np.zeros(0)).deviations(basis),
+        partial(table.gradients, residuals * table.weight),
+        stride=_STRIDE if _has_few_rows(block) else _SWEPT_STRIDE,
+        n_jobs=task.rows.n_jobs,
+    )
+
+
+def _gathered(task: Task, folds: Folds) -> Block:
+    """All the raw rows as one labelled block on the host."""
+    blocks = list(folds.labelled(task.rows).map(on_host))
+    if len(blocks) == 1:
+        return blocks[0]
+    return joined(*blocks).with_columns(part=np.concatenate([block.columns["part"] for block in blocks]))
+
+
+def _by_term(block: Block) -> np.ndarray | csr_array:
+    """Aᵀ, with each term's entries together."""
+    if not block.sparse:
+        return block.design().T
+    from scipy import sparse
+
+    terms = sparse.csr_array(as_sparse(block).term_matrix().T, dtype=float)
+    terms.sum_duplicates()
+    return sparse.vstack([sparse.csr_array(np.ones((1, block.n_rows))), terms], format="csr")
+
+
+def _moments(terms: np.ndarray | csr_array, weights: np.ndarray) -> np.ndarray:
+    """`Block.term_moments` under each row of `weights`."""
+    return np.stack([(terms @ weights.T).T, ((terms * terms) @ weights.T).T], axis=1)
+
+
+def _has_few_rows(block: Block) -> bool:
+    return not block.sparse or block.n_rows <= _FEW_SPARSE_ROWS
+
+
+def _path(task: Task, raw_block: Block, table: WeightedTable, penalty: Penalty, tol: float) -> Path:
+    """The path of one side, whose weights `raw_block` has. Each method hands over where it grows slow."""
+    if penalty.smooth and _has_few_rows(raw_block):
+        return KernelRidgePath(table, penalty)
+
+    def of_target(target: int) -> Path:
+        one = table.of_target(target)
+
+        def direct(start: np.ndarray | None) -> Path:
+            rows = MemoryRows(raw_block, task.rows.names).with_targets(slice(target, target + 1))
+            own = Task(rows, task.settings, penalty=penalty)
+            return WarmPath(own, penalty.basis, start)
+
+        methods: list[Successor] = [partial(SweptPath, one, penalty, tol), direct]
+        if _has_few_rows(raw_block):
+            methods.insert(0, lambda start: ScreenedPath(one, penalty))
+        return Relay(methods)
+
+    return EachTarget([of_target(target) for target in range(len(table.targets))])

@@ -1,0 +1,56 @@
+"""The alphas that `alpha="cv"` tries: evenly spaced in their logarithm, between ends that the data set."""
+
+import numpy as np
+
+from gradfit.descent.path.base import entry_weights
+from gradfit.model.tuning.trials import Trials
+
+# With L1 the grid starts where the first term enters, and ends this far below, as glmnet's does. With more
+# terms than rows, a smaller alpha fits every row.
+_TALL_RATIO, _WIDE_RATIO = 1e-4, 1e-2
+# A ridge's starts at this many times the sum of the terms' curvatures, which shrinks every direction tenfold.
+_ABOVE_CURVATURES = 10
+# It ends at the lesser of a share of the least curvature, and a share of what one row adds to it.
+_BELOW_CURVATURE, _BELOW_ONE_ROW = 1e-4, 1e-2
+_EXTENSION_SHARE = 4  # an extension has one alpha for this many in the grid
+_LEVEL = 1e-7  # of the loss: if it falls by less in a step, all further steps gain about a millionth
+_ROUNDING = 1e-14  # of the greatest loss on the grid, which is about the size of the sums behind each
+_JUST_ABOVE = 1 + 1e-9  # the alpha at which a term enters, so that rounding does not let it in
+
+
+def first_grid(trials: Trials) -> np.ndarray:
+    """The alphas to start with, from the largest down."""
+    task = trials.task
+    penalty, n_rows = task.penalty.in_basis(trials.basis), task.rows.size.weighted_rows
+    standardised = trials.deviations / (1.0 if penalty.spreads is None else penalty.spreads)
+    curvatures = trials.curvature * standardised[standardised > 0] ** 2
+    if not len(curvatures):  # every term is constant
+        curvatures = np.ones(1)
+    top = _ABOVE_CURVATURES * curvatures.sum()
+    bottom = curvatures.min() * min(_BELOW_CURVATURE, _BELOW_ONE_ROW / n_rows)
+    if penalty.l1 and (entry := entry_weights(penalty, trials.first_gradient()).max()) > 0:
+        top = _JUST_ABOVE * entry / penalty.l1
+        bottom = entry * (_TALL_RATIO if n_rows > len(standardised) else _WIDE_RATIO)
+    return np.asarray(np.geomspace(top, bottom, trials.n_alphas))
+
+
+def extension(alphas: np.ndarray, losses: np.ndarray, n_kept: np.ndarray, n_first: int) -> np.ndarray:
+    """More alphas beyond the end at which the least loss lies, if it is still falling there; or else none."""
+    best, is_level = int(losses.argmin()), _level_steps(losses)
+    steps = np.arange(1, 1 + n_first // _EXTENSION_SHARE)
+    if best == len(alphas) - 1 and not is_level[-1]:
+        return np.asarray(alphas[-1] * (alphas[-1] / alphas[-2]) ** steps)
+    if best == 0 and n_kept[0] and not is_level[0]:
+        return np.asarray(alphas[0] * (alphas[0] / alphas[1]) ** steps[::-1])
+    return np.zeros(0)
+
+
+def useful_length(losses: np.ndarray, n_old: int) -> int:
+    """How many alphas to keep after a downward extension. Where the loss is level, rounding ranks them."""
+    last_change = int(np.flatnonzero(~_level_steps(losses)).max(initial=0))
+    return max(last_change + 3, n_old)  # to the end of the first level step
+
+
+def _level_steps(losses: np.ndarray) -> np.ndarray:
+    """Whether the loss stays as it is from each alpha to the next."""
+    return np.asarray(abs(np.diff(losses)) <= _LEVEL * losses[1:] + _ROUNDING * losses.max())
