@@ -138,7 +138,7 @@ class InteriorPoint:
         self._start(scale if penalty.smooth else _PENALISED_START * scale)
         self._first_complementarity = self._mark = self.complementarity
         self._n_steps = self._n_idle = 0
-        self._n_centrings = _CENTRINGS if rows and rows.has_costly_factor else 0
+        self._has_costly_factor = bool(rows and rows.has_costly_factor)
         no_weights = np.zeros(len(self._terms))
         self._term_weights = self._earlier_term_weights = self._first_term_weights = no_weights
         self._solve: Products | None = None  # the last step's normal equations, and its weights
@@ -197,7 +197,7 @@ class InteriorPoint:
         reached = barrier.advance(iterate, predictor.changes, *lengths, False)
         target = min(reached / self.complementarity, 1.0) ** 3 * self.complementarity / n_products
         direction = self._direction(*barrier.eliminate(iterate, self._high, target, predictor.changes)[1:])
-        for _ in range(self._n_centrings):
+        for _ in range(_CENTRINGS if self._has_costly_factor else 0):
             centred = self._centred(direction, target)
             if sum(self._lengths(centred, 0.0)) <= sum(self._lengths(direction, 0.0)):
                 break
@@ -295,9 +295,15 @@ class InteriorPoint:
         iterate = self._iterate
         above, below = iterate[barrier.ROOM_ABOVE], iterate[barrier.ROOM_BELOW]
         for refinements_left in range(_MOST_REFINEMENTS, -1, -1):
-            imbalance, cost = self._dual_imbalance(scale)
-            if cost <= enough or not refinements_left or self._solve is None:
+            imbalance, cost = self._dual_imbalance(), 0.0
+            if imbalance is None:
                 break
+            can_refine = refinements_left and self._solve
+            if not (can_refine and self._has_costly_factor):  # pricing it takes a factor of its own
+                cost = self._cost_of(imbalance, scale)
+                if cost <= enough or not can_refine:
+                    break
+            assert self._solve
             step = self._solve(imbalance)
             change = np.clip(self._weights * self._product(step), -below / 2, above / 2)
             above -= change
@@ -308,22 +314,24 @@ class InteriorPoint:
         # `cost` holds only near the optimum, and a gap as large as the objective shows that θ is far off.
         return gap if gap < scale else np.inf
 
-    def _dual_imbalance(self, scale: float) -> tuple[np.ndarray, float]:
-        """Return what the dual condition misses by, which is a gradient, and how far that could lower the
-        objective over a move as long as the typical residual."""
+    def _dual_imbalance(self) -> np.ndarray | None:
+        """What the dual condition misses by, which is a gradient; or None if that is only rounding."""
         slopes, smooth_gradient = self._high - self._iterate[barrier.ROOM_ABOVE], self._smooth_gradient()
         imbalance = self._transposed_product(slopes) + smooth_gradient
         row_slopes = np.maximum(abs(self._high), abs(slopes))[: self._n_row_hinges].sum()
         sizes = row_slopes * np.sqrt(self._table_hessian.moments[1]) + abs(smooth_gradient)
-        if (abs(imbalance) <= _SUM_ROUNDING * (sizes + self._penalty.l1_weights))[self._free].all():
-            return imbalance, 0.0
+        is_rounding = abs(imbalance) <= _SUM_ROUNDING * (sizes + self._penalty.l1_weights)
+        return None if is_rounding[self._free].all() else imbalance
+
+    def _cost_of(self, imbalance: np.ndarray, scale: float) -> float:
+        """How far an imbalance could lower the objective, over a move as long as the typical residual."""
         if self._metric is None:
             damping = self._on_terms(self._first_term_weights) if len(self._terms) else None
             curvature = scale / self._residual / self._residual
             self._metric = self._table_hessian.scaled(curvature).preconditioner(
                 self._penalty, self._free, damping
             )
-        return imbalance, float(np.sqrt(abs(imbalance @ self._metric.solve(imbalance))) * np.sqrt(scale))
+        return float(np.sqrt(abs(imbalance @ self._metric.solve(imbalance))) * np.sqrt(scale))
 
     def penalty_slopes(self) -> np.ndarray:
         """The slope that the L1 penalty and the bounds have at each parameter, by the dual solution."""

@@ -32,7 +32,7 @@ _TOL = (
     1e-12  # for the optimum of the rows so far: finer than a fit's, since errors add up from chunk to chunk
 )
 # Each divides the gap by far more than this, until rounding stops it.
-_MOST_REFINEMENTS, _USEFUL_FALL = (8, 100)
+_MOST_REFINEMENTS, _USEFUL_FALL = 8, 100
 _PENALISED_REFINEMENTS = 3
 # Sums alone lose a direction with 1e-13 of its squared length left. One that later rows show to have less
 # than a hundred times that may have been lost.
