@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gradfit.analysis.information import Information
 from gradfit.analysis.order import counters
 from gradfit.analysis.survey import Survey
 
@@ -20,26 +21,37 @@ _SHARE_DECIMALS = 5  # levels whose shares in a relation agree to this many have
 class Collinearity(NamedTuple):
     """What the relations among a model's terms mean for its columns, which are given by name."""
 
-    undetermined: np.ndarray  # for the intercept and each raw term: whether the rows cannot settle it
+    # The first three have an entry for each listed raw parameter.
+    undetermined: np.ndarray  # whether the rows cannot settle it
+    unvarying: np.ndarray  # whether that is because its term is constant
+    relations: np.ndarray  # as rows
     groups: list[list[str]]  # columns whose terms depend on each other
     levels: list[list[str]]  # for each group, the levels that coincide and that no spare column accounts for
     constant: list[str]
     spare: list[str]  # columns that can be dropped without changing the fit
 
 
-def collinearity(survey: Survey) -> Collinearity:
-    """Find the collinear columns. With more terms than rows all of them would be, so none is named."""
-    basis, schema, owners = survey.rows.basis, survey.model.layout.schema, survey.term_columns
-    n_parameters = basis.size if survey.model.settings.fit_intercept else basis.size - 1
-    if not survey.equations or survey.inverse.rank >= min(n_parameters, survey.rows.size.weighted_rows):
-        return Collinearity(np.zeros(basis.size, bool), [], [], [], [])
+def collinearity(survey: Survey, information: Information | None) -> Collinearity:
+    """Find the collinear columns. With more terms than rows all of them would be, so none is named.
 
-    lengths = np.sqrt(survey.hessian.moments[1])
-    null = np.zeros((0, basis.size)) if survey.inverse.null is None else survey.inverse.null.T * lengths
+    Relations among absorbed categories alone do not touch the listed terms, and are passed over."""
+    basis, schema = survey.rows.basis, survey.model.layout.schema
+    n_listed = len(information.listed) if information else basis.size
+    n_parameters = n_listed if survey.model.settings.fit_intercept else n_listed - 1
+    if (
+        not information
+        or information.whitening.shape[1] >= n_parameters
+        or information.rank >= survey.rows.size.weighted_rows
+    ):
+        none = np.zeros(n_listed, bool)
+        return Collinearity(none, none, np.zeros((0, n_listed)), [], [], [], [])
+
+    owners, listed, lengths = survey.term_columns, information.listed, np.sqrt(information.hessian.moments[1])
+    null = np.zeros((0, basis.size)) if information.null is None else information.null.T * lengths
     relations, pivots = _echelon(null, _most_dispensable_first(survey, null))
 
-    unvarying = ~survey.hessian.system(survey.no_penalty).varies
-    unvarying[0] = False
+    unvarying = np.zeros(basis.size, bool)
+    unvarying[listed[1:]] = ~information.hessian.system(survey.no_penalty).varies[listed[1:]]
     constant_terms = set(np.flatnonzero(unvarying).tolist())
     for pivot, relation in zip(pivots, relations, strict=True):
         if np.count_nonzero(relation[1:]) == 1:
@@ -61,7 +73,8 @@ def collinearity(survey: Survey) -> Collinearity:
         return [schema.names[column] for column in sorted(columns)]
 
     undetermined = raw_moves.any(axis=0) | unvarying
-    return Collinearity(undetermined, list(map(names, groups)), levels, names(constant), names(spare))
+    of_listed = undetermined[listed], unvarying[listed], raw_moves[:, listed]
+    return Collinearity(*of_listed, list(map(names, groups)), levels, names(constant), names(spare))
 
 
 def _most_dispensable_first(survey: Survey, null: np.ndarray) -> list[int]:
@@ -92,6 +105,8 @@ def _echelon(relations: np.ndarray, order: list[int]) -> tuple[np.ndarray, list[
     lacks_pivot = np.ones(len(rows), bool)
     pivots: dict[int, int] = {}
     for term in order:
+        if len(pivots) == len(rows):
+            break
         sizes = abs(rows[:, term]) * lacks_pivot
         if not sizes.max(initial=0.0) > _LEAST_PIVOT:
             continue

@@ -10,6 +10,7 @@ import numpy as np
 from gradfit.analysis.codes import Suggestion, better_as_categories
 from gradfit.analysis.display import counted, listed, number
 from gradfit.analysis.holdout import HeldOut, held_out
+from gradfit.analysis.noise import CLASSICAL, Noise
 from gradfit.analysis.order import counters, sorted_by_target
 from gradfit.analysis.penalty import choice_data
 from gradfit.analysis.scores import Criterion
@@ -127,19 +128,22 @@ class Findings:
     def recorded(self) -> Model:
         """Return the model with what `show` and `predict` report from. It takes another pass."""
         # Terms without standard errors would only repeat the model's coefficients.
-        summary = self.summary if self.summary.covariance else replace(self.summary, terms={})
+        names = (self.summary.listed_terms or self.summary.terms) if self.summary.covariance else ()
+        terms = {name: self.summary.terms[name] for name in names}
+        rows = [row.as_printed() for row in self.summary.influential_rows]
+        summary = replace(self.summary, terms=terms, influential_rows=rows)
         return replace(self.model, ranges=np.array(self.rows.ranges()[:2]), summary=summary.to_dict())
 
 
 def investigate(
-    dataset: Dataset, settings: Settings, covariance: str = "classical", level: float = 0.95
+    dataset: Dataset, settings: Settings, noise: Noise = CLASSICAL, level: float = 0.95
 ) -> Findings:
-    """Fit a dataset of one target, and examine the fit. `covariance` is a result of `covariance_kind`."""
+    """Fit a dataset of one target, and examine the fit."""
     table = dataset_table(dataset, settings)
     model = fit(placed(table, settings), settings)
-    survey = surveyed(model, table.rows)
-    summary = summaries(survey, covariance, level)[0]
-    if summary.covariance and not (model.statistics and model.statistics.exact):
+    survey = surveyed(model, table.rows, noise)
+    summary = summaries(survey, noise, level)[0]
+    if summary.covariance and survey.equations and not (model.statistics and model.statistics.exact):
         model = replace(model, statistics=survey.statistics())  # the fit had only sampled its Hessian
     if summary.autocorrelation is not None:
         by_date = _autocorrelation_by_date(model, table.rows)

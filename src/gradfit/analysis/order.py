@@ -20,7 +20,7 @@ _FIRST_ROWS = 8  # of a block. A look at these rules out nearly every column tha
 _LONGEST_MEAN_STEP = 2  # a counter has holes where rows were left out, but most of its numbers are there
 
 
-class _Steps(NamedTuple):
+class Steps(NamedTuple):
     """How one column changes from each row to the next, over some consecutive rows."""
 
     first: float
@@ -29,17 +29,17 @@ class _Steps(NamedTuple):
     greatest: float
 
     @classmethod
-    def of(cls, values: np.ndarray) -> _Steps:
+    def of(cls, values: np.ndarray) -> Steps:
         steps = np.diff(values)
         return cls(values[0], values[-1], steps.min(initial=np.inf), steps.max(initial=-np.inf))
 
-    def then(self, later: _Steps) -> _Steps:
+    def then(self, later: Steps) -> Steps:
         between = later.first - self.last
         least, greatest = min(self.least, between, later.least), max(self.greatest, between, later.greatest)
-        return _Steps(self.first, later.last, least, greatest)
+        return Steps(self.first, later.last, least, greatest)
 
 
-_StepsByColumn = dict[int, _Steps] | None  # of the columns that are still in question; None for no rows
+_StepsByColumn = dict[int, Steps] | None  # of the columns that are still in question; None for no rows
 
 
 def _merged(earlier: _StepsByColumn, later: _StepsByColumn) -> _StepsByColumn:
@@ -49,7 +49,7 @@ def _merged(earlier: _StepsByColumn, later: _StepsByColumn) -> _StepsByColumn:
 
 
 def _target_steps(block: Block) -> _StepsByColumn:
-    return {0: _Steps.of(block.to_host(block.y[0]))} if block.n_rows else None
+    return {0: Steps.of(block.to_host(block.y[0]))} if block.n_rows else None
 
 
 def sorted_by_target(rows: Rows) -> bool:
@@ -76,7 +76,7 @@ def _counter_steps(raw: Basis, features: np.ndarray, block: Block) -> _StepsByCo
     for feature in features[_might_count(head.design()[:, 1 + features])].tolist():
         values = feature_values(feature, block)
         if _might_count(values):
-            found[feature] = _Steps.of(values)
+            found[feature] = Steps.of(values)
     return found
 
 

@@ -1,20 +1,28 @@
 """`gradfit.summarize`: from a model and its rows to a `Summary`."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from gradfit.analysis.absorbed import Absorbed, parameters_outside
 from gradfit.analysis.collinearity import Collinearity, collinearity
-from gradfit.analysis.inference import covariance_kind, objection, standard_errors
+from gradfit.analysis.inference import Covariances, objection
+from gradfit.analysis.influence import influential_rows
+from gradfit.analysis.information import Information
+from gradfit.analysis.lazy import LazyMapping
 from gradfit.analysis.leakage import give_aways
+from gradfit.analysis.noise import CLASSICAL, Noise, checked_noise
 from gradfit.analysis.piece import Piece
 from gradfit.analysis.scores import ErrorSums, Misses
-from gradfit.analysis.summary import Summaries, Summary, Term
+from gradfit.analysis.summary import InfluentialRow, Summaries, Summary, Term
 from gradfit.analysis.survey import Survey
+from gradfit.analysis.wald import Tests
 from gradfit.errors import InputError
 from gradfit.inputs.lookup import as_table
+from gradfit.inputs.table import Layout
 from gradfit.model.fit import require_weight
 from gradfit.model.intervals import checked_level, not_least_squares, t_quantile
 from gradfit.model.model import Errors, Model
@@ -22,6 +30,8 @@ from gradfit.rows.source import Rows
 
 _ONLY_ROUNDING = 1e-26  # of the target's variance: residuals of 1e-13 of its spread are not noise
 _CONSTANT_ROUNDING = 1e-12  # of a constant column's squared length: terms that leave less of it span it
+
+_Statistics = list[list[float | None]]  # a list for each field of `Term` that follows the coefficient
 
 
 def summarize(
@@ -32,49 +42,54 @@ def summarize(
     *,
     offset: Any = None,
     robust: bool | str = False,
+    cluster: Any = None,
+    hac: int | bool | None = None,
     level: float = 0.95,
 ) -> Any:
     """The coefficients of a fitted `GDRegressor` with their standard errors, and how well it fits.
 
     Pass the rows and weights that it was fitted to. On other rows the scores hold, and the standard errors
-    are left out. `robust` allows for noise of uneven size: True is "HC1", and "HC0" to "HC3" can be named.
-    `level` is that of the confidence intervals.
+    are left out. `level` is that of the confidence intervals. The errors can allow for:
+
+    - `robust`: noise of uneven size. True is "HC1", and "HC0" to "HC3" can be named.
+    - `cluster`: noise that is alike within groups of rows. It is a column of X, which the model need not use;
+      a label for each row; or a list of two of those.
+    - `hac`: noise that is alike in rows up to this many apart, as in a time series. True chooses the number.
 
     The result is a `Summary`, or for several targets a dict of them by name. Either prints as a table, shows
     as HTML in a notebook, and has `to_dict()`.
     """
-    kind, level = covariance_kind(robust), checked_level(level)
+    noise, level = checked_noise(robust, cluster, hac), checked_level(level)
     if not isinstance(model, Model) and not hasattr(type(model), "model_"):
         raise InputError(f"summarize needs a fitted GDRegressor, not a {type(model).__name__}.")
     fitted = model if isinstance(model, Model) else model.model_
     rows = as_table(X, y, sample_weight, fitted.settings, fitted.layout, offset=offset).rows
     require_weight(rows)
-    each = summaries(surveyed(fitted, rows), kind, level)
+    each = summaries(surveyed(fitted, rows, noise), noise, level)
     return each[0] if len(each) == 1 else Summaries(zip(_distinct(fitted.layout.targets), each, strict=True))
 
 
-def surveyed(model: Model, rows: Rows) -> Survey:
+def surveyed(model: Model, rows: Rows, noise: Noise = CLASSICAL) -> Survey:
     """Go through some raw rows once, for all that a summary tells."""
     pieces: list[Piece[Any]] = []
     if model.layout.transform or not model.settings.squared_loss:
         pieces.append(ErrorSums(model, rows))
-    return Survey.of(model, rows, pieces=pieces)
+    absorbs = noise.is_correlated and Absorbed.of(model.layout)
+    return Survey.of(model, rows, with_hessian=not absorbs, pieces=pieces)
 
 
 @np.errstate(all="ignore")
-def summaries(survey: Survey, covariance: str = "classical", level: float = 0.95) -> list[Summary]:
+def summaries(survey: Survey, noise: Noise = CLASSICAL, level: float = 0.95) -> list[Summary]:
     """Return a summary for each target."""
-    collinear = collinearity(survey)
-    return [_summary(survey, j, covariance, level, collinear) for j in range(survey.rows.n_targets)]
+    writer = _Writer(survey, noise, level)
+    return [writer.summary(target) for target in range(survey.rows.n_targets)]
 
 
-def plain_terms(model: Model, target: int, *statistics: np.ndarray) -> dict[str, Term]:
-    """Return the intercept, if one was fitted, and the raw terms.
-
-    `statistics` has an array for each further field of `Term`, with NaN for None."""
-    columns = [[value if math.isfinite(value) else None for value in each.tolist()] for each in statistics]
+def plain_terms(model: Model, target: int, known: Mapping[str, Term] | None = None) -> dict[str, Term]:
+    """Return any intercept and the raw terms. Those that are not `known` have only a coefficient."""
     names = _distinct(["intercept", *model.layout.term_names])
-    terms = dict(zip(names, map(Term, model.raw[target].tolist(), *columns), strict=True))
+    terms = dict(zip(names, map(Term, model.raw[target].tolist()), strict=True))
+    terms.update(known or {})
     if not model.settings.fit_intercept:
         del terms["intercept"]
     return terms
@@ -90,58 +105,158 @@ def _distinct(names: Iterable[str]) -> list[str]:
     return list(seen)
 
 
-def _summary(survey: Survey, target: int, covariance: str, level: float, collinear: Collinearity) -> Summary:
-    model, schema = survey.model, survey.model.layout.schema
-    weight, count = survey.rows.size.weight, survey.rows.size.weighted_rows
-    error, variance = float(survey.mean_square[target]), survey.target_variance[target]
-    centred = _spans_constant(survey)
-    if not centred:
-        variance += survey.target_mean[target] ** 2
-    r2 = float(Errors(np.array(error), np.array(variance)).r2)
-    is_noisy = error > _ONLY_ROUNDING * variance and error > 0
+def _names_outside(layout: Layout, columns: list[str]) -> list[str]:
+    """Name the parameters that hold none of some columns, if it can be done without naming those columns'."""
+    schema = layout.schema
+    if not columns:
+        names = layout.term_names
+    elif layout.raw.terms.linear and not schema.marked:
+        names = [name for each in schema.columns if each.name not in columns for name in each.feature_names]
+    else:
+        names = [layout.term_names[at - 1] for at in parameters_outside(layout, columns)[1:].tolist()]
+    return _distinct(["intercept", *names])
 
-    freedom = None
-    if survey.equations and count > survey.inverse.rank and not not_least_squares(model.settings):
-        freedom = count - survey.inverse.rank
-    reason = objection(survey, target)
-    statistics: list[np.ndarray] = []
-    withheld: list[str] = []
-    if freedom and not reason:
-        errors = standard_errors(survey, target, covariance)
-        names = ["intercept", *model.layout.term_names]
-        withheld = [names[j] for j in np.flatnonzero(np.isnan(errors) & ~collinear.undetermined)]
-        errors[collinear.undetermined] = np.nan
-        statistics = _tests_and_intervals(model.raw[target], errors, freedom, level, is_noisy)
 
-    typed = () if schema.all_numbers else schema.columns
-    return Summary(
-        target=model.layout.targets[target],
-        rows_used=int(count),
-        converged=bool(model.converged),
-        r2=r2,
-        adjusted_r2=freedom and 1 - (1 - r2) * (count - 1 if centred else count) / freedom,
-        rmse=math.sqrt(error),
-        mae=float(survey.mean_absolute[target]),
-        terms=plain_terms(model, target, *statistics),
-        r2_about="mean" if centred else "zero",
-        degrees_of_freedom=freedom,
-        residual_std_error=freedom and math.sqrt(error * weight / freedom),
-        level=level,
-        covariance=None if reason else covariance,
-        no_std_errors_because=reason or None,
-        no_robust_error=withheld,
-        autocorrelation=float(survey.sums.lagged[target] / (error * weight)) if is_noisy else None,
-        reference_levels={each.name: each.reference for each in typed if each.reference is not None},
-        date_columns=[column.name for column in typed if column.kind == "date"],
-        filled=schema.filled_cells,
-        collinear=collinear.groups,
-        collinear_levels=collinear.levels,
-        constant_columns=collinear.constant,
-        spare_columns=collinear.spare,
-        give_away=give_aways(survey, target),
-        n_columns=len(schema.columns),
-        own_terms=_misses(survey, target),
-    )
+def _reference_levels(layout: Layout, passed_over: Iterable[str] = ()) -> dict[str, str]:
+    typed = () if layout.schema.all_numbers else layout.schema.columns
+    named = [column for column in typed if column.name not in passed_over]
+    return {column.name: column.reference for column in named if column.reference is not None}
+
+
+class _Writer:
+    """Works out what the targets share, and then each one's summary."""
+
+    def __init__(self, survey: Survey, noise: Noise, level: float) -> None:
+        self._survey, self._noise, self._level = survey, noise, level
+        model, n_rows = survey.model, survey.rows.size.weighted_rows
+        self._absorbed = None if survey.equations else Absorbed.of(model.layout)
+        self._absorbed_names = list(self._absorbed.columns) if self._absorbed else []
+        self._names = _names_outside(model.layout, self._absorbed_names)
+        is_least_squares = not not_least_squares(model.settings)
+        self._information = information = Information.of(survey, self._absorbed if is_least_squares else None)
+        self._collinear: Collinearity = collinearity(survey, information)
+        self._about_mean = _spans_constant(survey, information)
+        self._freedom = None
+        if information and is_least_squares and n_rows > information.rank:
+            self._freedom = n_rows - information.rank
+
+        targets = range(survey.rows.n_targets)
+        self._objections = [objection(survey, information, target, noise) for target in targets]
+        self._influential: list[list[InfluentialRow]] = []
+        if information and not all(self._objections):
+            self._covariances = Covariances(survey, information, noise)
+            self._influential = influential_rows(survey, information, self._covariances)
+
+    def summary(self, target: int) -> Summary:
+        survey, collinear, freedom = self._survey, self._collinear, self._freedom
+        model, layout, schema = survey.model, survey.model.layout, survey.model.layout.schema
+        weight, count = survey.rows.size.weight, survey.rows.size.weighted_rows
+        error, variance = float(survey.mean_square[target]), float(survey.target_variance[target])
+        if not self._about_mean:
+            variance += float(np.square(survey.target_mean[target]))
+        r2 = float(Errors(np.array(error), np.array(variance)).r2)
+        is_noisy = error > _ONLY_ROUNDING * variance and error > 0
+
+        statistics: _Statistics = []
+        of_errors: dict[str, Any] = {}
+        nested: list[str] = []
+        if not self._objections[target]:
+            statistics, of_errors = self._inference(target, variance / error - 1 if is_noisy else None)
+            nested = of_errors.get("nested_in_clusters", [])
+        if freedom and is_noisy and not self._objections[target]:
+            of_errors |= self._information_criteria(error * weight, freedom)
+
+        summed_up = list(dict.fromkeys(self._absorbed_names + nested))
+        references: Mapping[str, str] = _reference_levels(layout, self._absorbed_names)
+        if self._absorbed:
+            references = LazyMapping(dict(references), partial(_reference_levels, layout))
+        return Summary(
+            target=layout.targets[target],
+            rows_used=int(count),
+            converged=bool(model.converged),
+            r2=r2,
+            adjusted_r2=freedom and 1 - (1 - r2) * (count - 1 if self._about_mean else count) / freedom,
+            rmse=math.sqrt(error),
+            mae=float(survey.mean_absolute[target]),
+            terms=self._terms(target, statistics),
+            r2_about="mean" if self._about_mean else "zero",
+            degrees_of_freedom=freedom,
+            residual_std_error=freedom and math.sqrt(error * weight / freedom),
+            level=self._level,
+            no_std_errors_because=self._objections[target] or None,
+            summed_up={name: len(layout.coefficients_by_column[name]) for name in summed_up},
+            listed_terms=_names_outside(layout, summed_up)[not model.settings.fit_intercept :]
+            if summed_up
+            else [],
+            autocorrelation=float(survey.sums.lagged[target] / (error * weight)) if is_noisy else None,
+            reference_levels=references,
+            date_columns=[] if schema.all_numbers else [c.name for c in schema.columns if c.kind == "date"],
+            filled=schema.filled_cells,
+            collinear=collinear.groups,
+            collinear_levels=collinear.levels,
+            constant_columns=collinear.constant,
+            spare_columns=collinear.spare,
+            give_away=give_aways(survey, target),
+            n_columns=len(schema.columns),
+            own_terms=_misses(survey, target),
+            **of_errors,
+        )
+
+    def _coefficients(self, target: int) -> np.ndarray:
+        """Return the listed raw parameters."""
+        raw: np.ndarray = self._survey.model.raw[target]
+        return raw[self._absorbed.listed] if self._absorbed else raw
+
+    def _terms(self, target: int, statistics: _Statistics) -> Mapping[str, Term]:
+        model = self._survey.model
+        terms = dict(
+            zip(self._names, map(Term, self._coefficients(target).tolist(), *statistics), strict=True)
+        )
+        if not model.settings.fit_intercept:
+            del terms["intercept"]
+        return LazyMapping(terms, partial(plain_terms, model, target, terms)) if self._absorbed else terms
+
+    def _inference(self, target: int, explained_share: float | None) -> tuple[_Statistics, dict[str, Any]]:
+        """Return the terms' statistics, and the other fields of `Summary` that need standard errors.
+
+        `explained_share` is None for an exact fit, which has no noise to test against."""
+        assert self._information
+        covariance, undetermined = self._covariances.of(target), self._collinear.undetermined
+        errors = np.where(undetermined, np.nan, covariance.errors)
+        is_noisy = explained_share is not None
+        statistics = _tests_and_intervals(
+            self._coefficients(target), errors, covariance.freedom, self._level, is_noisy
+        )
+        found: dict[str, Any] = {"covariance": self._noise.kind, "repaired_covariance": covariance.repaired}
+        if covariance.rests_on_a_lone_row is not None:
+            withheld = np.flatnonzero(covariance.rests_on_a_lone_row & ~undetermined).tolist()
+            found["no_robust_error"] = [self._names[place] for place in withheld]
+        if clustered := covariance.clustered:
+            found.update(clusters=clustered.counts, nested_in_clusters=clustered.nested)
+        if serial := covariance.serial:
+            found.update(lags=serial.lags, ordered_by=serial.ordered_by, not_ordered_by=serial.not_ordered_by)
+        if explained_share is not None:
+            tests = Tests(
+                self._survey, self._information, self._covariances, self._collinear, covariance, target
+            )
+            overall = tests.overall(explained_share, self._about_mean)
+            found.update(
+                f=overall.statistic,
+                f_p_value=overall.p_value,
+                f_degrees_of_freedom=[overall.numerator, overall.denominator],
+                columns=tests.of_columns(t=statistics[1], p_values=statistics[2]),
+                influential_rows=self._influential[target],
+            )
+        return statistics, found
+
+    def _information_criteria(self, squares: float, freedom: int) -> dict[str, float]:
+        """Return AIC and BIC under normal noise. As in statsmodels, its variance is no parameter."""
+        n_rows = self._survey.rows.size.weighted_rows
+        deviance = (
+            n_rows * (math.log(squares / n_rows) + math.log(2 * math.pi) + 1) - self._survey.sums.log_weights
+        )
+        rank = n_rows - freedom
+        return {"aic": deviance + 2 * rank, "bic": deviance + math.log(n_rows) * rank}
 
 
 def _misses(survey: Survey, target: int) -> Misses | None:
@@ -153,18 +268,22 @@ def _misses(survey: Survey, target: int) -> Misses | None:
 
 def _tests_and_intervals(
     coef: np.ndarray, errors: np.ndarray, freedom: int, level: float, is_noisy: bool
-) -> list[np.ndarray]:
-    """Return the fields of `Term` that follow the coefficient. Without noise there is no t or p."""
+) -> _Statistics:
+    """Without noise there is no t or p."""
     from scipy.special import stdtr
 
     t = coef / errors if is_noisy else np.full(len(coef), np.nan)
     reach = t_quantile(level, freedom) * errors
-    return [errors, t, 2 * stdtr(freedom, -abs(t)), coef - reach, coef + reach]
+    table = np.array([errors, t, 2 * stdtr(freedom, -abs(t)), coef - reach, coef + reach])
+    statistics: _Statistics = table.tolist()
+    for field, place in zip(*np.nonzero(~np.isfinite(table)), strict=True):
+        statistics[field][place] = None
+    return statistics
 
 
-def _spans_constant(survey: Survey) -> bool:
+def _spans_constant(survey: Survey, information: Information | None) -> bool:
     """Whether the model can predict the mean: by its intercept, or by columns that add up to a constant."""
-    if survey.model.settings.fit_intercept or not survey.equations:
+    if survey.model.settings.fit_intercept or not information:
         return bool(survey.model.settings.fit_intercept)
-    spanned = np.square(survey.hessian.moments[0] @ survey.whitening).sum()
-    return bool(spanned > 1 - _CONSTANT_ROUNDING)
+    means = information.hessian.moments[0]
+    return bool(means @ information.solve(means) > 1 - _CONSTANT_ROUNDING)

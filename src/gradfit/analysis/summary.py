@@ -1,6 +1,6 @@
 """A fit's statistics as plain data, and how they read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from itertools import islice, zip_longest
 from typing import Any
@@ -16,9 +16,14 @@ from gradfit.analysis.display import (
     text_table,
 )
 from gradfit.analysis.scores import Misses
+from gradfit.rows.source import Place
 
 SHOWN_TERMS = 60  # about a screenful
 _SHOWN_GROUPS = 10  # of collinear columns
+_SHOWN_COLUMNS = 20  # whose tests are printed
+_SHOWN_INFLATIONS = 3
+_DISTANCE_DIGITS = 2
+_FEW_CLUSTERS = 20  # with fewer, a test at 5% rejects a true hypothesis clearly more often than that
 _LEAST_P = 0.001  # smaller p-values lead to the same conclusion
 _LONG_T = 1e4  # from which a t is shown with an exponent
 _ALIKE = 0.25  # a correlation between neighbours that widens the true intervals by about a third
@@ -43,6 +48,35 @@ class Term:
         """Return the fields as text, for a row of a table."""
         t, p = _t_text(self.t), _p_text(self.p_value)
         return [number(self.coef, 6), number(self.std_error), t, p, number(self.ci_low), number(self.ci_high)]
+
+
+@dataclass(slots=True)
+class ColumnTest:
+    """The test that all of a column's coefficients are 0, and the inflation of their variance."""
+
+    f: float | None
+    p_value: float | None
+    df: int  # the coefficients that the rows settle
+    vif: float | None
+
+
+@dataclass(slots=True)
+class InfluentialRow:
+    """A row that moves the fit. One of leverage 1 is fitted exactly, and has no distance or residual."""
+
+    row: int  # among those that the user gave, counting from 0
+    place: str | None  # in a file, such as "line 12"
+    cooks_distance: float | None
+    leverage: float | None
+    studentized_residual: float | None  # in standard errors of a fit without this row
+
+    def name(self) -> str:
+        return Place(self.row, self.place).name()
+
+    def as_printed(self) -> "InfluentialRow":
+        """Return no more than the summary prints. With all their digits, the rest would tell of its cells."""
+        distance = self.cooks_distance and float(f"{self.cooks_distance:.{_DISTANCE_DIGITS}g}")
+        return InfluentialRow(self.row, self.place, distance, None, None)
 
 
 def _t_text(t: float | None) -> str:
@@ -75,16 +109,31 @@ class Summary:
     adjusted_r2: float | None
     rmse: float
     mae: float
-    terms: dict[str, Term]
+    terms: Mapping[str, Term]
     r2_about: str = "mean"  # or "zero", for a fit through the origin
     degrees_of_freedom: int | None = None
     residual_std_error: float | None = None
     level: float = 0.95
-    covariance: str | None = None  # "classical" or "HC0" to "HC3"; None if there are no standard errors
+    covariance: str | None = None  # "classical", "HC0" to "HC3", "cluster" or "HAC"; None without errors
     no_std_errors_because: str | None = None
     no_robust_error: list[str] = field(default_factory=list)  # terms that rest on a row of leverage 1
+    clusters: dict[str, int] = field(default_factory=dict)  # how many there are, in each way
+    nested_in_clusters: list[str] = field(default_factory=list)  # categories, whose levels have no errors
+    repaired_covariance: bool = False  # whether a two-way covariance had negative eigenvalues
+    lags: int | None = None  # of Newey and West's errors
+    ordered_by: str | None = None  # the date column in whose order they took the rows
+    not_ordered_by: str | None = None  # one with ties, whose order the rows are not in
+    f: float | None = None  # tests all the terms but the intercept
+    f_p_value: float | None = None
+    f_degrees_of_freedom: list[int] = field(default_factory=list)  # of its numerator and its denominator
+    aic: float | None = None
+    bic: float | None = None
+    columns: dict[str, ColumnTest] = field(default_factory=dict)
+    influential_rows: list[InfluentialRow] = field(default_factory=list)
+    summed_up: dict[str, int] = field(default_factory=dict)  # the terms of each category that gets one line
+    listed_terms: list[str] = field(default_factory=list)  # the other terms, if there is such a category
     autocorrelation: float | None = None  # of the residuals of neighbouring rows
-    reference_levels: dict[str, str] = field(default_factory=dict)
+    reference_levels: Mapping[str, str] = field(default_factory=dict)
     date_columns: list[str] = field(default_factory=list)
     filled: dict[str, int] = field(default_factory=dict)  # the gaps that training filled, by column
     collinear: list[list[str]] = field(default_factory=list)
@@ -100,6 +149,9 @@ class Summary:
         """Plain data, ready for JSON."""
         data = {each.name: getattr(self, each.name) for each in fields(self)}
         data["own_terms"] = self.own_terms and asdict(self.own_terms)
+        data["columns"] = {name: asdict(test) for name, test in self.columns.items()}
+        data["influential_rows"] = [asdict(row) for row in self.influential_rows]
+        data["reference_levels"] = dict(self.reference_levels)
         return data | {"terms": {name: term.to_dict() for name, term in self.terms.items()}}
 
     def heading(self) -> str:
@@ -107,13 +159,63 @@ class Summary:
         return heading if self.converged else f"{heading} (not converged)"
 
     def table(self, limit: int | None = SHOWN_TERMS) -> list[list[str]]:
-        """The header and a row for each of the first `limit` terms, as text."""
+        """The header and a row for each of the first `limit` terms, as text.
+
+        With a limit, a category that is `summed_up` has one row."""
         level = f"{self.level * 100:g}%"
         header = ["term", "coefficient", "std error", "t", "p", f"{level} low", f"{level} high"]
         rows = [header]
-        for name, term in islice(self.terms.items(), limit):
-            rows.append([clipped(name), *term.cells()])
+        for name in islice(self._table_terms(limit), limit):
+            rows.append([clipped(name), *self.terms[name].cells()])
+        for name, n_terms in self.summed_up.items() if limit else ():
+            rows.append([f"{clipped(name)}[...]", counted(n_terms, "term"), *[""] * (len(header) - 2)])
         return rows if self.covariance else [row[:2] for row in rows]
+
+    def _table_terms(self, limit: int | None) -> Sequence[str] | Mapping[str, Term]:
+        return self.listed_terms if self.summed_up and limit else self.terms
+
+    def column_table(self) -> list[list[str]]:
+        """The header and the test of each column that has several terms, as text. Without one it is empty."""
+        rows = []
+        for name, test in self.columns.items():
+            if test.f is not None and (test.df > 1 or name in self.summed_up):
+                rows.append(
+                    [
+                        clipped(name),
+                        f"{test.df:,}",
+                        _t_text(test.f),
+                        _p_text(test.p_value),
+                        number(test.vif, 3),
+                    ]
+                )
+        return [["whole column", "df", "F", "p", "VIF"], *rows[:_SHOWN_COLUMNS]] if rows else []
+
+    def tests(self) -> list[str]:
+        """Return a line each on the whole fit, on variance inflation, and on the most influential rows."""
+        if self.aic is None:
+            return []
+        facts = [f"Residual std error {number(self.residual_std_error)} on {self.degrees_of_freedom:,} df"]
+        if self.f is not None:
+            numerator, denominator = self.f_degrees_of_freedom
+            facts.append(f"F({numerator}, {denominator}) {number(self.f, 7)} (p {_p_text(self.f_p_value)})")
+        lines = ["   ".join([*facts, f"AIC {self.aic:,.1f}"])]
+        inflations = [(test.vif, name) for name, test in self.columns.items() if test.vif is not None]
+        if inflations and len(self.columns) > 1:
+            largest = sorted(inflations, key=lambda each: -each[0])[:_SHOWN_INFLATIONS]
+            words = [f"{clipped(name)} {number(vif, 3)}" for vif, name in largest]
+            lines.append(f"Largest variance inflation (VIF): {', '.join(words)}")
+        if rows := self.influential_rows:
+            counting = "" if rows[0].place else ", counting from 0"
+            words = []
+            for row in rows:
+                size = (
+                    "leverage 1"
+                    if row.cooks_distance is None
+                    else f"{row.cooks_distance:.{_DISTANCE_DIGITS}g}"
+                )
+                words.append(f"{row.place or f'row {row.row}'} ({size})")
+            lines.append(f"Most influential rows (Cook's distance{counting}): {', '.join(words)}")
+        return lines
 
     def scores(self) -> list[str]:
         """Return a line on how well the model fits, and one more if its target has other units."""
@@ -131,10 +233,9 @@ class Summary:
     def footnotes(self, limit: int | None = SHOWN_TERMS) -> list[str]:
         """Return the sentences that say how to read `table`."""
         notes = []
-        if limit is not None and len(self.terms) > limit:
-            notes.append(f"... and {counted(len(self.terms) - limit, 'more term')}.")
-        if self.reference_levels:
-            levels = [f"{name}[{level}]" for name, level in self.reference_levels.items()]
+        if limit is not None and (n_hidden := len(self._table_terms(limit)) - limit) > 0:
+            notes.append(f"... and {counted(n_hidden, 'more term')}.")
+        if levels := [f"{name}[{level}]" for name, level in self.reference_levels.items()]:
             notes.append(f"Levels are measured against {listed(levels)}.")
         if self.date_columns:
             notes.append(f"Dates ({listed(self.date_columns)}) count in days since 1970-01-01.")
@@ -146,12 +247,34 @@ class Summary:
         if self.no_std_errors_because:
             notes.append(f"No standard errors: {self.no_std_errors_because}.")
         elif self.covariance != "classical":
-            notes.append(f"Standard errors are robust to uneven noise ({self.covariance}).")
+            notes += self._notes_on_errors()
         if self.no_robust_error:
             notes.append(
                 f"No robust error for {listed(self.no_robust_error)}: a row behind it has leverage 1, as "
                 "the only row of a level has, so its residual is 0 whatever its noise."
             )
+        return notes
+
+    def _notes_on_errors(self) -> list[str]:
+        if self.covariance == "cluster":
+            ways = [
+                f"{listed([name])} ({counted(count, 'cluster')})" for name, count in self.clusters.items()
+            ]
+            notes = [f"Standard errors are clustered by {' and '.join(ways)}."]
+        elif self.covariance == "HAC":
+            order = f"in order of {listed([self.ordered_by])}" if self.ordered_by else "in the table's order"
+            lags = counted(self.lags or 0, "lag")
+            notes = [f"Standard errors are Newey and West's, over {lags}, with the rows {order}."]
+        else:
+            notes = [f"Standard errors are robust to uneven noise ({self.covariance})."]
+        if nested := self.nested_in_clusters:
+            notes.append(
+                f"No errors for {listed(nested)} or the intercept: each level lies within one cluster."
+            )
+        if self.repaired_covariance:
+            notes.append("The two-way covariance had negative eigenvalues, which were raised to 0.")
+        if self.f is not None and (self.summed_up or self.no_robust_error):
+            notes.append("F tests only the terms that have a standard error.")
         return notes
 
     def warnings(self, remedy: Remedy = _leave_out) -> list[str]:
@@ -165,7 +288,18 @@ class Summary:
         if constant := self.constant_columns:
             verb = "never varies" if len(constant) == 1 else "never vary"
             found.append(f"{listed(constant)} {verb}, so there is no effect to measure: {remedy(constant)}")
-        correlation = self.autocorrelation or 0.0
+        if self.clusters and (count := min(self.clusters.values())) < _FEW_CLUSTERS:
+            found.append(
+                f"With only {count} clusters, clustered errors are unreliable, and usually too small. They "
+                "need a few dozen."
+            )
+        if self.not_ordered_by:
+            found.append(
+                f"The rows are not in order of {listed([self.not_ordered_by])}, and several share a date, so "
+                "the lags were counted in the table's own order. Sort it by time or, for a panel, cluster by "
+                "its units."
+            )
+        correlation = 0.0 if self.covariance in ("cluster", "HAC") else self.autocorrelation or 0.0
         if self.covariance and correlation > _ALIKE and correlation * self.rows_used**0.5 > _BEYOND_CHANCE:
             found.append(
                 f"The errors of neighbouring rows are alike (autocorrelation {correlation:.2f}), as in a "
@@ -200,15 +334,28 @@ class Summary:
     def text(self, limit: int | None = SHOWN_TERMS) -> str:
         """The table and the scores, without the warnings."""
         table = "\n".join([text_table(self.table(limit)), *map(harmless, self.footnotes(limit))])
-        return "\n\n".join([harmless(self.heading()), table, "\n".join(map(harmless, self.scores()))])
+        columns = self.column_table()
+        scores = "\n".join(map(harmless, self.scores() + self.tests()))
+        return "\n\n".join(
+            [harmless(self.heading()), table, *([text_table(columns)] if columns else []), scores]
+        )
 
     def __repr__(self) -> str:
         return "\n\n".join([self.text(), *map(harmless, self.warnings())])
 
     def _repr_html_(self) -> str:
-        after = [*self.footnotes(), *self.scores(), *self.warnings()]
-        paragraphs = "".join(f"<p>{html_text(each)}</p>" for each in after)
-        return f"<div><p><b>{html_text(self.heading())}</b></p>{html_table(self.table())}{paragraphs}</div>"
+        def paragraphs(sentences: list[str]) -> str:
+            return "".join(f"<p>{html_text(each)}</p>" for each in sentences)
+
+        parts = [
+            f"<p><b>{html_text(self.heading())}</b></p>",
+            html_table(self.table()),
+            paragraphs(self.footnotes()),
+        ]
+        if columns := self.column_table():
+            parts.append(html_table(columns))
+        parts.append(paragraphs([*self.scores(), *self.tests(), *self.warnings()]))
+        return f"<div>{''.join(parts)}</div>"
 
 
 class Summaries(dict[str, Summary]):

@@ -28,6 +28,7 @@ from gradfit.rows.block import Block
 from gradfit.rows.source import Rows
 from gradfit.rows.sums import residuals, target_moments, weighted
 
+RESIDUAL = "residual"  # the column of `Survey.with_residuals`
 MOST_TERMS = 4096  # for standard errors, which take the whole inverse of the Hessian: a few seconds
 _TERMS_A_ROW = 2  # with more, even collinear terms are unlikely to leave a row to measure the noise by
 _FEW_TERMS = 64  # whose Hessian costs so little that it is worth having even if there are fewer rows
@@ -43,6 +44,7 @@ class ResidualSums(NamedTuple):
     target_moments: np.ndarray  # Σw·(y − origin), and the same of its square
     lagged: np.ndarray  # Σ √w·r of each row times that of the row before
     ends: np.ndarray  # √w·r of the first and of the last row; empty if there is no row
+    log_weights: float  # Σ log w, over the rows that have weight
     normal: NormalSums | None  # with y − origin and then r as the targets
     of_pieces: list[Any]
 
@@ -57,9 +59,9 @@ class ResidualSums(NamedTuple):
         moments = self.target_moments + later.target_moments
         pairs = zip(pieces, self.of_pieces, later.of_pieces, strict=True)
         of_pieces = [piece.merge(first, second) for piece, first, second in pairs]
-        return ResidualSums(
-            self.squares + later.squares, self.sizes + later.sizes, moments, lagged, ends, normal, of_pieces
-        )
+        squares, sizes = self.squares + later.squares, self.sizes + later.sizes
+        log_weights = self.log_weights + later.log_weights
+        return ResidualSums(squares, sizes, moments, lagged, ends, log_weights, normal, of_pieces)
 
 
 def model_residuals(block: Block, basis: Basis, theta: np.ndarray) -> PerRow:
@@ -69,28 +71,27 @@ def model_residuals(block: Block, basis: Basis, theta: np.ndarray) -> PerRow:
 
 @np.errstate(all="ignore")
 def _residual_sums(
-    basis: Basis,
-    theta: np.ndarray,
-    origin: np.ndarray,
-    with_hessian: bool,
-    pieces: Sequence[Piece[Any]],
-    block: Block,
+    origin: np.ndarray, with_hessian: bool, pieces: Sequence[Piece[Any]], block: Block
 ) -> ResidualSums:
-    xp = block.xp
-    errors = model_residuals(block, basis, theta)
+    xp, errors = block.xp, block.columns[RESIDUAL]
     of_pieces = [piece.of(block, errors) for piece in pieces]
     normal = None
     if with_hessian:
         both = block.with_columns(y=xp.concatenate([block.y, errors]))
         normal = block_sums(DENSE, np.concatenate([origin, np.zeros(len(origin))]), 1, both)
     sizes = weighted(block, abs(errors)).sum(1)
-    if block.weight is not None:
-        errors = (errors * xp.sqrt(block.weight))[:, block.weight > 0]
+    log_weights = 0.0
+    if (weight := block.weight) is not None:
+        if not weight.all():
+            errors, weight = errors[:, weight > 0], weight[weight > 0]
+        errors, log_weights = errors * xp.sqrt(weight), float(xp.log(weight).sum())
     squares = xp.einsum("ki,ki->k", errors, errors)
     lagged = xp.einsum("ki,ki->k", errors[:, 1:], errors[:, :-1])
     ends = errors.T[[0, -1] if errors.shape[1] else []]
     squares, sizes, lagged, ends = map(block.to_host, (squares, sizes, lagged, ends))
-    return ResidualSums(squares, sizes, target_moments(block, origin), lagged, ends, normal, of_pieces)
+    return ResidualSums(
+        squares, sizes, target_moments(block, origin), lagged, ends, log_weights, normal, of_pieces
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +102,7 @@ class Survey:
 
     model: Model
     rows: Rows
+    with_residuals: Rows  # the same, with prediction − y as a column. In memory it is worked out only once.
     origin: np.ndarray
     sums: ResidualSums
     equations: NormalEquations | None  # None if there are too many terms
@@ -117,12 +119,17 @@ class Survey:
         rows = raw_rows.with_basis(basis)
         most_terms = min(MOST_TERMS, max(_TERMS_A_ROW * rows.size.weighted_rows, _FEW_TERMS))
         with_hessian = with_hessian and basis.size <= most_terms
-        summing = partial(_residual_sums, model.basis, model.theta, origin, with_hessian, pieces)
-        sums = rows.total(
+        with_residuals = rows.with_column(
+            RESIDUAL, partial(model_residuals, basis=model.basis, theta=model.theta)
+        )
+        summing = partial(_residual_sums, origin, with_hessian, pieces)
+        sums = with_residuals.total(
             summing, partial(ResidualSums.merge, pieces=pieces), basis.size**2 if with_hessian else 0
         )
         rows.require_finite(np.append(sums.squares, sums.target_moments))
-        return cls(model, rows, origin, sums, sums.normal and sums.normal.averaged(rows), pieces)
+        return cls(
+            model, rows, with_residuals, origin, sums, sums.normal and sums.normal.averaged(rows), pieces
+        )
 
     def sums_of(self, kind: type[Piece[Sums]]) -> Sums | None:
         """Return what the piece of some type summed, or None if the pass had no such piece."""

@@ -24,11 +24,32 @@ _METHOD_NAMES = {"batch": "Batch", "minibatch": "Mini-batch", "sgd": "Stochastic
 @options.report
 @options.as_json
 @option("Output", "--robust", None, "Give standard errors that allow for uneven noise (HC1).")
+@option(
+    "Output",
+    "--cluster",
+    "COL",
+    "Allow for noise that is alike within this column's groups. It need not be an input. "
+    "Give it twice for two-way clusters.",
+    multiple=True,
+)
+@option(
+    "Output",
+    "--hac",
+    "LAGS",
+    "Allow for noise that is alike in rows up to this many apart (Newey-West), or auto.",
+)
 @option("Output", "--level", "P", "Of the confidence intervals. [0.95]", type=float, default=0.95)
 @options.settings()
 @options.reading
 def fit(
-    output: str | None, report: str | None, as_json: bool, robust: bool, level: float, **given: Any
+    output: str | None,
+    report: str | None,
+    as_json: bool,
+    robust: bool,
+    cluster: tuple[str, ...],
+    hac: str | None,
+    level: float,
+    **given: Any,
 ) -> None:
     """Fit a model to a table, and say how far to trust it.
 
@@ -43,20 +64,23 @@ def fit(
 
     from gradfit.analysis.display import harmless
     from gradfit.analysis.findings import investigate
-    from gradfit.analysis.inference import covariance_kind
+    from gradfit.analysis.noise import checked_noise
     from gradfit.analysis.penalty import choice_lines
     from gradfit.cli import inputs
     from gradfit.model.intervals import checked_level
 
     settings = inputs.checked_settings(given)
     level = checked_level(level)
+    lags = None if hac is None else hac == "auto" or options.value(hac)
+    checked_noise(robust, cluster[:1] or None, lags)  # before the wait for the file
     inputs.check_output(output, "JSON", given["files"])
     inputs.check_output(report, "HTML", [*given["files"], output])
     dataset = inputs.read_dataset(given)
+    noise = checked_noise(robust, inputs.further_columns(dataset, cluster) or None, lags)
     direct = settings.method_for(dataset.n_rows) == "auto"
     is_long = dataset.n_rows * dataset.row_bytes > (_LONG_DIRECT_FIT if direct else _LONG_STEPPED_FIT)
     running = replace(settings, verbose=True) if is_long and sys.stderr.isatty() else settings
-    findings = investigate(dataset, running, covariance_kind(robust), level)
+    findings = investigate(dataset, running, noise, level)
     if output:
         from gradfit.model.file.saving import save
 

@@ -103,6 +103,11 @@ def select(table: Scan, targets: Sequence[str], **choices: Any) -> Dataset:
     return dataset
 
 
+def further_columns(dataset: Dataset, words: Sequence[str]) -> list[str]:
+    """The names of some columns of a dataset's files, whether or not it uses them."""
+    return _columns(Scan(dataset.kept.files), words)
+
+
 def _columns(table: Scan, words: Sequence[str]) -> list[str]:
     """`--use a,b` means two columns, unless one is called that."""
     names = []

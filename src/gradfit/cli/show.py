@@ -31,8 +31,8 @@ def show(model_file: str, as_json: bool) -> None:
     model = load(model_file)
     with damage_in(model_file):
         summary = None if model.summary is None else msgspec.convert(model.summary, Summary)
-    if summary and not summary.terms:
-        summary = replace(summary, terms=plain_terms(model, 0))
+    if summary and (summary.summed_up or not summary.terms):
+        summary = replace(summary, terms=plain_terms(model, 0, summary.terms))
     if as_json:
         console.result_as_json(_as_data(model, summary))
         return

@@ -56,7 +56,10 @@ def given_labels(values: Any) -> Coded:
 
 def check_label_count(n_labels: int, n_rows: int) -> None:
     if n_labels != n_rows:
-        raise InputError(f"cluster has {n_labels:,} labels, but X has {n_rows:,} rows.")
+        raise InputError(
+            f"cluster has {n_labels:,} labels, but X has {n_rows:,} rows. Give a label for each row, or the "
+            "names of one or two columns."
+        )
 
 
 def label_numbers(cells: Coded) -> np.ndarray:

@@ -149,7 +149,7 @@ def add_by_group(sums: np.ndarray, groups: np.ndarray, values: np.ndarray, facto
 def note_groups(group_of_level: np.ndarray, levels: np.ndarray, groups: np.ndarray) -> bool:
     """Record each level's group, where −1 stands for none yet. Stop at a level with two, and return False."""
     for i in range(len(levels)):
-        level = np.uint64(levels[i])
+        level = np.uint64(np.int64(levels[i]))
         if group_of_level[level] < 0:
             group_of_level[level] = groups[i]
         elif group_of_level[level] != groups[i]:

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import lru_cache
 from numbers import Real
 
 import numpy as np
@@ -46,6 +47,7 @@ def checked_level(level: object) -> float:
     return float(level)
 
 
+@lru_cache(maxsize=64)
 def t_quantile(level: float, freedom: int) -> float:
     """How many standard errors an interval reaches to each side."""
     from scipy.special import betainccinv, betaincinv

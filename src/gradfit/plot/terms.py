@@ -1,5 +1,6 @@
 """The coefficients, with their confidence intervals."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -78,7 +79,7 @@ def coefficients(
 
 
 def draw_terms(
-    ax: Axes | None, terms: dict[str, Term], level: float, spreads: np.ndarray | None, top: int
+    ax: Axes | None, terms: Mapping[str, Term], level: float, spreads: np.ndarray | None, top: int
 ) -> Axes:
     """Draw the `top` largest coefficients with their intervals, each times its spread if those are given."""
     slopes = {name: term for name, term in terms.items() if name != "intercept"}

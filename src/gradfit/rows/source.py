@@ -35,6 +35,9 @@ class Place(NamedTuple):
     row: int  # counting from 0, and counting the rows that were left out
     words: str | None = None  # in a file, such as "line 12"
 
+    def name(self) -> str:
+        return self.words or f"row {self.row} (counting from 0)"
+
 
 class Provenance(ABC):
     """The way back from some rows to the table that the user gave, which may have more rows and columns."""

@@ -1,6 +1,7 @@
 """The parts of a model as they may leave the process, in a file or a pickle."""
 
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -136,21 +137,22 @@ def rounded_ranges(ranges: np.ndarray) -> np.ndarray:
 def shareable_summary(
     summary: dict[str, Any], statistics: SufficientStatistics, layout: Layout
 ) -> dict[str, Any]:
-    """Leave out the standard errors that depend on a withheld row's inputs, and round R²."""
+    """Leave out the standard errors that depend on a withheld row, as the F tests do, and round R²."""
     withheld, cells = statistics.withheld, statistics.cells
     assert withheld is not None
     hidden = withheld[PRESENT] | (cells is not None and cells.any(axis=0))
     starts = 1 + np.append(span_starts(layout), layout.raw.terms.n_inputs)
     for span in np.flatnonzero(withheld[ABSENT, starts[:-1]]):  # its levels are measured against that row
         hidden[starts[span] : starts[span + 1]] = hidden[0] = True
-    terms = summary["terms"]
-    is_hidden = hidden[len(hidden) - len(terms) :]  # without the intercept, if none was fitted
+    names = ["intercept", *layout.term_names]
+    shown = set(names).difference(compress(names, hidden))
     terms = {
-        name: dict.fromkeys(term) | {"coef": term["coef"]} if hide else term
-        for (name, term), hide in zip(terms.items(), is_hidden, strict=True)
+        name: term if name in shown else dict.fromkeys(term) | {"coef": term["coef"]}
+        for name, term in summary["terms"].items()
     }
+    tests: dict[str, Any] = {"f": None, "f_p_value": None, "columns": {}, "influential_rows": []}
     scores = {name: summary[name] and round(summary[name], _SCORE_DECIMALS) for name in ("r2", "adjusted_r2")}
-    return summary | scores | {"terms": terms}
+    return summary | scores | tests | {"terms": terms}
 
 
 class WithheldRows:

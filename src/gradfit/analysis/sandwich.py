@@ -1,0 +1,105 @@
+"""The meat of a sandwich covariance, H⁺·meat·H⁺, for noise that is uneven but independent.
+
+A row's *score* is w·r·a. Here it is in the directions of an `Information`, and in units where even noise
+would make the meat the identity.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from gradfit.analysis.information import Information, Leverages, leverages_along
+from gradfit.analysis.survey import RESIDUAL, Survey
+from gradfit.linalg.measure import measure_hessian
+from gradfit.linalg.structure import DENSE
+from gradfit.problem.loss import PerRow
+from gradfit.rows.block import Block
+from gradfit.rows.source import Rows
+from gradfit.rows.sums import weighted, where
+
+LEVERAGE_POWER = {"HC2": 1, "HC3": 2}  # a squared residual is divided by this power of 1 − leverage
+LEVERAGE_ROUNDING = 1e-9  # a leverage this near to 1 is 1
+_EXACTLY_FITTED = 1e-6  # of the noise: a residual that may belong to a row of leverage 1
+# A level of two rows leaves the listed terms half of a row's leverage, and a level of one leaves them none.
+_LISTED_LEVERAGE = 0.01
+
+
+class Scores(NamedTuple):
+    """Gives the scores of one target, for a block that has a survey's residuals."""
+
+    whitening: np.ndarray
+    target: int
+    unit: float  # the classical standard error along a direction, times the rows' weight
+
+    def factors(self, block: Block) -> PerRow:
+        """Return w·r, in these units."""
+        return weighted(block, block.columns[RESIDUAL][self.target] / self.unit)
+
+    def tiles(self, block: Block) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        """Yield runs of rows, on the host: the scores are a tile's rows, each times its factor."""
+        factors = block.to_host(self.factors(block))
+        for rows, tile in block.tiles_times(self.whitening):
+            yield rows, block.to_host(tile), factors[rows]
+
+
+def independent_meat(survey: Survey, information: Information, scores: Scores, kind: str) -> np.ndarray:
+    """Return White's meat, or with HC2 and HC3 MacKinnon and White's."""
+    power = LEVERAGE_POWER.get(kind, 0)
+    squares = partial(_squared_factors, scores, power, information.leverages() if power else None)
+    return whitened_gram(information, survey.with_residuals.reweighted(squares))
+
+
+def _squared_factors(scores: Scores, power: int, leverages: Leverages | None, block: Block) -> PerRow:
+    """Return the squared factors over (1 − leverage)^power, and 0 for a row of leverage 1."""
+    squares = block.xp.square(scores.factors(block))
+    if leverages:
+        room = 1 - leverages(block)
+        squares /= block.xp.where(room > LEVERAGE_ROUNDING, room, np.inf) ** power
+    return squares
+
+
+def whitened_gram(information: Information, rows: Rows) -> np.ndarray:
+    """Return the weighted sum of z·zᵀ over some rows, where z is a row's coordinates."""
+    whitening = information.whitening
+    if information.absorbed:
+        return np.asarray(rows.total(partial(_gram_of_tiles, whitening), n_numbers=whitening.shape[1] ** 2))
+    sums = measure_hessian(rows, DENSE, 1.0)
+    gram = sums.times(whitening.T) @ whitening
+    if (weak := information.weak_directions()).any():  # these are measured on the rows themselves
+        gram[weak] = sums.precise_times(whitening.T[weak]) @ whitening
+        gram[:, weak] = gram[weak].T
+    return np.asarray(gram)
+
+
+def _gram_of_tiles(whitening: np.ndarray, block: Block) -> np.ndarray:
+    gram = np.zeros((whitening.shape[1], whitening.shape[1]))
+    for rows, tile in block.tiles_times(whitening):
+        gram += (tile.T if block.weight is None else tile.T * block.weight[rows]) @ tile
+    return gram
+
+
+def rows_of_leverage_one(survey: Survey, information: Information, target: int) -> Rows:
+    """Select the rows that the listed terms fit exactly, so that no residual tells of their noise.
+
+    Leverages are costly, so only the rows whose residual is about 0 are looked at."""
+    weight, n_rows = survey.rows.size.weight, survey.rows.size.weighted_rows
+    noise = np.sqrt(survey.mean_square[target] * weight / (n_rows - information.rank))
+    near_zero = float(np.sqrt(weight * abs(information.avoidable[target])) + _EXACTLY_FITTED * noise)
+    rows = survey.with_residuals.select(partial(_fitted_within, near_zero, target))
+    if information.absorbed and rows.size.rows:
+        listed = partial(leverages_along, information.whitening / np.sqrt(weight))
+        rows = rows.select(partial(_of_leverage, listed, _LISTED_LEVERAGE))
+    if rows.size.rows and (leverages := information.leverages()):
+        rows = rows.select(partial(_of_leverage, leverages, 1 - LEVERAGE_ROUNDING))
+    return rows
+
+
+def _fitted_within(near_zero: float, target: int, block: Block) -> Block:
+    sizes = abs(block.columns[RESIDUAL][target])
+    return where(block, (sizes if block.weight is None else sizes * block.xp.sqrt(block.weight)) <= near_zero)
+
+
+def _of_leverage(leverages: Leverages, least: float, block: Block) -> Block:
+    return where(block, leverages(block) >= least) if block.n_rows else block
