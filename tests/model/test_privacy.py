@@ -375,3 +375,36 @@ def test_a_pickle_holds_neither_a_wide_table_nor_the_steps_on_single_rows():
     )
     assert hasattr(stepped, "path_")
     assert not hasattr(pickle.loads(pickle.dumps(stepped)), "path_")
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("case", ["level", "reference", "many levels", "many, reference"])
+@pytest.mark.parametrize(
+    "formula",
+    ["age + job * debt", "age + job:debt", "poly(age, 2) + spline(debt, 3) + job", "age + job * odd"],
+)
+def test_a_formulas_file_does_not_depend_on_a_lone_rows_inputs(tmp_path, formula, case, weighted):
+    X, y = table(case)
+    X["odd"] = np.random.default_rng(2).choice(["odd", "even"], len(X))
+    w = np.random.default_rng(1).uniform(0.5, 3, len(y)) if weighted else None
+    model = GDRegressor(formula=formula)
+    assert_hides_age(lambda X, y: copy.copy(model).fit(X, y, w), X, y, lambda model: saved(model, tmp_path))
+
+
+@pytest.mark.parametrize("cell", np.ndindex(3, 2, 2), ids=str)
+@pytest.mark.parametrize("terms", ["a * b * c", "a:b:c", "a / b / c"])
+@pytest.mark.parametrize("c_type", [bool, int, "category"])
+def test_nor_on_those_of_a_row_that_is_alone_in_any_cell_of_a_product(tmp_path, cell, terms, c_type):
+    X, y = table("")
+    others = np.array([each for each in np.ndindex(3, 2, 2) if each != cell])
+    codes = others[np.arange(len(X)) % len(others)]
+    codes[LONE] = cell
+    X = X.assign(a=codes[:, 0], b=codes[:, 1], c=codes[:, 2]).astype(
+        {"a": "category", "b": "category", "c": c_type}
+    )
+    model = GDRegressor(formula=f"age + debt + {'a * b * c' if c_type is int else terms}")
+    assert_hides_age(lambda X, y: copy.copy(model).fit(X, y), X, y, lambda model: saved(model, tmp_path))
+    with pytest.warns(DataWarning, match="no interval"):
+        bounds = saved(model.fit(X, y), tmp_path).predict_interval(X)
+    assert np.flatnonzero(np.isnan(bounds[:, 0])).tolist() == [LONE]
+    np.testing.assert_allclose(np.delete(bounds, LONE, 0), np.delete(model.predict_interval(X), LONE, 0))

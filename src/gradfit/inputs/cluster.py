@@ -171,6 +171,8 @@ def _new_columns(
     rows_learnt: int | None,
 ) -> Schema | int:
     """Return a new model's columns, having learnt from the rows to fit all that is not yet known of them."""
+    if reader:
+        columns = _schema(columns).by_local_clocks(reader.formula.calendar_columns)
     if settings.missing == "fill":
         columns = _learn_to_fill(workers, x, _schema(columns))
     if isinstance(columns, int):

@@ -98,7 +98,9 @@ class FormulaRows(NamedTuple):
     def new(self, formula: Formula, settings: Settings, rows_learnt: int | None) -> tuple[Schema, Encoded]:
         """Learn a formula from these rows alone, and encode them."""
         fill, n_jobs = settings.missing == "fill", settings.n_jobs
-        inputs, columns = frames.schema_and_values(self.X, settings.categorical, fill, n_jobs)
+        inputs, columns = frames.schema_and_values(
+            self.X, settings.categorical, formula.calendar_columns, fill, n_jobs
+        )
         values = filled_values(inputs, columns, n_jobs)
         schema = learn(formula, inputs, Survey.of(formula, values, 0, len(self.X)), settings, rows_learnt)
         return schema, schema.encode_values(values, n_jobs)

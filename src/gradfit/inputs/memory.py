@@ -246,12 +246,12 @@ class MemoryAdapter(Adapter):
         if layout.formula:
             inputs = frames.select(self.named(layout), layout.schema.inputs.names)
             source = FrameAdapter(inputs, self.first_row)
-        if function.skips_gaps:
-            incomplete = source.incomplete_rows(layout.schema.inputs, None)
-            if stack is not None:
-                incomplete |= np.isnan(stack).any(axis=0)
-            if incomplete.any():
-                return source._map_complete_rows(function, sample_weight, outcomes, stack, incomplete)
+        incomplete = source.incomplete_rows(layout.schema.inputs, None) if function.skips_gaps else None
+        if stack is not None and (function.skips_gaps or layout.fills):  # an offset is never filled
+            no_offset = np.isnan(stack).any(axis=0)
+            incomplete = no_offset if incomplete is None else incomplete | no_offset
+        if incomplete is not None and incomplete.any():
+            return source._map_complete_rows(function, sample_weight, outcomes, stack, incomplete)
         try:
             return source._map_every_row(function, sample_weight, outcomes, stack)
         except RowError as error:

@@ -1,7 +1,7 @@
 """pandas, Polars and Arrow frames, and NumPy tables with categories, through the pipeline to features."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -74,7 +74,7 @@ def schema_and_features(
             return schema, _encode(frame, schema)
         if (array := frame.as_one_array()) is not None:
             return schema.learn_to_fill(array, n_jobs)
-    schema, values = _schema_and_values(frame, categorical, fill, n_jobs)
+    schema, values = _schema_and_values(frame, _requests(frame, categorical), fill, n_jobs)
     schema = schema.coded(every_level)
     if schema.filling is not None:
         return schema, schema.expand(values, n_jobs, training=True)
@@ -82,16 +82,16 @@ def schema_and_features(
 
 
 def schema_and_values(
-    X: object, categorical: ColumnChoice, fill: bool, n_jobs: int | None
+    X: object, categorical: ColumnChoice, local_clock: Collection[str], fill: bool, n_jobs: int | None
 ) -> tuple[Schema, list[np.ndarray]]:
-    """`schema_and_features`, but with each column's values in place of the features."""
-    return _schema_and_values(Frame(X), categorical, fill, n_jobs)
+    """`schema_and_features`, but with each column's values. `local_clock` names the dates to read by it."""
+    frame = Frame(X)
+    return _schema_and_values(frame, _requests(frame, categorical, local_clock), fill, n_jobs)
 
 
 def _schema_and_values(
-    frame: Frame, categorical: ColumnChoice, fill: bool, n_jobs: int | None
+    frame: Frame, requests: Sequence[Request], fill: bool, n_jobs: int | None
 ) -> tuple[Schema, list[np.ndarray]]:
-    requests = _requests(frame, categorical)
     tallied = _tally(frame, requests, range(len(requests)))
     verdicts = _decide(requests, tallied.tallies)
     values = convert_cells(tallied.cells, verdicts).values
@@ -214,11 +214,11 @@ def _convert(
     return cells, convert_cells(cells, _decide(requests, tallies))
 
 
-def _requests(frame: Frame, categorical: ColumnChoice) -> list[Request]:
+def _requests(frame: Frame, categorical: ColumnChoice, local_clock: Collection[str] = ()) -> list[Request]:
     names = Names(frame.names, "X", first_position=0)
     named = {names.resolve(column) for column in several(categorical)}
     return [
-        Request(name, Column(name, "category") if at in named else None)
+        Request(name, Column(name, "category") if at in named else None, local_clock=name in local_clock)
         for at, name in enumerate(frame.names)
     ]
 

@@ -182,6 +182,8 @@ class Growth:
     def _widest_category(self, dense: np.ndarray) -> range:
         """Return the parameters of the category with the most levels, after the last that is dense."""
         schema = self.layout.schema
+        if not schema.categories:  # a formula has them only in products with numbers
+            return range(self._size, self._size)
         column = max(schema.categories, key=lambda j: schema.columns[j].width)
         start = 1 + schema.feature_columns.index(column)
         stop = start + schema.columns[column].width

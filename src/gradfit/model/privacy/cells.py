@@ -1,25 +1,30 @@
 """Groups of rows that no single term marks, but a combination of terms does.
 
-One such *cell* is the level that was left out of some indicators made by hand. In a polynomial, others are
-where a reference level meets a level of another column. Their rows are not counted, but without weights the
-Hessian says how many each has."""
+One such *cell* is the level that was left out of some indicators made by hand. In a polynomial or a formula,
+others are where a reference level meets a level of another column. Their rows are not counted, but without
+weights the Hessian says how many each has."""
 
 from itertools import combinations
 
 import numpy as np
 
 from gradfit.problem.basis import Basis
+from gradfit.tables.terms.schema import Schema
 
 _ROUNDING = 1e-3  # of a row, in a count that is read from the Hessian
 
 
-def cell_directions(hessian: np.ndarray, n_rows: int, basis: Basis, starts: np.ndarray) -> np.ndarray:
+def cell_directions(
+    hessian: np.ndarray, n_rows: int, basis: Basis, starts: np.ndarray, schema: Schema
+) -> np.ndarray:
     """Return, as rows, the raw parameters that predict 1 in a cell and 0 elsewhere.
 
     `hessian` is a multiple of AᵀA in `basis`. `starts` has each span's first feature, then their number."""
     groups, size, terms = _exclusive_groups(hessian, n_rows, basis, starts), basis.size, basis.terms
     cells = [_direction(size, [0], group) for group in groups if len(group) > 1]
-    if not terms.linear:
+    if schema.formula:
+        cells += [np.pad(cell, (0, size - len(cell))) for cell in schema.reference_cells(groups)]
+    elif not terms.linear:
         parents, factors = terms.by_degree()[0]
         product_of = np.zeros((1 + terms.n_inputs,) * 2, np.int64)
         product_of[1 + parents, 1 + factors] = 1 + terms.n_inputs + np.arange(len(parents))

@@ -31,9 +31,10 @@ def span_starts(layout: Layout) -> np.ndarray:
     """The first feature of each span."""
     starts = np.ones(layout.raw.terms.n_inputs, bool)
     if layout.has_categories:
-        widths = np.array([column.width for column in layout.schema.columns])
-        for end, width in zip(widths.cumsum()[widths > 1], widths[widths > 1], strict=True):
-            starts[end - width + 1 : end] = False
+        columns = layout.schema.columns
+        ends = np.cumsum([column.width for column in columns])
+        for j in layout.schema.categories:
+            starts[ends[j] - columns[j].width + 1 : ends[j]] = False
     return np.flatnonzero(starts)
 
 

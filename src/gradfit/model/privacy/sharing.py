@@ -30,14 +30,14 @@ def shareable_statistics(
 ) -> SufficientStatistics:
     """Return statistics that give back no row. `theta` is the model's, in its `penalty`'s basis."""
     basis = penalty.basis
-    if layout.n_columns == 1 and layout.has_categories:  # the sums are only the levels' weights
+    if layout.has_categories and len(layout.schema.columns) == 1:  # the sums are only the levels' weights
         return statistics.without_root()
     if statistics.quadratics[0].n_rows <= FEW_ROWS:
         return _forgotten(statistics, layout, basis.to_raw(theta))
     statistics = statistics.without_root()
     counts = all_common(basis.size) if statistics.counts is None else statistics.counts
     starts = np.append(span_starts(layout), layout.raw.terms.n_inputs)
-    cells = _cells_to_look_into(statistics, starts, penalty.fit_intercept)
+    cells = _cells_to_look_into(statistics, layout, starts, penalty.fit_intercept)
     if not statistics.hessian.form.complete or not ((counts == 1).any() or len(cells)):
         return statistics
     from gradfit.model.privacy import lone_rows  # SciPy's sparse matrices take long to import
@@ -71,7 +71,7 @@ def shareable_statistics(
 
 
 def _cells_to_look_into(
-    statistics: SufficientStatistics, starts: np.ndarray, fit_intercept: bool
+    statistics: SufficientStatistics, layout: Layout, starts: np.ndarray, fit_intercept: bool
 ) -> np.ndarray:
     """The directions of the cells whose rows the Hessian can count, and that have no stand-in yet."""
     rows, hessian, basis = statistics.quadratics[0], statistics.hessian, statistics.basis
@@ -79,7 +79,7 @@ def _cells_to_look_into(
     if not (is_whole and rows.weight == rows.n_rows):
         return np.zeros((0, basis.size))
     assert isinstance(hessian.form, DenseForm)
-    cells = cell_directions(hessian.form.matrix, rows.n_rows, basis, starts)
+    cells = cell_directions(hessian.form.matrix, rows.n_rows, basis, starts, layout.schema)
     if not fit_intercept:
         cells = cells[cells[:, 0] == 0]
     for known in () if statistics.cells is None else statistics.cells:

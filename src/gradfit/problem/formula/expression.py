@@ -156,6 +156,10 @@ def compared_with_text(expression: Expression) -> list[str]:
     return [test[0] for test in map(level_test, parts(expression)) if test]
 
 
+def has_text_operand(expression: Expression) -> bool:
+    return any(isinstance(operand, Text) for operand in operands(expression))
+
+
 def is_call(expression: Expression, *functions: str) -> bool:
     return isinstance(expression, Call) and expression.function in functions
 

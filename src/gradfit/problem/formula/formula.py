@@ -7,7 +7,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
 
-from gradfit.problem.formula.expression import Call, Expression, Name, columns_in, compared_with_text, label
+from gradfit.problem.formula.expression import (
+    CALENDAR,
+    Call,
+    Expression,
+    Name,
+    columns_in,
+    compared_with_text,
+    has_text_operand,
+    is_call,
+    label,
+    parts,
+)
 
 Term: TypeAlias = tuple[Expression, ...]  # the factors of a product
 
@@ -71,6 +82,12 @@ class Formula:
                 others.append(factor)
         used_otherwise = set(columns_in(*others))
         return tuple(name for name in dict.fromkeys(labels) if name not in used_otherwise)
+
+    @cached_property
+    def calendar_columns(self) -> tuple[str, ...]:
+        """The columns that are taken apart as dates or set beside one, which is done by their own clocks."""
+        found = (part for factor in self.factors for part in parts(factor))
+        return columns_in(*(part for part in found if is_call(part, *CALENDAR) or has_text_operand(part)))
 
     @cached_property
     def number_columns(self) -> tuple[str, ...]:

@@ -89,11 +89,11 @@ def read_iso(words: pa.Array) -> np.ndarray | None:
     return None
 
 
-def read_dates(words: pa.Array, candidates: np.ndarray) -> dict[str, np.ndarray]:
+def read_dates(words: pa.Array, candidates: np.ndarray, local_clock: bool = False) -> dict[str, np.ndarray]:
     """Trimmed, lower-case words as days since 1970 under each order of parts, NaN where it does not fit.
 
     Only the words in the mask `candidates` are tried. A date that shows its own order, by a month's name or
-    a full year in front, fits all three."""
+    a full year in front, fits all three. A time with a zone is put in UTC, unless `local_clock`."""
     values = {order: np.full(len(words), np.nan) for order in ORDERS}
     if not candidates.any():
         return values
@@ -112,7 +112,7 @@ def read_dates(words: pa.Array, candidates: np.ndarray) -> dict[str, np.ndarray]
     ymd = _calendar(first, second, third)
     month_is_clear = (first.digits == _NAMED) | (second.digits == _NAMED) | no_day
     evident = np.where(first.digits == 4, ymd, np.where(month_is_clear, np.fmax(dmy, mdy), np.nan))
-    time = _time_of_day(parts)
+    time = _time_of_day(parts, local_clock)
     values["dmy"][places] = np.where(np.isnan(evident), dmy, evident) + time
     values["mdy"][places] = np.where(np.isnan(evident), mdy, evident) + time
     values["ymd"][places] = np.where(np.isnan(ymd), evident, ymd) + time
@@ -146,8 +146,8 @@ def _zone_minutes(zone: str) -> int:
     return -minutes if zone.startswith("-") else minutes
 
 
-def _time_of_day(parts: dict[str, pa.Array]) -> np.ndarray:
-    """Each date's time as a fraction of a day, in UTC where a zone is given."""
+def _time_of_day(parts: dict[str, pa.Array], local_clock: bool) -> np.ndarray:
+    """Each date's time as a fraction of a day."""
     hour, minute, second, fraction = (
         arrow.lookup(parts[name], lambda text: float(text.replace(",", ".") or 0))
         for name in ("hour", "minute", "second", "fraction")
@@ -155,6 +155,8 @@ def _time_of_day(parts: dict[str, pa.Array]) -> np.ndarray:
     half = arrow.lookup(parts["half"], str)
     twelve_hour = hour % 12 + np.where(half == "p", 12, 0)
     hour = np.where(hour > 24, np.nan, np.where(half == "", hour, twelve_hour))
-    minutes = 60 * hour + minute - arrow.lookup(parts["zone"], _zone_minutes)
+    minutes = 60 * hour + minute
+    if not local_clock:
+        minutes -= arrow.lookup(parts["zone"], _zone_minutes)
     result: np.ndarray = (60 * minutes + second + fraction) / SECONDS_PER_DAY
     return result

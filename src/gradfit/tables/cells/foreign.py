@@ -1,6 +1,7 @@
 """Arrow arrays and arrays of Python's objects, as cells."""
 
 import re
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -63,10 +64,18 @@ def _from_values(array: pa.Array, as_labels: bool) -> Typed | Text:
     if types.is_date(dtype):
         return _from_values(array.cast(pa.timestamp("ms")), as_labels)
     if types.is_timestamp(dtype):
-        return Typed("date", _with_gaps(days(arrow.raw(array, f"datetime64[{dtype.unit}]")), array))
+        return Typed("date", _days(array), local_dates=partial(_local_days, array) if dtype.tz else None)
     if types.is_duration(dtype):
         return Typed("number", _with_gaps(seconds(arrow.raw(array, f"timedelta64[{dtype.unit}]")), array))
     return Text(array if types.is_string(dtype) else array.cast(pa.large_string()))
+
+
+def _days(moments: pa.Array) -> np.ndarray:
+    return _with_gaps(days(arrow.raw(moments, f"datetime64[{moments.type.unit}]")), moments)
+
+
+def _local_days(moments: pa.Array) -> np.ndarray:
+    return _days(pc.local_timestamp(moments))
 
 
 def _with_gaps(values: np.ndarray, array: pa.Array) -> np.ndarray:

@@ -164,6 +164,13 @@ class Text:
         return read_dates(self.clean, self.matches(r"\d\d"))
 
     @_once
+    def local_dates(self) -> dict[str, np.ndarray]:
+        """`dates`, with a time that has a zone as its own clock shows it."""
+        if self._iso_dates is not None:  # none of which has a zone
+            return self.dates
+        return read_dates(self.clean, self.matches(r"\d\d"), local_clock=True)
+
+    @_once
     def booleans(self) -> np.ndarray:
         """1 for each word that means yes, 0 for no, and NaN for any other."""
         return np.where(self.among(*_YES), 1.0, np.where(self.among(*_NO), 0.0, np.nan))

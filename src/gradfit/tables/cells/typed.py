@@ -1,5 +1,6 @@
 """Cells that come as numbers, booleans or dates, and need no parsing."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -27,6 +28,9 @@ class Typed:
     kind: Kind
     values: np.ndarray
     in_place: bool = False
+    local_dates: Callable[[], np.ndarray] | None = (
+        None  # gives dates that have a zone by its clock, not UTC's
+    )
 
     def __len__(self) -> int:
         return len(self.values)

@@ -140,10 +140,11 @@ def _requests(names: Sequence[str], selection: Selection) -> list[Request]:
     outcomes = [Request(names[at], numeric=True) for at in selection.outcomes]
     if selection.model is not None:
         return requests_of(selection.model) + outcomes
+    local = selection.formula.calendar_columns if selection.formula else ()
     inputs = [
         Request(names[at], Column(names[at], "category"))
         if at in selection.categorical
-        else Request(names[at], numeric=at in selection.numeric)
+        else Request(names[at], numeric=at in selection.numeric, local_clock=names[at] in local)
         for at in selection.inputs
     ]
     return inputs + outcomes

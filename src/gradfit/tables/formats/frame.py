@@ -194,11 +194,10 @@ class Frame:
         dtype = series.dtype
         if dtype == nw.Object:
             return _from_numpy(series.to_numpy(), name, as_labels)
-        if not series.null_count():
+        has_zone = isinstance(dtype, nw.Datetime) and dtype.time_zone is not None
+        if not series.null_count() and not has_zone:
             if dtype.is_decimal():
                 return Typed("number", series.cast(nw.Float64).to_numpy())
-            if isinstance(dtype, nw.Datetime) and dtype.time_zone is not None:
-                series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
             if dtype.is_numeric() or dtype in (nw.Boolean, nw.Date, nw.Datetime, nw.Duration):
                 return _from_numpy(series.to_numpy(), name, as_labels)
         from gradfit.tables.cells.foreign import from_arrow

@@ -10,14 +10,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from gradfit.errors import InputError
 from gradfit.problem.formula.expression import Call, Expression, Name, label
 from gradfit.tables.cells.coded import Coded, Labels
 from gradfit.tables.cells.typed import Kind, Typed
 from gradfit.tables.formula import calendar, splines
-from gradfit.tables.formula.values import Values
+from gradfit.tables.formula.values import Values, code_of
 from gradfit.tables.kinds.convert import level_codes
-from gradfit.tables.names import listing, shorten
 from gradfit.tables.terms.levels import UNSEEN, Levels
 
 
@@ -86,13 +84,7 @@ class Category:
     has_reference: bool = True  # whether that one goes without a feature
 
     def with_reference(self, name: str) -> Category:
-        code = int(self.levels.codes(Labels([name]))[0])
-        if code == UNSEEN:
-            raise InputError(
-                f"The reference {shorten(name)} is no level of {shorten(self.name)} in the rows to fit. "
-                f"Its levels are {listing(self.levels.names)}."
-            )
-        return replace(self, reference=code)
+        return replace(self, reference=code_of(name, self.name, self.levels))
 
     @property
     def name(self) -> str:
@@ -107,7 +99,7 @@ class Category:
         return len(self.levels) - self.first_code
 
     @cached_property
-    def _order(self) -> np.ndarray:
+    def order(self) -> np.ndarray:
         """The levels, with the reference first."""
         return np.append(self.reference, np.delete(np.arange(len(self.levels)), self.reference))
 
@@ -116,8 +108,8 @@ class Category:
         """The levels in the order of `codes`."""
         if not self.reference:
             return self.levels
-        names = tuple(self.levels[at] for at in self._order.tolist())
-        return Levels(names, self.levels.shares[self._order], self.levels.declared)
+        names = tuple(self.levels[at] for at in self.order.tolist())
+        return Levels(names, self.levels.shares[self.order], self.levels.declared)
 
     @property
     def labels(self) -> list[str]:
@@ -136,7 +128,7 @@ class Category:
         if codes.dtype.kind == "f":
             codes = codes.astype(np.int32)
         if self.reference:
-            codes = np.append(np.argsort(self._order), UNSEEN).astype(np.int32).take(codes)
+            codes = np.append(np.argsort(self.order), UNSEEN).astype(np.int32).take(codes)
         return codes, unseen
 
 

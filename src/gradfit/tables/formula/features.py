@@ -46,7 +46,8 @@ class FeatureMaker:
 
     def sparse(self, terms: Sequence[Product]) -> Features:
         has_unseen = any(self._has_unseen(term) for term in terms)
-        if has_unseen or any(term.numerics and term.n_cells > _FEW_CELLS for term in terms):
+        has_wide_slopes = any(term.numerics and term.n_cells > _FEW_CELLS for term in terms)
+        if has_unseen or has_wide_slopes or all(term.numerics for term in terms):
             from scipy.sparse import hstack
 
             return hstack([self._matrix(term) for term in terms if term.width], format="csr")
@@ -61,7 +62,7 @@ class FeatureMaker:
             else:
                 coded.append(term)
                 first_indicators.append(first)
-        codes = np.array([self._cell_codes(term) for term in coded], np.int32).reshape(-1, self._n_rows)
+        codes = np.array([self._cell_codes(term) for term in coded], np.int32)
         n_levels = tuple(term.n_cells + 1 for term in coded)
         return CodedFeatures(tuple(numbers), tuple(number_features), codes, tuple(first_indicators), n_levels)
 

@@ -15,6 +15,7 @@ from gradfit.problem.features import Features
 from gradfit.problem.formula.expression import Name, label
 from gradfit.problem.formula.formula import Formula
 from gradfit.problem.terms import MAX_TERMS
+from gradfit.tables.formula.cells import reference_cells
 from gradfit.tables.formula.factors import Powers, Quantity
 from gradfit.tables.formula.features import FeatureMaker
 from gradfit.tables.formula.learning import Learnt, numeric_parts
@@ -167,6 +168,10 @@ class FormulaSchema(Schema):
             for category in term.categories:
                 maker.codes(category)
         return maker.unseen
+
+    def reference_cells(self, indicators: Sequence[np.ndarray]) -> list[np.ndarray]:
+        known = {int(parameter) for group in indicators for parameter in group}
+        return reference_cells(self.products, 1 + self.n_features, known)
 
     def to_dict(self) -> dict[str, Any]:
         from gradfit.tables.formula import saved

@@ -29,9 +29,9 @@ from gradfit.tables.cells.coded import Labels
 from gradfit.tables.cells.typed import SECONDS_PER_DAY
 from gradfit.tables.faults import RowError
 from gradfit.tables.formula.calendar import calendar_part
-from gradfit.tables.names import shorten
+from gradfit.tables.names import listing, shorten
 from gradfit.tables.terms.column import Column
-from gradfit.tables.terms.levels import UNSEEN
+from gradfit.tables.terms.levels import UNSEEN, Levels
 
 _FUNCTIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "log": np.log,
@@ -109,8 +109,7 @@ class Values:
     def _operate(self, operation: Operation) -> np.ndarray:
         if (test := level_test(operation)) and self.columns[test[0]].kind == "category":
             name, level = test
-            code = self.columns[name].levels.codes(Labels([level]))[0]
-            left, right = self.arrays[name], np.array(code if code != UNSEEN else np.inf)
+            left, right = self.arrays[name], np.array(code_of(level, name, self.columns[name].levels))
         else:
             left, right = self._evaluate(operation.left), self._evaluate(operation.right)
         result = _OPERATORS[operation.operator](left, right)
@@ -137,6 +136,17 @@ class Values:
             remedy += " log1p allows for zeros."
         fault = f"{shorten(label(expression))} has no finite value"
         raise RowError(fault, row, f", where {' and '.join(shown)}. {remedy}")
+
+
+def code_of(level: str, category: str, levels: Levels) -> int:
+    """Return the code of a level that a formula names."""
+    code = int(levels.codes(Labels([level]))[0])
+    if code == UNSEEN:
+        raise InputError(
+            f"In the formula, {shorten(level)} is no level of {shorten(category)} in the rows to fit. "
+            f"Its levels are {listing(levels.names)}."
+        )
+    return code
 
 
 def days_of(text: Text) -> float:

@@ -39,11 +39,12 @@ def convert(cells: ColumnCells, verdict: Verdict) -> tuple[np.ndarray, Counter[s
     if column is not None and column.kind == "category":
         coded = cells.coded()
         return level_codes(coded, column.levels) if column.levels else (_own_codes(coded), None)
+    local_clock = column is not None and column.local_clock
     if isinstance(cells, Typed):
-        return cells.values, None
+        return cells.local_dates() if local_clock and cells.local_dates else cells.values, None
     text, unseen = as_text(cells), None
     if verdict.reading in ORDERS:
-        values = text.dates[verdict.reading]
+        values = (text.local_dates if local_clock else text.dates)[verdict.reading]
     elif verdict.reading != "boolean":
         values = text.numerals.values[verdict.reading or "."]
     else:

@@ -31,6 +31,7 @@ class Request(NamedTuple):
     name: str
     known: Column | None = None  # a model's column, or a category without levels if the user named it one
     numeric: bool = False  # it cannot be a category: a target, a weight, or an input that the user named so
+    local_clock: bool = False  # see `Column`
 
     @property
     def is_category(self) -> bool:
@@ -57,7 +58,9 @@ def decide(request: Request, tally: Tally, context: Context) -> Verdict:
         if kind is None:
             return Verdict(None)
         is_boolean_input = kind == "boolean" and not request.numeric
-        column = Column(request.name, kind, true_share=_true_share(tally) if is_boolean_input else None)
+        true_share = _true_share(tally) if is_boolean_input else None
+        local_clock = kind == "date" and request.local_clock
+        column = Column(request.name, kind, true_share=true_share, local_clock=local_clock)
     if column.kind == "category":
         return Verdict(column)
     acceptable: set[Kind] = {"date"} if column.kind == "date" else {"number", "boolean"}

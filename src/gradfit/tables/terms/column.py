@@ -19,6 +19,7 @@ class Column:
     unit: str = ""  # what was written beside the numbers
     true_share: float | None = None  # a boolean's mean in training, which a third answer counts as
     has_reference: bool = True  # whether a category's first level goes without a feature
+    local_clock: bool = False  # whether a date with a time zone is read by that zone's clock, and not UTC's
 
     @property
     def shares(self) -> tuple[float, ...]:

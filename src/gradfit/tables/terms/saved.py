@@ -31,6 +31,7 @@ class SavedColumn(msgspec.Struct, omit_defaults=True):
     declared: bool = False
     true_share: Share | None = None
     has_reference: bool = True
+    local_clock: bool = False
 
     def column(self) -> Column:
         """The column that this describes, if its parts agree with each other."""
@@ -46,7 +47,14 @@ class SavedColumn(msgspec.Struct, omit_defaults=True):
             raise damaged(f"{self.name!r} has unusable shares")
         levels = Levels(tuple(self.levels), self.shares, self.declared)
         return Column(
-            self.name, self.kind, levels, self.format, self.unit, self.true_share, self.has_reference
+            self.name,
+            self.kind,
+            levels,
+            self.format,
+            self.unit,
+            self.true_share,
+            self.has_reference,
+            self.local_clock,
         )
 
 
@@ -88,6 +96,7 @@ def save_column(column: Column) -> str | SavedColumn:
         declared=column.levels.declared,
         true_share=column.true_share,
         has_reference=column.has_reference,
+        local_clock=column.local_clock,
     )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
@@ -123,6 +123,13 @@ class Schema:
         columns = list(self.columns)
         for j in self.categories:
             columns[j] = replace(columns[j], has_reference=not every_level)
+        return replace(self, columns=tuple(columns))
+
+    def by_local_clocks(self, names: Collection[str]) -> Schema:
+        """This schema, with some of its columns read by their own time zones' clocks, if they are dates."""
+        columns = (
+            replace(each, local_clock=each.kind == "date" and each.name in names) for each in self.columns
+        )
         return replace(self, columns=tuple(columns))
 
     def filled_from(self, totals: ColumnTotals) -> Schema:
@@ -297,6 +304,12 @@ class Schema:
     def unseen_values(self, values: Sequence[np.ndarray] | np.ndarray) -> dict[str, Counter[str]]:
         """What `encode` would find unseen. It raises where `encode` would, but makes no features."""
         return {}
+
+    def reference_cells(self, indicators: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Parameters that predict 1 where a reference level meets other levels in a formula's term, else 0.
+
+        They are the intercept and one for each feature. `indicators` has those of the features of 0 or 1."""
+        return []
 
     def expand_matrix(self, x: np.ndarray | csr_array) -> Features:
         """`expand` for a matrix of rows, where no column is a category. It is copied only to be filled."""
