@@ -1,3 +1,4 @@
+import html
 import json
 import re
 import shutil
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 
 from gradfit.cli.process import run
 from gradfit.plot import lettering
@@ -117,3 +119,62 @@ print(json.dumps([statuses, [name for name in ("matplotlib", "sklearn") if name 
 """
     output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert json.loads(output.splitlines()[-1]) == [[0, 0], []]
+
+
+def opening_of(tmp_path, table, *arguments):
+    table.to_csv(tmp_path / "t.csv", index=False)
+    page = report(tmp_path, "fit", str(tmp_path / "t.csv"), *arguments)
+    return html.unescape(page.split("<h2")[0].split("</h1>")[1]), html.unescape(page)
+
+
+def test_it_leads_with_what_explains_most_and_never_with_a_level_of_a_few_rows(tmp_path):
+    rng = np.random.default_rng(0)
+    roof = np.array(["clay"] * 3 + ["shingle"] * 600 + ["tar"] * 297)
+    table = pd.DataFrame({"roof": roof, "area": rng.uniform(40, 200, 900)})
+    table["y"] = (
+        1000 * table.area + 30_000 * (roof == "tar") - 4e6 * (roof == "clay") + rng.normal(0, 9000, 900)
+    )
+    opening, page = opening_of(tmp_path, table, "-t", "y")
+    assert re.findall("<tr><td>(.*?)<", opening) == ["area", "roof"]
+    assert re.search(r"(29|30),\d+ higher where 'roof' is 'tar' and not 'shingle'", opening)
+    assert "clay" not in opening
+    assert "adjusted" in page
+
+
+def test_under_a_log_effects_are_in_per_cent_and_errors_in_the_columns_units(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"years": rng.integers(8, 20, 800), "size": rng.lognormal(3, 1, 800)})
+    table["city"] = rng.choice(["a", "b"], 800)
+    table["wage"] = rng.lognormal(
+        5 + 0.1 * table.years + 0.3 * np.log(table["size"]) + 0.5 * (table.city == "b"), 0.2
+    )
+    formula = "log(wage) ~ years + log(size) + city"
+    opening, page = opening_of(tmp_path, table, "--formula", formula)
+    fit = smf.ols(formula.replace("log", "np.log"), table).fit()
+    assert "<h1>Predicting wage</h1>" in page
+    assert f"off by {abs(np.exp(fit.fittedvalues) - table.wage).mean():,.0f}, or about " in opening
+    assert f"{100 * np.expm1(fit.params.years):.3g}% higher for each rise of 1 in 'years'" in opening
+    assert (
+        f"{100 * (1.01 ** fit.params['np.log(size)'] - 1):.3g}% higher for each rise of 1% in 'size'"
+        in opening
+    )
+    assert f"{100 * np.expm1(fit.params['city[T.b]']):.3g}% higher where 'city' is 'b' and not 'a'" in opening
+
+
+def test_a_curve_is_told_by_its_peak_and_an_interaction_by_its_mean_effect(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"age": rng.integers(0, 41, 3000), "x": rng.uniform(0, 2, 3000)})
+    table["kind"] = rng.choice(["a", "b"], 3000)
+    table["y"] = -((table.age - 20) ** 2) + 200 * table.x * (table.kind == "b") + rng.normal(size=3000)
+    opening = opening_of(tmp_path, table, "--formula", "y ~ spline(age, 6) + x * kind")[0]
+    assert re.search("highest where 'age' is about (19|20|21): ", opening)
+    assert re.search(r"on average (19|20)\d higher where 'kind' is 'b' and not 'a'", opening)
+
+
+def test_a_quantile_fit_is_told_by_its_coverage(tmp_path):
+    opening = opening_of(
+        tmp_path, pd.read_csv(HOUSES), "-t", "price", "--loss", "quantile", "--quantile", "0.9"
+    )[0]
+    assert "90% of rows should not exceed" in opening
+    assert "pinball" in opening
+    assert "of the variation" not in opening

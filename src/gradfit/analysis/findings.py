@@ -1,13 +1,14 @@
 """Fit a file's columns, and gather everything that there is to say about the fit."""
 
 import math
-from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from gradfit.analysis.advice import Advice
 from gradfit.analysis.codes import Suggestion, better_as_categories
+from gradfit.analysis.diagnostics import lone_rows
 from gradfit.analysis.display import counted, listed, number
 from gradfit.analysis.holdout import HeldOut, held_out
 from gradfit.analysis.noise import CLASSICAL, Noise
@@ -35,8 +36,6 @@ _RUNS = 1024  # of rows, in a sample: enough to cover a sorted table evenly
 _GAPPY = 0.2  # the share of missing cells at which a column may cost more than it gives
 _CLEARLY_WORSE = 1.01  # times the error of predicting a constant, which a model with no signal about equals
 _SHOWN_SUGGESTIONS = 3
-
-Advice = Callable[[str, Sequence[str]], str]  # from an option and some columns to what the user should type
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ class Findings:
                 f"Only {self.summary.rows_used:,} of {rows_read:,} rows were complete. To keep more of them, "
                 f"add --missing fill, or {advice('drop', gappy)}"
             )
-        found += self.summary.warnings(lambda columns: advice("drop", columns))
+        found += self.summary.warnings(advice)
         held = self.held_out
         if held and held.error > _CLEARLY_WORSE * held.baseline_error > 0:
             found.append(
@@ -131,7 +130,9 @@ class Findings:
         names = (self.summary.listed_terms or self.summary.terms) if self.summary.covariance else ()
         terms = {name: self.summary.terms[name] for name in names}
         rows = [row.as_printed() for row in self.summary.influential_rows]
-        summary = replace(self.summary, terms=terms, influential_rows=rows)
+        # The model file may have to withhold the very row that such a diagnostic tells of.
+        diagnostics = [each for each in self.summary.diagnostics if each.kind != lone_rows.KIND]
+        summary = replace(self.summary, terms=terms, influential_rows=rows, diagnostics=diagnostics)
         return replace(self.model, ranges=np.array(self.rows.ranges()[:2]), summary=summary.to_dict())
 
 

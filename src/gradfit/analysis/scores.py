@@ -29,7 +29,7 @@ _ANY_EPSILON = 1.0  # what kind of loss it is does not depend on it
 _SAMPLED_TARGETS = 200_000  # whose quantile has a loss within about 1e-5 of the true quantile's
 _ON_THE_FIT = 1e-6  # of the mean error: a quantile fit passes through some rows, but for its tolerance
 # A step of 1 in each of these functions of the target multiplies it by e to this power.
-LOG_UNITS = {"log": 1.0, "log10": math.log(10)}
+LOG_UNITS = {"log": 1.0, "log2": math.log(2), "log10": math.log(10)}
 
 _Outcomes = Callable[[Block], tuple[PerRow, PerRow]]  # gives the actual values, and the predicted
 

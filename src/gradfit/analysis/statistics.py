@@ -1,14 +1,18 @@
 """`gradfit.summarize`: from a model and its rows to a `Summary`."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gradfit.analysis.absorbed import Absorbed, parameters_outside
+from gradfit.analysis.advice import Diagnostic
 from gradfit.analysis.collinearity import Collinearity, collinearity
+from gradfit.analysis.deferred import Deferred
+from gradfit.analysis.diagnostics.diagnose import StandardErrors, diagnose
+from gradfit.analysis.importance import Share, leading_columns
 from gradfit.analysis.inference import Covariances, objection
 from gradfit.analysis.influence import influential_rows
 from gradfit.analysis.information import Information
@@ -16,6 +20,7 @@ from gradfit.analysis.lazy import LazyMapping
 from gradfit.analysis.leakage import give_aways
 from gradfit.analysis.noise import CLASSICAL, Noise, checked_noise
 from gradfit.analysis.piece import Piece
+from gradfit.analysis.sample import Samples, Sampling
 from gradfit.analysis.scores import ErrorSums, Misses
 from gradfit.analysis.summary import InfluentialRow, Summaries, Summary, Term
 from gradfit.analysis.survey import Survey
@@ -71,7 +76,7 @@ def summarize(
 
 def surveyed(model: Model, rows: Rows, noise: Noise = CLASSICAL) -> Survey:
     """Go through some raw rows once, for all that a summary tells."""
-    pieces: list[Piece[Any]] = []
+    pieces: list[Piece[Any]] = [Sampling(model.layout, rows)]
     if model.layout.transform or not model.settings.squared_loss:
         pieces.append(ErrorSums(model, rows))
     absorbs = noise.is_correlated and Absorbed.of(model.layout)
@@ -142,6 +147,9 @@ class _Writer:
 
         targets = range(survey.rows.n_targets)
         self._objections = [objection(survey, information, target, noise) for target in targets]
+        self._samples = None
+        if taken := survey.sums_of(Sampling):
+            self._samples = Samples.of(model.layout, taken, survey.rows)
         self._influential: list[list[InfluentialRow]] = []
         if information and not all(self._objections):
             self._covariances = Covariances(survey, information, noise)
@@ -199,8 +207,24 @@ class _Writer:
             give_away=give_aways(survey, target),
             n_columns=len(schema.columns),
             own_terms=_misses(survey, target),
+            leading=self._leading(target),
+            diagnostics=self._diagnostics(target, of_errors) if is_noisy else [],
             **of_errors,
         )
+
+    def _leading(self, target: int) -> Sequence[Share]:
+        model, samples = self._survey.model, self._samples
+        if not (samples and model.converged):
+            return []
+        return Deferred(partial(leading_columns, model, target, samples.spread, samples.n_rows))
+
+    def _diagnostics(self, target: int, of_errors: Mapping[str, Any]) -> Sequence[Diagnostic]:
+        if not self._samples:
+            return []
+        errors = StandardErrors(
+            of_errors.get("covariance"), self._freedom or 0, of_errors.get("influential_rows", [])
+        )
+        return Deferred(partial(diagnose, self._survey.model, target, self._samples, errors))
 
     def _coefficients(self, target: int) -> np.ndarray:
         """Return the listed raw parameters."""

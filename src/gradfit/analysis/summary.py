@@ -1,10 +1,11 @@
 """A fit's statistics as plain data, and how they read."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from itertools import islice, zip_longest
 from typing import Any
 
+from gradfit.analysis.advice import Advice, Diagnostic, in_python
 from gradfit.analysis.display import (
     clipped,
     counted,
@@ -15,19 +16,19 @@ from gradfit.analysis.display import (
     number,
     text_table,
 )
+from gradfit.analysis.importance import Share
 from gradfit.analysis.scores import Misses
 from gradfit.rows.source import Place
 
 SHOWN_TERMS = 60  # about a screenful
 _SHOWN_GROUPS = 10  # of collinear columns
 _SHOWN_COLUMNS = 20  # whose tests are printed
+_SHOWN_SHARES = 4
 _SHOWN_INFLATIONS = 3
 _DISTANCE_DIGITS = 2
 _FEW_CLUSTERS = 20  # with fewer, a test at 5% rejects a true hypothesis clearly more often than that
 _LEAST_P = 0.001  # smaller p-values lead to the same conclusion
 _LONG_T = 1e4  # from which a t is shown with an exponent
-_ALIKE = 0.25  # a correlation between neighbours that widens the true intervals by about a third
-_BEYOND_CHANCE = 3  # standard errors of such a correlation, each of which is 1/√rows
 
 
 @dataclass(slots=True)
@@ -91,13 +92,6 @@ def _p_text(p: float | None) -> str:
     return f"<{_LEAST_P}" if p < _LEAST_P else f"{p:.3f}"
 
 
-Remedy = Callable[[Sequence[str]], str]  # words how to drop some columns
-
-
-def _leave_out(names: Sequence[str]) -> str:
-    return f"leave out {listed(names)}"
-
-
 @dataclass(frozen=True, repr=False)
 class Summary:
     """How well a model fits some rows, and how far to trust each coefficient. See `gradfit.summarize`."""
@@ -144,6 +138,8 @@ class Summary:
     give_away: list[str] = field(default_factory=list)
     n_columns: int = 0
     own_terms: Misses | None = None  # for a loss other than the squared error, or a function of the target
+    leading: Sequence[Share] = field(default_factory=list)  # the input columns that explain most
+    diagnostics: Sequence[Diagnostic] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data, ready for JSON."""
@@ -151,12 +147,21 @@ class Summary:
         data["own_terms"] = self.own_terms and asdict(self.own_terms)
         data["columns"] = {name: asdict(test) for name, test in self.columns.items()}
         data["influential_rows"] = [asdict(row) for row in self.influential_rows]
+        data["leading"] = [asdict(share) for share in self.leading]
+        data["diagnostics"] = [asdict(diagnostic) for diagnostic in self.diagnostics]
         data["reference_levels"] = dict(self.reference_levels)
         return data | {"terms": {name: term.to_dict() for name, term in self.terms.items()}}
 
     def heading(self) -> str:
         heading = f"{self.target}, from {counted(self.rows_used, 'row')}"
         return heading if self.converged else f"{heading} (not converged)"
+
+    def lead(self) -> list[str]:
+        """Return a sentence on the columns that explain most, if there is any choice."""
+        if self.n_columns < 2 or not self.leading:
+            return []
+        shares = [f"{clipped(each.column)} {each.share:.0%}" for each in self.leading[:_SHOWN_SHARES]]
+        return [f"Of what the model explains: {', '.join(shares)}"]
 
     def table(self, limit: int | None = SHOWN_TERMS) -> list[list[str]]:
         """The header and a row for each of the first `limit` terms, as text.
@@ -277,17 +282,19 @@ class Summary:
             notes.append("F tests only the terms that have a standard error.")
         return notes
 
-    def warnings(self, remedy: Remedy = _leave_out) -> list[str]:
-        """Return a sentence or two on each thing that may mislead. `remedy` words how to drop columns."""
+    def warnings(self, advice: Advice = in_python) -> list[str]:
+        """Return a sentence or two on each thing that may mislead. `advice` words the remedies."""
         found = []
         if self.give_away:
-            found.append(self._give_away_warning(remedy))
+            found.append(self._give_away_warning(advice))
         groups = zip_longest(self.collinear, self.collinear_levels, fillvalue=list[str]())
         for group, levels in islice(groups, _SHOWN_GROUPS):
-            found.append(self._collinear_warning(group, levels, remedy))
+            found.append(self._collinear_warning(group, levels, advice))
         if constant := self.constant_columns:
             verb = "never varies" if len(constant) == 1 else "never vary"
-            found.append(f"{listed(constant)} {verb}, so there is no effect to measure: {remedy(constant)}")
+            found.append(
+                f"{listed(constant)} {verb}, so there is no effect to measure: {advice('drop', constant)}"
+            )
         if self.clusters and (count := min(self.clusters.values())) < _FEW_CLUSTERS:
             found.append(
                 f"With only {count} clusters, clustered errors are unreliable, and usually too small. They "
@@ -299,25 +306,19 @@ class Summary:
                 "the lags were counted in the table's own order. Sort it by time or, for a panel, cluster by "
                 "its units."
             )
-        correlation = 0.0 if self.covariance in ("cluster", "HAC") else self.autocorrelation or 0.0
-        if self.covariance and correlation > _ALIKE and correlation * self.rows_used**0.5 > _BEYOND_CHANCE:
-            found.append(
-                f"The errors of neighbouring rows are alike (autocorrelation {correlation:.2f}), as in a "
-                "time series or a sorted table, so the intervals are too narrow and the p-values too small."
-            )
-        return found
+        return found + [each.text(advice) for each in self.diagnostics]
 
-    def _give_away_warning(self, remedy: Remedy) -> str:
+    def _give_away_warning(self, advice: Advice) -> str:
         columns = self.give_away
         if len(columns) >= self.n_columns:
             return f"{listed(columns)} give the target away: it can be worked out from them."
         verb, source = ("gives", "that column") if len(columns) == 1 else ("give", "them")
         return (
             f"{listed(columns)} {verb} the target away: it can be worked out from {source} alone. "
-            f"If that will not be known when you predict, {remedy(columns)}"
+            f"If that will not be known when you predict, {advice('drop', columns)}"
         )
 
-    def _collinear_warning(self, group: list[str], levels: list[str], remedy: Remedy) -> str:
+    def _collinear_warning(self, group: list[str], levels: list[str], advice: Advice) -> str:
         spare = [name for name in group if name in self.spare_columns]
         subject = listed(group) if len(group) > 1 else f"Some terms of {listed(group)}"
         where = f" in {listed(levels)}" if levels and not spare else ""
@@ -328,20 +329,24 @@ class Summary:
         if spare and levels:
             sentences.append(f"Some of that lies in {listed(levels)} alone.")
         if spare:
-            sentences.append(f"For the same fit without {'the rest' if levels else 'that'}, {remedy(spare)}")
+            sentences.append(
+                f"For the same fit without {'the rest' if levels else 'that'}, {advice('drop', spare)}"
+            )
         return " ".join(sentences)
 
     def text(self, limit: int | None = SHOWN_TERMS) -> str:
-        """The table and the scores, without the warnings."""
+        """The leading columns, the table and the scores, without the warnings."""
+        return self._text(limit, self.lead())
+
+    def _text(self, limit: int | None, under_heading: list[str]) -> str:
         table = "\n".join([text_table(self.table(limit)), *map(harmless, self.footnotes(limit))])
+        heading = "\n".join(map(harmless, [self.heading(), *under_heading]))
         columns = self.column_table()
         scores = "\n".join(map(harmless, self.scores() + self.tests()))
-        return "\n\n".join(
-            [harmless(self.heading()), table, *([text_table(columns)] if columns else []), scores]
-        )
+        return "\n\n".join([heading, table, *([text_table(columns)] if columns else []), scores])
 
     def __repr__(self) -> str:
-        return "\n\n".join([self.text(), *map(harmless, self.warnings())])
+        return "\n\n".join([self._text(SHOWN_TERMS, []), *map(harmless, self.lead() + self.warnings())])
 
     def _repr_html_(self) -> str:
         def paragraphs(sentences: list[str]) -> str:
@@ -349,6 +354,7 @@ class Summary:
 
         parts = [
             f"<p><b>{html_text(self.heading())}</b></p>",
+            paragraphs(self.lead()),
             html_table(self.table()),
             paragraphs(self.footnotes()),
         ]

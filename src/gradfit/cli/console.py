@@ -73,9 +73,9 @@ def quoted(word: str) -> str:
     return shlex.quote(word)
 
 
-def adding(option: str, columns: Sequence[str]) -> str:
-    """Advice to add an option for each of the columns, in words that can be pasted."""
-    return "add " + " ".join(f"--{option} {quoted(name)}" for name in columns)
+def adding(option: str, values: Sequence[str]) -> str:
+    """Advice to add an option for each of the values, or a switch if there is none, in words to paste."""
+    return "add " + (" ".join(f"--{option} {quoted(value)}" for value in values) or f"--{option}")
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """`gradfit fit`"""
 
 import sys
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -99,8 +100,9 @@ def fit(
             lines.append(descent_text(findings.model))
         console.result("\n".join(filter(None, lines)))
 
-    warnings = findings.warnings(console.adding)
-    notes = findings.notes(console.adding)
+    advice = partial(inputs.advice, inputs.further_columns(dataset, given["drop"]))
+    warnings = findings.warnings(advice)
+    notes = findings.notes(advice)
     if not as_json and (warnings or notes or output):
         console.remark([""])
     console.warn(warnings)
@@ -110,7 +112,7 @@ def fit(
     if report:
         from gradfit.report.fit import fit_report
 
-        inputs.write_report(report, fit_report(findings, inputs.account(dataset), console.adding))
+        inputs.write_report(report, fit_report(findings, inputs.account(dataset), advice))
 
 
 def descent_text(model: "Model") -> str:

@@ -121,6 +121,16 @@ def _columns(table: Scan, words: Sequence[str]) -> list[str]:
     return names
 
 
+def advice(dropped: Sequence[str], option: str, values: Sequence[str]) -> str:
+    """Word some advice for a command that drops some columns, which it would drop from a formula too."""
+    words = console.adding(option, values)
+    if option == "formula" and (
+        needed := [name for name in outline(values[0]).input_columns if name in dropped]
+    ):
+        return f"take {listed(needed)} out of --drop and {words}"
+    return words
+
+
 def account(dataset: Dataset) -> list[str]:
     """For a report, which goes to other people: files by name, without their folders."""
     files = [Path(file).name for file in dataset.reading["files"]]

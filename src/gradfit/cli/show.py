@@ -45,7 +45,7 @@ def show(model_file: str, as_json: bool) -> None:
     if model.warning:
         console.warn([model.warning])
     if summary:
-        console.warn(summary.warnings(lambda columns: console.adding("drop", columns)))
+        console.warn(summary.warnings(console.adding))
 
 
 def _as_data(model: "Model", summary: "Summary | None") -> dict[str, Any]:

@@ -15,7 +15,7 @@ from gradfit.errors import InputError
 from gradfit.plot import paths, style
 from gradfit.plot.landscape import Descent, Fits, fits_of, landscape, of_fits
 from gradfit.plot.replay import model_at
-from gradfit.plot.section import Section
+from gradfit.plot.section import section_of
 from gradfit.plot.subjects import Runs, legend_title
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class _MovingLines:
     """The rows, and each run's line or curve as it stands after some number of updates."""
 
     def __init__(self, ax: Axes, fits: Fits) -> None:
-        self._section = Section(fits.optimum.model, fits.table.rows, None, fits.target)
+        self._section = section_of(fits.optimum.model, fits.table.rows, None, fits.target)
         self._section.draw_rows(ax, style.GREY)
         self._section.label(ax)
         self._lines = []

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.ticker import EngFormatter, NullFormatter
 
@@ -50,31 +51,49 @@ def _binned(values: np.ndarray, count: int) -> tuple[np.ndarray, float, float]:
     return bins, low - width / 2, low + width * (last_bin + 0.5)
 
 
-def draw(ax: Axes, x: np.ndarray, y: np.ndarray, colour: str = style.BLUE) -> None:
+def draw(
+    ax: Axes, x: np.ndarray, y: np.ndarray, colour: str = style.BLUE, log_x: bool = False, log_y: bool = False
+) -> None:
     """Draw the points as dots of `colour` or, if there are too many, as a map."""
     if len(x) > _DOTS:
-        _draw_density(ax, x, y)
-        return
+        _draw_density(ax, x, y, log_x, log_y)
+    else:
+        _draw_dots(ax, x, y, colour)
+    if log_x:
+        style.logarithmic(ax, "x", amounts=True)
+    if log_y:
+        style.logarithmic(ax, "y", amounts=True)
+
+
+def _draw_dots(ax: Axes, x: np.ndarray, y: np.ndarray, colour: str) -> None:
     area = float(np.interp(math.log10(len(x)), _LOG_COUNTS, _DOT_AREAS))
     opacity = float(np.interp(math.log10(len(x)), _LOG_COUNTS, _DOT_OPACITIES))
     ax.scatter(x, y, area, colour, alpha=opacity, linewidths=0, rasterized=len(x) > _VECTOR_DOTS)
 
 
-def _draw_density(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
-    across, left, right = _binned(x, _BINS_ACROSS)
-    up, bottom, top = _binned(y, _BINS_UP)
+def _draw_density(ax: Axes, x: np.ndarray, y: np.ndarray, log_x: bool, log_y: bool) -> None:
+    across, left, right = _binned(np.log(x) if log_x else x, _BINS_ACROSS)
+    up, bottom, top = _binned(np.log(y) if log_y else y, _BINS_UP)
     height, width = int(up.max()) + 1, int(across.max()) + 1
     counts = np.bincount(up * width + across, minlength=height * width).reshape(height, width)
-    image = ax.imshow(
-        np.ma.masked_equal(counts, 0),
-        _DENSITY,
-        LogNorm(1, max(counts.max(), 10)),
-        aspect="auto",
-        interpolation="nearest",
-        origin="lower",
-        zorder=1,
-        extent=(left, right, bottom, top),
-    )
+    cells, norm = np.ma.masked_equal(counts, 0), LogNorm(1, max(counts.max(), 10))
+    image: ScalarMappable
+    if log_x or log_y:  # an image's cells would all be equally wide
+        xs, ys = np.linspace(left, right, width + 1), np.linspace(bottom, top, height + 1)
+        edges = np.exp(xs) if log_x else xs, np.exp(ys) if log_y else ys
+        image = ax.pcolormesh(*edges, cells, cmap=_DENSITY, norm=norm, zorder=1, rasterized=True)
+    else:
+        extent = left, right, bottom, top
+        image = ax.imshow(
+            cells,
+            _DENSITY,
+            norm,
+            aspect="auto",
+            interpolation="nearest",
+            origin="lower",
+            zorder=1,
+            extent=extent,
+        )
     ax.use_sticky_edges = False  # leave the same margins as dots would
     ax.autoscale()
     bar = ax.figure.colorbar(image, ax=ax, label="rows", pad=0.02, aspect=30, format=EngFormatter(sep=""))

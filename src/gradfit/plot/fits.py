@@ -6,44 +6,56 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from gradfit.analysis.scores import LOG_UNITS
 from gradfit.model.model import Model
 from gradfit.plot import cloud, style
 from gradfit.plot.replay import early_swings, model_at, raw_path
-from gradfit.plot.section import Section, outcomes
+from gradfit.plot.section import as_fitted, section_of
 from gradfit.plot.stages import steps
 from gradfit.plot.subjects import Runs, first_model, legend_title, position, subjects, table_for
+from gradfit.rows.block import Block
 
 _GUIDE: dict[str, Any] = {"color": style.VERMILION, "linewidth": 1.4, "linestyle": "--", "zorder": 3}
 _OVERSHOOT = 0.25  # of the rows' range: how far a wild curve may stretch the axis, so as not to squash them
 
 
-def _scored(runs: Runs, X: Any, y: Any, target: int | str) -> tuple[np.ndarray, np.ndarray, str]:
-    """A target's actual and predicted values in each row, and its name."""
-    model = first_model(runs)
-    j = position(model.layout.targets, target, "target")
-    actual, prediction = cloud.points(table_for(runs, X, y).rows, partial(outcomes, model, j, None))
-    return actual, prediction, model.layout.targets[j]
+def _in_own_units(model: Model, target: int, block: Block) -> list[np.ndarray]:
+    return [each[target] for each in model.actual_and_predicted(block)]
 
 
 def residuals(
     model: Runs, X: Any = None, y: Any = None, *, target: int | str = 0, ax: Axes | None = None
 ) -> Axes:
-    """Actual minus predicted, against predicted. A bend or a fan is something that the model misses."""
-    actual, prediction, name = _scored(model, X, y, target)
+    """Actual minus predicted, against predicted. A bend or a fan is something that the model misses.
+
+    For a logarithm on a formula's left it is actual over predicted, and for another function as fitted."""
+    fitted = first_model(model)
+    layout, rows = fitted.layout, table_for(model, X, y).rows
+    j = position(layout.targets, target, "target")
+    is_ratio = layout.transform in LOG_UNITS
+    in_own_units = is_ratio or not layout.transform
+    actual, prediction = cloud.points(rows, partial(_in_own_units if in_own_units else as_fitted, fitted, j))
     ax = style.axes(ax)
-    cloud.draw(ax, prediction, actual - prediction)
-    ax.axhline(0, **_GUIDE)
-    style.label(ax, f"predicted {name}", "residual (actual − predicted)")
+    misses = actual / prediction if is_ratio else actual - prediction
+    cloud.draw(ax, prediction, misses, log_x=is_ratio, log_y=is_ratio)
+    ax.axhline(1 if is_ratio else 0, **_GUIDE)
+    name = layout.own_targets[j] if in_own_units else layout.targets[j]
+    style.label(
+        ax, f"predicted {name}", "actual ÷ predicted" if is_ratio else "residual (actual − predicted)"
+    )
     return ax
 
 
 def predicted(
     model: Runs, X: Any = None, y: Any = None, *, target: int | str = 0, ax: Axes | None = None
 ) -> Axes:
-    """Predicted against actual, with the line on which they are equal."""
-    actual, prediction, name = _scored(model, X, y, target)
+    """Predicted against actual, in the target's own units, with the line on which they are equal."""
+    fitted = first_model(model)
+    j = position(fitted.layout.targets, target, "target")
+    actual, prediction = cloud.points(table_for(model, X, y).rows, partial(_in_own_units, fitted, j))
+    name, is_logarithmic = fitted.layout.own_targets[j], fitted.layout.transform in LOG_UNITS
     ax = style.axes(ax)
-    cloud.draw(ax, actual, prediction)
+    cloud.draw(ax, actual, prediction, log_x=is_logarithmic, log_y=is_logarithmic)
     ends = [actual.min(), actual.max()]
     line = ax.plot(ends, ends, **_GUIDE)
     style.label(ax, f"actual {name}", f"predicted {name}")
@@ -63,14 +75,16 @@ def fit(
     """The rows, with the line or curve of each model.
 
     With several columns it shows one: `column`, or else the most influential. The others are held at their
-    means, and each row is moved by what the first model makes of that. A diverged run by itself is drawn as
-    `steps` draws it, and beside others as its line after the first wide swing."""
+    means, and each row is adjusted by what the first model makes of that, as the picture says. A diverged
+    run by itself is drawn as `steps` draws it, and beside others as its line after the first wide swing."""
     found = subjects(runs)
     if len(found) == 1 and found[0].diverged:
         return steps(runs, X, y, column=column, target=target, ax=ax)
     model, rows = first_model(runs), table_for(runs, X, y).rows
     j = position(model.layout.targets, target, "target")
-    section = Section(model, rows, column, j)
+    section = section_of(
+        model, rows, column, j, [each.result for each in found if isinstance(each.result, Model)]
+    )
     labels, curves = [], []
     for each in found:
         if not isinstance(each.result, Model):
@@ -93,7 +107,7 @@ def fit(
     if not any(each.diverged for each in found):
         bottom, top = ax.get_ylim()
         room = _OVERSHOOT * (high - low)
-        ax.set_ylim(max(bottom, low - room), min(top, high + room))
+        ax.set_ylim(max(bottom, low / 2 if section.is_logarithmic else low - room), min(top, high + room))
     section.label(ax)
     if labels[0]:
         style.legend(ax, lines, labels, section.note or legend_title(runs))

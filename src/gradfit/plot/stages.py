@@ -14,7 +14,7 @@ from gradfit.inputs.table import Table
 from gradfit.plot import paths, style
 from gradfit.plot.landscape import Descent, Fits, of_fits
 from gradfit.plot.replay import early_swings, model_at, raw_path
-from gradfit.plot.section import Section
+from gradfit.plot.section import Section, section_of
 from gradfit.plot.subjects import Runs, first_descent, position, subjects, table_for
 
 _FIRST_STEPS, _LATER_STEPS = 3, 3  # that are shown by default, the start included
@@ -51,7 +51,7 @@ def steps(
     By default those are the first few and then ever fewer; of a diverged run, its first swings and the first
     that go far. `column` is as in `fit`."""
     film = _film(run, X, y, at, target)
-    section = Section(film.optimum.model, film.table.rows, column, film.target)
+    section = section_of(film.optimum.model, film.table.rows, column, film.target)
     ax = style.axes(ax)
     _draw_lines(ax, film, section)
     return ax
@@ -74,7 +74,7 @@ def descent(
     if ax is not None and np.shape(np.array(ax, dtype=object)) != (2,):
         raise InputError("This picture has two sides: pass a pair of axes as ax, or none.")
     film = _film(run, X, y, at, target)
-    section = Section(film.optimum.model, film.table.rows, column, film.target)
+    section = section_of(film.optimum.model, film.table.rows, column, film.target)
     land = of_fits(Fits([film.descent], film.table, film.optimum, film.target), plane)
     left, right = map(style.axes, style.new_figure(sides=2).subplots(1, 2) if ax is None else ax)
     _draw_lines(left, film, section)

@@ -91,13 +91,15 @@ def _logarithmic_tick(value: float, position: float) -> str:
     return power if digit == "1" else f"{digit}×{power}"
 
 
-def logarithmic(ax: Axes, which: Literal["x", "y"]) -> None:
-    """Make an axis logarithmic, with ticks in plain text, which is far quicker to set than formulas."""
+def logarithmic(ax: Axes, which: Literal["x", "y"], amounts: bool = False) -> None:
+    """Make an axis logarithmic, with ticks in plain text, which is far quicker to set than formulas.
+
+    `amounts` are written as on a linear axis, and not as powers of ten."""
     ax.set(**{f"{which}scale": "log"})
     axis = ax.xaxis if which == "x" else ax.yaxis
     low, high = axis.get_view_interval()
     axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,), numticks=7))
-    axis.set_major_formatter(_logarithmic_tick)
+    axis.set_major_formatter((lambda value, position: short_number(value)) if amounts else _logarithmic_tick)
     axis.set_minor_locator(NullLocator())
 
 

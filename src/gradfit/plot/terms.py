@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from gradfit.analysis.comparison import Comparison
 from gradfit.analysis.display import width
+from gradfit.analysis.scores import LOG_UNITS
 from gradfit.analysis.statistics import plain_terms, summaries
 from gradfit.analysis.summary import Summary, Term
 from gradfit.analysis.survey import Survey
@@ -75,11 +76,34 @@ def coefficients(
             spreads = term_steps(fitted, term_spreads(rows, fitted.basis)) if standardize else None
     if standardize and spreads is None:
         raise InputError("standardize needs the data: pass the model, X and y.")
-    return draw_terms(ax, terms, level, spreads, top)
+    return draw_terms(
+        ax, terms, level, spreads, top, "standardised coefficient" if standardize else "coefficient"
+    )
+
+
+def draw_effects(
+    ax: Axes, terms: Mapping[str, Term], level: float, steps: np.ndarray, layout: Layout
+) -> Axes:
+    """Draw how far a step in each term moves the prediction: in per cent, if that is a logarithm."""
+    target = layout.targets[0]
+    if log_unit := LOG_UNITS.get(layout.transform or ""):
+        figures = np.array([[each.coef, each.ci_low, each.ci_high] for each in terms.values()], dtype=float)
+        changes = (100 * np.expm1(log_unit * figures * steps[:, None])).tolist()
+        terms = {
+            name: Term(coef, ci_low=low, ci_high=high)
+            for name, (coef, low, high) in zip(terms, changes, strict=True)
+        }
+        target, steps = f"{layout.own_targets[0]}, in per cent", np.ones(len(terms))
+    return draw_terms(ax, terms, level, steps, len(terms), f"change in {target}")
 
 
 def draw_terms(
-    ax: Axes | None, terms: Mapping[str, Term], level: float, spreads: np.ndarray | None, top: int
+    ax: Axes | None,
+    terms: Mapping[str, Term],
+    level: float,
+    spreads: np.ndarray | None,
+    top: int,
+    meaning: str,
 ) -> Axes:
     """Draw the `top` largest coefficients with their intervals, each times its spread if those are given."""
     slopes = {name: term for name, term in terms.items() if name != "intercept"}
@@ -106,6 +130,6 @@ def draw_terms(
         notes.append(f"{level * 100:g}% intervals")
     if len(order) < len(names):
         notes.append(f"largest {len(order)} of {len(names):,}")
-    style.label(ax, "coefficient" if spreads is None else "standardised coefficient", "", "; ".join(notes))
+    style.label(ax, meaning, "", "; ".join(notes))
     ax.locator_params("x", nbins=4)
     return ax

@@ -6,7 +6,7 @@ from functools import partial
 from gradfit import plot
 from gradfit.analysis.comparison import Comparison
 from gradfit.analysis.statistics import summaries, surveyed
-from gradfit.plot.terms import numeric_features
+from gradfit.plot.section import numeric_inputs
 from gradfit.report.page import gallery, page, paragraphs, picture, score_lines, section, table
 
 _DRAWN_RUNS = 12  # more lines than this cannot be told apart
@@ -56,7 +56,7 @@ def _pictures(comparison: Comparison) -> Iterator[str]:
             partial(plot.comparison, shown),
             f"Error on the rows fitted and on held-out rows. Held-out error decides.{some}",
         )
-        if comparison.best and numeric_features(comparison.data.layout).any():
+        if comparison.best and numeric_inputs(comparison.data.layout):
             yield picture(partial(plot.fit, shown), f"The rows, and each model's curve.{some}", height)
         return
     yield picture(

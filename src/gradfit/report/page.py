@@ -58,12 +58,23 @@ def paragraphs(sentences: Iterable[str], kind: str = "") -> str:
 
 
 def score_lines(summary: Summary) -> list[str]:
-    """A summary's scores as plain text, with a mark for each wide space, which a page would close up."""
-    return [line.replace("   ", " · ") for line in summary.scores()]
+    """A summary's scores and tests, with a mark for each wide space, which a page would close up."""
+    return [line.replace("   ", " · ") for line in (*summary.scores(), *summary.tests())]
 
 
 def table(rows: Sequence[Sequence[str]], kind: str) -> str:
     return f'<div class="table {kind}">{html_table(rows)}</div>\n'
+
+
+def bars(header: Sequence[str], rows: Iterable[tuple[str, float, str]]) -> str:
+    """A table whose rows each have a name, a share drawn as a bar, and some words."""
+    head = "".join(f"<th>{html_text(each)}</th>" for each in header)
+    body = "".join(
+        f'<tr><td>{html_text(name)}</td><td><span style="width:{min(share, 1):.1%}"></span>{share:.0%}</td>'
+        f"<td>{html_text(words)}</td></tr>"
+        for name, share, words in rows
+    )
+    return f'<table class="bars"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>\n'
 
 
 def gallery(pictures: Iterable[str]) -> str:

@@ -1,0 +1,51 @@
+"""A fault and its remedies as plain data, which each interface puts into its own words."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from gradfit.analysis.display import listed
+
+Advice = Callable[[str, Sequence[str]], str]  # from an option and its values to what the user should type
+
+_OF_SUMMARIZE = ("robust", "cluster", "hac")
+_NUMBERS = ("hac", "degree")
+
+
+def in_python(option: str, values: Sequence[str]) -> str:
+    """Word some advice for a user of the library."""
+    if option == "drop":
+        return f"leave out {listed(values)}"
+    value = True if not values else int(values[0]) if option in _NUMBERS else values[0]
+    return f"{'summarize' if option in _OF_SUMMARIZE else 'fit'} with {option}={value!r}"
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """What some options would achieve, and their values. A switch has none."""
+
+    purpose: str  # such as "To allow for that"
+    options: dict[str, list[str]]
+
+    def text(self, advice: Advice) -> str:
+        """A command's options follow one another with no word between, so that they can be pasted at once."""
+        words, *others = (advice(*each) for each in self.options.items())
+        for other in others:
+            is_option = other.startswith("add --")
+            words += other.removeprefix("add") if is_option else f" and {other}"
+        return f"{self.purpose}, {words}"
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """A fault that the residuals show, and the ways to mend it, the best first."""
+
+    kind: str  # "uneven noise", "bend", "season", "clusters", "autocorrelation" or "influential row"
+    columns: list[str]
+    finding: str
+    remedies: list[Remedy]
+
+    def text(self, advice: Advice = in_python) -> str:
+        """No full stop follows a remedy, or it would be pasted too."""
+        remedies = [each.text(advice) for each in self.remedies]
+        others = [f"or, {each[0].lower()}{each[1:]}" for each in remedies[1:]]
+        return " ".join([self.finding, *remedies[:1], *others])

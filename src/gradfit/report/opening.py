@@ -1,0 +1,104 @@
+"""The first screen of a fit's report: how well the model predicts, and what matters most, in plain words."""
+
+from gradfit.analysis.display import counted, listed, number, per_cent
+from gradfit.analysis.effects import Effects
+from gradfit.analysis.findings import Findings
+from gradfit.analysis.sample import Sample
+from gradfit.analysis.scores import MAE, RMSE
+from gradfit.analysis.summary import Summary
+from gradfit.report.page import bars, paragraphs
+
+_TOLD_COLUMNS = 5
+_NEARLY_ALL = 0.999  # an R² above this would print as 100.0%
+
+
+def opening(findings: Findings, sample: Sample) -> str:
+    """The HTML of it. `sample` has some of the rows that were fitted."""
+    return paragraphs([_quality(findings), _on_new_rows(findings)], "result") + _leading(findings, sample)
+
+
+def _quality(findings: Findings) -> str:
+    """Say how well the model fits its own rows."""
+    summary, settings, own = findings.summary, findings.model.settings, findings.summary.own_terms
+    layout = findings.model.layout
+    shape = "A model" if layout.schema.formula else "A linear model"
+    if settings.degree > 1:
+        shape = f"A polynomial of degree {settings.degree}"
+    columns, rows = counted(len(layout.schema.inputs.names), "column"), counted(summary.rows_used, "row")
+    model, target = f"{shape} of {columns}, fitted to {rows},", layout.own_targets[0]
+    if own and own.quantile is not None:
+        sentences = [
+            f"{model} predicts the value of {target} that {own.quantile * 100:g}% of rows should not exceed.",
+            f"In fact {own.coverage:.1%} do not.",
+        ]
+    else:
+        sentences = [f"{model} {_explains(findings, target)}.", _typical_miss(summary)]
+    if not summary.converged:
+        sentences.append("The fit stopped before it converged.")
+    return " ".join(sentences)
+
+
+def _explains(findings: Findings, target: str) -> str:
+    summary, transform = findings.summary, findings.model.layout.transform
+    if findings.criterion == MAE:
+        return f"predicts the typical {target}, and gives extreme rows little say"
+    share = f"{summary.r2:.1%}" if summary.r2 > 0 else "none"
+    if _NEARLY_ALL < summary.r2 < 1:
+        share = f"over {_NEARLY_ALL:.1%}"
+    about = " about zero" if summary.r2_about == "zero" else ""
+    scale = {None: "", "sqrt": ", on the scale of its square root"}.get(transform, ", on a scale of ratios")
+    return f"explains {share} of the variation in {target}{about}{scale}"
+
+
+def _typical_miss(summary: Summary) -> str:
+    own = summary.own_terms
+    miss = f"On average it is off by {number((own or summary).mae, 3)}"
+    if own and own.relative_error is not None:
+        return f"{miss}, or about {per_cent(own.relative_error)}."
+    return f"{miss}."
+
+
+def _on_new_rows(findings: Findings) -> str:
+    """Say how well a trial fit predicted rows that it had not seen."""
+    held, criterion = findings.held_out, findings.criterion
+    if not held:
+        return ""
+    rows = "rows that were"
+    if held.latest_by:
+        rows = f"the latest rows by {listed([held.latest_by])}, which were"
+    error, baseline = number(held.error, 3), number(held.baseline_error, 3)
+    result = (
+        f"the typical error (RMSE) was {error}" if criterion == RMSE else f"it was off by {error} on average"
+    )
+    guess = "average" if criterion == RMSE else criterion.constant
+    if held.coverage is not None:
+        result = f"{held.coverage:.1%} did not, and the pinball loss (lower is better) was {error}"
+    return f"On {rows} kept out of a trial fit, {result}. Always guessing the {guess} would give {baseline}."
+
+
+def _leading(findings: Findings, sample: Sample) -> str:
+    """The columns that explain most, each with its share and with what it does to the prediction."""
+    summary = findings.summary
+    leading = summary.leading[:_TOLD_COLUMNS]
+    if not leading:
+        return ""
+    effects = Effects(findings.model, sample, summary.rows_used)
+    rows = [
+        (each.column, each.share, _entangled(summary, each.column) or effects.of(each.column))
+        for each in leading
+    ]
+    if len(findings.model.layout.schema.inputs.names) == 1:
+        words = rows[0][2]
+        return paragraphs(
+            [words and f"The prediction is {words}. That shows association, not cause."], "result"
+        )
+    header = "What matters most", "Share of what is explained", "Other columns unchanged, the prediction is"
+    return bars(header, rows) + paragraphs(["These show association, not cause."], "aside")
+
+
+def _entangled(summary: Summary, column: str) -> str:
+    """Say so if a column's coefficient means nothing by itself."""
+    for group in summary.collinear:
+        if column in group and len(group) > 1:
+            return f"changed by it together with {listed([name for name in group if name != column], 3)}"
+    return ""
