@@ -23,6 +23,7 @@ from gradfit.linalg.system import EPS
 from gradfit.model.privacy.counts import added, all_common, count_rows
 from gradfit.problem.basis import Basis
 from gradfit.problem.loss import SQUARED
+from gradfit.problem.moments import mean_and_variance
 from gradfit.problem.penalty import Penalty
 from gradfit.rows.source import Rows
 from gradfit.rows.sums import weighted
@@ -79,6 +80,19 @@ class SufficientStatistics:
         """For each target, a value near its mean."""
         sums = self.hessian.moments[0]
         return np.concatenate([each.anchor @ sums / sums[0] for each in self.quadratics])
+
+    def deviations(self) -> np.ndarray:
+        """The standard deviation of each raw term."""
+        hessian, basis = self.hessian, self.basis
+        weight = hessian.moments[0, 0]
+        if not basis.mixes_terms:
+            return np.asarray(
+                np.sqrt(mean_and_variance(hessian.moments[:, 1:], weight)[1]) * basis.term_scale
+            )
+        raw_terms = basis.inverse_matrix.T.tocsr()[1:].toarray()
+        raw_terms[:, 0] = 0.0  # a constant changes no variance, and would cost digits
+        products = hessian.form.times(raw_terms)
+        return np.sqrt(mean_and_variance((products[:, 0], np.vecdot(products, raw_terms)), weight)[1])
 
     def counting(self, rows: Rows, layout: Layout, past: SufficientStatistics | None) -> SufficientStatistics:
         """Give statistics that were made from `past` and some raw rows the counts of both."""

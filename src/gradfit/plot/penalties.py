@@ -3,7 +3,6 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from mpl_toolkits.axes_grid1 import make_axes_locatable
 
 from gradfit.analysis.display import counted, number
 from gradfit.analysis.penalty import held_out_errors
@@ -18,6 +17,7 @@ _NAMED_TERMS = 6  # that have a colour, and a place in the legend
 _DRAWN_TERMS = 300  # more would only thicken the grey
 _FAINT = "#b8b8b8"
 _HEIGHT = 5.6  # inches, for two panels and a legend
+_PANEL_HEIGHTS = (3, 4)
 _HEADROOM = 1.3  # times the error of the largest alpha, above which a wildly overfitted end is cut off
 _REACH = 2.5  # times the largest coefficient down to the chosen alpha, likewise
 
@@ -25,8 +25,10 @@ _REACH = 2.5  # times the largest coefficient down to the chosen alpha, likewise
 def penalty_path(run: Runs, *, target: int | str = 0, ax: Axes | None = None) -> Axes:
     """The held-out error at each alpha that was tried, and below it each term's coefficient.
 
-    The band is one standard error to each side, and the dashed line is the alpha that was chosen. The terms
-    that are largest there are named. The result is the upper axes; the lower take part of their room."""
+    The band is one standard error to each side, and the dashed line is the alpha that was chosen.
+    Coefficients are per standard deviation of their terms, and the largest at that alpha are named.
+
+    The result is the upper axes; the lower take part of their room."""
     model = first_model(run)
     if not (tuning := model.tuning):
         raise InputError('This picture needs a model whose alpha was chosen: fit with alpha="cv", or a list.')
@@ -43,8 +45,10 @@ def penalty_path(run: Runs, *, target: int | str = 0, ax: Axes | None = None) ->
     _draw_errors(ax, model, tuning)
 
     coefficients = path_coefficients(model)[:, j]
-    if np.isfinite(coefficients).all():
-        lower = style.axes(make_axes_locatable(ax).append_axes("bottom", "130%", pad=0.12, sharex=ax))
+    if np.isfinite(coefficients).all() and (room := ax.get_subplotspec()):
+        halves = room.subgridspec(2, 1, height_ratios=_PANEL_HEIGHTS)
+        ax.set_subplotspec(halves[0])
+        lower = style.axes(ax.figure.add_subplot(halves[1], sharex=ax))
         _draw_coefficients(lower, ax, model, tuning, coefficients)
         ax.set_xlabel("")
         ax.tick_params(labelbottom=False)
@@ -71,8 +75,8 @@ def _draw_errors(ax: Axes, model: Model, tuning: Tuning) -> None:
 
 def _draw_coefficients(ax: Axes, upper: Axes, model: Model, tuning: Tuning, coefficients: np.ndarray) -> None:
     """The legend goes above the `upper` axes."""
-    is_standardised = model.spreads is not None
-    values = coefficients if model.spreads is None else coefficients * model.spreads
+    statistics = model.statistics
+    values = coefficients * statistics.deviations() if statistics else coefficients
     order = np.lexsort((-abs(values).max(axis=0), -abs(values[tuning.best])))[:_DRAWN_TERMS]
     order = order[values[:, order].any(axis=0)]
     named, others = order[:_NAMED_TERMS], order[_NAMED_TERMS:]
@@ -82,7 +86,7 @@ def _draw_coefficients(ax: Axes, upper: Axes, model: Model, tuning: Tuning, coef
     if reach := _REACH * abs(values[: tuning.best + 1]).max():
         low, high = ax.get_ylim()
         ax.set_ylim(max(low, -reach), min(high, reach))
-    style.label(ax, "alpha", "standardised coefficient" if is_standardised else "coefficient")
+    style.label(ax, "alpha", "coefficient × std. deviation" if statistics else "coefficient")
     if lines:
         names = model.layout.term_names
         style.legend(upper, lines, [names[term] for term in named])

@@ -190,7 +190,7 @@ class Block(ABC):
         """Choose one row of positive weight in every `step`, the same on each call. None means all the rows.
 
         `run` is how many neighbouring rows cost no more to fetch than one."""
-        rows = None if self.weight is None or self.weight.all() else np.flatnonzero(self.weight)
+        rows = None if self.weight is None or self.weight.all() else np.flatnonzero(self.weight != 0)
         count = self.n_rows if rows is None else len(rows)
         if step == 1 or count < step:
             return rows

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-RARE_SPREAD = np.sqrt(0.05 * 0.95)
+RARE_SPREAD = np.sqrt(0.02 * 0.98)
 
 
 def dense(X):
@@ -12,7 +12,7 @@ def dense(X):
 
 
 def spreads(X, w=None):
-    """Standard deviations, where a column of two values counts as at least 5% of the rarer."""
+    """Standard deviations, where a column of two values counts as at least 2% of the rarer."""
     X = dense(X) if w is None else dense(X)[w > 0]
     w = None if w is None else w[w > 0]
     deviations = np.sqrt(np.average((X - np.average(X, 0, w)) ** 2, 0, w))

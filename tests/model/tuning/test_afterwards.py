@@ -87,7 +87,7 @@ def test_neither_the_path_nor_the_spreads_give_back_a_lone_row(tmp_path, case, g
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 1])
-def test_a_withheld_path_is_solved_for_again_and_meets_the_model(tmp_path, l1_ratio):
+def test_a_withheld_path_is_solved_for_again_and_lies_near_the_true_one(tmp_path, l1_ratio):
     X, y = with_categories()
     model = GDRegressor(alpha="cv", l1_ratio=l1_ratio).fit(X, y)
     again = saved(model, tmp_path)

@@ -21,7 +21,7 @@ from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gradfit import GDRegressor, InputError
-from gradfit.descent.path import sweeps, wide
+from gradfit.descent.path import dual, sweeps, wide
 from gradfit.model.tuning import from_columns, from_sums, search
 from tests.model.tuning.plain import dense, some_signal, terms_of, violation, with_categories
 from tests.real_tables import real_tables
@@ -162,16 +162,24 @@ def test_it_is_optimal_on_spectra():
         assert np.sqrt(2 * model.cv_results_["loss"].min()) < 3.5
 
 
-def test_each_method_hands_over_where_it_grows_slow(monkeypatch):
-    X, y = some_signal(40, 150)
-    given = {"alpha": np.geomspace(3, 0.01, 20), "l1_ratio": 0.2}
-    direct = GDRegressor(**given).fit(X, y)
-    monkeypatch.setattr(wide, "_MOST_ACTIVE_WITH_RIDGE", 10)
-    for most_sweeps in (1000, 5):
-        monkeypatch.setattr(sweeps, "_MOST_SWEEPS", most_sweeps)
-        relayed = GDRegressor(**given).fit(X, y)
-        np.testing.assert_allclose(relayed.cv_results_["loss"], direct.cv_results_["loss"], rtol=1e-6)
-        assert violation(relayed, X, y) < 1e-7
+@pytest.mark.parametrize(
+    "given", [{"l1_ratio": 0.2}, {"positive": True}, {"l1_ratio": 0.1, "fit_intercept": False}], ids=str
+)
+@pytest.mark.parametrize("density", [None, 0.3])
+def test_each_method_hands_over_where_it_grows_slow(monkeypatch, density, given):
+    X, y = some_signal(40, 150, density=density)
+    w, given = weights(y), {"alpha": np.geomspace(3, 0.01, 20), **given}
+    expected = GDRegressor(**given).fit(X, y, w).cv_results_["loss"]
+    for changes in (
+        [(wide, "_MOST_ACTIVE_WITH_RIDGE", 0), (wide, "_ACTIVE_A_ROW", 0.1)],
+        [(dual, "_MOST_STEPS", 1)],
+        [(from_columns, "_FEW_SPARSE_ROWS", 0), (sweeps, "_MOST_SWEEPS", 5)],
+    ):
+        for change in changes:
+            monkeypatch.setattr(*change)
+        relayed = GDRegressor(**given).fit(X, y, w)
+        np.testing.assert_allclose(relayed.cv_results_["loss"], expected, rtol=1e-6)
+        assert violation(relayed, X, y, w) < 1e-7
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 1])

@@ -40,7 +40,7 @@ def test_a_rare_level_is_shrunk_harder_than_a_common_one():
     y = X @ [1.0, 1.0] + 1e-3 * rng.standard_normal(2000)
     rare, common = GDRegressor(alpha=0.1, standardize=True).fit(X, y).coef_
     assert common == pytest.approx(1 / 1.1, abs=1e-3)
-    assert rare < 0.15
+    assert rare < 0.25
 
 
 @pytest.mark.parametrize("given", [{}, {"l1_ratio": 1}, {"l1_ratio": 0.5}, {"loss": "huber"}], ids=str)

@@ -13,7 +13,9 @@ from gradfit.rows.sparse import kernel_csr
 _MOST_SWEEPS = 300  # at one alpha. Columns that need more are better left to Newton steps.
 _CONSTANT = 1e-12  # a variance below this share of a term's mean square is rounding
 _MEMORY = 5  # sweeps between extrapolations, as Bertrand and Massias (2021) advise
-_SLOWEST_RATE = 0.99  # at which falls are taken to shrink, where they do not seem to
+# The factor by which falls are taken to shrink: until one is seen to be slower, and if they do not seem to.
+_FIRST_RATE, _SLOWEST_RATE = 0.5, 0.99
+_FEW_ENTRIES = 0.3  # of the table's
 
 
 class SweptPath(Path):
@@ -21,16 +23,17 @@ class SweptPath(Path):
 
     def __init__(self, table: WeightedTable, penalty: Penalty, tol: float, start: np.ndarray | None) -> None:
         self._penalty, self._tol, self._origin = penalty, tol, table.origin[0]
-        rows = np.flatnonzero(table.weight)
-        self._root_weight = np.sqrt(table.weight[rows])
-        self._matrix = matrix = csr_array(table.terms[:, rows])
+        table = table.without_other_rows()
+        self._root_weight = np.sqrt(table.weight)
+        self._matrix = matrix = csr_array(table.terms)
         matrix.data *= self._root_weight[matrix.indices]
-        self._targets = table.targets[0, rows] * self._root_weight
+        self._targets = table.targets[0] * self._root_weight
 
         squares = matrix.power(2).sum(axis=1)
         means = matrix @ self._root_weight * penalty.fit_intercept
         variances = squares - means * means
         variances[variances <= _CONSTANT * squares] = 0.0
+        self._entry_shares = np.diff(matrix.indptr) / matrix.nnz
         self._terms = SparseTerms(kernel_csr(matrix), means, variances, penalty.units)
         self._x, self._residuals = self._state(np.zeros(len(means)) if start is None else start[0].copy())
         self._baseline = self._loss(*self._state(np.zeros(len(means))))
@@ -71,8 +74,8 @@ class SweptPath(Path):
 
     def _try(self, x: np.ndarray, residuals: np.ndarray, l1: float, l2: float) -> None:
         """Move to a state if that lowers the objective. No coefficient may pass through 0 on the way."""
-        if not self._penalty.smooth:
-            crossed = 1 + np.flatnonzero(((x != 0) & (x * self._x <= 0))[1:])
+        crossed = 1 + np.flatnonzero(((x != 0) & (x * self._x <= 0))[1:])
+        if len(crossed) and not self._penalty.smooth:
             residuals -= x[crossed] @ self._matrix[crossed]
             x[0] -= x[crossed] @ self._terms.means[crossed]
             x[crossed] = 0.0
@@ -80,21 +83,24 @@ class SweptPath(Path):
             self._x, self._residuals = x, residuals
 
     def _minimise(self, l1: float, l2: float) -> bool:
-        """Sweep over the active terms until they settle, and then over all. Return whether that did."""
+        """Sweep until a sweep over every term gains next to nothing. Return whether that came about."""
         objective = self._objective(self._x, self._residuals, l1, l2)
         allowed = self._tol * float(excess_scale(objective, self._baseline))
-        active_only, last_fall, rate, recent = False, np.inf, 0.5, []
-        for _ in range(_MOST_SWEEPS):
-            fall = sweep(
-                self._terms, self._x, self._residuals, l1, l2, bool(self._penalty.positive), active_only
-            )
+        # Sweeps over the active terms alone let newcomers in late, so they must save much to be worth it.
+        may_skip = (self._x != 0) @ self._entry_shares < _FEW_ENTRIES
+        positive, active_only = bool(self._penalty.positive), False
+        rate, last_fall, recent = _FIRST_RATE, np.inf, []
+        for n_sweeps in range(_MOST_SWEEPS):
+            fall = sweep(self._terms, self._x, self._residuals, l1, l2, positive, active_only)
             # The falls shrink by about `rate` in each sweep, so what is left is a geometric series.
-            rate, last_fall = max(rate, min(fall / last_fall, _SLOWEST_RATE)) if last_fall else rate, fall
+            if fall:
+                rate, last_fall = max(rate, min(fall / last_fall, _SLOWEST_RATE)), fall
             settled = fall * rate / (1 - rate) <= allowed
             if settled and not active_only:
                 return True
-            active_only = not settled
-            recent.append((self._x.copy(), self._residuals.copy()))
+            active_only = bool(may_skip and not settled)
+            if n_sweeps:
+                recent.append((self._x.copy(), self._residuals.copy()))
             if len(recent) > _MEMORY:
                 xs, residuals = map(np.array, zip(*recent, strict=True))
                 self._extrapolate(xs, residuals, l1, l2)

@@ -8,15 +8,18 @@ import numpy as np
 
 from gradfit.descent.path.base import Path, entry_weights, strengths
 from gradfit.kernels.active_set import KKT_TOLERANCE, follow_path
+from gradfit.kernels.screening import POINTS, term_products
 from gradfit.linalg.system import EPS
 from gradfit.problem.penalty import Penalty
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_STRETCH = 8  # alphas that are checked together, in one reading of the table
-_FEWEST_CANDIDATES = 128  # beside the active terms. Their matrix costs less than one more check would.
-_MOST_ACTIVE_WITH_RIDGE = 1000  # a ridge needs a new factor at each alpha, and then sweeps are quicker
+_STRETCH = POINTS  # alphas that are checked together, in one reading of the table
+_FEWEST_CANDIDATES = 200  # beside the active terms. Their matrix costs less than one more check would.
+# A ridge needs a new factor at each alpha. Past this many active terms for each row, and this many in all,
+# that takes longer than a few factors of the rows' own matrix.
+_ACTIVE_A_ROW, _MOST_ACTIVE_WITH_RIDGE = 2, 500
 _KERNEL_CELLS = 1 << 17  # of the terms, scaled a piece at a time that stays in the second cache
 
 
@@ -32,6 +35,11 @@ class WeightedTable(NamedTuple):
         one = slice(target, target + 1)
         return self._replace(targets=self.targets[one], origin=self.origin[one])
 
+    def without_other_rows(self) -> WeightedTable:
+        """A copy of the set of rows alone."""
+        rows = np.flatnonzero(self.weight)
+        return WeightedTable(self.terms[:, rows], self.targets[:, rows], self.origin, self.weight[rows])
+
     def dense_terms(self, chosen: np.ndarray) -> np.ndarray:
         """A copy of some rows of Aᵀ."""
         terms = self.terms[chosen]
@@ -39,7 +47,12 @@ class WeightedTable(NamedTuple):
 
     def gradients(self, weighted_residuals: np.ndarray) -> np.ndarray:
         """Aᵀ times each row of an array, as rows."""
-        return np.asarray(self.terms @ weighted_residuals.T).T
+        count = len(weighted_residuals)
+        if not (isinstance(self.terms, np.ndarray) and 1 < count <= POINTS):
+            return np.asarray(self.terms @ weighted_residuals.T).T
+        vectors = np.zeros((len(self.weight), POINTS))
+        vectors[:, :count] = weighted_residuals.T
+        return term_products(self.terms, vectors)[:, :count].T
 
     def mean_losses(self, minima: np.ndarray) -> np.ndarray:
         """The squared loss of the set of rows, for each alpha and target of a path."""
@@ -47,7 +60,11 @@ class WeightedTable(NamedTuple):
         used = np.flatnonzero(flat.any(axis=0))
         uses_most = 2 * len(used) > flat.shape[1]
         predictions = flat @ self.terms if uses_most else flat[:, used] @ self.terms[used]
-        residuals = predictions.reshape(*minima.shape[:2], -1) - (self.targets + self.origin[:, None])
+        return self.losses_of(predictions.reshape(*minima.shape[:2], -1))
+
+    def losses_of(self, predictions: np.ndarray) -> np.ndarray:
+        """The same, from the predictions for every row."""
+        residuals = predictions - (self.targets + self.origin[:, None])
         return np.asarray(residuals**2 @ self.weight / 2)
 
 
@@ -70,8 +87,9 @@ class ScreenedPath(Path):
 
     def minima(self, alphas: np.ndarray) -> np.ndarray:
         minima, done = np.zeros((len(alphas), 1, len(self._theta))), 0
+        most_active = max(_ACTIVE_A_ROW * len(self._rows), _MOST_ACTIVE_WITH_RIDGE)
         while done < len(alphas):
-            if self._penalty.l2 and np.count_nonzero(self._theta) > _MOST_ACTIVE_WITH_RIDGE:
+            if self._penalty.l2 and np.count_nonzero(self._theta) > most_active:
                 break
             working = self._working_set()
             found = self._stretch(working, alphas[done : done + _STRETCH])
@@ -138,23 +156,37 @@ class KernelRidgePath(Path):
         self._centring[np.arange(len(rows)), rows] = root_weight
         if penalty.fit_intercept:
             self._centring -= np.outer(root_weight, table.weight)
-        self._products = _row_products(table.terms, np.sqrt(self._per_square))
+        self._products = row_products(table.terms, np.sqrt(self._per_square))
         curvatures, axes = np.linalg.eigh(self._centring @ self._products @ self._centring.T)
         seen = curvatures > len(rows) * EPS * curvatures[-1]
         self._curvatures, self._axes = curvatures[seen], axes[:, seen].T @ self._centring
 
     def minima(self, alphas: np.ndarray) -> np.ndarray:
-        table = self._table
-        moves = table.targets @ self._axes.T / (self._curvatures + alphas[:, None, None])
-        multipliers = moves.reshape(len(alphas) * len(table.targets), -1) @ self._axes
-        minima = (table.gradients(multipliers) * self._per_square).reshape(*moves.shape[:2], -1)
-        if self._penalty.fit_intercept:
-            mean_predictions = (multipliers @ (self._products @ table.weight)).reshape(moves.shape[:2])
-            minima[..., 0] = table.origin + table.targets @ table.weight - mean_predictions
+        multipliers, intercepts = self._solved(alphas)
+        minima = self._table.gradients(multipliers.reshape(-1, multipliers.shape[-1])) * self._per_square
+        minima = minima.reshape(*intercepts.shape, -1)
+        minima[..., 0] = intercepts
         return np.asarray(minima)
 
+    def predictions(self, alphas: np.ndarray) -> np.ndarray:
+        """Predict every row, held out or not, without the cost of the coefficients."""
+        multipliers, intercepts = self._solved(alphas)
+        flat = multipliers.reshape(-1, multipliers.shape[-1]) @ self._products
+        return np.asarray(flat.reshape(multipliers.shape) + intercepts[..., None])
 
-def _row_products(terms: np.ndarray | csr_array, factors: np.ndarray) -> np.ndarray:
+    def _solved(self, alphas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each alpha and target: each row's multiple in the coefficients, and the intercept."""
+        table = self._table
+        moves = table.targets @ self._axes.T / (self._curvatures + alphas[:, None, None])
+        flat = moves.reshape(len(alphas) * len(table.targets), -1) @ self._axes
+        multipliers = flat.reshape(*moves.shape[:2], -1)
+        intercepts = (
+            table.origin + table.targets @ table.weight - multipliers @ (self._products @ table.weight)
+        )
+        return multipliers, intercepts * self._penalty.fit_intercept
+
+
+def row_products(terms: np.ndarray | csr_array, factors: np.ndarray) -> np.ndarray:
     """The product of every two rows, once each term has been multiplied by its factor."""
     if not isinstance(terms, np.ndarray):
         scaled = terms * factors[:, None]

@@ -7,12 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from gradfit.linalg.hessian import Hessian
 from gradfit.model.privacy.counts import PRESENT
 from gradfit.model.sufficient import SufficientStatistics
 from gradfit.model.tuning.results import Tuning
-from gradfit.problem.basis import Basis
-from gradfit.problem.moments import mean_and_variance
 from gradfit.problem.penalty import Penalty
 
 _SAME = 1e-6  # a spread this near a term's standard deviation is that deviation, summed in another order
@@ -34,7 +31,7 @@ def shareable_spreads(
     The gradient at the optimum is minus the penalty's, so it is restated too, and the optimum stays put."""
     assert penalty.spreads is not None
     assert shared.withheld is not None
-    before, after = _deviations(own.hessian, own.basis), _deviations(shared.hessian, shared.basis)
+    before, after = own.deviations(), shared.deviations()
     spreads, varies = penalty.spreads.copy(), (before > 0) & (after > 0)
     # A rare term's spread is a share of its one value, which only a withheld term has from a withheld row.
     is_withheld = varies & shared.withheld[PRESENT, 1:]
@@ -54,14 +51,3 @@ def shareable_spreads(
 def _pull(penalty: Penalty, theta: np.ndarray) -> np.ndarray:
     """The penalty's gradient, with 0 for that of L1 where a coefficient is 0."""
     return np.asarray(penalty.ridge_gradient(theta) + penalty.l1_weights * np.sign(theta))
-
-
-def _deviations(hessian: Hessian, basis: Basis) -> np.ndarray:
-    """The standard deviation of each raw term."""
-    weight = hessian.moments[0, 0]
-    if not basis.mixes_terms:
-        return np.asarray(np.sqrt(mean_and_variance(hessian.moments[:, 1:], weight)[1]) * basis.term_scale)
-    raw_terms = basis.inverse_matrix.toarray().T[1:]
-    raw_terms[:, 0] = 0.0  # a constant changes no variance, and would cost digits
-    products = hessian.form.times(raw_terms)
-    return np.asarray(np.sqrt(mean_and_variance((products[:, 0], np.vecdot(products, raw_terms)), weight)[1]))

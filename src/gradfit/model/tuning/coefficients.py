@@ -3,6 +3,7 @@
 import numpy as np
 
 from gradfit.descent.path.gram import gram_path
+from gradfit.linalg.hessian import Hessian
 from gradfit.linalg.measure import NormalEquations
 from gradfit.model.model import Model
 from gradfit.model.privacy.sharing import FEW_ROWS
@@ -15,7 +16,8 @@ def path_coefficients(model: Model) -> np.ndarray:
     """Return the raw coefficients at each alpha that was tried, as (alphas, targets, terms).
 
     If they are withheld, they are solved for from the model's sums, in which the lone rows have stand-ins.
-    That path meets the true one at the chosen alpha. Without whole sums of the squared loss, they are NaN."""
+    That path is nearest the true one at the chosen alpha. Without whole sums of the squared loss, they are
+    NaN."""
     tuning, statistics, settings = model.tuning, model.statistics, model.settings
     assert tuning
     if tuning.coefficients is not None:
@@ -30,9 +32,9 @@ def path_coefficients(model: Model) -> np.ndarray:
     origin = statistics.mean_predictions() * settings.fit_intercept
     shifted = sums.anchor.copy()
     shifted[:, 0] -= origin
-    cross = statistics.hessian.form.times(shifted) - sums.gradient
-    equations = NormalEquations(statistics.hessian, cross, np.zeros(len(cross)))
-    minima = gram_path(equations, origin, Penalty.of(settings, basis, 1.0, model.spreads)).minima(
-        tuning.alphas
-    )
+    # No rows could pull along a direction that changes no prediction, so that part of the gradient goes.
+    hessian, penalty = Hessian(statistics.hessian.form), Penalty.of(settings, basis, 1.0, model.spreads)
+    cross = hessian.times(shifted - hessian.preconditioner(penalty.without_shrinkage()).solve(sums.gradient))
+    equations = NormalEquations(hessian, cross, np.zeros(len(cross)))
+    minima = gram_path(equations, origin, penalty).minima(tuning.alphas)
     return basis.to_raw(minima.reshape(-1, basis.size)).reshape(minima.shape)[:, :, 1:]

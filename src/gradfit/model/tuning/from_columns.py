@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gradfit.descent.conditioning import condition
-from gradfit.descent.path.base import EachTarget, Path, Relay, Successor
+from gradfit.descent.path.base import EachTarget, Path, Relay
+from gradfit.descent.path.dual import DualPath
 from gradfit.descent.path.sweeps import SweptPath
 from gradfit.descent.path.warm import WarmPath
 from gradfit.descent.path.wide import KernelRidgePath, ScreenedPath, WeightedTable
@@ -29,10 +30,10 @@ if TYPE_CHECKING:
 _MOST_PASS_TIME = 1e8  # nanoseconds: a table that takes longer to read has gigabytes, and is not copied
 _FEW_SPARSE_ROWS = 2000  # no more terms than rows are active in a lasso, and so many are quick to factor
 _STRIDE, _SWEPT_STRIDE = 100, 10
-# The excess loss at which sweeps stop. A fold's leaves its held-out loss about six digits, and that of all
-# the rows, whose coefficients are reported, leaves those eight.
-_FOLD_TOL, _WHOLE_TOL = 1e-10, 1e-16
-_QUICK_PASS_TIME = 2e5  # nanoseconds: where a sweep takes less, the folds get all their digits too
+# Sweeps stop at an excess loss that depends on what they cost: the finest where a pass takes up to the first
+# of these nanoseconds, and the roughest from the second on. Even that leaves a held-out loss five digits.
+_PASS_TIMES, _TOLS = (2e5, 3e6), (1e-16, 1e-8)
+_ROUGHEST_REPORTED = 1e-12  # for all the rows, whose coefficients it leaves six
 
 
 def fits_in_columns(task: Task) -> bool:
@@ -61,6 +62,8 @@ def trials_from_columns(task: Task, folds: Folds) -> Trials:
     moments = _moments(terms, np.array(weights))
     task.rows.require_finite(np.append(moments[0], np.vecdot(targets, targets)))
 
+    fold_tol = float(np.exp(np.interp(np.log(task.rows.size.pass_time), np.log(_PASS_TIMES), np.log(_TOLS))))
+
     @np.errstate(all="ignore")
     def prepared(index: int) -> tuple[WeightedTable, Penalty, Path]:
         table = WeightedTable(terms, targets, origin, weights[index] / weights[index].sum())
@@ -68,8 +71,7 @@ def trials_from_columns(task: Task, folds: Folds) -> Trials:
         if task.settings.standardizes:
             sums = TermSums.of(on_side(sides[index], block), moments[index])
             penalty = penalty.with_spreads(sums.spreads(basis))
-        is_quick = task.rows.size.pass_time < _QUICK_PASS_TIME
-        tol = _FOLD_TOL if index and not is_quick else _WHOLE_TOL
+        tol = fold_tol if index else min(fold_tol, _ROUGHEST_REPORTED)
         return table, penalty, _path(task, raw_block.with_columns(weight=weights[index]), table, penalty, tol)
 
     (table, penalty, whole), *others = parallel_map(prepared, range(len(sides)), task.rows.n_jobs)
@@ -78,12 +80,20 @@ def trials_from_columns(task: Task, folds: Folds) -> Trials:
         task.with_penalty(penalty),
         basis,
         whole,
-        [Trial(path, rows.mean_losses) for (_, _, path), rows in zip(others, held_out, strict=True)],
+        [_trial(path, rows) for (_, _, path), rows in zip(others, held_out, strict=True)],
         TermSums(moments[0], np.zeros(0), np.zeros(0)).deviations(basis),
         partial(table.gradients, residuals * table.weight),
         stride=_STRIDE if _has_few_rows(block) else _SWEPT_STRIDE,
         n_jobs=task.rows.n_jobs,
     )
+
+
+def _trial(path: Path, held_out: WeightedTable) -> Trial:
+    if isinstance(path, KernelRidgePath):
+        return Trial(path, lambda alphas: held_out.losses_of(path.predictions(alphas)))
+    if not isinstance(held_out.terms, np.ndarray):
+        held_out = held_out.without_other_rows()
+    return Trial.scoring_minima(path, held_out.mean_losses)
 
 
 def _gathered(task: Task, folds: Folds) -> Block:
@@ -127,9 +137,8 @@ def _path(task: Task, raw_block: Block, table: WeightedTable, penalty: Penalty, 
             own = Task(rows, task.settings, penalty=penalty)
             return WarmPath(own, penalty.basis, start)
 
-        methods: list[Successor] = [partial(SweptPath, one, penalty, tol), direct]
         if _has_few_rows(raw_block):
-            methods.insert(0, lambda start: ScreenedPath(one, penalty))
-        return Relay(methods)
+            return Relay([lambda start: ScreenedPath(one, penalty), partial(DualPath, one, penalty), direct])
+        return Relay([partial(SweptPath, one, penalty, tol), direct])
 
     return EachTarget([of_target(target) for target in range(len(table.targets))])

@@ -38,7 +38,9 @@ def trials_from_fits(task: Task, folds: Folds) -> Trials:
         if training.size.weighted_rows and testing.size.weighted_rows:
             penalty = task.penalty.with_spreads(measure_spreads(training) if standardizes else None)
             path = WarmPath(Task(training, task.settings, task.epsilons, penalty), basis)
-            trials.append(Trial(path, partial(_mean_losses, testing.with_basis(basis), losses)))
+            trials.append(
+                Trial.scoring_minima(path, partial(_mean_losses, testing.with_basis(basis), losses))
+            )
 
     def first_gradient() -> np.ndarray:
         at_flat = np.concatenate([point.gradient for point in flat])

@@ -88,7 +88,7 @@ def trials_from_sums(task: Task, folds: Folds) -> Trials:
         if not (training.weight and testing.weight):
             return None
         path = gram_path(training.averaged(), origin, penalty_of(training))
-        return Trial(path, partial(mean_losses, testing.averaged(), origin))
+        return Trial.scoring_minima(path, partial(mean_losses, testing.averaged(), origin))
 
     whole = side_sums(recipes[0])
     equations = whole.normal.averaged(rows)

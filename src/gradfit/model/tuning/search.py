@@ -157,8 +157,7 @@ def _solved(trials: Trials, alphas: np.ndarray, report: Callable[[int, int], Non
         if not index:
             minima = trials.whole.minima(some)
             return trials.basis.to_raw(minima.reshape(-1, trials.basis.size)).reshape(minima.shape)
-        path, held_out_losses = trials.folds[index - 1]
-        return np.asarray(held_out_losses(path.minima(some)).mean(axis=1))
+        return np.asarray(trials.folds[index - 1].held_out_losses(some).mean(axis=1))
 
     pieces = []
     report(0, len(alphas))

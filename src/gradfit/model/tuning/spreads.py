@@ -19,7 +19,7 @@ from gradfit.problem.penalty import Penalty
 from gradfit.rows.block import Block
 from gradfit.rows.source import Rows
 
-RARE_SHARE = 0.05
+RARE_SHARE = 0.02  # on the Ames house prices, 1% to 5% did a little better than none, or than 50%
 LEAST_SPREAD = math.sqrt(RARE_SHARE * (1 - RARE_SHARE))  # of the distance between the two values
 _TWO_VALUED = 1e-6  # by rounding, such a term may miss its greatest possible variance by this share
 _RESOLVED_VARIANCE = 1e-12  # of a mean square: a smaller difference of moments is rounding

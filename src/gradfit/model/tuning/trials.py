@@ -15,7 +15,12 @@ class Trial(NamedTuple):
     """One fold."""
 
     path: Path  # on its training rows
-    held_out_losses: Callable[[np.ndarray], np.ndarray]  # from the path's minima to (alphas, targets)
+    held_out_losses: Callable[[np.ndarray], np.ndarray]  # from some alphas, to (alphas, targets)
+
+    @classmethod
+    def scoring_minima(cls, path: Path, losses_at: Callable[[np.ndarray], np.ndarray]) -> "Trial":
+        """A fold whose held-out losses are a function of the path's minima."""
+        return cls(path, lambda alphas: losses_at(path.minima(alphas)))
 
 
 @dataclass(frozen=True, eq=False)
