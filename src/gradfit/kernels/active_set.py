@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.kernels.compiler import inner, kernel
+from gradfit.kernels.compiler import allocating, inner, kernel
 from gradfit.kernels.simd import LANES, Int, buffer, fma, load, load_some, splat, store, total, whole_vectors
 
 KKT_TOLERANCE = 1e-11  # a violation of this share of the L1 weight hides at most that share of the penalty
@@ -68,15 +68,8 @@ def follow_path(
 
     Return the minima, and the least share of an active term's square that was its own at the last of them.
     That share is 0 if a term was held, or some minimum was not reached."""
-    size = len(start)
-    pitch = whole_vectors(size) | LANES  # an odd number of cache lines, so that rows do not evict each other
-    spare = buffer(8 * pitch)
+    size, state = len(start), _new_state(matrix, units, holds)
     minima = np.empty((len(strengths), size))
-    state = _State(
-        matrix, spare[:pitch], spare[pitch:], spare[2 * pitch :], units, spare[3 * pitch :], buffer(size),
-        np.empty(size + _GROUP, np.int64), buffer((size + _GROUP) * pitch), pitch, holds,
-        spare[4 * pitch :], spare[5 * pitch :], spare[6 * pitch :], spare[7 * pitch :],
-    )  # fmt: skip
     n_active: Int = np.int64(0)  # a literal 0 would have every helper compiled twice
     for j in range(size):
         state.slope[j], state.slope_x[j] = slope[j], start[j]
@@ -116,8 +109,31 @@ def follow_path(
     least_share = 1.0 if reached and n_moving == n_active else 0.0
     for place in range(n_active):
         square = _square(state, state.order[place], strengths[-1, 1])
-        least_share = min(least_share, state.factor[place * pitch + place] ** 2 / square)
+        least_share = min(least_share, state.factor[place * state.pitch + place] ** 2 / square)
     return minima, least_share
+
+
+@allocating
+def _new_state(matrix: np.ndarray, units: np.ndarray, holds: bool) -> _State:
+    size = len(units)
+    pitch = whole_vectors(size) | LANES  # an odd number of cache lines, so that rows do not evict each other
+    return _State(
+        matrix=matrix,
+        x=buffer(size),
+        slope=buffer(size),
+        slope_x=buffer(size),
+        units=units,
+        signs=buffer(size),
+        violations=buffer(size),
+        order=np.empty(size, np.int64),
+        factor=buffer((size + _GROUP) * pitch),
+        pitch=pitch,
+        holds=holds,
+        pull=buffer(size),
+        step=buffer(size),
+        cosines=buffer(size),
+        sines=buffer(size),
+    )
 
 
 @inner

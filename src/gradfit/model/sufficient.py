@@ -92,7 +92,8 @@ class SufficientStatistics:
         raw_terms = basis.inverse_matrix.T.tocsr()[1:].toarray()
         raw_terms[:, 0] = 0.0  # a constant changes no variance, and would cost digits
         products = hessian.form.times(raw_terms)
-        return np.sqrt(mean_and_variance((products[:, 0], np.vecdot(products, raw_terms)), weight)[1])
+        variances = mean_and_variance((products[:, 0], np.vecdot(products, raw_terms)), weight)[1]
+        return np.asarray(np.sqrt(variances))
 
     def counting(self, rows: Rows, layout: Layout, past: SufficientStatistics | None) -> SufficientStatistics:
         """Give statistics that were made from `past` and some raw rows the counts of both."""

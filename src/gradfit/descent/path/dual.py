@@ -15,8 +15,8 @@ _SETTLED = 1e-26  # of the targets' mean square: a Newton step that promises les
 class DualPath(Path):
     """One target under a ridge with L1 or bounds, by semismooth Newton steps on the residuals.
 
-    With Z the weighted terms and r the weighted residuals, each coefficient is its entry of −Zᵀr, shrunk by L1
-    and divided by the ridge. The true r minimises ‖r‖²/2 + r·y + the ridge's value at those coefficients,
+    With Z the weighted terms and r the weighted residuals, each coefficient is its entry of −Zᵀr, shrunk by
+    L1 and divided by the ridge. The true r minimises ‖r‖²/2 + r·y + the ridge's value at those coefficients,
     whose Hessian is only as large as the rows are many. An intercept makes r add up to 0."""
 
     def __init__(self, table: WeightedTable, penalty: Penalty, start: np.ndarray | None) -> None:
@@ -83,7 +83,7 @@ class DualPath(Path):
         weighted = self._products * self._root_weight * self._root_weight[:, None]
         hessian = self._centred(self._centred(weighted).T) / l2
         hessian.flat[:: len(hessian) + 1] += 1
-        return np.linalg.cholesky(hessian)
+        return np.asarray(np.linalg.cholesky(hessian))
 
     def _misses(self, theta: np.ndarray) -> np.ndarray:
         """The weighted residuals of some coefficients, without an intercept."""
