@@ -408,3 +408,11 @@ def test_a_number_as_alpha_has_no_results():
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
+
+
+def test_a_wide_ridge_keeps_its_digits_beside_a_huge_raw_column():
+    (X, y), alphas = some_signal(30, 90), [10, 0.1]
+    X[:, 7] *= 1e9
+    model = GDRegressor(alpha=alphas, cv=FOLDS, standardize=False).fit(X, y)
+    expected = by_hand(X, y, None, FOLDS, alphas, standardize=False)
+    np.testing.assert_allclose(model.cv_results_["loss"], expected.mean(0), rtol=1e-6)

@@ -90,7 +90,7 @@ class DualPath(Path):
         return np.asarray(theta @ self._table.terms * self._root_weight - self._targets)
 
     def _gradient_of(self, residuals: np.ndarray) -> np.ndarray:
-        return self._table.gradients((residuals * self._root_weight)[None])[0]
+        return np.asarray(self._table.gradients((residuals * self._root_weight)[None])[0])
 
     def _centred(self, vectors: np.ndarray) -> np.ndarray:
         """Take from each vector the part that an intercept would."""

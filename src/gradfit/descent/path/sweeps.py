@@ -1,5 +1,7 @@
 """A path of the squared loss by coordinate descent, for tables whose active terms are too many to factor."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -18,33 +20,40 @@ _FIRST_RATE, _SLOWEST_RATE = 0.5, 0.99
 _FEW_ENTRIES = 0.3  # of the table's
 
 
+class SweptTable(NamedTuple):
+    """A copy of one set of rows, times the roots of their weights. All the targets' paths share it."""
+
+    matrix: csr_array  # Aᵀ
+    terms: SparseTerms  # the same, for the kernel
+    targets: np.ndarray
+    origin: np.ndarray
+    root_weight: np.ndarray
+
+    @classmethod
+    def of(cls, table: WeightedTable, penalty: Penalty) -> "SweptTable":
+        table = table.without_other_rows()
+        matrix, root_weight = csr_array(table.terms), np.sqrt(table.weight)
+        matrix.data *= root_weight[matrix.indices]
+        squares, means = matrix.power(2).sum(axis=1), matrix @ root_weight * penalty.fit_intercept
+        variances = squares - means * means
+        variances[variances <= _CONSTANT * squares] = 0.0
+        terms = SparseTerms(kernel_csr(matrix), means, variances, penalty.units)
+        return cls(matrix, terms, table.targets * root_weight, table.origin, root_weight)
+
+
 class SweptPath(Path):
     """One target. Each minimum starts on the line through the last two, and stops within `tol` of J."""
 
-    def __init__(self, table: WeightedTable, penalty: Penalty, tol: float, start: np.ndarray | None) -> None:
-        self._penalty, self._tol, self._origin = penalty, tol, table.origin[0]
-        table = table.without_other_rows()
-        self._root_weight = np.sqrt(table.weight)
-        self._matrix = matrix = csr_array(table.terms)
-        matrix.data *= self._root_weight[matrix.indices]
-        self._targets = table.targets[0] * self._root_weight
-
-        squares = matrix.power(2).sum(axis=1)
-        means = matrix @ self._root_weight * penalty.fit_intercept
-        variances = squares - means * means
-        variances[variances <= _CONSTANT * squares] = 0.0
-        self._entry_shares = np.diff(matrix.indptr) / matrix.nnz
-        self._terms = SparseTerms(kernel_csr(matrix), means, variances, penalty.units)
-        self._x, self._residuals = self._state(np.zeros(len(means)) if start is None else start[0].copy())
-        self._baseline = self._loss(*self._state(np.zeros(len(means))))
+    def __init__(self, table: SweptTable, target: int, penalty: Penalty, tol: float) -> None:
+        self._matrix, self._terms, self._root_weight = table.matrix, table.terms, table.root_weight
+        self._targets, self._origin = table.targets[target], table.origin[target]
+        self._penalty, self._tol = penalty, tol
+        self._entry_shares = np.diff(table.matrix.indptr) / table.matrix.nnz
+        self._x = np.zeros(penalty.basis.size)  # these two are as `sweep` takes them
+        self._residuals = -self._targets
+        self._x[0] = self._root_weight @ self._residuals * penalty.fit_intercept
+        self._baseline = self._loss(self._x, self._residuals)
         self._passed: list[tuple[float, np.ndarray, np.ndarray]] = []  # the last two alphas and their states
-
-    def _state(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The coefficients and the residuals as `sweep` takes them."""
-        x[0] = 0.0
-        residuals = x @ self._matrix - self._targets
-        x[0] = self._root_weight @ residuals * self._penalty.fit_intercept
-        return x, residuals
 
     def _loss(self, x: np.ndarray, residuals: np.ndarray) -> float:
         return float(residuals @ residuals - x[0] ** 2) / 2

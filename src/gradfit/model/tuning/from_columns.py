@@ -10,10 +10,11 @@ import numpy as np
 from gradfit.descent.conditioning import condition
 from gradfit.descent.path.base import EachTarget, Path, Relay
 from gradfit.descent.path.dual import DualPath
-from gradfit.descent.path.sweeps import SweptPath
+from gradfit.descent.path.sweeps import SweptPath, SweptTable
 from gradfit.descent.path.warm import WarmPath
 from gradfit.descent.path.wide import KernelRidgePath, ScreenedPath, WeightedTable
 from gradfit.descent.task import Task
+from gradfit.kernels.screening import POINTS
 from gradfit.kernels.threads import parallel_map
 from gradfit.linalg.structure import is_wide
 from gradfit.model.tuning.folds import Folds, on_side, side_weights
@@ -22,14 +23,15 @@ from gradfit.model.tuning.trials import Trial, Trials
 from gradfit.problem.penalty import Penalty
 from gradfit.rows.block import Block
 from gradfit.rows.host import as_sparse, joined, on_host
-from gradfit.rows.source import MemoryRows
+from gradfit.rows.source import MemoryRows, Rows
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 _MOST_PASS_TIME = 1e8  # nanoseconds: a table that takes longer to read has gigabytes, and is not copied
 _FEW_SPARSE_ROWS = 2000  # no more terms than rows are active in a lasso, and so many are quick to factor
-_STRIDE, _SWEPT_STRIDE = 100, 10
+_STRIDE, _SWEPT_STRIDE = 3 * POINTS, 10  # about a second's work on a large table, in whole stretches
+_ALIKE = 1e8  # a term whose square is this many times another's leaves that one half of its digits
 # Sweeps stop at an excess loss that depends on what they cost: the finest where a pass takes up to the first
 # of these nanoseconds, and the roughest from the second on. Even that leaves a held-out loss five digits.
 _PASS_TIMES, _TOLS = (2e5, 3e6), (1e-16, 1e-8)
@@ -72,7 +74,12 @@ def trials_from_columns(task: Task, folds: Folds) -> Trials:
             sums = TermSums.of(on_side(sides[index], block), moments[index])
             penalty = penalty.with_spreads(sums.spreads(basis))
         tol = fold_tol if index else min(fold_tol, _ROUGHEST_REPORTED)
-        return table, penalty, _path(task, raw_block.with_columns(weight=weights[index]), table, penalty, tol)
+        rows = MemoryRows(raw_block.with_columns(weight=weights[index]), task.rows.names)
+        return (
+            table,
+            penalty,
+            _path(Task(rows, task.settings, penalty=penalty), table, penalty, moments[index], tol),
+        )
 
     (table, penalty, whole), *others = parallel_map(prepared, range(len(sides)), task.rows.n_jobs)
     residuals = (targets @ table.weight * penalty.fit_intercept)[:, None] - targets
@@ -83,7 +90,7 @@ def trials_from_columns(task: Task, folds: Folds) -> Trials:
         [_trial(path, rows) for (_, _, path), rows in zip(others, held_out, strict=True)],
         TermSums(moments[0], np.zeros(0), np.zeros(0)).deviations(basis),
         partial(table.gradients, residuals * table.weight),
-        stride=_STRIDE if _has_few_rows(block) else _SWEPT_STRIDE,
+        stride=_STRIDE if _has_few_rows(task.rows) else _SWEPT_STRIDE,
         n_jobs=task.rows.n_jobs,
     )
 
@@ -120,25 +127,35 @@ def _moments(terms: np.ndarray | csr_array, weights: np.ndarray) -> np.ndarray:
     return np.stack([(terms @ weights.T).T, ((terms * terms) @ weights.T).T], axis=1)
 
 
-def _has_few_rows(block: Block) -> bool:
-    return not block.sparse or block.n_rows <= _FEW_SPARSE_ROWS
+def _has_few_rows(rows: Rows) -> bool:
+    return not rows.sparse or rows.size.rows <= _FEW_SPARSE_ROWS
 
 
-def _path(task: Task, raw_block: Block, table: WeightedTable, penalty: Penalty, tol: float) -> Path:
-    """The path of one side, whose weights `raw_block` has. Each method hands over where it grows slow."""
-    if penalty.smooth and _has_few_rows(raw_block):
-        return KernelRidgePath(table, penalty)
+def _path(task: Task, table: WeightedTable, penalty: Penalty, moments: np.ndarray, tol: float) -> Path:
+    """The path of one side, whose rows `task` has. Each method hands over where it grows slow."""
+
+    def direct(targets: slice, start: np.ndarray | None) -> Path:
+        return WarmPath(
+            Task(task.rows.with_targets(targets), task.settings, penalty=penalty), penalty.basis, start
+        )
+
+    has_few_rows = _has_few_rows(task.rows)
+    if penalty.smooth and has_few_rows:
+        return KernelRidgePath(table, penalty) if _are_alike(moments, penalty) else direct(slice(None), None)
+
+    swept = None if has_few_rows else SweptTable.of(table, penalty)
 
     def of_target(target: int) -> Path:
-        one = table.of_target(target)
-
-        def direct(start: np.ndarray | None) -> Path:
-            rows = MemoryRows(raw_block, task.rows.names).with_targets(slice(target, target + 1))
-            own = Task(rows, task.settings, penalty=penalty)
-            return WarmPath(own, penalty.basis, start)
-
-        if _has_few_rows(raw_block):
-            return Relay([lambda start: ScreenedPath(one, penalty), partial(DualPath, one, penalty), direct])
-        return Relay([partial(SweptPath, one, penalty, tol), direct])
+        one, last = table.of_target(target), partial(direct, slice(target, target + 1))
+        if swept:
+            return Relay([lambda start: SweptPath(swept, target, penalty, tol), last])
+        return Relay([lambda start: ScreenedPath(one, penalty), partial(DualPath, one, penalty), last])
 
     return EachTarget([of_target(target) for target in range(len(table.targets))])
+
+
+def _are_alike(moments: np.ndarray, penalty: Penalty) -> bool:
+    """Whether the terms are so alike in the penalty's units that the rows' kernel keeps their digits."""
+    squares = moments[1, 1:] / penalty.units[1:] ** 2
+    squares = squares[squares > 0]
+    return not len(squares) or bool(squares.max() <= _ALIKE * np.median(squares))
