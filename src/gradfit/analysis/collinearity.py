@@ -50,6 +50,15 @@ def collinearity(survey: Survey, information: Information | None) -> Collinearit
     null = np.zeros((0, basis.size)) if information.null is None else information.null.T * lengths
     relations, pivots = _echelon(null, _most_dispensable_first(survey, null))
 
+    if (
+        schema.every_level
+    ):  # a category's levels then add up to a constant by design, and the penalty settles them
+        coded = {
+            j for j, column in enumerate(schema.columns) if column.kind == "category" or column.multiplies
+        }
+        kept = [i for i, each in enumerate(relations) if not survey.columns_of(np.flatnonzero(each)) & coded]
+        relations, pivots = relations[kept], [pivots[i] for i in kept]
+
     unvarying = np.zeros(basis.size, bool)
     unvarying[listed[1:]] = ~information.hessian.system(survey.no_penalty).varies[listed[1:]]
     constant_terms = set(np.flatnonzero(unvarying).tolist())

@@ -174,6 +174,7 @@ class _Writer:
         if freedom and is_noisy and not self._objections[target]:
             of_errors |= self._information_criteria(error * weight, freedom)
 
+        has_l1 = model.settings.alpha and model.settings.l1_ratio
         summed_up = list(dict.fromkeys(self._absorbed_names + nested))
         references: Mapping[str, str] = _reference_levels(layout, self._absorbed_names)
         if self._absorbed:
@@ -196,6 +197,7 @@ class _Writer:
             listed_terms=_names_outside(layout, summed_up)[not model.settings.fit_intercept :]
             if summed_up
             else [],
+            zero_terms=int(np.count_nonzero(model.raw[target, 1:] == 0)) if has_l1 else 0,
             autocorrelation=float(survey.sums.lagged[target] / (error * weight)) if is_noisy else None,
             reference_levels=references,
             date_columns=[] if schema.all_numbers else [c.name for c in schema.columns if c.kind == "date"],

@@ -126,6 +126,7 @@ class Summary:
     influential_rows: list[InfluentialRow] = field(default_factory=list)
     summed_up: dict[str, int] = field(default_factory=dict)  # the terms of each category that gets one line
     listed_terms: list[str] = field(default_factory=list)  # the other terms, if there is such a category
+    zero_terms: int = 0  # that an L1 penalty has set to 0
     autocorrelation: float | None = None  # of the residuals of neighbouring rows
     reference_levels: Mapping[str, str] = field(default_factory=dict)
     date_columns: list[str] = field(default_factory=list)
@@ -166,7 +167,7 @@ class Summary:
     def table(self, limit: int | None = SHOWN_TERMS) -> list[list[str]]:
         """The header and a row for each of the first `limit` terms, as text.
 
-        With a limit, a category that is `summed_up` has one row."""
+        With a limit, a category that is `summed_up` has one row, and the `zero_terms` have none."""
         level = f"{self.level * 100:g}%"
         header = ["term", "coefficient", "std error", "t", "p", f"{level} low", f"{level} high"]
         rows = [header]
@@ -177,7 +178,10 @@ class Summary:
         return rows if self.covariance else [row[:2] for row in rows]
 
     def _table_terms(self, limit: int | None) -> Sequence[str] | Mapping[str, Term]:
-        return self.listed_terms if self.summed_up and limit else self.terms
+        if not limit:
+            return self.terms
+        names = self.listed_terms if self.summed_up else self.terms
+        return [name for name in names if self.terms[name].coef] if self.zero_terms else names
 
     def column_table(self) -> list[list[str]]:
         """The header and the test of each column that has several terms, as text. Without one it is empty."""
@@ -240,6 +244,8 @@ class Summary:
         notes = []
         if limit is not None and (n_hidden := len(self._table_terms(limit)) - limit) > 0:
             notes.append(f"... and {counted(n_hidden, 'more term')}.")
+        if limit and self.zero_terms:
+            notes.append(f"Not shown: {counted(self.zero_terms, 'term')} that the penalty set to 0.")
         if levels := [f"{name}[{level}]" for name, level in self.reference_levels.items()]:
             notes.append(f"Levels are measured against {listed(levels)}.")
         if self.date_columns:

@@ -136,7 +136,8 @@ class Layout:
             latest = np.column_stack([latest[parents - (start - len(latest))], column_of_input[factors]])
             parameters = np.arange(1 + start, 1 + start + len(latest))
             pairs.append(np.ravel(latest * self.raw.size + parameters[:, None]))
-        columns, parameters = np.divmod(np.unique(np.concatenate(pairs)), self.raw.size)
+        in_order = np.sort(np.concatenate(pairs))  # several times as quick as `np.unique`, which hashes
+        columns, parameters = np.divmod(in_order[np.diff(in_order, prepend=-1) > 0], self.raw.size)
         cuts = np.searchsorted(columns, np.arange(1, len(names)))
         return dict(zip(names, np.split(parameters, cuts), strict=True))
 

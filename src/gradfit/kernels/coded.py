@@ -40,7 +40,7 @@ class Coded(NamedTuple):
 
 
 @inner
-def _find_terms(x: Coded, category: int, first: int, count: int, spare: int, terms: np.ndarray) -> None:
+def find_terms(x: Coded, category: int, first: int, count: int, spare: int, terms: np.ndarray) -> None:
     """Write to `terms` the place in θ of some rows' levels, or `spare` for a reference, which has none.
 
     Apart from the loops that use them, this one is vectorised and has no branch."""
@@ -97,7 +97,7 @@ def coded_pass(
                     dot = fma(_numbers(x, column, first + i, count - i), coef, dot)
                 store(dots, i, dot)
             for category in range(len(x.codes)):
-                _find_terms(x, category, first, count, 0, terms[category])
+                find_terms(x, category, first, count, 0, terms[category])
                 for i in range(count):
                     dots[i] += coefs[terms[category, i]]
             if predictions.size:
@@ -160,7 +160,7 @@ def coded_border(x: Coded, y: Any, w: Any, origin: Any, size: int, start: int, s
                     term = x.number_terms[column - 1] if column else 0
                 store(sums, term * width + lane, load(sums, term * width + lane) + (even + odd))
             for category in range(len(x.codes)):
-                _find_terms(x, category, first, min(count + _AHEAD, stop - first), spare, terms)
+                find_terms(x, category, first, min(count + _AHEAD, stop - first), spare, terms)
                 for i in range(count):
                     prefetch(address_of(sums, np.int64(terms[np.uint64(i + _AHEAD)]) * width + lane))
                     place = np.int64(terms[i]) * width + lane
@@ -192,7 +192,7 @@ def coded_pairs(
             starts[counter] += width
             prefetch(address_of(partners, places[i]))
         for j in range(width):
-            _find_terms(x, others[j], first, count, 0, terms)
+            find_terms(x, others[j], first, count, 0, terms)
             for i in range(count):
                 partners[places[i] + np.uint64(j)] = terms[i]
             for i in range(count if len(w) else 0):

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from gradfit.kernels.coded import Coded
+from gradfit.kernels.coded import Coded, find_terms
 from gradfit.kernels.compiler import inner, kernel
 from gradfit.kernels.simd import (
     LANES,
-    Int,
     Vector,
     address_of,
     buffer,
@@ -23,6 +22,7 @@ from gradfit.problem.basis import Expansion
 
 _STRIP = GROUP * LANES  # rows whose products with `GROUP` directions fill sixteen registers
 _TILE_CELLS = 3072  # which fit the first-level cache
+_CODED_HEIGHT = 256  # rows at a time, whose products stay in the first cache
 _AHEAD = 16  # rows between asking for a level's numbers and using them, which covers a miss in the cache
 
 
@@ -91,31 +91,31 @@ def _add_squares(
     _add_four_squares(s0[3], s1[3], s2[3], s3[3], totals, i + 3 * LANES)
 
 
-@inner
-def _level_row(x: Coded, category: int, row: int, spare: int) -> Int:
-    """The parameter of a row's level, or `spare` for the reference level, which has none."""
-    code = x.codes[category, np.uint64(row)]
-    return np.int64(x.level_terms[category] + code if code else spare)
-
-
 @kernel
 def coded_times(x: Coded, matrix: np.ndarray, start: int, stop: int, products: np.ndarray) -> None:
     """Write a·matrix to a row of `products`, for each row a of the design matrix from `start` to `stop`.
 
     Both have whole vectors in a row. The matrix has one more row at its foot, of zeros."""
     spare, width = len(matrix) - 1, matrix.shape[1]
-    for row in range(start, stop):
-        later = min(row + _AHEAD, stop - 1)
+    terms = np.empty((len(x.codes), _CODED_HEIGHT), np.uint32)
+    for first in range(start, stop, _CODED_HEIGHT):
+        count, top = min(_CODED_HEIGHT, stop - first), (first - start) * width
+        for category in range(len(x.codes)):
+            find_terms(x, category, first, count, spare, terms[category])
         for lane in range(0, width, LANES):
-            product = load(matrix, lane)
+            constant = load(matrix, lane)
+            for i in range(count):
+                store(products, top + i * width + lane, constant)
             for column in range(len(x.addresses)):
-                cell = pointer(x.addresses[column], x.centre)[row]
-                number = (cell - x.centre[column]) * x.inverse_scale[column]
-                product = fma(splat(number), load(matrix, x.number_terms[column] * width + lane), product)
+                cells, centre = pointer(x.addresses[column] + 8 * first, x.centre), x.centre[column]
+                slope = load(matrix, x.number_terms[column] * width + lane) * splat(x.inverse_scale[column])
+                for i in range(count):
+                    at = top + i * width + lane
+                    store(products, at, fma(splat(cells[i] - centre), slope, load(products, at)))
             for category in range(len(x.codes)):
-                prefetch(address_of(matrix, _level_row(x, category, later, spare) * width + lane))
-                product = product + load(matrix, _level_row(x, category, row, spare) * width + lane)
-            store(products, (row - start) * width + lane, product)
+                for i in range(count):
+                    at, term = top + i * width + lane, np.int64(terms[category, i])
+                    store(products, at, load(products, at) + load(matrix, term * width + lane))
 
 
 @kernel

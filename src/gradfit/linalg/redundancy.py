@@ -25,6 +25,7 @@ _FIRST_PROBES = 2
 _SPARE_PROBES = 4  # beyond the rank that they show, before it is believed
 _MOST_PROBES = 256  # any further relations go uncounted, which makes standard errors a little larger
 _ROUNDING = 1e-12  # of a level's weight, as in `gradfit.linalg.schur`
+_MOST_ERROR = 1e-8  # of an inverse, which standard errors have half of
 _NEGLIGIBLE = 1e-22  # the squared size at which a right-hand side of size 1 counts as solved
 
 
@@ -52,20 +53,27 @@ def invert(
     free = hessian.system(penalty, movable).free.copy()
     generator = np.random.default_rng(0)
 
-    inverse = _factor(hessian, penalty, free)
     probes = _probes(form, free, _FIRST_PROBES, generator)
-    solved = inverse.solve(np.vstack([gradients, form.times(probes)]), _NEGLIGIBLE)
+    right_sides = np.vstack([gradients, form.times(probes)])
+    # The intercept is that of the reference level, which has few of the rows. An inverse for results would
+    # always measure it again, at the cost of a second solve, though it has digits to spare.
+    precise = False
+    inverse = _factor(hessian, penalty, free, precise)
+    solved = inverse.solve(right_sides, _NEGLIGIBLE)
+    if inverse.dense_factor.error > _MOST_ERROR:
+        precise = True
+        inverse = _factor(hessian, penalty, free, precise)
     steps, nullity = solved[: len(gradients)], 0
     if _rank_of(form, probes - solved[len(gradients) :]):
         free[_redundant_parameters(form, categories, free)] = False
-        inverse = _factor(hessian, penalty, free)
+        inverse = _factor(hessian, penalty, free, precise)
         nullity = _nullity(form, inverse, free, generator)
     n_sparse = int(np.count_nonzero(free) - np.count_nonzero(free[form.dense]))
     return Inverted(inverse, n_sparse - nullity + inverse.dense_factor.rank, steps)
 
 
-def _factor(hessian: Hessian, penalty: Penalty, free: np.ndarray) -> EliminationFactor:
-    inverse = hessian.preconditioner(penalty, free, for_results=True)
+def _factor(hessian: Hessian, penalty: Penalty, free: np.ndarray, precise: bool) -> EliminationFactor:
+    inverse = hessian.preconditioner(penalty, free, for_results=precise)
     assert isinstance(inverse, EliminationFactor)
     return inverse
 

@@ -31,6 +31,13 @@ class Labels:
         words: list[str] = self.values.to_pylist()
         return words
 
+    def equals(self, other: Labels) -> bool:
+        """Whether these are the same labels in the same order and storage. None is written out to see."""
+        ours, theirs = self.values, other.values
+        if isinstance(ours, np.ndarray) or isinstance(theirs, np.ndarray):
+            return type(ours) is type(theirs) and np.array_equal(ours, theirs)
+        return type(ours) is type(theirs) and bool(ours == theirs)
+
     def select(self, mask: np.ndarray) -> Labels:
         """The labels where `mask` is true."""
         if mask.all():

@@ -32,7 +32,10 @@ class Levels(Sequence[str]):
         names: tuple[str, ...] | Callable[[], tuple[str, ...]] = (),
         shares: ArrayLike = (),
         declared: bool = False,
+        found_from: tuple[Labels, np.ndarray] | None = None,
     ) -> None:
+        """`found_from` has the labels in training and their codes, so the same labels need no names again."""
+        self._found_from = found_from
         self._names = names
         self.shares = np.asarray(shares, dtype=np.float64)
         self.declared = declared
@@ -73,6 +76,8 @@ class Levels(Sequence[str]):
 
     def codes(self, labels: Labels) -> np.ndarray:
         """Each label's place among the levels, or UNSEEN. The closest spelling wins."""
+        if self._found_from and labels.equals(self._found_from[0]):
+            return self._found_from[1]
         exact = self._by_name
         codes = [exact[label] if label in exact else self._loose_code(label) for label in labels.tolist()]
         return np.array(codes, dtype=np.int32)
@@ -118,7 +123,7 @@ def find_levels(name: str, labels: Labels, counts: np.ndarray, declared: bool) -
     codes = np.full(len(used), UNSEEN, np.int32)
     codes[used] = ranks
     names = partial(_declared_names, labels) if declared else partial(_usual_spellings, labels, ranks, counts)
-    return Levels(names, totals / counts.sum(), declared), codes
+    return Levels(names, totals / counts.sum(), declared, (labels, ranks)), codes
 
 
 def with_late_labels(name: str, levels: Levels, labels: Counter[str], n_rows: int) -> Levels:
