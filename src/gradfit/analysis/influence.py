@@ -46,15 +46,15 @@ class _Found(NamedTuple):
 
 def _block_candidates(measure: _Measure, block: Block) -> _Found:
     own, leverages = measure(block)
-    room = 1 - leverages
-    has_leverage_one = bool(room.min() <= LEVERAGE_ROUNDING)
-    if has_leverage_one:
-        room[room <= LEVERAGE_ROUNDING] = math.inf
+    has_leverage_one = bool(leverages.max() >= 1 - LEVERAGE_ROUNDING)
     candidates = []
     for residuals in block.columns[RESIDUAL]:
-        pulls = residuals / room
+        pulls = leverages - 1
+        block.xp.divide(residuals, pulls, out=pulls)
         pulls *= pulls
         pulls *= weighted(block, own)
+        if has_leverage_one:
+            pulls[leverages >= 1 - LEVERAGE_ROUNDING] = 0.0
         found = []
         for _ in range(NAMED_ROWS):
             row = int(pulls.argmax())

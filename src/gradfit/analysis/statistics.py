@@ -30,7 +30,7 @@ from gradfit.inputs.lookup import as_table
 from gradfit.inputs.table import Layout
 from gradfit.model.fit import require_weight
 from gradfit.model.intervals import checked_level, not_least_squares, t_quantile
-from gradfit.model.model import Errors, Model
+from gradfit.model.model import Model
 from gradfit.rows.source import Rows
 
 _ONLY_ROUNDING = 1e-26  # of the target's variance: residuals of 1e-13 of its spread are not noise
@@ -162,7 +162,7 @@ class _Writer:
         error, variance = float(survey.mean_square[target]), float(survey.target_variance[target])
         if not self._about_mean:
             variance += float(np.square(survey.target_mean[target]))
-        r2 = float(Errors(np.array(error), np.array(variance)).r2)
+        r2 = 1 - error / variance if variance > 0 else float(error == 0)  # as `GDRegressor.score` has it
         is_noisy = error > _ONLY_ROUNDING * variance and error > 0
 
         statistics: _Statistics = []
@@ -302,8 +302,9 @@ def _tests_and_intervals(
     reach = t_quantile(level, freedom) * errors
     table = np.array([errors, t, 2 * stdtr(freedom, -abs(t)), coef - reach, coef + reach])
     statistics: _Statistics = table.tolist()
-    for field, place in zip(*np.nonzero(~np.isfinite(table)), strict=True):
-        statistics[field][place] = None
+    if not math.isfinite(table.sum()):
+        for field, place in np.argwhere(~np.isfinite(table)).tolist():
+            statistics[field][place] = None
     return statistics
 
 

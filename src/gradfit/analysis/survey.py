@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple, cast
 
@@ -66,47 +65,61 @@ class ResidualSums(NamedTuple):
 
 def model_residuals(block: Block, basis: Basis, theta: np.ndarray) -> PerRow:
     """Return prediction − y, as (targets, rows), for parameters in `basis`. The block may be in any."""
-    return residuals(block.with_basis(basis), theta)
+    return residuals(block if block.basis is basis else block.with_basis(basis), theta)
 
 
-@np.errstate(all="ignore")
 def _residual_sums(
     origin: np.ndarray, with_hessian: bool, pieces: Sequence[Piece[Any]], block: Block
 ) -> ResidualSums:
     xp, errors = block.xp, block.columns[RESIDUAL]
     of_pieces = [piece.of(block, errors) for piece in pieces]
-    normal = None
+    n_targets, normal = len(origin), None
     if with_hessian:
         both = block.with_columns(y=xp.concatenate([block.y, errors]))
-        normal = block_sums(DENSE, np.concatenate([origin, np.zeros(len(origin))]), 1, both)
+        normal = block_sums(DENSE, np.concatenate([origin, np.zeros(n_targets)]), 1, both)
+        moments = np.array([normal.cross[:n_targets, 0], normal.target_squares[:n_targets]])
+    else:
+        moments = target_moments(block, origin)
     sizes = weighted(block, abs(errors)).sum(1)
     log_weights = 0.0
     if (weight := block.weight) is not None:
         if not weight.all():
             errors, weight = errors[:, weight > 0], weight[weight > 0]
         errors, log_weights = errors * xp.sqrt(weight), float(xp.log(weight).sum())
-    squares = xp.einsum("ki,ki->k", errors, errors)
-    lagged = xp.einsum("ki,ki->k", errors[:, 1:], errors[:, :-1])
-    ends = errors.T[[0, -1] if errors.shape[1] else []]
-    squares, sizes, lagged, ends = map(block.to_host, (squares, sizes, lagged, ends))
-    return ResidualSums(
-        squares, sizes, target_moments(block, origin), lagged, ends, log_weights, normal, of_pieces
+    squares = (
+        normal.target_squares[n_targets:] if normal else block.to_host(xp.einsum("ki,ki->k", errors, errors))
     )
+    lagged = xp.einsum("ki,ki->k", errors[:, 1:], errors[:, :-1])
+    ends = xp.concatenate([errors.T[:1], errors.T[-1:]])
+    sizes, lagged, ends = block.to_host(sizes), block.to_host(lagged), block.to_host(ends)
+    return ResidualSums(squares, sizes, moments, lagged, ends, log_weights, normal, of_pieces)
 
 
-@dataclass(frozen=True, eq=False)
 class Survey:
     """A model, some rows, and the sums from which its statistics on those rows follow.
 
     `rows` are in a well-conditioned basis, and so is everything that has an entry for each term."""
 
-    model: Model
-    rows: Rows
-    with_residuals: Rows  # the same, with prediction − y as a column. In memory it is worked out only once.
-    origin: np.ndarray
-    sums: ResidualSums
-    equations: NormalEquations | None  # None if there are too many terms
-    pieces: Sequence[Piece[Any]] = ()
+    def __init__(
+        self,
+        model: Model,
+        rows: Rows,
+        with_residuals: Rows,
+        origin: np.ndarray,
+        sums: ResidualSums,
+        pieces: Sequence[Piece[Any]],
+    ) -> None:
+        self.model, self.rows, self.origin, self.sums, self.pieces = model, rows, origin, sums, pieces
+        # The same rows, with prediction − y as a column. In memory it is worked out only once.
+        self.with_residuals = with_residuals
+        # None if there are too many terms.
+        self.equations: NormalEquations | None = sums.normal and sums.normal.averaged(rows)
+
+        # These have an entry for each target.
+        weight = rows.size.weight
+        self.mean_square, self.mean_absolute = sums.squares / weight, sums.sizes / weight  # of the residuals
+        offset, self.target_variance = mean_and_variance(sums.target_moments, weight)
+        self.target_mean = origin + offset
 
     @classmethod
     @np.errstate(all="ignore")
@@ -126,10 +139,8 @@ class Survey:
         sums = with_residuals.total(
             summing, partial(ResidualSums.merge, pieces=pieces), basis.size**2 if with_hessian else 0
         )
-        rows.require_finite(np.append(sums.squares, sums.target_moments))
-        return cls(
-            model, rows, with_residuals, origin, sums, sums.normal and sums.normal.averaged(rows), pieces
-        )
+        rows.require_finite(sums.squares + sums.target_moments)
+        return cls(model, rows, with_residuals, origin, sums, pieces)
 
     def sums_of(self, kind: type[Piece[Sums]]) -> Sums | None:
         """Return what the piece of some type summed, or None if the pass had no such piece."""
@@ -137,23 +148,6 @@ class Survey:
             if isinstance(piece, kind):
                 return cast(Sums, sums)
         return None
-
-    @property
-    def mean_square(self) -> np.ndarray:
-        """The mean squared residual of each target."""
-        return np.asarray(self.sums.squares / self.rows.size.weight)
-
-    @property
-    def mean_absolute(self) -> np.ndarray:
-        return np.asarray(self.sums.sizes / self.rows.size.weight)
-
-    @cached_property
-    def target_mean(self) -> np.ndarray:
-        return np.asarray(self.origin + self.sums.target_moments[0] / self.rows.size.weight)
-
-    @cached_property
-    def target_variance(self) -> np.ndarray:
-        return mean_and_variance(self.sums.target_moments, weight=self.rows.size.weight)[1]
 
     @cached_property
     def term_columns(self) -> list[frozenset[int]]:

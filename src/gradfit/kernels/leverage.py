@@ -5,7 +5,9 @@ import numpy as np
 from gradfit.kernels.coded import Coded, find_terms
 from gradfit.kernels.compiler import inner, kernel
 from gradfit.kernels.simd import (
+    CACHE_LINE,
     LANES,
+    Int,
     Vector,
     address_of,
     buffer,
@@ -52,9 +54,12 @@ def dense_lengths(
         fill(cells, expansion, all_rows, first, count, tile, pitch)
         for i in range(0, count, LANES):
             store(totals, i, splat(0.0))
+        ahead = cells.columns[0] + (first + count) * cells.stride  # the next tile, if its rows are contiguous
+        end = ahead + (count * cells.stride if cells.by_row else 0)
         for group in range(n_groups):
             for i in range(0, count, _STRIP):
-                _add_squares(tile, i, pitch, packed, group * size * GROUP, depths[group], totals)
+                _add_squares(tile, i, pitch, packed, group * size * GROUP, depths[group], totals, ahead, end)
+                ahead += depths[group] * CACHE_LINE
         for i in range(count):
             lengths[np.uint64(first + i)] = totals[i]
 
@@ -72,13 +77,24 @@ def _add_four_squares(a: Vector, b: Vector, c: Vector, d: Vector, totals: np.nda
 
 @inner
 def _add_squares(
-    tile: np.ndarray, i: int, pitch: int, packed: np.ndarray, at: int, depth: int, totals: np.ndarray
+    tile: np.ndarray,
+    i: int,
+    pitch: int,
+    packed: np.ndarray,
+    at: int,
+    depth: int,
+    totals: np.ndarray,
+    ahead: Int,
+    end: Int,
 ) -> None:
-    """Add the squared products of a strip of rows, from row i, with the four directions at `packed[at]`."""
+    """Add the squared products of a strip of rows, from row i, with the four directions at `packed[at]`.
+
+    Meanwhile it prefetches a line for each term, from the address `ahead` up to `end`."""
     zero = splat(0.0)
     s0: tuple[Vector, ...] = (zero, zero, zero, zero)
     s1 = s2 = s3 = s0
     for term in range(depth):
+        prefetch(min(ahead + term * CACHE_LINE, end))
         j, k = term * pitch + i, np.uint64(at + term * GROUP)
         v = load(tile, j), load(tile, j + LANES), load(tile, j + 2 * LANES), load(tile, j + 3 * LANES)
         s0 = _add_multiples(packed[k], v, s0)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
@@ -80,6 +80,7 @@ class Schema:
         return cls(_NumberColumns(tuple(names)), stored_sparse=stored_sparse)
 
     @classmethod
+    @lru_cache(maxsize=8)
     def positional(cls, n_columns: int) -> Schema:
         """The schema of an array of numbers, whose columns are called x0, x1 and so on."""
         return cls.numeric(positional_names(n_columns))
