@@ -245,14 +245,20 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return predict(self._model, X, offset)
 
     def predict_interval(
-        self, X: Any, level: float = 0.95, sample_weight: Any = None, offset: Any = None
+        self,
+        X: Any,
+        level: float = 0.95,
+        sample_weight: Any = None,
+        offset: Any = None,
+        *,
+        mean: bool = False,
     ) -> Any:
         """Return the bounds within which a new row's y falls with probability `level`, under least squares.
 
         The shape is (rows, 2), or (rows, targets, 2) if y had columns. A new row has the training rows'
-        mean weight, unless it is given another.
+        mean weight, unless it is given another. With `mean`, the bounds are for the mean y of all such rows.
         """
-        return predict_interval(self._model, X, level, sample_weight, offset)
+        return predict_interval(self._model, X, level, sample_weight, offset, mean)
 
     def save(self, path: "str | PathLike[str]") -> None:
         """Write the model as JSON, for `gradfit.load` and the command. The file is replaced whole or not at

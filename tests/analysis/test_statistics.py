@@ -209,3 +209,13 @@ def test_bad_options_are_refused(options):
     X, y = tame(20, 1)
     with pytest.raises(InputError):
         summarize(GDRegressor().fit(X, y), X, y, **options)
+
+
+def test_under_a_penalty_levels_are_not_collinear_and_zeros_leave_the_table():
+    X, y = tame(120, 3)
+    table = pd.DataFrame(X, columns=list("abc")).assign(kind=list("xyz") * 40, twin=X[:, 0])
+    ours = summary_of(table, y, alpha=0.2, l1_ratio=0.9)
+    assert ours.collinear == [["a", "twin"]]
+    kept = [name for name, term in ours.terms.items() if term.coef]
+    assert [row[0] for row in ours.table()[1:]] == kept
+    assert f"Not shown: {len(ours.terms) - len(kept)} terms" in str(ours)

@@ -3,7 +3,8 @@ import pytest
 import statsmodels.api as sm
 from sklearn.preprocessing import PolynomialFeatures
 
-from gradfit import GDRegressor, InputError
+from gradfit import DataWarning, GDRegressor, InputError
+from gradfit.descent import geometry
 from tests.reference import tame
 
 
@@ -60,3 +61,21 @@ def test_invalid_intervals_are_refused_with_the_reason(settings, rows, level, wo
     X, y = tame(rows, 2)
     with pytest.raises(InputError, match=words):
         GDRegressor(**settings).fit(X, y).predict_interval(X, level)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_intervals_for_the_mean_equal_statsmodels(weighted):
+    X, y = tame(90, 2)
+    w, new = np.linspace(0.5, 3, 90) if weighted else np.ones(90), 2 * X[:12]
+    theirs = sm.WLS(y, sm.add_constant(X), w).fit().get_prediction(sm.add_constant(new), weights=np.ones(12))
+    found = GDRegressor().fit(X, y, w).predict_interval(new, 0.9, mean=True)
+    np.testing.assert_allclose(found, theirs.conf_int(alpha=0.1), 1e-9)
+
+
+def test_a_sampled_hessian_gives_the_means_interval_to_a_few_per_cent_and_says_so(monkeypatch):
+    monkeypatch.setattr(geometry, "sample_step", lambda rows: 4)
+    X, y = tame(20_000, 5)
+    exact = GDRegressor().partial_fit(X, y).predict_interval(X[:200], mean=True)
+    with pytest.warns(DataWarning, match="a few per cent"):
+        found = GDRegressor().fit(X, y).predict_interval(X[:200], mean=True)
+    np.testing.assert_allclose(np.diff(found), np.diff(exact), 0.1)

@@ -366,6 +366,20 @@ class TestStatistics:
             assert found["terms"][name]["std_error"] == pytest.approx(term["std_error"], rel=1e-8)
         assert max(leaving) < 100
 
+    def test_clusters_lags_and_influential_rows_are_the_cpus(self):
+        X, y = awkward(300, 2)
+        given, groups = (X, y, weights_for(y)), np.arange(300) % 25
+        here, model = GDRegressor().fit(*given), on_gpu().fit(*map(there, given))
+        for ours, theirs in ({"cluster": there(groups)}, {"cluster": groups}), ({"hac": 3}, {"hac": 3}):
+            found = gradfit.summarize(model, *map(there, given), **ours)
+            expected = gradfit.summarize(here, *given, **theirs)
+            assert (found.f, found.aic) == pytest.approx((expected.f, expected.aic), rel=1e-8)
+            assert [row.row for row in found.influential_rows] == [
+                row.row for row in expected.influential_rows
+            ]
+        with pytest.raises(InputError, match="Pass its labels as an array"):
+            gradfit.summarize(model, *map(there, given), cluster=0)
+
     def test_prediction_intervals_stay_on_the_device(self, leaving):
         X, y = tame(200, 2)
         Y, w = np.c_[y, y**2], weights_for(y) + 1

@@ -106,8 +106,9 @@ class Clusters:
         rows, provenance = survey.with_residuals, survey.rows.provenance
         assert provenance
         self._survey, self._names = survey, [name for name, _ in noise.clusters]
+        self._labels = [labels for _, labels in noise.clusters]
         self._ways = _WAYS[: len(self._names)]
-        for way, (_, labels) in zip(self._ways, noise.clusters, strict=True):
+        for way, labels in zip(self._ways, self._labels, strict=True):
             rows = provenance.with_labels(rows, way, labels)
         self._rows: Rows = rows
 
@@ -150,6 +151,9 @@ class Clusters:
         layout = self._survey.model.layout
         nested: dict[str, int | None] = {}
         spans = indicators(layout)
+        for labels, n_clusters in zip(self._labels, counts, strict=True):
+            if isinstance(labels, str) and labels in spans:
+                nested[labels] = n_clusters
         for column in layout.schema.columns if spans else ():
             if column.name not in spans:
                 continue

@@ -12,7 +12,6 @@ import numpy as np
 from gradfit.analysis.absorbed import Absorbed
 from gradfit.analysis.survey import Survey
 from gradfit.kernels.loss import GRADIENT
-from gradfit.kernels.threads import serial_blas_for
 from gradfit.linalg.hessian import Hessian
 from gradfit.linalg.preconditioner import Preconditioner
 from gradfit.linalg.structure import fits_as_matrix
@@ -119,8 +118,7 @@ class _AbsorbedInverse(Information):
         self._invert = partial(invert, self.hessian, survey.no_penalty, absorbed.categories)
         units = np.sqrt(np.where(survey.mean_square > 0, survey.mean_square, 1.0)) * rows.size.weight
         gradients = rows.evaluate(survey.theta, SQUARED)[:, GRADIENT:] / units[:, None]
-        with serial_blas_for(rows.basis.size):
-            inverse, self.rank, steps = self._invert(gradients)
+        inverse, self.rank, steps = self._invert(gradients)
         self._inverse, self.whitening, self.null = (
             inverse,
             inverse.dense_factor.whitening,

@@ -47,7 +47,10 @@ def checked_noise(robust: object = False, cluster: object = None, hac: object = 
     if hac is True:
         return Noise("HAC")
     if not isinstance(hac, Integral) or int(hac) < 0:
-        raise InputError(f"hac is a number of lags, from 0 up, or True to choose one. It is not {hac!r}.")
+        raise InputError(
+            f"hac is a number of lags, from 0 up, and not {hac!r}. To have one chosen, give True or, on the "
+            "command line, auto."
+        )
     return Noise("HAC", lags=int(hac))
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -28,6 +29,7 @@ from gradfit.analysis.wald import Tests
 from gradfit.errors import InputError
 from gradfit.inputs.lookup import as_table
 from gradfit.inputs.table import Layout
+from gradfit.kernels.threads import serial_blas_for
 from gradfit.model.fit import require_weight
 from gradfit.model.intervals import checked_level, not_least_squares, t_quantile
 from gradfit.model.model import Model
@@ -86,8 +88,10 @@ def surveyed(model: Model, rows: Rows, noise: Noise = CLASSICAL) -> Survey:
 @np.errstate(all="ignore")
 def summaries(survey: Survey, noise: Noise = CLASSICAL, level: float = 0.95) -> list[Summary]:
     """Return a summary for each target."""
-    writer = _Writer(survey, noise, level)
-    return [writer.summary(target) for target in range(survey.rows.n_targets)]
+    # Without a whole inverse BLAS has only thin matrices, and its idle threads would spin beside the kernels.
+    with nullcontext() if survey.equations else serial_blas_for(survey.rows.basis.size):
+        writer = _Writer(survey, noise, level)
+        return [writer.summary(target) for target in range(survey.rows.n_targets)]
 
 
 def plain_terms(model: Model, target: int, known: Mapping[str, Term] | None = None) -> dict[str, Term]:

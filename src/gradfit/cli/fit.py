@@ -72,7 +72,7 @@ def fit(
 
     settings = inputs.checked_settings(given)
     level = checked_level(level)
-    lags = None if hac is None else hac == "auto" or options.value(hac)
+    lags = _lags(hac)
     checked_noise(robust, cluster[:1] or None, lags)  # before the wait for the file
     inputs.check_output(output, "JSON", given["files"])
     inputs.check_output(report, "HTML", [*given["files"], output])
@@ -113,6 +113,13 @@ def fit(
         from gradfit.report.fit import fit_report
 
         inputs.write_report(report, fit_report(findings, inputs.account(dataset), advice))
+
+
+def _lags(hac: str | None) -> object:
+    """What `summarize` takes for the text of --hac. A text that means nothing is left for it to refuse."""
+    if hac == "auto":
+        return True
+    return int(hac) if hac and hac.isdecimal() else hac
 
 
 def descent_text(model: "Model") -> str:

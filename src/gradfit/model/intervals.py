@@ -20,6 +20,10 @@ from gradfit.rows.block import Block
 # A sample gives a row's leverage to within a fifth or so. Past this, that moves its interval by 1%.
 _HIGH_LEVERAGE = 0.1
 _INEXACT_STAND_INS = "saving it withheld rows that the fit has since come to depend on. Fit it again"
+_SAMPLED_MEAN = (
+    "The widths of these intervals may be off by a few per cent: the fit estimated the terms' covariances "
+    "from a sample. partial_fit and the command keep them exactly."
+)
 _WITHHELD = (
     "Some rows have no interval (NaN). They have a level or a term that was in only one training row, and a "
     "saved or pickled model withholds that row. Their predictions are not affected."
@@ -59,7 +63,9 @@ def t_quantile(level: float, freedom: int) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Intervals:
-    """A new row a of weight w lies within t·σ·√(1/w + aᵀ(AᵀWA)⁺a) of its prediction."""
+    """A new row a of weight w lies within t·σ·√(1/w + aᵀ(AᵀWA)⁺a) of its prediction.
+
+    The mean of all rows like it lies within the same, without the 1/w."""
 
     basis: Basis
     inverse: Preconditioner  # of the mean AᵀWA
@@ -68,10 +74,11 @@ class Intervals:
     reach: np.ndarray  # t·σ, for each target
     sampled: bool  # whether AᵀWA was estimated from a sample of the rows
     withheld: WithheldRows | None
+    for_mean: bool = False
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(cls, model: Model, level: float) -> "Intervals":
+    def of(cls, model: Model, level: float, for_mean: bool = False) -> "Intervals":
         level, statistics = checked_level(level), model.statistics
         if reason := not_least_squares(model.settings):
             raise _refusal(reason)
@@ -100,7 +107,14 @@ class Intervals:
             else WithheldRows(statistics.withheld, statistics.cells, model.layout)
         )
         return cls(
-            statistics.basis, inverse, rows.weight, rows.weight / rows.n_rows, reach, sampled, withheld
+            statistics.basis,
+            inverse,
+            rows.weight,
+            rows.weight / rows.n_rows,
+            reach,
+            sampled,
+            withheld,
+            bool(for_mean),
         )
 
     def around(self, predictions: PerRow, block: Block) -> PerRow:
@@ -108,13 +122,14 @@ class Intervals:
         xp, weight = block.xp, self.mean_weight if block.weight is None else block.weight
         with np.errstate(all="ignore"):
             variances = self.inverse.leverages(block.with_basis(self.basis)) / self.weight
-            half_widths = xp.asarray(self.reach[:, None], device=block.device) * xp.sqrt(
-                variances + 1 / weight
-            )
+            spreads = xp.sqrt(variances if self.for_mean else variances + 1 / weight)
+            half_widths = xp.asarray(self.reach[:, None], device=block.device) * spreads
         if self.withheld and (unknown := self.withheld.among(block)).any():
             half_widths[:, unknown] = variances[unknown] = np.nan
             warnings.warn(_WITHHELD, DataWarning, stacklevel=2)
-        if self.sampled and (variances * weight > _HIGH_LEVERAGE).any():
+        if self.sampled and self.for_mean:
+            warnings.warn(_SAMPLED_MEAN, DataWarning, stacklevel=2)
+        elif self.sampled and (variances * weight > _HIGH_LEVERAGE).any():
             warnings.warn(
                 "Some rows lie so far from those fitted that their intervals may be off by over 1%: the "
                 "fit estimated the terms' covariances from a sample. partial_fit keeps them exactly.",

@@ -19,10 +19,10 @@ def predict(model: Model, X: Any, offset: Any = None) -> Any:
 
 
 def predict_interval(
-    model: Model, X: Any, level: float, sample_weight: Any = None, offset: Any = None
+    model: Model, X: Any, level: float, sample_weight: Any = None, offset: Any = None, mean: bool = False
 ) -> Any:
     """Return (rows, 2), or (rows, targets, 2) if y had columns, in X's own kind of container."""
-    function = _row_function(model, Intervals.of(model, level), ("low", "high"))
+    function = _row_function(model, Intervals.of(model, level, mean), ("low", "high"))
     if offset is not None:
         offset = offset_beside(X, offset)
     return adapter_for(X, model.settings.device).map_rows(function, sample_weight, offset)

@@ -237,16 +237,35 @@ class CodedBlock(SparseBlock):
         return self._as_csr.times_matrix(matrix, rows)
 
     def tiles_times(self, matrix: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        for rows, tile in self._tiles(self._in_vectors(matrix), 0, self.n_rows):
+            yield rows, tile[:, : matrix.shape[1]]
+
+    def squared_lengths(self, matrix: np.ndarray) -> np.ndarray:
+        lengths, in_vectors = np.empty(self.n_rows), self._in_vectors(matrix)
+
+        def part(span: tuple[int, int]) -> None:
+            for rows, tile in self._tiles(in_vectors, *span):
+                np.einsum("ij,ij->i", tile, tile, out=lengths[rows])
+
+        parallel_map(part, split(self.n_rows, self.costs().pass_time), self.n_jobs)
+        return lengths
+
+    def _in_vectors(self, matrix: np.ndarray) -> np.ndarray:
+        """Lay out a matrix as `coded_times` takes it."""
         size, n_columns = matrix.shape
         width = padded(max(n_columns, 1))
         in_vectors = aligned_zeros((size + 1) * width).reshape(-1, width)
         in_vectors[:size, :n_columns] = matrix if self._factors is None else matrix * self._factors[:, None]
-        coded, height = self._coded(), max(_TILE_CELLS // width, 1)
-        tile = aligned_zeros(min(height, self.n_rows) * width).reshape(-1, width)
-        for start in range(0, self.n_rows, height):
-            stop = min(start + height, self.n_rows)
-            coded_times(coded, in_vectors, start, stop, tile)
-            yield slice(start, stop), tile[: stop - start, :n_columns]
+        return in_vectors
+
+    def _tiles(self, in_vectors: np.ndarray, start: int, stop: int) -> Iterator[tuple[slice, np.ndarray]]:
+        coded, width = self._coded(), in_vectors.shape[1]
+        height = max(min(_TILE_CELLS // width, stop - start), 1)
+        tile = aligned_zeros(height * width).reshape(-1, width)
+        for first in range(start, stop, height):
+            end = min(first + height, stop)
+            coded_times(coded, in_vectors, first, end, tile)
+            yield slice(first, end), tile[: end - first]
 
     def for_steps(self, change: np.ndarray | Whitening | None = None) -> StepBlock:
         steps = self._as_csr.for_steps(change)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from itertools import islice, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,11 @@ _MAX_PIECE_GROWTH = 16
 _MIN_LAST_PIECE = 1 / 8  # of the usual size: a shorter one joins the piece before, so no footer is split
 
 
+class _Counts(NamedTuple):
+    lines: int
+    rows: int
+
+
 class Delimited(Reader[bytes]):
     """A text file, whose pieces are runs of whole lines."""
 
@@ -53,6 +59,7 @@ class Delimited(Reader[bytes]):
         self._numbers = NumberColumns(grid, outline)
         self.marks = set(self._numbers.marks)
         self._splitter = self._make_splitter()
+        self._counts: dict[tuple[int, bool], _Counts] = {}  # of the pieces parsed, by number and `every_row`
 
     def _best_trial(self, head: Head) -> Trial:
         """The dialect that splits the head best, and the sample that it gives."""
@@ -140,6 +147,8 @@ class Delimited(Reader[bytes]):
             raise InputError(
                 f"{self.label} cannot be split into cells below {self.locate(number, 0, wanted)}."
             )
+        n_lines = int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n")))
+        self._counts[number, wanted.every_row] = _Counts(n_lines, parsed.n_rows)
         if wanted.text and (text := self._splitter.text(data, range(len(self.names)))) is not None:
             return parsed._replace(text=text.rename_columns(self.names))
         return parsed
@@ -217,10 +226,13 @@ class Delimited(Reader[bytes]):
             )
 
     def _pieces_up_to(self, number: int, wanted: Wanted) -> Iterator[bytes]:
-        """The file is read again for a message, since counting lines on the way would slow every read."""
+        """Read the file again, to find a row among blank lines, comments or cells of several lines."""
         return islice(self.pieces(wanted), number + 1)
 
     def locate(self, number: int, row: int, wanted: Wanted) -> str:
+        counts = [self._counts.get((each, wanted.every_row)) for each in range(number + 1)]
+        if (own := counts.pop()) and own.lines == own.rows and all(counts):  # each of its lines is a row
+            return f"line {self._outline.first_line + sum(each.lines for each in counts if each) + row}"
         lines_before, content = self._outline.first_line - 1, b""
         for piece in self._pieces_up_to(number, wanted):
             lines_before += content.count(b"\n")

@@ -51,8 +51,14 @@ class Outcomes(NamedTuple):
         end = len(stack) - self.n_offset_columns
         y = stack[:end]
         if self.formula is not None and self.formula.response is not None:
-            y = _sum([self.formula.response], self.formula.response_columns, y)[None]
+            y = self.response(y)[None]
         return with_offset(y, self.offset(stack[end:]))
+
+    def response(self, stack: np.ndarray, skipped: np.ndarray | None = None) -> np.ndarray:
+        """Return the formula's left side, from its own columns."""
+        assert self.formula is not None
+        assert self.formula.response is not None
+        return _sum([self.formula.response], self.formula.response_columns, stack, skipped)
 
     def offset(self, stack: np.ndarray, skipped: np.ndarray | None = None) -> np.ndarray | None:
         """Return the offset, from the part of a stack that follows the targets."""
