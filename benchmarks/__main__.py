@@ -4,8 +4,9 @@ python -m benchmarks                        every group but the GPU's
 python -m benchmarks core features:losses   some groups, or sections of them
 python -m benchmarks --publish levels       also replace those groups' tables in docs/speed.md
 
-The group `specialists` needs R with fixest, quantreg and conquer: Rscript on PATH, or its path in RSCRIPT.
 The group `penalties` needs R with glmnet.
+The groups `specialists` and `clustered` need R with fixest, quantreg and conquer: Rscript on PATH, or its
+path in RSCRIPT.
 """
 
 import argparse
