@@ -7,19 +7,25 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from functools import reduce
-from itertools import accumulate
+from itertools import accumulate, product
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gradfit.errors import InputError
+from gradfit.kernels.threads import parallel_map, split
 from gradfit.problem.features import CodedFeatures, Features
 from gradfit.problem.formula.expression import Expression
 from gradfit.tables.formula.factors import Category, Numeric
 from gradfit.tables.formula.terms import Product
 from gradfit.tables.formula.values import Values
 from gradfit.tables.terms.column import Column
-from gradfit.tables.terms.indicators import MAX_UNSEEN_ENTRIES, indicator_columns, sparse_features
+from gradfit.tables.terms.indicators import (
+    MAX_UNSEEN_ENTRIES,
+    WRITING_TIME,
+    indicator_columns,
+    sparse_features,
+)
 from gradfit.tables.terms.levels import UNSEEN
 
 if TYPE_CHECKING:
@@ -83,14 +89,32 @@ class FeatureMaker:
         return any(self.codes(category).min(initial=0) == UNSEEN for category in term.categories)
 
     def _numbers(self, term: Product) -> Sequence[np.ndarray]:
-        return reduce(_products, map(self._factor_columns, term.numerics))
+        return reduce(self._products, map(self._factor_columns, term.numerics))
 
     def _written_out(self, term: Product) -> Sequence[np.ndarray]:
         if not term.categories:
             return self._numbers(term)
-        indicators = (indicator_columns(_as_column(each), self.codes(each)) for each in term.categories)
-        cells = reduce(_products, indicators)[term.drops_first_cell :]
-        return _products(self._numbers(term), cells) if term.numerics else cells
+        cells = reduce(self._products, map(self._indicators, term.categories))[term.drops_first_cell :]
+        return self._products(self._numbers(term), cells) if term.numerics else cells
+
+    def _indicators(self, category: Category) -> Sequence[np.ndarray]:
+        key = category.expression, category.width
+        if key not in self._columns:
+            self._columns[key] = indicator_columns(_as_column(category), self.codes(category), self._n_jobs)
+        return self._columns[key]
+
+    def _products(self, left: Sequence[np.ndarray], right: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        """Each of some columns times each of others."""
+        out = np.empty((len(left) * len(right), self._n_rows))  # memory is mapped faster for one large array
+
+        @np.errstate(all="ignore")  # an overflow is found, and named, in the first sums
+        def write(span: tuple[int, int]) -> None:
+            rows = slice(*span)
+            for column, (one, other) in zip(out, product(left, right), strict=True):
+                np.multiply(one[rows], other[rows], out=column[rows])
+
+        parallel_map(write, split(self._n_rows, out.size * WRITING_TIME), self._n_jobs)
+        return list(out)
 
     def _cell_codes(self, term: Product) -> np.ndarray:
         """Number the cells that have a feature from 1, and give the other rows 0."""
@@ -120,20 +144,8 @@ def _as_column(category: Category) -> Column:
     return Column(category.name, "category", category.ordered, has_reference=category.has_reference)
 
 
-@np.errstate(all="ignore")  # an overflow is found, and named, in the first sums
-def _products(left: Sequence[np.ndarray], right: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
-    """Each of some columns times each of others."""
-    if not (left and right):
-        return []
-    out = np.empty((len(left), len(right), len(left[0])))  # memory is mapped faster for one large array
-    for i, one in enumerate(left):
-        for j, other in enumerate(right):
-            np.multiply(one, other, out=out[i, j])
-    return [column for columns in out for column in columns]
-
-
 def _row_products(left: csr_array, right: csr_array) -> csr_array:
-    """`_products` for the columns of two sparse matrices: the Kronecker product of each pair of rows."""
+    """Each column of one sparse matrix times each of another: the Kronecker product of each pair of rows."""
     from scipy.sparse import csr_array
 
     n_left, n_right = np.diff(left.indptr).astype(np.int64), np.diff(right.indptr)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gradfit.errors import InputError
+from gradfit.kernels.threads import parallel_map, split
 from gradfit.problem.features import CodedFeatures, Features
 from gradfit.tables.terms.column import Column
 from gradfit.tables.terms.levels import UNSEEN
@@ -18,6 +19,7 @@ from gradfit.tables.terms.levels import UNSEEN
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+WRITING_TIME = 1.5  # about the nanoseconds to write a cell of a new array, most of it to map the memory
 MAX_UNSEEN_ENTRIES = 100_000_000  # 1.2 GB as a sparse matrix
 
 
@@ -32,10 +34,18 @@ def dense_features(columns: Sequence[Column], values: Sequence[np.ndarray] | np.
     return tuple(features) if features else np.empty((len(values[0]), 0))
 
 
-def indicator_columns(column: Column, codes: np.ndarray) -> Sequence[np.ndarray]:
+def indicator_columns(column: Column, codes: np.ndarray, n_jobs: int | None = 1) -> Sequence[np.ndarray]:
     """A category's features, from its rows' codes."""
-    indicators = (np.arange(column.first_code, len(column.levels))[:, None] == codes).astype(np.float64)
-    indicators[:, codes == UNSEEN] = column.levels.shares[column.first_code :, None]
+    indicators = np.empty((column.width, len(codes)))
+    levels = np.arange(column.first_code, len(column.levels), dtype=np.int32)
+
+    def write(span: tuple[int, int]) -> None:
+        rows = slice(*span)
+        np.equal(levels[:, None], codes[rows], out=indicators[:, rows], casting="unsafe")
+
+    parallel_map(write, split(len(codes), indicators.size * WRITING_TIME), n_jobs)
+    if codes.min(initial=0) == UNSEEN:
+        indicators[:, codes == UNSEEN] = column.levels.shares[column.first_code :, None]
     return list(indicators)
 
 
