@@ -169,13 +169,13 @@ def test_the_parts_of_dates_are_the_calendars():
     frame.loc[:500, "day"] -= pd.Timedelta(days=30000)
     day = frame.day.dt
     for part in ("year", "quarter", "month", "weekday", "hour"):
-        number = getattr(day, part) + (part == "weekday")
+        number = day.day_of_week + 1 if part == "weekday" else getattr(day, part)
         model = GDRegressor(formula=f"I({part}(day))").fit(frame, number)
         np.testing.assert_allclose(model.predict(frame), number, atol=1e-9)
     model = GDRegressor(formula="y ~ year(day) + C(month(day), reference=7) + weekday(day) + hour(day)").fit(
         frame
     )
-    parts = frame.assign(Y=day.year, M=day.month, W=day.weekday, H=day.hour)
+    parts = frame.assign(Y=day.year, M=day.month, W=day.day_of_week, H=day.hour)
     np.testing.assert_allclose(
         model.predict(frame), smf.ols("y ~ Y + C(M) + C(W) + C(H)", parts).fit().fittedvalues
     )

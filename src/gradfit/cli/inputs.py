@@ -13,6 +13,8 @@ from gradfit.model.atomic import replacing
 from gradfit.model.extensions import OutputFormat, check_extension
 from gradfit.problem.formula.parsing import outline
 from gradfit.problem.settings import Settings
+from gradfit.tables.files.selection import names_a_term
+from gradfit.tables.names import Names
 from gradfit.tables.scan import Dataset, Scan, scan
 from gradfit.tables.terms.column import Column
 from gradfit.tables.terms.schema import Schema
@@ -88,7 +90,9 @@ def read_dataset(given: dict[str, Any]) -> Dataset:
     if len(target) != 1 and (target or formula is None or outline(formula).response is None):
         wanted = "Name one column to predict" if target else "Name the column to predict"
         raise InputError(f"{wanted}, with --target. The columns are {listed(table.names, 20)}.")
-    choices = {key: _columns(table, given[key]) for key in ("use", "drop", "categorical", "numeric")}
+    choices = {key: _columns(table, given[key]) for key in ("use", "categorical", "numeric")}
+    terms = [word for word in given["drop"] if formula and names_a_term(word, Names(table.names, ""))]
+    choices["drop"] = terms + _columns(table, [word for word in given["drop"] if word not in terms])
     missing = options.setting("missing", given["missing"] or "auto")
     choices |= {key: given[key] for key in ("formula", "weight", "offset")}
     return select(table, target, missing=missing, **choices)

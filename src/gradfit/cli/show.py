@@ -98,6 +98,7 @@ def _print_inputs_and_settings(model: "Model") -> None:
         "",
         "Inputs",
         *column_kinds(schema, len(schema.inputs.columns)),
+        *([] if model.layout.offset_column is None else [f"  Offset: {model.layout.offset_column}"]),
         f"Settings: {', '.join(chosen) or 'the defaults'}",
         *choice_lines(model),
         descent_text(model),

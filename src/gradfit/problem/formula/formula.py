@@ -23,6 +23,11 @@ from gradfit.problem.formula.expression import (
 Term: TypeAlias = tuple[Expression, ...]  # the factors of a product
 
 
+def term_label(term: Term) -> str:
+    """Return what results call a term."""
+    return ":".join(map(label, term))
+
+
 @dataclass(frozen=True)
 class Formula:
     """`str` gives text that parses to the same formula."""
@@ -43,11 +48,10 @@ class Formula:
         """Return the names of the columns that a term uses."""
         return columns_in(*term)
 
-    def without(self, columns: Set[str]) -> Formula:
-        """Return the formula without the terms that use any of some columns."""
-        return replace(
-            self, terms=tuple(term for term in self.terms if columns.isdisjoint(columns_in(*term)))
-        )
+    def without(self, names: Set[str]) -> Formula:
+        """Return the formula without the terms that have one of some names, or use a column that has."""
+        kept = (term for term in self.terms if names.isdisjoint([term_label(term), *columns_in(*term)]))
+        return replace(self, terms=tuple(kept))
 
     @property
     def target(self) -> str:

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gradfit.errors import InputError
-from gradfit.problem.formula.formula import Formula
+from gradfit.problem.formula.formula import Formula, term_label
 from gradfit.problem.formula.parsing import has_dot, outline
 from gradfit.tables.files.fileset import FileSet
 from gradfit.tables.formula.binding import NAMED_BY_FORMULA, bind
-from gradfit.tables.names import ColumnChoice, listing, several, shorten, unnamed
+from gradfit.tables.names import ColumnChoice, Names, listing, several, shorten, unnamed
 from gradfit.tables.terms.outcomes import Outcomes
 from gradfit.tables.terms.schema import Schema
 
@@ -60,6 +60,10 @@ class Choices(NamedTuple):
 
 def choose(files: FileSet, choices: Choices, formula: str | None, model: Schema | None) -> Selection:
     """The columns that the user's choices come to. A model picks its own inputs."""
+    dropped_terms = []
+    if formula is not None:
+        dropped_terms = [word for word in several(choices.drop) if names_a_term(word, files.names)]
+        choices = choices._replace(drop=[word for word in several(choices.drop) if word not in dropped_terms])
     targets, used, dropped, categories, numbers, weights, offsets = (
         list(dict.fromkeys(map(files.names.resolve, several(choice)))) for choice in choices
     )
@@ -94,15 +98,27 @@ def choose(files: FileSet, choices: Choices, formula: str | None, model: Schema 
         left_out = {names[at]: why for at, why in not_data.items()}
     selection = Selection(inputs, targets, weight, set(categories), set(numbers), asked, None, left_out)
     selection = replace(selection, offset=offset)
-    return selection if formula is None else _by_formula(files, selection, formula, dropped)
+    if formula is None:
+        return selection
+    return _by_formula(files, selection, formula, {*map(str, dropped_terms), *(names[at] for at in dropped)})
 
 
-def _by_formula(files: FileSet, selection: Selection, text: str, dropped: list[int]) -> Selection:
+def names_a_term(word: object, columns: Names) -> bool:
+    """Whether a word can only be a formula's term, such as a:b or log(x), since no column is called so."""
+    return isinstance(word, str) and (":" in word or "(" in word) and columns.find(word) is None
+
+
+def _by_formula(files: FileSet, selection: Selection, text: str, dropped: set[str]) -> Selection:
     """The columns of a formula, in which a dot stands for the inputs that were chosen without it."""
     names = files.first.names
     others = [names[at] for at in selection.inputs]
     formula = bind(text, files.names, others, has_target=bool(selection.targets))
-    formula = formula.without({names[at] for at in dropped})
+    if unknown := dropped - {*names, *map(term_label, formula.terms)}:
+        known = listing([term_label(term) for term in formula.terms])
+        raise InputError(f"The formula has no term {shorten(min(unknown))} to drop. Its terms are {known}.")
+    formula = formula.without(dropped)
+    if not formula.terms:
+        raise InputError(f"Without {listing(sorted(dropped))}, the formula has no term to fit.")
     left_side = [files.names.find(name) for name in formula.response_columns]
     if selection.targets and any(at is not None for at in left_side) and left_side != selection.targets:
         raise InputError(

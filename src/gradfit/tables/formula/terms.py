@@ -11,7 +11,7 @@ from itertools import product
 import numpy as np
 
 from gradfit.problem.formula.expression import Call, Expression, Name, is_condition, label
-from gradfit.problem.formula.formula import Formula
+from gradfit.problem.formula.formula import Formula, term_label
 from gradfit.tables.formula import calendar
 from gradfit.tables.formula.factors import (
     Answers,
@@ -62,7 +62,7 @@ class Product:
 
     @property
     def name(self) -> str:
-        return ":".join(label(factor.expression) for factor in self.factors)
+        return term_label(tuple(factor.expression for factor in self.factors))
 
     def feature_names(self) -> list[str]:
         if len(self.factors) == 1 and not self.drops_first_cell:
