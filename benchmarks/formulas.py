@@ -24,7 +24,7 @@ def houses(n):
 
 
 def summary(n):
-    """The peers' splines have the same knots, so that all three fit one model. They are spared finding them."""
+    """The peers' splines have the same knots, so all three fit one model. They are spared finding them."""
     frame = houses(n)
     low, *inner, high = np.quantile(frame.age, np.linspace(0, 1, SPLINE_TERMS + 1)).tolist()
     spline = f"cr(age, knots={inner}, lower_bound={low}, upper_bound={high}, constraints='center')"

@@ -200,8 +200,8 @@ class GDRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         fit stops short of `tol`.
         """
         settings = self._settings()
-        warm = self.model_ if settings.warm_start and self._fitted else None
         table = as_table(X, y, sample_weight, settings, offset=offset)
+        warm = self.model_.as_start_for(table.layout) if settings.warm_start and self._fitted else None
         model = fit(table, settings, coef_init, intercept_init, warm)
         if model.warning:
             warnings.warn(model.warning, ConvergenceWarning, stacklevel=2)

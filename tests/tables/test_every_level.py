@@ -65,3 +65,11 @@ def test_a_layout_finds_each_columns_coefficients_and_values():
         "g": ["g[g001]", "g[g002]", "g[g001] x", "g[g002] x"],
         "x": ["x", "g[g001] x", "g[g002] x", "x^2"],
     }
+
+
+def test_a_warm_start_carries_on_as_a_penalty_comes_and_goes():
+    X, y = table(5)
+    model = GDRegressor(warm_start=True)
+    for alpha in (0, 0.1, 0.01, 0):
+        expected = GDRegressor(alpha=alpha).fit(X, y)
+        np.testing.assert_allclose(model.set_params(alpha=alpha).fit(X, y).coef_, expected.coef_, atol=1e-8)

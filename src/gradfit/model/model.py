@@ -151,6 +151,18 @@ class Model:
         fitted = self.layout, settings, self.layout.raw, theta, self.method, False, self.n_iter, self.history
         return Model(*fitted, spreads=self.spreads, tuning=self.tuning)
 
+    def as_start_for(self, layout: Layout) -> "Model":
+        """The model as a warm start. The reference levels' terms come and go with a penalty."""
+        own = self.layout
+        if not (own.typed and layout.typed) or own.typed.every_level == layout.typed.every_level:
+            return self
+        if own.typed.names != layout.typed.names:
+            return self
+        places = {name: at for at, name in enumerate(own.term_names, 1)}
+        padded = np.pad(self.raw, ((0, 0), (0, 1)))  # a term that is new starts from this 0
+        theta = padded[:, [0, *(places.get(name, -1) for name in layout.term_names)]]
+        return Model(layout, self.settings, layout.raw, theta, self.method, False, self.n_iter, self.history)
+
     def predict(self, features: Any) -> np.ndarray:
         """(targets, rows), from `gradfit.problem.features.Features`."""
         block = make_block(features, None, None, self.basis, self.settings.n_jobs)

@@ -88,7 +88,7 @@ class Scan:
         `numeric` are amounts, though they look like codes. With a model's `schema`, the inputs are its
         columns, read as its kinds. `progress` is called with the rows read so far.
 
-        In a `formula`, a dot stands for the inputs that would be chosen without it, and `drop` may name terms.
+        In a `formula`, a dot stands for the inputs that these choices give, and `drop` may name terms.
         """
         settings = Settings.checked(missing=missing, formula=formula)
         files = self._files_for(schema and schema.inputs)
