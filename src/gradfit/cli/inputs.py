@@ -13,8 +13,7 @@ from gradfit.model.atomic import replacing
 from gradfit.model.extensions import OutputFormat, check_extension
 from gradfit.problem.formula.parsing import outline
 from gradfit.problem.settings import Settings
-from gradfit.tables.files.selection import names_a_term
-from gradfit.tables.names import Names
+from gradfit.tables.files.selection import looks_like_a_term
 from gradfit.tables.scan import Dataset, Scan, scan
 from gradfit.tables.terms.column import Column
 from gradfit.tables.terms.schema import Schema
@@ -90,9 +89,7 @@ def read_dataset(given: dict[str, Any]) -> Dataset:
     if len(target) != 1 and (target or formula is None or outline(formula).response is None):
         wanted = "Name one column to predict" if target else "Name the column to predict"
         raise InputError(f"{wanted}, with --target. The columns are {listed(table.names, 20)}.")
-    choices = {key: _columns(table, given[key]) for key in ("use", "categorical", "numeric")}
-    terms = [word for word in given["drop"] if formula and names_a_term(word, Names(table.names, ""))]
-    choices["drop"] = terms + _columns(table, [word for word in given["drop"] if word not in terms])
+    choices = {key: _columns(table, given[key]) for key in ("use", "drop", "categorical", "numeric")}
     missing = options.setting("missing", given["missing"] or "auto")
     choices |= {key: given[key] for key in ("formula", "weight", "offset")}
     return select(table, target, missing=missing, **choices)
@@ -113,12 +110,15 @@ def further_columns(dataset: Dataset, words: Sequence[str]) -> list[str]:
 
 
 def _columns(table: Scan, words: Sequence[str]) -> list[str]:
-    """`--use a,b` means two columns, unless one is called that."""
+    """`--use a,b` means two columns, unless one is called that. A formula's term is left for `select`."""
     names = []
     for word in words:
         try:
             names.append(table.resolve(word))
         except InputError:
+            if looks_like_a_term(word) and not _lists_columns(table, word):
+                names.append(word)
+                continue
             if "," not in word:
                 raise
             names += [table.resolve(part) for part in word.split(",") if part.strip()]
@@ -133,6 +133,10 @@ def advice(dropped: Sequence[str], option: str, values: Sequence[str]) -> str:
     ):
         return f"take {listed(needed)} out of --drop and {words}"
     return words
+
+
+def _lists_columns(table: Scan, word: str) -> bool:
+    return "," in word and table.has_named_column(word.partition(",")[0])
 
 
 def account(dataset: Dataset) -> list[str]:

@@ -8,7 +8,7 @@ from gradfit.problem.formula.formula import Formula, term_label
 from gradfit.problem.formula.parsing import has_dot, outline
 from gradfit.tables.files.fileset import FileSet
 from gradfit.tables.formula.binding import NAMED_BY_FORMULA, bind
-from gradfit.tables.names import ColumnChoice, Names, listing, several, shorten, unnamed
+from gradfit.tables.names import ColumnChoice, listing, several, shorten, unnamed
 from gradfit.tables.terms.outcomes import Outcomes
 from gradfit.tables.terms.schema import Schema
 
@@ -62,7 +62,8 @@ def choose(files: FileSet, choices: Choices, formula: str | None, model: Schema 
     """The columns that the user's choices come to. A model picks its own inputs."""
     dropped_terms = []
     if formula is not None:
-        dropped_terms = [word for word in several(choices.drop) if names_a_term(word, files.names)]
+        terms = map(str, filter(looks_like_a_term, several(choices.drop)))
+        dropped_terms = [term for term in terms if files.names.find(term) is None]
         choices = choices._replace(drop=[word for word in several(choices.drop) if word not in dropped_terms])
     targets, used, dropped, categories, numbers, weights, offsets = (
         list(dict.fromkeys(map(files.names.resolve, several(choice)))) for choice in choices
@@ -100,12 +101,12 @@ def choose(files: FileSet, choices: Choices, formula: str | None, model: Schema 
     selection = replace(selection, offset=offset)
     if formula is None:
         return selection
-    return _by_formula(files, selection, formula, {*map(str, dropped_terms), *(names[at] for at in dropped)})
+    return _by_formula(files, selection, formula, {*dropped_terms, *(names[at] for at in dropped)})
 
 
-def names_a_term(word: object, columns: Names) -> bool:
-    """Whether a word can only be a formula's term, such as a:b or log(x), since no column is called so."""
-    return isinstance(word, str) and (":" in word or "(" in word) and columns.find(word) is None
+def looks_like_a_term(word: object) -> bool:
+    """Whether a word may be a formula's term, such as a:b or log(x)."""
+    return isinstance(word, str) and (":" in word or "(" in word)
 
 
 def _by_formula(files: FileSet, selection: Selection, text: str, dropped: set[str]) -> Selection:
