@@ -335,3 +335,27 @@ def test_a_damaged_formula_is_refused_or_still_predicts(tmp_path):
         except InputError:
             n_refused += 1
     assert n_refused > 300
+
+
+def test_a_dict_may_hold_anything_under_the_keys_that_the_formula_does_not_use():
+    model = GDRegressor(formula="y ~ x").fit(table())
+    assert model.predict({"x": 1, "tags": ["a", "b"]}) == model.predict({"x": 1})
+    with pytest.raises(InputError, match="A dict is one row"):
+        model.predict({"x": [1, 2]})
+    with pytest.raises(InputError, match="'x' holds list values"):
+        model.predict({"x": [1, 2], "z": 1})
+
+
+def test_a_selection_is_fitted_only_by_its_own_formula(tmp_path):
+    table().to_csv(tmp_path / "rows.csv", index=False)
+    selection = gradfit.scan(tmp_path / "rows.csv").select(formula="y ~ a - 1")
+    assert GDRegressor(formula="y ~ a - 1").fit(selection).term_names_ == ["a[p]", "a[q]", "a[r]"]
+    for other in ("y ~ x", None):
+        with pytest.raises(InputError, match="the same formula"):
+            GDRegressor(formula=other).fit(selection)
+
+
+def test_compare_reads_the_rows_once_and_so_takes_one_formula():
+    frame = table()
+    with pytest.raises(InputError, match="formula"):
+        gradfit.compare(frame.drop(columns="y"), frame.y, formula=["x", "x + z"])

@@ -77,6 +77,8 @@ def test_any_name_can_be_written(name):
         ("y ~ I(a * 1e999)", "too large"),
         ("y ~ a * offset(b)", "stands alone"),
         ("C(y) ~ a", "one number"),
+        ("I(y == 'a') ~ a", "no level and no part of a date"),
+        ("y ~ a + offset(year(b))", "no level and no part of a date"),
         ("y ~ y + a", "both sides"),
         ("y ~ __import__('os').system('true')", "no such function"),
         ("y ~ I(a.__class__())", "no such function"),

@@ -35,7 +35,12 @@ _PLURALS = {
     "alphas": "alpha",
     "losses": "loss",
 }
-_OF_THE_DATA = ("categorical", "missing", "cv")  # all the runs share one table, so these cannot vary
+_OF_THE_DATA = (
+    "formula",
+    "categorical",
+    "missing",
+    "cv",
+)  # all the runs share one table, so these cannot vary
 _UNNAMED_ARGUMENTS = ("a0", "rates")  # a schedule's first, which is written without its name
 _METHODS = ["batch", "minibatch", "sgd"]
 _DEFAULT_LABEL = "auto (default fit)"
@@ -59,6 +64,10 @@ class Plan:
         self.fixed, self.lists = _fixed_and_varied(given)
         self.fixed.setdefault("random_state", 0)
         self.shared = Settings.checked(**self.fixed)
+        if self.shared.formula is not None and "fit_intercept" in self.lists:
+            raise InputError(
+                "A formula's terms depend on fit_intercept, so compare cannot vary it. Fit each."
+            )
         self.with_default = not self.lists and "learning_rate" not in self.fixed
         if not self.lists:
             self.lists["method"] = [self.fixed.pop("method")] if "method" in self.fixed else _METHODS

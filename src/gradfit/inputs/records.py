@@ -16,6 +16,10 @@ from gradfit.tables.names import Names
 
 Record = Mapping[Any, Any]
 
+_ONE_ROW = (
+    "A dict is one row, with one value for each column. For several rows, pass a list of dicts or a frame."
+)
+
 
 def is_records(X: object) -> bool:
     """Whether X is a dict, or a list that starts with one."""
@@ -56,12 +60,14 @@ class RecordsAdapter(Adapter):
 
     def _named(self) -> FrameAdapter:
         """Return a column for every key, for a model to pick from."""
-        columns = {}
+        columns, n_rows = {}, len(self._records)
         for key in self._keys():
             cells = [record.get(key) for record in self._records]
-            types = set(map(type, cells))
-            _refuse_several(types)
-            columns[str(key)] = np.array(cells, dtype=float if types <= {float} else object)
+            columns[str(key)] = np.fromiter(
+                cells, float if set(map(type, cells)) == {float} else object, n_rows
+            )
+        if columns and all(_holds_several(type(column[0])) for column in columns.values()):
+            raise InputError(_ONE_ROW)
         return FrameAdapter(ColumnDict(columns))
 
     def _cells(self, layout: Layout) -> ArrayAdapter:
@@ -71,7 +77,8 @@ class RecordsAdapter(Adapter):
         types = {type(cell) for row in rows for cell in row}
         if types <= {float, int}:
             return ArrayAdapter(rows)
-        _refuse_several(types)
+        if any(map(_holds_several, types)):
+            raise InputError(_ONE_ROW)
         return _Cells(np.array(rows, dtype=object))
 
     def _keys(self) -> dict[Any, None]:
@@ -91,12 +98,8 @@ class RecordsAdapter(Adapter):
         return [given[at] for at in Names([str(key) for key in given], "X").match(wanted)]
 
 
-def _refuse_several(types: set[type]) -> None:
-    if any(issubclass(each, Sized) and not issubclass(each, str | bytes) for each in types):
-        raise InputError(
-            "A dict is one row, with one value for each column. For several rows, pass a list of dicts or a "
-            "frame."
-        )
+def _holds_several(cell_type: type) -> bool:
+    return issubclass(cell_type, Sized) and not issubclass(cell_type, str | bytes)
 
 
 class _Cells(ArrayAdapter):

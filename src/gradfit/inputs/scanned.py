@@ -102,7 +102,7 @@ class ScanAdapter(Adapter):
             raise InputError("A selection already has its target, weight and categories: pass y=None.")
         if schema is None and settings.missing != "auto":
             raise InputError("A selection's gaps are dealt with already: give missing= to select.")
-        if (source.schema.formula is None) != (settings.formula is None):
+        if schema is None and source.formula != settings.formula:
             raise InputError("A selection has its terms already: give select and the model the same formula.")
         if schema is not None and source.schema.coded(schema.every_level, settings.fit_intercept) != schema:
             raise InputError("This selection's columns are not the model's. Pass the scan itself.")

@@ -96,7 +96,7 @@ class Scan:
         selection = replace(choose(files, choices, settings.formula, schema), missing=settings.missing)
         if isinstance(files.first, Libsvm) and files.first.is_better_sparse(len(selection.inputs)):
             return load_wide(files, files.first, selection)
-        return load(files, selection, progress)
+        return replace(load(files, selection, progress), formula=formula)
 
     def rows(self, schema: Schema, offset: str | int | None = None) -> Iterator[Batch]:
         """Every row in order, in batches, read as the inputs of a model with this `schema`.

@@ -14,7 +14,9 @@ from gradfit.problem.formula.expression import (
     Name,
     is_call,
     label,
+    level_test,
     operands,
+    parts,
 )
 from gradfit.problem.formula.formula import Formula, Term
 from gradfit.problem.formula.tokens import Tokens
@@ -63,8 +65,18 @@ def parse_expression(text: str) -> Expression:
 
 
 def check_response(response: Expression) -> None:
-    if is_call(response, *OUTERMOST, *CALENDAR):
+    if is_call(response, *OUTERMOST):
         raise InputError(f"The left side of a formula is one number for each row, which {response} is not.")
+    _require_numbers(response)
+
+
+def _require_numbers(outcome: Expression) -> None:
+    """The columns of a left side or an offset are read as numbers, and so have no levels and no calendar."""
+    if any(level_test(part) or is_call(part, *CALENDAR) for part in parts(outcome)):
+        raise InputError(
+            "The left side of a formula, and an offset, take no level and no part of a date. "
+            f"Make a column of {label(outcome)!r} first."
+        )
 
 
 class _Parser:
@@ -95,6 +107,7 @@ class _Parser:
             if len(term) > 1 and any(is_call(factor, "offset") for factor in term):
                 raise InputError("An offset() in a formula stands alone, and is in no product.")
             if isinstance(term[0], Call) and term[0].function == "offset":
+                _require_numbers(term[0].argument)
                 offsets.append(term[0].argument)
         terms = [term for term in terms if not is_call(term[0], "offset")]
         return Formula(response, self._without_repeats(terms), tuple(offsets), self._intercept)

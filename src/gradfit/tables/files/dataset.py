@@ -42,6 +42,7 @@ class Dataset:
     kept: KeptRows = field(repr=False)
     _fetch: Callable[[Schema, Runs], BlockParts] = field(repr=False)
     unseen: dict[str, Counter[str]] = field(default_factory=dict, repr=False)  # labels that a model never met
+    formula: str | None = None  # as it was given
 
     @property
     def weighted(self) -> bool:
