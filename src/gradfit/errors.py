@@ -9,6 +9,23 @@ class InputError(ValueError):
     """The data, a file or a setting cannot be used. The message says what, where, and what to do."""
 
 
+class RowError(InputError):
+    """A fault in one of some rows. Whoever knows where they came from words the message with `at`."""
+
+    def __init__(self, fault: str, row: int, details: str) -> None:
+        super().__init__(fault, row, details)
+        self.fault, self.row, self.details = fault, row, details
+
+    def __str__(self) -> str:
+        return self.at(f"in row {self.row} (counted from 0)")
+
+    def at(self, place: str) -> str:
+        return f"{self.fault} {place}{self.details}"
+
+    def in_row(self, row: int) -> "RowError":
+        return RowError(self.fault, row, self.details)
+
+
 class DivergenceError(ArithmeticError):
     """The learning rate made the loss grow without bound.
 

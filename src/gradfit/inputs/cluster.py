@@ -11,7 +11,7 @@ import dask
 import numpy as np
 from distributed import Client
 
-from gradfit.errors import InputError
+from gradfit.errors import InputError, RowError
 from gradfit.inputs import arrays, gaps, offsets
 from gradfit.inputs.adapter import Adapter, RowFunction
 from gradfit.inputs.cluster_provenance import DaskProvenance
@@ -40,7 +40,7 @@ from gradfit.rows.local import Threads
 from gradfit.rows.remote import Cluster
 from gradfit.rows.workers import Collection, Function, Handle, Workers, is_array, is_collection
 from gradfit.tables import frames
-from gradfit.tables.faults import RowError, numbered
+from gradfit.tables.faults import numbered
 from gradfit.tables.formula.learning import Survey
 from gradfit.tables.terms.filling import ColumnTotals
 from gradfit.tables.terms.outcomes import Outcomes

@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gradfit.errors import DataWarning, InputError
+from gradfit.errors import DataWarning, InputError, RowError
 from gradfit.inputs import arrays, devices, gaps
 from gradfit.inputs.adapter import Adapter, RowFunction
 from gradfit.inputs.indexes import is_pandas
-from gradfit.inputs.offsets import offset_stack
 from gradfit.inputs.precision import feature_precision, machine_epsilon
 from gradfit.inputs.provenance import MemoryProvenance
 from gradfit.inputs.table import Layout, Table, has_penalty
@@ -23,18 +22,16 @@ from gradfit.rows.block import Block
 from gradfit.rows.host import block_of, make_block
 from gradfit.rows.source import MemoryRows
 from gradfit.tables import frames
-from gradfit.tables.faults import RowError, numbered
 from gradfit.tables.names import ColumnChoice
 from gradfit.tables.terms.filling import ColumnTotals
 from gradfit.tables.terms.gaps import incomplete_matrix_rows
-from gradfit.tables.terms.outcomes import Outcomes
 from gradfit.tables.terms.schema import Schema
 
 if TYPE_CHECKING:
     from gradfit.inputs.formulas import FormulaReader
+    from gradfit.inputs.offsets import Offsets
     from gradfit.problem.formula.formula import Formula
-
-_NO_OUTCOMES = Outcomes()
+    from gradfit.tables.terms.outcomes import Outcomes
 
 
 def count_rows(features: Features) -> int:
@@ -145,6 +142,7 @@ class MemoryAdapter(Adapter):
     ) -> Table:
         """`table` with a formula or an offset, where y and the offset come of a stack of columns."""
         from gradfit.inputs.formulas import FormulaReader, FormulaRows
+        from gradfit.tables.faults import numbered
 
         source, reader, kept = self, None, None
         if layout.formula if layout else settings.formula is not None:
@@ -186,7 +184,7 @@ class MemoryAdapter(Adapter):
 
     def stack(
         self, reader: "FormulaReader | None", y: Any, offset: Any, layout: Layout | None
-    ) -> tuple[Outcomes, np.ndarray, bool]:
+    ) -> "tuple[Outcomes, np.ndarray, bool]":
         """Return how y and the offset are made, the stack that they are made of, and whether y is flat."""
         if not (n_rows := self.cells().shape[0]):
             arrays.check_matrix_shape(self.cells().shape)
@@ -194,15 +192,15 @@ class MemoryAdapter(Adapter):
             targets, flat = reader.targets(self.named(layout), y, self.first_row)
         else:
             targets, flat = arrays.targets(y, n_rows)
-        outcomes, of_offset = self._offset_stack(reader.formula if reader else None, offset, layout)
+        outcomes, of_offset = self._offsets(reader.formula if reader else None, offset, layout)
         return outcomes, np.concatenate([targets, of_offset]) if len(of_offset) else targets, flat
 
-    def _offset_stack(
-        self, formula: "Formula | None", offset: Any, layout: Layout | None
-    ) -> tuple[Outcomes, np.ndarray]:
+    def _offsets(self, formula: "Formula | None", offset: Any, layout: Layout | None) -> "Offsets":
+        from gradfit.inputs.offsets import find_offsets
+
         named, n_rows = partial(self.named, layout), self.cells().shape[0]
         column = layout.offset_column if layout else None
-        return offset_stack(named, n_rows, formula, offset, column, self.first_row)
+        return find_offsets(named, n_rows, formula, offset, column, self.first_row)
 
     def kept_rows(self, y: Any, sample_weight: Any, settings: Settings, schema: Schema | None) -> np.ndarray:
         """Return a mask of the rows that a fit keeps, where the settings allow gaps."""
@@ -239,51 +237,45 @@ class MemoryAdapter(Adapter):
         return self.take(kept), arrays.numbers(y, "y")[kept], weights, kept
 
     def map_rows(self, function: RowFunction, sample_weight: Any = None, offset: Any = None) -> Any:
-        layout, source = function.layout, self
-        outcomes, stack = _NO_OUTCOMES, None
+        layout, source, offsets = function.layout, self, None
         if offset is not None or layout.has_offset:
-            outcomes, stack = self._offset_stack(layout.formula, offset, layout)
+            offsets = self._offsets(layout.formula, offset, layout)
         if layout.formula:
             inputs = frames.select(self.named(layout), layout.schema.inputs.names)
             source = FrameAdapter(inputs, self.first_row)
         incomplete = source.incomplete_rows(layout.schema.inputs, None) if function.skips_gaps else None
-        if stack is not None and (function.skips_gaps or layout.fills):  # an offset is never filled
-            no_offset = np.isnan(stack).any(axis=0)
+        if offsets and (function.skips_gaps or layout.fills):  # an offset is never filled
+            no_offset = np.isnan(offsets.stack).any(axis=0)
             incomplete = no_offset if incomplete is None else incomplete | no_offset
         if incomplete is not None and incomplete.any():
-            return source._map_complete_rows(function, sample_weight, outcomes, stack, incomplete)
+            return source._map_complete_rows(function, sample_weight, offsets, incomplete)
         try:
-            return source._map_every_row(function, sample_weight, outcomes, stack)
+            return source._map_every_row(function, sample_weight, offsets)
         except RowError as error:
             raise error.in_row(self.first_row + error.row) from None
 
-    def _map_every_row(
-        self, function: RowFunction, sample_weight: Any, outcomes: Outcomes, stack: np.ndarray | None
-    ) -> Any:
+    def _map_every_row(self, function: RowFunction, sample_weight: Any, offsets: "Offsets | None") -> Any:
         features, columns = self.features(function.layout), {}
         if sample_weight is not None:
             columns["weight"] = arrays.weights(sample_weight, count_rows(features))
-        if stack is not None:
-            columns["offset"] = outcomes.offset(stack)
+        if offsets:
+            columns["offset"] = offsets.outcomes.offset(offsets.stack)
         block = block_of(features, columns, function.basis, function.n_jobs, self.first_row)
         return function.by_row(function.compute(block))
 
     def _map_complete_rows(
-        self,
-        function: RowFunction,
-        sample_weight: Any,
-        outcomes: Outcomes,
-        stack: np.ndarray | None,
-        incomplete: np.ndarray,
+        self, function: RowFunction, sample_weight: Any, offsets: "Offsets | None", incomplete: np.ndarray
     ) -> np.ndarray:
+        from gradfit.tables.faults import numbered
+
         n_rows, complete = len(incomplete), ~incomplete
         weights = arrays.weights(sample_weight, n_rows)
         results = np.full((n_rows, *function.row_shape), np.nan)
         if complete.any():
             weights = None if weights is None else weights[complete]
-            stack = None if stack is None else stack[:, complete]
+            offsets = offsets and offsets._replace(stack=offsets.stack[:, complete])
             with numbered(self.first_row, complete):
-                results[complete] = self.take(complete)._map_every_row(function, weights, outcomes, stack)
+                results[complete] = self.take(complete)._map_every_row(function, weights, offsets)
         warnings.warn(gaps.unanswered_note(int(incomplete.sum()), n_rows), DataWarning, stacklevel=5)
         return results
 

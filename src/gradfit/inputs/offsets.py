@@ -1,7 +1,7 @@
 """The offset of some rows in memory: as it was given, and from the columns that a model names."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -35,15 +35,22 @@ def given_offset(offset: Any, n_rows: int) -> np.ndarray:
     return np.broadcast_to(numbers, n_rows)
 
 
-def offset_stack(
+class Offsets(NamedTuple):
+    """How some rows get their offset, and the part of the stack of `outcomes` that it comes from."""
+
+    outcomes: Outcomes
+    stack: np.ndarray
+
+
+def find_offsets(
     named: Callable[[], Any],
     n_rows: int,
     formula: "Formula | None",
     offset: Any,
     column: str | None,
     first_row: int,
-) -> tuple[Outcomes, np.ndarray]:
-    """Return how some rows get their offset, and the part of `Outcomes`' stack that it comes from.
+) -> Offsets:
+    """Read what the offset of some rows is made of.
 
     `named` gives the rows as a frame. Unless an offset is given, it is in the `column` that it was in."""
     outcomes = Outcomes(formula, has_given_offset=offset is not None or column is not None)
@@ -54,4 +61,4 @@ def offset_stack(
         parts.append(given_offset(offset, n_rows)[None])
     elif column is not None:
         parts.append(frames.numbers(named(), [column], first_row, ", the model's offset (or pass offset=)"))
-    return outcomes, np.concatenate(parts)
+    return Offsets(outcomes, np.concatenate(parts))

@@ -1,28 +1,11 @@
-"""A fault in one row, found where the row's place in the user's table is not known."""
+"""Naming the row of a fault as the user counts it, where the rows at hand are only some of a table's."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 
-from gradfit.errors import InputError
-
-
-class RowError(InputError):
-    """Whoever knows where the row came from words the message with `at`."""
-
-    def __init__(self, fault: str, row: int, details: str) -> None:
-        super().__init__(fault, row, details)
-        self.fault, self.row, self.details = fault, row, details
-
-    def __str__(self) -> str:
-        return self.at(f"in row {self.row} (counted from 0)")
-
-    def at(self, place: str) -> str:
-        return f"{self.fault} {place}{self.details}"
-
-    def in_row(self, row: int) -> "RowError":
-        return RowError(self.fault, row, self.details)
+from gradfit.errors import RowError
 
 
 @contextmanager

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from gradfit.errors import InputError
+from gradfit.errors import InputError, RowError
 from gradfit.problem.features import Features
 from gradfit.tables import pipeline
-from gradfit.tables.faults import RowError, numbered
+from gradfit.tables.faults import numbered
 from gradfit.tables.files.account import check_some_level_is_known
 from gradfit.tables.files.fileset import FileSet, Piece
 from gradfit.tables.formats.reader import Wanted

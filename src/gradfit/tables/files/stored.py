@@ -8,10 +8,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from gradfit.errors import InputError
+from gradfit.errors import InputError, RowError
 from gradfit.problem.features import BlockParts
 from gradfit.problem.formula.formula import Formula
-from gradfit.tables.faults import RowError, numbered
+from gradfit.tables.faults import numbered
 from gradfit.tables.files.dataset import outcome_columns
 from gradfit.tables.files.selection import Selection
 from gradfit.tables.files.storing import Store

@@ -7,7 +7,7 @@ from datetime import datetime
 
 import numpy as np
 
-from gradfit.errors import GAP_REMEDY, InputError
+from gradfit.errors import GAP_REMEDY, InputError, RowError
 from gradfit.problem.formula.expression import (
     CALENDAR,
     Call,
@@ -27,7 +27,6 @@ from gradfit.problem.formula.expression import (
 )
 from gradfit.tables.cells.coded import Labels
 from gradfit.tables.cells.typed import SECONDS_PER_DAY
-from gradfit.tables.faults import RowError
 from gradfit.tables.formula.calendar import calendar_part
 from gradfit.tables.names import listing, shorten
 from gradfit.tables.terms.column import Column
