@@ -41,8 +41,16 @@ class ColumnDict:
     def shape(self) -> tuple[int, int]:
         return len(self), len(self.columns)
 
+    # The rest are as an Arrow table has them.
+
+    def select(self, names: Sequence[str]) -> ColumnDict:
+        return ColumnDict({name: self.arrays[name] for name in names})
+
+    def take(self, rows: np.ndarray) -> ColumnDict:
+        return ColumnDict({name: array[rows] for name, array in self.arrays.items()})
+
     def filter(self, kept: np.ndarray) -> ColumnDict:
-        return ColumnDict({name: array[kept] for name, array in self.arrays.items()})
+        return self.take(np.flatnonzero(kept))
 
 
 def _library(X: object) -> str | None:
