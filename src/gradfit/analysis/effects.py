@@ -18,8 +18,9 @@ _TRIED_LEVELS = 12  # the commonest, where each takes predictions of its own
 _AVERAGED_ROWS = 1000
 _QUANTILES = np.linspace(0.05, 0.95, 19)  # at which a curve is read: its very ends rest on few rows
 _SLIGHT_TURN = 0.1  # of a curve's range: a peak that is less above the ends is not worth a word
-_LARGE_SPREAD = 500  # from which a rise of 1 is too small a step to picture
+_TINY = 0.1  # in the target's units or in per cent: a smaller effect is told for a longer step
 _DAYS_A_YEAR = 365.25
+_AT_A_TIME = {"quarter": "in", "month": "in", "weekday": "on", "hour": "at hour"}
 
 
 class Effects:
@@ -62,15 +63,20 @@ class Effects:
         layout = self._model.layout
         column, formula = layout.schema.columns[term], layout.schema.formula
         coefficients = self._model.raw[0, layout.coefficients_by_column[column.name][: column.width]]
+        factor = formula.terms[term][0] if formula else Name(source.name)
         if column.kind == "category":
             values = np.append(np.zeros(column.first_code), coefficients)
-            return self._contrast(column, values, column.levels.shares * self._n_rows)
+            return self._contrast(
+                column,
+                values,
+                column.levels.shares * self._n_rows,
+                factor.function if isinstance(factor, Call) else "",
+            )
         slope, name = float(coefficients[0]), listed([source.name])
-        factor = formula.terms[term][0] if formula else Name(source.name)
         if column.kind == "boolean":
             return f"{self._change(slope)} where {listed([column.name])} is true"
         if factor == Name(source.name):
-            rise, words = self._step(source)
+            rise, words = self._step(source, slope)
             return f"{self._change(slope * rise)} for each {words} in {name}"
         if factor == Call("year", Name(source.name)):
             return f"{self._change(slope)} for each year in {name}"
@@ -80,18 +86,22 @@ class Effects:
             return f"{self._change(slope * step)} for each rise of {rise:.0%} in {name}"
         return None
 
-    def _step(self, column: Column) -> tuple[float, str]:
+    def _step(self, column: Column, slope: float) -> tuple[float, str]:
         """Return a step along a column that a reader can picture, and the words for it."""
         spread = float(self._sample.values(column.name).std()) or 1.0
         if column.kind == "date":
             return (_DAYS_A_YEAR, "year") if spread > _DAYS_A_YEAR / 3 else (1.0, "day")
-        rise = 1.0 if 1 <= spread < _LARGE_SPREAD else 10.0 ** math.floor(math.log10(spread))
-        if spread < 1 and not (self._sample.values(column.name) % 1).any():
-            rise = 1.0  # whole numbers take no smaller step
+        rise, size = 1.0, abs(slope) * (100 * self._log_unit if self._log_unit else 1)
+        if spread < 1 and (self._sample.values(column.name) % 1).any():
+            rise = 10.0 ** math.floor(math.log10(spread))  # the column seldom moves as far as 1
+        while size * rise < _TINY and 10 * rise <= spread:
+            rise *= 10
         return rise, f"rise of {number(rise)}"
 
-    def _contrast(self, column: Column, values: np.ndarray, counts: np.ndarray) -> str:
-        """Name the common level that is furthest from the reference, or else from the commonest level."""
+    def _contrast(self, column: Column, values: np.ndarray, counts: np.ndarray, cycle: str = "") -> str:
+        """Name the common level that is furthest from the reference, or else from the commonest level.
+
+        `cycle` is the function of a date that gave the levels, if one did."""
         is_common = (counts.round() > handful(self._n_rows)) & (counts >= _COMMON_SHARE * counts.sum())
         is_common &= np.isfinite(values)
         if np.count_nonzero(is_common) < 2:
@@ -101,8 +111,11 @@ class Effects:
         if values[level] == values[base]:
             return ""
         names = ("false", "true") if column.kind == "boolean" else column.levels
-        where = f"{listed([column.name])} is {listed([names[level]])} and not {listed([names[base]])}"
-        return f"{self._change(values[level] - values[base])} where {where}"
+        change = self._change(values[level] - values[base])
+        if cycle in _AT_A_TIME:
+            return f"{change} {_AT_A_TIME[cycle]} {names[level]} than {_AT_A_TIME[cycle]} {names[base]}"
+        levels = f"{listed([names[level]])} and not {listed([names[base]])}"
+        return f"{change} where {listed([column.name])} is {levels}"
 
     # From the mean prediction at several values of the column.
 

@@ -11,6 +11,7 @@ import numpy as np
 from gradfit.analysis.sample import Sample
 from gradfit.errors import InputError
 from gradfit.inputs.table import Layout, has_penalty
+from gradfit.kernels.threads import serial_blas
 from gradfit.model.model import Model
 from gradfit.problem.moments import mean_and_variance
 
@@ -75,6 +76,11 @@ def leading_columns(model: Model, target: int, sample: Sample, n_rows: int) -> l
     The column whose loss the others make up for best goes first, with that loss as its share, and so on: the
     backward elimination of stepwise regression. So a column gets nothing for resembling a useful one, and
     collinear columns do not cancel. A column gets nothing for a handful of extreme rows, or for chance."""
+    with serial_blas():
+        return _shares(model, target, sample, n_rows)
+
+
+def _shares(model: Model, target: int, sample: Sample, n_rows: int) -> list[Share]:
     from scipy.special import chdtri
 
     block = sample.block.with_basis(model.basis)
@@ -83,10 +89,14 @@ def leading_columns(model: Model, target: int, sample: Sample, n_rows: int) -> l
     parts = _parts(model, target, sample, prediction, parameters)
     if not parts:
         return []
-    given = np.array(list(parts.values()))
-    usual = np.array([_without_a_handful(part) for part in given])
-    columns = np.vstack([usual, prediction + (usual - given).sum(0)])
-    covariances = np.cov(columns, aweights=sample.weights, bias=True)
+    columns = np.array([*parts.values(), prediction])
+    for part in columns[:-1]:
+        if (usual := _without_a_handful(part)) is not part:
+            columns[-1] += usual - part
+            part[:] = usual
+    columns -= (columns @ sample.weights / block.n_rows)[:, None]
+    columns *= np.sqrt(sample.weights / block.n_rows)
+    covariances = columns @ columns.T
     if not 0 < covariances[-1, -1] < np.inf:
         return []
 
@@ -123,15 +133,16 @@ def _parts(
     model: Model, target: int, sample: Sample, prediction: np.ndarray, parameters: dict[str, np.ndarray]
 ) -> dict[str, np.ndarray]:
     """Return what each column adds to each row's prediction, but for a constant."""
-    block, parts = sample.block.with_basis(model.basis), {}
-    for name, own in parameters.items():
+    theta, parts = np.zeros((len(parameters), model.basis.size)), {}
+    for row, own in zip(theta, parameters.values(), strict=True):
+        row[own] = model.theta[target, own]
+    of_terms = sample.block.with_basis(model.basis).predict(theta)
+    for name, part in zip(parameters, of_terms, strict=True):
         if terms_of_input(model.layout, name) is None:
             with suppress(InputError):  # a formula may have no value there, as for a ratio
                 parts[name] = prediction - predicted_with(model, target, sample, name, _usual(sample, name))
         else:
-            theta = np.zeros((1, model.basis.size))
-            theta[0, own] = model.theta[target, own]
-            parts[name] = block.predict(theta)[0]
+            parts[name] = part
     return parts
 
 
@@ -145,9 +156,12 @@ def _usual(sample: Sample, name: str) -> float:
 
 def _without_a_handful(part: np.ndarray) -> np.ndarray:
     """Pull in a handful of extreme values at each end, if they make up most of the variance."""
-    ends = [handful(len(part)), -1 - handful(len(part))]
+    count, centred = handful(len(part)), part - part.mean()
+    if 4 * count * max(centred.max(), -centred.min()) ** 2 < centred @ centred:  # so they cannot
+        return part
+    ends = [count, -1 - count]
     clipped = part.clip(*np.partition(part, ends)[ends])
-    return np.asarray(clipped if 2 * clipped.var() < part.var() else part)
+    return np.asarray(clipped) if 2 * clipped.var() < part.var() else part
 
 
 def _losses_in_turn(covariances: np.ndarray) -> np.ndarray:

@@ -22,9 +22,10 @@ from gradfit.rows.source import Provenance, Rows
 from gradfit.rows.sums import row_numbers, sampled, weighted
 from gradfit.tables.glance import Glance
 
-_MOST_ROWS = 16_384  # in which an effect of 2% of the variance is 18 standard errors from none
-_FEWEST_ROWS = 256
-_MOST_CELLS = 1 << 20  # 8 MiB
+# An effect of 2% of the variance is 6 standard errors from none in 2,048 rows, and 18 in 16,384.
+_FEWEST_ROWS, _MOST_ROWS = 2048, 16_384
+_USUAL_CELLS = 1 << 17  # which take a few milliseconds to examine
+_MOST_CELLS = 1 << 22  # 32 MiB, so a very wide table gives fewer rows
 _SPARSE_CELLS = 200  # as many as a sparse row counts for, since about that many of its terms are written out
 _RUN = 16  # neighbouring rows, which show whether neighbours are alike
 _ROWS_A_LEVEL = 4  # a category with fewer than this in the sample gets a sample of whole levels
@@ -128,14 +129,14 @@ class Sampling(Piece[Taken]):
     def __init__(self, layout: Layout, rows: Rows) -> None:
         size = rows.size
         width = min(rows.basis.size, _SPARSE_CELLS) if rows.sparse else rows.basis.size
-        wanted = min(max(_MOST_CELLS // width, _FEWEST_ROWS), _MOST_ROWS)
+        wanted = min(max(_USUAL_CELLS // width, _FEWEST_ROWS), _MOST_ROWS, max(_MOST_CELLS // width, _RUN))
         self._choices = [_runs(size.rows, wanted * size.rows // size.weighted_rows)]
         self._others = _other_columns(layout, rows.provenance)
         reach = rows.provenance.glance_reach if self._others and rows.provenance else math.inf
         self._has_head = size.rows > reach
         if self._has_head:
             self._choices.append(_runs(int(reach), wanted))
-        inputs = layout.schema.inputs if size.rows > wanted and layout.typed else None
+        inputs = layout.schema.inputs if size.rows > 2 * wanted and layout.typed else None
         for column in (inputs.columns[at] for at in inputs.categories) if inputs else ():
             if _ROWS_A_LEVEL * len(column.levels) > wanted:
                 is_chosen = np.random.default_rng(0).random(len(column.levels)) < wanted / size.rows
@@ -176,7 +177,7 @@ def _other_columns(layout: Layout, provenance: Provenance | None) -> list[str]:
 def _runs(n_rows: int, wanted: int) -> Choice:
     """Choose a run of rows at random from each stretch of a table, for `wanted` rows in all."""
     n_runs = wanted // _RUN
-    if n_rows <= wanted:
+    if 2 * n_rows <= 3 * wanted:  # a sample would save little
         return _every_row
     offsets = np.random.default_rng(0).integers(0, n_rows // n_runs - _RUN + 1, n_runs)
     return partial(_in_runs, np.arange(n_runs) * n_rows // n_runs + offsets, _RUN)

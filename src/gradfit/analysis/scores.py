@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
 from typing import NamedTuple
@@ -30,6 +30,13 @@ _SAMPLED_TARGETS = 200_000  # whose quantile has a loss within about 1e-5 of the
 _ON_THE_FIT = 1e-6  # of the mean error: a quantile fit passes through some rows, but for its tolerance
 # A step of 1 in each of these functions of the target multiplies it by e to this power.
 LOG_UNITS = {"log": 1.0, "log2": math.log(2), "log10": math.log(10)}
+_TILE_ROWS = 16_384
+
+# The places of the sums in `ErrorSums`.
+_QUANTITIES = 8
+_CENTRED, _CENTRED_SQUARED, _SQUARED, _ABSOLUTE, _PINBALL, _COVERED, _FITTED_ABSOLUTE, _OWN_LOSS = range(
+    _QUANTITIES
+)
 
 _Outcomes = Callable[[Block], tuple[PerRow, PerRow]]  # gives the actual values, and the predicted
 
@@ -226,47 +233,65 @@ class ErrorSums(Piece[np.ndarray]):
 
     @np.errstate(all="ignore")
     def of(self, block: Block, residuals: PerRow) -> np.ndarray:
-        xp, fitted = block.xp, block.y + residuals
-        actual, errors = _own_targets(self._layout, block), residuals
+        """Go a few rows at a time, which then stay in the processor's cache."""
+        offset, sums = block.columns.get("offset"), np.zeros((_QUANTITIES, len(residuals)))
+        origin = block.xp.asarray(self._origin, device=block.device)
+        height = _TILE_ROWS if block.xp is np else max(block.n_rows, 1)
+        for start in range(0, block.n_rows, height):
+            rows = slice(start, start + height)
+            own_offset = None if offset is None else offset[rows]
+            for at, values in self._quantities(block.y[:, rows], residuals[:, rows], own_offset, origin):
+                total = values.sum(1) if block.weight is None else values @ block.weight[rows]
+                sums[at] += block.to_host(total)
+        if self._criterion.is_pinball:
+            sums[_COVERED] = block.to_host(weighted(block, _is_covered(residuals)).sum(1))
+        return sums
+
+    def _quantities(
+        self, y: PerRow, residuals: PerRow, offset: PerRow | None, origin: PerRow
+    ) -> Iterator[tuple[int, PerRow]]:
+        """Yield what this model's scores need of some rows, each with its place among the sums."""
+        actual, errors = self._layout.to_own_units(y, offset), residuals
         if self._layout.transform:
-            errors = self._layout.to_own_units(fitted, block.columns.get("offset")) - actual
-        centred = actual - xp.asarray(self._origin, device=block.device)
-        quantities = [
-            centred,
-            centred * centred,
-            errors * errors,
-            abs(errors),
-            self._criterion.loss.value(errors, 0.0),
-            _is_covered(residuals),
-            abs(residuals),
-            xp.stack([loss.value(*pair) for loss, *pair in zip(self._losses, fitted, block.y, strict=True)]),
-        ]
-        return np.array([block.to_host(weighted(block, each).sum(1)) for each in quantities], float)
+            errors = self._layout.to_own_units(y + residuals, offset) - actual
+            yield _FITTED_ABSOLUTE, abs(residuals)
+        centred = actual - origin
+        yield _CENTRED, centred
+        yield _CENTRED_SQUARED, centred * centred
+        yield _SQUARED, errors * errors
+        yield _ABSOLUTE, abs(errors)
+        if self._criterion.is_pinball:
+            yield _PINBALL, self._criterion.loss.value(errors, 0.0)
+        losses = residuals * residuals / 2
+        for target, loss in enumerate(self._losses):
+            if not loss.is_quadratic:
+                losses[target] = loss.value(y[target] + residuals[target], y[target])
+        yield _OWN_LOSS, losses
 
     def merge(self, earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
         return np.asarray(earlier + later)
 
     def scores(self, sums: np.ndarray, rows: Rows) -> list[Scores]:
         """Return each target's scores, from the sums of all the `rows`."""
-        shift, variance = mean_and_variance(sums[:2], weight=rows.size.weight)
-        squared, absolute, judged, covered, fitted_absolute, own_loss = sums[2:] / rows.size.weight
-        r2, is_quantile = Errors(squared, variance).r2, self._criterion.is_pinball
+        means = sums / rows.size.weight
+        shift, variance = mean_and_variance([means[_CENTRED], means[_CENTRED_SQUARED]])
+        r2, is_quantile = Errors(means[_SQUARED], variance).r2, self._criterion.is_pinball
         log_unit = LOG_UNITS.get(self._layout.transform or "")
         return [
             Scores(
                 target=self._layout.own_targets[j],
                 rows_used=int(rows.size.weighted_rows),
                 r2=float(r2[j]),
-                rmse=math.sqrt(squared[j]),
-                mae=float(absolute[j]),
+                rmse=math.sqrt(means[_SQUARED, j]),
+                mae=float(means[_ABSOLUTE, j]),
                 mean=float(self._origin[j, 0] + shift[j]),
                 std=math.sqrt(variance[j]),
                 loss=self._loss_name,
-                mean_loss=float(own_loss[j]),
+                mean_loss=float(means[_OWN_LOSS, j]),
                 quantile=self._criterion.quantile if is_quantile else None,
-                pinball_loss=float(judged[j]) if is_quantile else None,
-                coverage=float(covered[j]) if is_quantile else None,
-                relative_error=log_unit and float(np.expm1(log_unit * fitted_absolute[j])),
+                pinball_loss=float(means[_PINBALL, j]) if is_quantile else None,
+                coverage=float(means[_COVERED, j]) if is_quantile else None,
+                relative_error=log_unit and float(np.expm1(log_unit * means[_FITTED_ABSOLUTE, j])),
             )
             for j in range(rows.n_targets)
         ]

@@ -291,7 +291,7 @@ class _Writer:
 
 def _misses(survey: Survey, target: int) -> Misses | None:
     sums = survey.sums_of(ErrorSums)
-    if sums is None:
+    if sums is None or not np.isfinite(sums).all():  # undoing a logarithm may overflow
         return None
     return ErrorSums(survey.model, survey.rows).scores(sums, survey.rows)[target].misses()
 

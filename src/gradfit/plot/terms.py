@@ -94,7 +94,7 @@ def draw_effects(
             for name, (coef, low, high) in zip(terms, changes, strict=True)
         }
         target, steps = f"{layout.own_targets[0]}, in per cent", np.ones(len(terms))
-    return draw_terms(ax, terms, level, steps, len(terms), f"change in {target}")
+    return draw_terms(ax, terms, level, steps, len(terms), f"change in {target}", keep_order=True)
 
 
 def draw_terms(
@@ -104,14 +104,17 @@ def draw_terms(
     spreads: np.ndarray | None,
     top: int,
     meaning: str,
+    keep_order: bool = False,
 ) -> Axes:
-    """Draw the `top` largest coefficients with their intervals, each times its spread if those are given."""
+    """Draw the `top` largest coefficients with their intervals, each times its spread if those are given.
+
+    `meaning` labels their axis."""
     slopes = {name: term for name, term in terms.items() if name != "intercept"}
     names = list(slopes)
     values = np.array([[term.coef, term.ci_low, term.ci_high] for term in slopes.values()], dtype=float)
     if spreads is not None:
         values *= spreads[:, None]
-    order = np.argsort(-abs(values[:, 0]), kind="stable")[:top]
+    order = (np.arange(len(names)) if keep_order else np.argsort(-abs(values[:, 0]), kind="stable"))[:top]
     coef, low, high = values[order].T
     places = np.arange(len(order))
 

@@ -91,6 +91,7 @@ def _pictures(findings: Findings) -> Iterator[str]:
             partial(plot.penalty_path, model),
             "The held-out error and the coefficients under each penalty.",
             _PATH_HEIGHT,
+            has_panels=True,
         )
     if model.n_iter > 2:
         yield picture(partial(plot.loss, model), "The loss after each epoch of the descent.")
@@ -123,7 +124,8 @@ def _coefficients(findings: Findings) -> Iterator[str]:
     is_rare = ~numeric_features(model.layout) & (
         np.square(spreads[: schema.n_features]) < least * (1 - least)
     )
-    is_alone = np.array([len(inputs) == 1 for inputs in inputs_of_terms(model.layout)])
+    in_products = {name for names in inputs_of_terms(model.layout) if len(names) > 1 for name in names}
+    is_alone = np.array([in_products.isdisjoint(names) for names in inputs_of_terms(model.layout)])
     is_alone &= [column.kind != "compound" for column in schema.columns]
     shown = np.flatnonzero(is_alone[list(schema.feature_columns)] & ~is_rare)
     if len(shown) < 2:
@@ -136,5 +138,5 @@ def _coefficients(findings: Findings) -> Iterator[str]:
     yield picture(
         partial(draw_effects, terms=terms, level=summary.level, steps=steps, layout=model.layout),
         "How far the prediction moves for a rise of one standard deviation in a column, or for a level "
-        f"against its reference.{which}",
+        f"against {'a typical one' if schema.every_level else 'its reference'}.{which}",
     )

@@ -4,7 +4,7 @@ from gradfit.analysis.display import counted, listed, number, per_cent
 from gradfit.analysis.effects import Effects
 from gradfit.analysis.findings import Findings
 from gradfit.analysis.sample import Sample
-from gradfit.analysis.scores import MAE, RMSE
+from gradfit.analysis.scores import MAE
 from gradfit.analysis.summary import Summary
 from gradfit.report.page import bars, paragraphs
 
@@ -29,7 +29,7 @@ def _quality(findings: Findings) -> str:
     if own and own.quantile is not None:
         sentences = [
             f"{model} predicts the value of {target} that {own.quantile * 100:g}% of rows should not exceed.",
-            f"In fact {own.coverage:.1%} do not.",
+            f"In fact {own.coverage:.1%} are at or below it.",
         ]
     else:
         sentences = [f"{model} {_explains(findings, target)}.", _typical_miss(summary)]
@@ -46,7 +46,7 @@ def _explains(findings: Findings, target: str) -> str:
     if _NEARLY_ALL < summary.r2 < 1:
         share = f"over {_NEARLY_ALL:.1%}"
     about = " about zero" if summary.r2_about == "zero" else ""
-    scale = {None: "", "sqrt": ", on the scale of its square root"}.get(transform, ", on a scale of ratios")
+    scale = {None: "", "sqrt": ", on the scale of its square root"}.get(transform, ", on a logarithmic scale")
     return f"explains {share} of the variation in {target}{about}{scale}"
 
 
@@ -67,13 +67,19 @@ def _on_new_rows(findings: Findings) -> str:
     if held.latest_by:
         rows = f"the latest rows by {listed([held.latest_by])}, which were"
     error, baseline = number(held.error, 3), number(held.baseline_error, 3)
-    result = (
-        f"the typical error (RMSE) was {error}" if criterion == RMSE else f"it was off by {error} on average"
-    )
-    guess = "average" if criterion == RMSE else criterion.constant
+    start = f"On {rows} kept out of a trial fit,"
     if held.coverage is not None:
-        result = f"{held.coverage:.1%} did not, and the pinball loss (lower is better) was {error}"
-    return f"On {rows} kept out of a trial fit, {result}. Always guessing the {guess} would give {baseline}."
+        return (
+            f"{start} {held.coverage:.1%} were. Its pinball loss there (lower is better) was {error}, "
+            f"against {baseline} for always guessing the {criterion.constant}."
+        )
+    miss = f"{start} it was off by {number(held.mae, 3)}"
+    if criterion == MAE:
+        return f"{miss}, against {baseline} for always guessing the median."
+    return (
+        f"{miss}. Counting large misses more (RMSE), that is {error}, against {baseline} for always guessing "
+        "the average."
+    )
 
 
 def _leading(findings: Findings, sample: Sample) -> str:

@@ -82,14 +82,22 @@ def gallery(pictures: Iterable[str]) -> str:
     return f'<div class="pictures">\n{joined}</div>\n' if joined else ""
 
 
-def picture(draw: Callable[..., Axes], caption: str, height: float = 3.6) -> str:
-    """What `draw(ax=...)` draws, as inline SVG with a caption. `height` is in inches."""
+def picture(draw: Callable[..., Axes], caption: str, height: float = 3.6, has_panels: bool = False) -> str:
+    """What `draw(ax=...)` draws, as inline SVG with a caption. `height` is in inches.
+
+    The layout leaves no room for the labels of further panels, so such a picture is measured again."""
     svg = io.StringIO()
     with style.context(["default", _DRAWING]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
         figure = Figure((_PICTURE_WIDTH, height), layout="constrained")
         draw(ax=figure.add_subplot())
-        figure.savefig(svg, format="svg", dpi=_RASTER_DPI, metadata=_NO_METADATA)
+        figure.savefig(
+            svg,
+            format="svg",
+            dpi=_RASTER_DPI,
+            metadata=_NO_METADATA,
+            bbox_inches="tight" if has_panels else None,
+        )
     # Inline, it needs no prologue or namespaces, and its groups' ids would clash with the next one's.
     head, _, body = svg.getvalue().partition("<svg")[2].partition(">")
     box = re.search(r'viewBox="[^"]*"', head)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gradfit.errors import InputError
+from gradfit.tables.cells.coded import Coded
 from gradfit.tables.cells.column import ColumnCells
 from gradfit.tables.cells.numbering import NO_LABEL, Numbering
 from gradfit.tables.cells.typed import Typed
@@ -34,12 +35,19 @@ def glance_at(
         return {}
     if verdict.is_category:
         numbering = Numbering()
-        values = np.concatenate([numbering.of_cells(each.coded()) for each in cells])[rows]
+        values = np.concatenate([_numbered(each.coded(), numbering) for each in cells])[rows]
         has_gap = (values == NO_LABEL).any()
     else:
         values = np.concatenate(convert_cells(cells, [verdict] * len(cells)).values, dtype=float)[rows]
         has_gap = not np.isfinite(values).all()
     return {} if has_gap else {name: Typed(verdict.column.kind, values)}
+
+
+def _numbered(cells: Coded, numbering: Numbering) -> np.ndarray:
+    """Number only the labels in use: a few rows of a categorical type still carry all its labels."""
+    used, numbers = cells.counts > 0, np.zeros(len(cells.labels), np.int32)
+    numbers[used] = numbering.of_labels(cells.labels.select(used), cells.absent[used], cells.declared)
+    return numbers.take(cells.codes)
 
 
 def glance_at_frames(names: Sequence[str], parts: Sequence[Any]) -> Glance:

@@ -23,6 +23,7 @@ from gradfit.problem.formula.expression import Call, Name
 
 _NARROW = "so the intervals are too narrow and the p-values too small"
 _CYCLES = {"month": "month of the year", "weekday": "day of the week", "hour": "hour of the day"}
+_MORE_EVEN = 0.8  # of the unevenness, which is the most that a logarithm may leave
 _UNMISTAKABLE = 0.4  # a correlation across the ends of groups that is taken as real, however few they are
 _ONLY_ROUNDING = 1e-16  # of the largest error's square: what the terms leave of errors that they span
 
@@ -111,7 +112,7 @@ def _noise(
         logs = np.log(examination.y)
         of_logs = examination.misfits(examination.trial.refitted(logs))
         left = examination.unevenness(of_logs.after, logs)
-        if not left or left.ratio**2 < uneven.ratio:
+        if not left or left.ratio < _MORE_EVEN * uneven.ratio:
             options = changed_formula(model, of_logs.seasons, of_logs.bends, log_target=True)
             if left and needs_robust:
                 options["robust"] = []
@@ -129,9 +130,9 @@ def _noise(
 
 def _uneven_text(uneven: Unevenness, needs_robust: bool) -> str:
     along = "the prediction" if uneven.along is None else listed([uneven.along])
-    size = f"{number(uneven.ratio, 2)} times" if uneven.ratio < 100 else "over 100 times"
+    size = f"up to {number(uneven.ratio, 2)} times" if uneven.ratio < 100 else "over 100 times"
     if uneven.direction:
-        where = f"where {along} is {uneven.direction} as at the other end"
+        where = f"where {along} is {uneven.direction} as elsewhere"
     else:
         where = f"at some values of {along} as at others"
     harm = ", so the intervals and p-values are off" if needs_robust else ""

@@ -67,7 +67,7 @@ class Examination:
     @cached_property
     def _written_out(self) -> list[int]:
         """The schema's columns whose features are in the design: the narrowest, while there is room."""
-        widths = np.array([column.width for column in self._schema.columns])
+        widths = np.bincount(self._schema.feature_columns, minlength=len(self._schema.columns))
         order = np.argsort(widths, kind="stable")
         return sorted(order[np.cumsum(widths[order]) <= _MOST_TERMS].tolist())
 

@@ -8,6 +8,7 @@ from gradfit.analysis.summary import InfluentialRow
 
 KIND = "influential row"
 _DECISIVE = 1.0  # Cook's distance, at which a row moves the fit to the edge of its 50% confidence region
+_FEW_TERMS = 10  # among more, one slope is not the fit, and the summary names the row anyway
 
 
 def decisive_row(rows: Sequence[InfluentialRow], n_rows: int, freedom: int) -> Diagnostic | None:
@@ -20,6 +21,8 @@ def decisive_row(rows: Sequence[InfluentialRow], n_rows: int, freedom: int) -> D
         return None
     row = rows[0]
     if row.cooks_distance is None:
+        if n_rows - freedom > _FEW_TERMS:
+            return None
         finding = (
             f"One row, {row.name()}, decides a slope by itself (leverage 1): no other row can confirm it. "
             "Check that row, or gather more like it."

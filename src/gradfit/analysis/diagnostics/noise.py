@@ -24,7 +24,7 @@ class Unevenness(NamedTuple):
 
     along: str | None  # a column, or None for the prediction
     ratio: float  # of the noisiest band's mean residual to the quietest one's
-    direction: str | None  # "high" or "low", if the noise is largest at that end and least at the other
+    direction: str | None  # "high" or "low", if the noise is largest at that end
 
 
 def find_unevenness(
@@ -104,6 +104,5 @@ def _compared(along: str | None, bands: np.ndarray, sizes: np.ndarray, is_ordere
     means = np.bincount(bands, sizes)[is_full] / counts[is_full]
     if len(means) < 2 or not means.max():
         return Unevenness(along, 1.0, None)
-    extremes, last = (int(means.argmin()), int(means.argmax())), len(means) - 1
-    direction = {(0, last): "high", (last, 0): "low"}.get(extremes) if is_ordered else None
+    direction = {0: "low", len(means) - 1: "high"}.get(int(means.argmax())) if is_ordered else None
     return Unevenness(along, float(means.max() / means.min()), direction)

@@ -66,8 +66,10 @@ class Trial:
             shares = self._level_shares
             means = np.array([np.bincount(self.absorbed, shares * column) for column in columns.T])
             columns = columns - means.T[self.absorbed]
-        columns = columns * self.root_weights[:, None]
-        return np.asarray(columns - self.axes @ (self.axes.T @ columns))
+        left: np.ndarray = columns * self.root_weights[:, None]
+        if self.axes.size:
+            left -= self.axes @ (self.axes.T @ left)
+        return left
 
     def _new_axes(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return orthonormal axes for what is new in some columns, and the matrix that makes them."""
