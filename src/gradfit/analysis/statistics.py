@@ -220,7 +220,7 @@ class _Writer:
 
     def _leading(self, target: int) -> Sequence[Share]:
         model, samples = self._survey.model, self._samples
-        if not (samples and model.converged):
+        if not (samples and model.converged and len(model.layout.schema.inputs.columns) > 1):
             return []
         return Deferred(partial(leading_columns, model, target, samples.spread, samples.n_rows))
 

@@ -139,7 +139,7 @@ class Summary:
     give_away: list[str] = field(default_factory=list)
     n_columns: int = 0
     own_terms: Misses | None = None  # for a loss other than the squared error, or a function of the target
-    leading: Sequence[Share] = field(default_factory=list)  # the input columns that explain most
+    leading: Sequence[Share] = field(default_factory=list)  # the input columns that explain most, if several
     diagnostics: Sequence[Diagnostic] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
@@ -158,8 +158,8 @@ class Summary:
         return heading if self.converged else f"{heading} (not converged)"
 
     def lead(self) -> list[str]:
-        """Return a sentence on the columns that explain most, if there is any choice."""
-        if self.n_columns < 2 or not self.leading:
+        """Return a sentence on the columns that explain most, if any are known."""
+        if not self.leading:
             return []
         shares = [f"{clipped(each.column)} {each.share:.0%}" for each in self.leading[:_SHOWN_SHARES]]
         return [f"Of what the model explains: {', '.join(shares)}"]

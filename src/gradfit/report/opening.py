@@ -3,6 +3,7 @@
 from gradfit.analysis.display import counted, listed, number, per_cent
 from gradfit.analysis.effects import Effects
 from gradfit.analysis.findings import Findings
+from gradfit.analysis.importance import leading_columns
 from gradfit.analysis.sample import Sample
 from gradfit.analysis.scores import MAE
 from gradfit.analysis.summary import Summary
@@ -84,27 +85,27 @@ def _on_new_rows(findings: Findings) -> str:
 
 def _leading(findings: Findings, sample: Sample) -> str:
     """The columns that explain most, each with its share and with what it does to the prediction."""
-    summary = findings.summary
-    leading = summary.leading[:_TOLD_COLUMNS]
-    if not leading:
-        return ""
-    effects = Effects(findings.model, sample, summary.rows_used)
-    rows = [
-        (each.column, each.share, _entangled(summary, each.column) or effects.of(each.column))
-        for each in leading
-    ]
-    if len(findings.model.layout.schema.inputs.names) == 1:
-        words = rows[0][2]
+    summary, model = findings.summary, findings.model
+    effects = Effects(model, sample, summary.rows_used)
+    if len(model.layout.schema.inputs.names) == 1:
+        is_real = summary.converged and leading_columns(model, 0, sample, summary.rows_used)
+        words = effects.of(model.layout.schema.inputs.names[0]) if is_real else ""
         return paragraphs(
             [words and f"The prediction is {words}. That shows association, not cause."], "result"
         )
+    rows = [
+        (each.column, each.share, _entangled(summary, each.column) or effects.of(each.column))
+        for each in summary.leading[:_TOLD_COLUMNS]
+    ]
+    if not rows:
+        return ""
     header = "What matters most", "Share of what is explained", "Other columns unchanged, the prediction is"
     return bars(header, rows) + paragraphs(["These show association, not cause."], "aside")
 
 
 def _entangled(summary: Summary, column: str) -> str:
-    """Say so if a column's coefficient means nothing by itself."""
-    for group in summary.collinear:
-        if column in group and len(group) > 1:
+    """Say so if a column's coefficient means nothing by itself, and not just those of a few levels."""
+    for group, levels in zip(summary.collinear, summary.collinear_levels, strict=True):
+        if column in group and len(group) > 1 and not levels:
             return f"changed by it together with {listed([name for name in group if name != column], 3)}"
     return ""

@@ -34,6 +34,7 @@ _LONGEST_STEP = 8  # in the numbers of two rows that count as neighbours, with r
 # A column of whole numbers names groups only if their errors correlate this much, and the mean errors of
 # successive numbers less than this. Otherwise it is an amount, along which the fit misses something.
 _ALIKE_BY_NUMBER, _SMOOTH = 0.1, 0.5
+_IN_USE = 0.5  # of the numbers in its range, if a column that the model takes as an amount numbers groups
 
 
 class Misfits(NamedTuple):
@@ -173,7 +174,10 @@ class Examination:
         found = [Grouping(Groups.of(name, values), numbered=False) for name, values in labels.items()]
         for name, values in self._columns("number").items():
             if not (values[:_FIRST_ROWS] % 1).any() and not (values % 1).any():
-                found.append(Grouping(Groups.of(name, values), numbered=True))
+                groups = Groups.of(name, values)
+                counts_off = len(groups.counts) > _IN_USE * np.ptp(values)
+                if name in self._sample.others or counts_off or groups.is_contiguous:
+                    found.append(Grouping(groups, numbered=True))
         return [each for each in found if each.groups.n_shared >= FEWEST_GROUPS]
 
     def clusters(self, trial: Trial) -> list[Groups]:
