@@ -162,3 +162,17 @@ def test_a_product_with_a_nested_category_is_nested_too():
         model = GDRegressor(formula=f"rate ~ beertax + {terms}").fit(table)
         errors.append(summarize(model, table, cluster="state").terms["beertax"].std_error)
     np.testing.assert_allclose(errors, errors[-1], rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("settings", "with_errors"),
+    [
+        ({"formula": "~ beertax + unemp * state"}, ["beertax"]),
+        ({"degree": 2}, ["beertax^2", "beertax unemp", "unemp^2"]),
+    ],
+)
+def test_the_reference_levels_own_slope_has_no_clustered_error(settings, with_errors):
+    table = fatalities(False)
+    X = table[["beertax", "unemp", "state"]]
+    ours = summarize(GDRegressor(**settings).fit(X, table.rate), X, table.rate, cluster="state")
+    assert [name for name, term in ours.terms.items() if term.std_error is not None] == with_errors

@@ -100,6 +100,16 @@ def test_a_category_of_hundreds_of_levels_is_tested_by_a_fit_without_it():
     assert (ours.df, ours.f) == (df, pytest.approx(f, rel=1e-8))
 
 
+def test_a_category_of_hundreds_of_levels_has_its_robust_test():
+    table = real("wooldridge", "wagepan", ["nr"], weighted=False)[:2400]
+    model = GDRegressor().fit(table[["union", "nr"]], table.lwage)
+    ours = summarize(model, table, table.lwage, robust=True)
+    fit = wls(table, ["union", "nr"], "lwage").fit(cov_type="HC1")
+    np.testing.assert_allclose(
+        [ours.f, ours.columns["nr"].f], [fit.fvalue, fit.f_test(np.eye(301)[2:]).fvalue]
+    )
+
+
 def test_an_exact_or_penalised_fit_has_no_tests():
     X, y = tame(40, 2)
     for model, target in (GDRegressor(), X[:, 0]), (GDRegressor(alpha=1.0), y):

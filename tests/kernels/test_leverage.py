@@ -36,6 +36,17 @@ def test_coded_rows_have_the_products_of_numpy(width):
     np.testing.assert_allclose(found, block.design() @ matrix, atol=1e-12)
 
 
+@pytest.mark.parametrize("level_scale", [1.0, 4.0])
+def test_coded_rows_have_the_quadratic_forms_of_numpy(level_scale):
+    rng = np.random.default_rng(0)
+    codes = np.array([rng.integers(size, size=700) for size in (5, 30)], np.int32)
+    x = CodedFeatures((rng.normal(size=700),), (4,), codes, (0, 5), (5, 30))
+    is_number = np.arange(34) == 4
+    basis = Basis(make_terms(34), 1.0 * is_number, np.where(is_number, 2.0, level_scale))
+    block, root = make_block(x, None, None, basis), rng.normal(size=(35, 35))
+    np.testing.assert_allclose(block.quadratic_forms(root @ root.T), np.square(block.design() @ root).sum(1))
+
+
 def test_quadratic_forms_of_sparse_rows():
     rng = np.random.default_rng(0)
     rows, root = sparse.random_array((50, 12), density=0.2, format="csr", rng=rng), rng.normal(size=(12, 12))

@@ -40,11 +40,7 @@ class Absorbed:
         """Return None if the large categories are small enough to list."""
         if layout.raw.size <= MANY_LEVELS or layout.schema.all_numbers:
             return None
-        large = [
-            column.name
-            for column in layout.schema.columns
-            if (column.kind == "category" or column.multiplies) and column.width >= MOST_LISTED_LEVELS
-        ]
+        large = columns_of_levels(layout, least_terms=MOST_LISTED_LEVELS)
         absorbed = cls(layout, {name: layout.coefficients_by_column[name] for name in large})
         return absorbed if layout.raw.size - len(absorbed.listed) > MANY_LEVELS else None
 
@@ -77,6 +73,13 @@ class Absorbed:
                 numbers = numbers[(numbers < span.start) | (numbers >= span.stop)]
             form = measure_hessian(rows, Structure(Kind.BORDERED, numbers, eliminated), rows.size.weight).form
         return Hessian(_with_dense(form, self.listed), through_rows=through_rows)
+
+
+def columns_of_levels(layout: Layout, least_terms: int = 0) -> list[str]:
+    """Name the categories, and the terms of a formula that multiply one."""
+    columns = () if layout.schema.all_numbers else layout.schema.columns
+    of_levels = [column for column in columns if column.kind == "category" or column.multiplies]
+    return [column.name for column in of_levels if column.width >= least_terms]
 
 
 def indicators(layout: Layout) -> dict[str, range]:

@@ -17,6 +17,7 @@ from gradfit.analysis.noise import Noise
 from gradfit.analysis.sandwich import Scores
 from gradfit.analysis.survey import Survey
 from gradfit.errors import InputError
+from gradfit.inputs.table import Layout
 from gradfit.kernels.leverage import add_by_group, note_groups
 from gradfit.problem.basis import Basis
 from gradfit.rows.block import Block
@@ -96,7 +97,8 @@ class Clustered(NamedTuple):
 
     meat: np.ndarray
     counts: dict[str, int]  # of the clusters of each way
-    nested: list[str]  # the categories in which each level lies within one cluster
+    nested: list[str]  # the categories in which each level lies within one cluster, and their products
+    rests_on_one_cluster: np.ndarray  # a mask of the parameters
 
 
 class Clusters:
@@ -124,7 +126,10 @@ class Clusters:
         n_rows, n_clusters = self._rows.size.weighted_rows, min(counts)
         n_counted = information.rank - self._rank_beyond_a_constant(information, nested)
         factor = n_clusters / (n_clusters - 1) * (n_rows - 1) / (n_rows - n_counted)
-        return Clustered(factor * meat, dict(zip(self._names, counts, strict=True)), list(nested))
+        named_counts = dict(zip(self._names, counts, strict=True))
+        return Clustered(
+            factor * meat, named_counts, *_within_clusters(self._survey.model.layout, list(nested))
+        )
 
     def _checked_count(self, at: int, keys: np.ndarray) -> int:
         name = listed([self._names[at]])
@@ -183,6 +188,32 @@ class Clusters:
             movable[spans[name].start : spans[name].stop] = True
         movable[0] = True
         return information.restricted(movable, np.zeros((1, len(movable)))).rank - 1
+
+
+def _within_clusters(layout: Layout, categories: list[str]) -> tuple[list[str], np.ndarray]:
+    """Return nested categories with their products, and a mask of the parameters that one cluster settles.
+
+    Those include the reference level's own: the intercept, and any term that the levels multiply."""
+    mask = np.zeros(layout.raw.size, bool)
+    if not categories:
+        return [], mask
+    columns = layout.schema.columns
+    names = [
+        each.name for each in columns if each.name in categories or set(each.multiplies) & set(categories)
+    ]
+    settled = list(names)
+    if layout.formula:
+        factors = {
+            name: set(term) for name, term in zip(layout.schema.names, layout.formula.terms, strict=False)
+        }
+        products = [factors[name] for name in names if name in factors]
+        settled += [name for name, own in factors.items() if any(own < product for product in products)]
+    elif not layout.raw.terms.linear:  # every term below the top degree has such a product
+        mask[: 1 + layout.raw.terms.ends[-2]] = True
+    for name in settled:
+        mask[layout.coefficients_by_column[name]] = True
+    mask[0] = True
+    return names, mask
 
 
 def _cluster_of_levels(raw: Basis, span: range, way: str, block: Block) -> np.ndarray | None:

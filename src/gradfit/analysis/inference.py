@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gradfit.analysis.absorbed import indicators, parameters_outside
+from gradfit.analysis.absorbed import columns_of_levels, parameters_outside
 from gradfit.analysis.clusters import Clustered, Clusters
 from gradfit.analysis.information import Information
 from gradfit.analysis.noise import Noise
@@ -115,8 +115,8 @@ class Covariances:
             meat *= n_rows / freedom if noise.kind == "HC1" else 1.0
         covariance.meat = meat
         shares = self._diagonal(meat)
-        if len(noise.clusters) > 1:
-            repairs = self._repairs(meat)
+        if covariance.clustered and len(noise.clusters) > 1:
+            repairs = self._repairs(covariance.clustered)
             shares, covariance.repaired = shares + repairs, bool(repairs.any())
             shares[shares <= 0] = np.nan
         covariance.errors *= np.sqrt(np.maximum(shares, 0))
@@ -128,16 +128,17 @@ class Covariances:
         """Return each listed parameter's variance under a meat, as a multiple of its classical one."""
         return np.asarray(np.vecdot(self.units @ meat, self.units))
 
-    def _repairs(self, meat: np.ndarray) -> np.ndarray:
+    def _repairs(self, clustered: Clustered) -> np.ndarray:
         """Return what `_diagonal` gains if the numbers' covariance loses its negative eigenvalues.
 
         A two-way meat is a difference, so it may have some. This is Cameron, Gelbach and Miller's repair."""
         layout, listed = self._survey.model.layout, self._information.listed
-        categories = list(indicators(layout))
+        categories = columns_of_levels(layout)
         is_number = np.isin(listed, parameters_outside(layout, categories)) & (self.lengths > 0)
+        is_number &= ~clustered.rests_on_one_cluster[listed]
         is_number[0] &= not categories  # with them, the intercept is the effect of their reference levels
         repairs = np.zeros(len(listed))
-        shares = self.units[is_number] @ meat @ self.units[is_number].T
+        shares = self.units[is_number] @ clustered.meat @ self.units[is_number].T
         if shares.size and np.linalg.eigvalsh(shares)[0] < -_NEGLIGIBLE_SHARE:
             sizes = self.lengths[is_number] / self.lengths[is_number].max()
             values, vectors = np.linalg.eigh(shares * sizes * sizes[:, None])
@@ -147,9 +148,8 @@ class Covariances:
     def _withhold(self, covariance: Covariance, target: int) -> None:
         """Take away the errors that rest on residuals which are 0, or add up to 0, whatever the noise."""
         survey, information = self._survey, self._information
-        if covariance.clustered and (nested := covariance.clustered.nested):
-            is_outside = np.isin(information.listed, parameters_outside(survey.model.layout, nested)[1:])
-            covariance.errors[~is_outside] = np.nan
+        if covariance.clustered:
+            covariance.errors[covariance.clustered.rests_on_one_cluster[information.listed]] = np.nan
         lone_rows = rows_of_leverage_one(survey, information, target)
         if lone_rows.size.weighted_rows:
             shares = self._diagonal(whitened_gram(information, lone_rows) / survey.rows.size.weight)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.analysis.absorbed import indicators, parameters_outside
+from gradfit.analysis.absorbed import columns_of_levels, parameters_outside
 from gradfit.analysis.inference import Covariances
 from gradfit.analysis.information import Information, Leverages, leverages_along
 from gradfit.analysis.sandwich import LEVERAGE_ROUNDING, rows_of_leverage_one
@@ -138,7 +138,7 @@ def _rows_that_decide_a_number(
 ) -> list[int]:
     """Find rows of leverage 1 on which a number's coefficient rests. A level's only row is no news."""
     layout = survey.model.layout
-    numbers = parameters_outside(layout, list(indicators(layout)))[1:]
+    numbers = parameters_outside(layout, columns_of_levels(layout))[1:]
     if not len(numbers):
         return []
     axes = _axes_of(survey, information, covariances.units[numbers])

@@ -148,12 +148,5 @@ def _exact_leverages(inverse: Preconditioner, weight: float, block: Block) -> Pe
 
 def _sparse_leverages(strong_inverse: np.ndarray, weak: np.ndarray, block: Block) -> PerRow:
     """A row of few entries meets few cells of the inverse. Weak directions would lose their digits in it."""
-    from scipy import sparse
-
-    from gradfit.kernels.leverage import sparse_quadratic_forms
-    from gradfit.rows.sparse import kernel_csr
-
-    ones = sparse.csr_array(np.ones((block.n_rows, 1)))
-    design = sparse.hstack([ones, as_sparse(block).term_matrix()], format="csr")
-    leverages = weighted(block, sparse_quadratic_forms(kernel_csr(design), strong_inverse))
+    leverages = weighted(block, as_sparse(block).quadratic_forms(strong_inverse))
     return leverages + leverages_along(weak, block) if weak.size else leverages

@@ -280,7 +280,8 @@ class Summary:
             notes = [f"Standard errors are robust to uneven noise ({self.covariance})."]
         if nested := self.nested_in_clusters:
             notes.append(
-                f"No errors for {listed(nested)} or the intercept: each level lies within one cluster."
+                f"Each level of {listed(nested)} lies within one cluster, so no level has an error. Nor do "
+                "the reference level's own terms, such as the intercept."
             )
         if self.repaired_covariance:
             notes.append("The two-way covariance had negative eigenvalues, which were raised to 0.")

@@ -6,16 +6,17 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import null_space
+from scipy.linalg import lapack, null_space
 
 from gradfit.analysis.collinearity import Collinearity
 from gradfit.analysis.inference import Covariance, Covariances, unit_rows
 from gradfit.analysis.information import Information
 from gradfit.analysis.summary import ColumnTest
 from gradfit.analysis.survey import Survey
+from gradfit.linalg.cholesky import Cholesky
 from gradfit.problem.moments import mean_and_variance
 
-_MANY_TERMS = 256  # of a column, past which its classical test is quicker by a fit without it
+_MANY_TERMS = 256  # of a column, past which a QR factor of their contrasts would take too long
 _SINGULAR = 1e-10  # of the largest variance among some contrasts: with less, one of them has none
 _SAME_RELATION = 1e-6  # as in `gradfit.analysis.collinearity`
 
@@ -119,16 +120,21 @@ class Tests:
         if not (0 < count <= directions.shape[1] and covariance.scale):
             return FTest(math.nan, count, covariance.freedom)
 
-        # Orthonormal contrasts keep the digits that the covariance of nearly collinear terms would lose.
-        units, lengths = unit_rows(directions)
-        axes, triangle = np.linalg.qr(units.T)
-        t = np.linalg.solve(triangle.T, values / lengths / covariance.scale)
-        if covariance.meat is not None:
-            variances, rotation = np.linalg.eigh(axes.T @ covariance.meat @ axes)
-            if not variances[0] > _SINGULAR * variances[-1]:  # as with more terms than clusters
-                return FTest(math.nan, count, covariance.freedom)
-            t = t @ rotation / np.sqrt(variances)
-        return FTest(float(t @ t) / count, count, covariance.freedom)
+        axes, lengths = unit_rows(directions)
+        t = values / lengths / covariance.scale
+        if count <= _MANY_TERMS or covariance.meat is None:
+            # Orthonormal contrasts keep the digits that the covariance of nearly collinear terms would lose.
+            orthonormal, triangle = np.linalg.qr(axes.T)
+            axes, t = orthonormal.T, lapack.dtrtrs(triangle, t, trans=1)[0]
+        if covariance.meat is None:
+            return FTest(float(t @ t) / count, count, covariance.freedom)
+        matrix = axes @ covariance.meat @ axes.T
+        largest = float(matrix.diagonal().max())
+        if largest > 0:
+            factor = Cholesky(matrix, np.full(count, math.sqrt(largest)), _SINGULAR)
+            if factor.rank == count:  # which it is not with more terms than clusters
+                return FTest(float(t @ factor.solve(t)) / count, count, covariance.freedom)
+        return FTest(math.nan, count, covariance.freedom)
 
     def _term_sizes(self) -> np.ndarray:
         """Return about how far a unit of each raw parameter moves the predictions."""

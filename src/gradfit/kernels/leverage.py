@@ -135,6 +135,35 @@ def coded_times(x: Coded, matrix: np.ndarray, start: int, stop: int, products: n
 
 
 @kernel
+def coded_quadratic_forms(x: Coded, matrix: np.ndarray, start: int, stop: int, forms: np.ndarray) -> None:
+    """Write aᵀ·matrix·a to `forms`, for each row a of the design matrix from `start` to `stop`."""
+    n_dense = 1 + len(x.addresses)
+    # The entries of some rows, and their terms. A reference level's is 0, at the intercept's place.
+    values = np.ones((n_dense + len(x.codes), _CODED_HEIGHT))
+    terms = np.zeros(values.shape, np.uint32)
+    for column in range(len(x.addresses)):
+        terms[1 + column] = x.number_terms[column]
+    for first in range(start, stop, _CODED_HEIGHT):
+        count = min(_CODED_HEIGHT, stop - first)
+        for column in range(len(x.addresses)):
+            cells = pointer(x.addresses[column] + 8 * first, x.centre)
+            for i in range(count):
+                values[1 + column, i] = (cells[i] - x.centre[column]) * x.inverse_scale[column]
+        for entry in range(n_dense, len(values)):
+            find_terms(x, entry - n_dense, first, count, 0, terms[entry])
+            for i in range(count):
+                values[entry, i] = terms[entry, i] != 0
+        for i in range(count):
+            total = 0.0
+            for entry in range(len(values)):
+                term, before = terms[entry, i], 0.0
+                for earlier in range(entry):
+                    before += matrix[term, terms[earlier, i]] * values[earlier, i]
+                total += values[entry, i] * (2 * before + matrix[term, term] * values[entry, i])
+            forms[np.uint64(first + i)] = total
+
+
+@kernel
 def sparse_quadratic_forms(csr: Csr, matrix: np.ndarray) -> np.ndarray:
     """vᵀ·matrix·v for each row v of a sparse matrix. The dense one is symmetric."""
     forms = np.empty(len(csr.starts) - 1)

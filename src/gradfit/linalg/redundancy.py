@@ -25,7 +25,7 @@ _FIRST_PROBES = 2
 _SPARE_PROBES = 4  # beyond the rank that they show, before it is believed
 _MOST_PROBES = 256  # any further relations go uncounted, which makes standard errors a little larger
 _ROUNDING = 1e-12  # of a level's weight, as in `gradfit.linalg.schur`
-_MOST_ERROR = 1e-8  # of an inverse, which standard errors have half of
+_MOST_ERROR = 1e-7  # a bound on the error of an inverse, of which a standard error has at most half
 _NEGLIGIBLE = 1e-22  # the squared size at which a right-hand side of size 1 counts as solved
 
 

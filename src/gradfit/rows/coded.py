@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from gradfit.kernels.coded import Coded, coded_border, coded_pairs, coded_pass
-from gradfit.kernels.leverage import coded_times
+from gradfit.kernels.leverage import coded_quadratic_forms, coded_times
 from gradfit.kernels.simd import aligned_zeros, padded
 from gradfit.kernels.threads import parallel_map, parallel_sum, split
 from gradfit.problem.basis import Basis
@@ -249,6 +249,14 @@ class CodedBlock(SparseBlock):
 
         parallel_map(part, split(self.n_rows, self.costs().pass_time), self.n_jobs)
         return lengths
+
+    def quadratic_forms(self, matrix: np.ndarray) -> np.ndarray:
+        if self._factors is not None:
+            return super().quadratic_forms(matrix)
+        forms, coded = np.empty(self.n_rows), self._coded()
+        spans = split(self.n_rows, self.costs().gram_time)
+        parallel_map(lambda span: coded_quadratic_forms(coded, matrix, *span, forms), spans, self.n_jobs)
+        return forms
 
     def _in_vectors(self, matrix: np.ndarray) -> np.ndarray:
         """Lay out a matrix as `coded_times` takes it."""

@@ -12,6 +12,7 @@ from scipy import sparse
 from scipy.sparse import csr_array
 
 from gradfit.kernels.levels import column_pattern, pair_sums, sparse_border
+from gradfit.kernels.leverage import sparse_quadratic_forms
 from gradfit.kernels.loss import GRADIENT
 from gradfit.kernels.sparse import Csr, sparse_gram, sparse_moments, sparse_pass, sparse_steps
 from gradfit.kernels.threads import parallel_sum, split
@@ -92,6 +93,11 @@ class SparseBlock(Block):
     @abstractmethod
     def term_matrix(self) -> csr_array:
         """Return A without its first column."""
+
+    def quadratic_forms(self, matrix: np.ndarray) -> np.ndarray:
+        """Return aᵀ·matrix·a for each row a of A, for a symmetric matrix."""
+        design = sparse.hstack([csr_array(np.ones((self.n_rows, 1))), self.term_matrix()], format="csr")
+        return sparse_quadratic_forms(kernel_csr(design), matrix)
 
     def design(self) -> np.ndarray:
         return np.hstack([np.ones((self.n_rows, 1)), self.term_matrix().toarray()])
