@@ -91,7 +91,7 @@ class Penalty:
         return np.concatenate([[-np.inf], np.full(self.basis.size - 1, 0.0 if self.positive else -np.inf)])
 
     @cached_property
-    def _mixing(self) -> np.ndarray:
+    def mixing(self) -> np.ndarray:
         """The matrix that gives the penalised coefficients from the parameters."""
         to_raw = self.basis.matrix.toarray()[1:]
         return np.asarray(to_raw if self.spreads is None else to_raw * self.spreads[:, None])
@@ -101,18 +101,18 @@ class Penalty:
         if not self.l2:
             return 0.0
         if self.basis.mixes_terms:
-            return np.asarray(self.l2 * (theta @ self._mixing.T) @ self._mixing)
+            return np.asarray(self.l2 * (theta @ self.mixing.T) @ self.mixing)
         return np.asarray(self.l2_weights * theta)
 
     def ridge_matrix(self) -> np.ndarray:
         """The ridge's Hessian, for a penalty that is not `separable`."""
-        return np.asarray(self.l2 * self._mixing.T @ self._mixing)
+        return np.asarray(self.l2 * self.mixing.T @ self.mixing)
 
     def value(self, theta: np.ndarray) -> np.ndarray:
         """The penalty at each row of `theta`."""
         if not (self.l1 or self.l2):
             return np.zeros(theta.shape[:-1])
-        raw = theta @ self._mixing.T if self.basis.mixes_terms else theta * self.units
+        raw = theta @ self.mixing.T if self.basis.mixes_terms else theta * self.units
         return np.asarray(self.l1 * abs(raw).sum(-1) + (self.l2 / 2 * raw * raw).sum(-1))
 
     def shortest_subgradient(self, theta: np.ndarray, gradient: np.ndarray) -> np.ndarray:

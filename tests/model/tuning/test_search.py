@@ -416,3 +416,14 @@ def test_a_wide_ridge_keeps_its_digits_beside_a_huge_raw_column():
     model = GDRegressor(alpha=alphas, cv=FOLDS, standardize=False).fit(X, y)
     expected = by_hand(X, y, None, FOLDS, alphas, standardize=False)
     np.testing.assert_allclose(model.cv_results_["loss"], expected.mean(0), rtol=1e-6)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_a_signal_in_the_difference_of_two_raw_timestamps_is_not_lost(l1_ratio):
+    rng, alphas = np.random.default_rng(0), [1.0, 1e-3]
+    start, duration = rng.uniform(1e9, 2e9, 80), rng.uniform(0, 100, 80)
+    X, y = np.c_[start, start + duration], duration + rng.standard_normal(80)
+    given = {"l1_ratio": l1_ratio, "standardize": False}
+    losses = GDRegressor(alpha=alphas, cv=FOLDS, **given).fit(X, y).cv_results_["loss"]
+    np.testing.assert_allclose(losses, by_hand(X, y, None, FOLDS, alphas, **given).mean(0), rtol=1e-5)
+    assert losses.max() < 1

@@ -7,11 +7,13 @@ import numpy as np
 
 from gradfit.problem.penalty import Penalty
 
+WEAK_SHARE = 1e-11  # a direction with this share of its terms' squares gets five digits from their sums
+
 
 class Path(ABC):
     """The minima of J on some rows, where the penalty is alpha times a given one."""
 
-    n_unsolved = 0  # how many of the minima so far lack evidence that they were reached
+    n_unsolved = 0  # how often so far a minimum lacked evidence, or digits
 
     @abstractmethod
     def minima(self, alphas: np.ndarray) -> np.ndarray:
@@ -52,7 +54,7 @@ class Relay(Path):
             alphas = alphas[len(stretch) :]
             self._path = None if len(alphas) else path
             self._latest = stretch[-1] if len(stretch) else self._latest
-            self.n_unsolved = path.n_unsolved
+            self.n_unsolved = max(self.n_unsolved, path.n_unsolved)
         return np.concatenate(stretches)
 
 

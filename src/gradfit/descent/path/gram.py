@@ -1,15 +1,19 @@
 """Paths of the squared loss from a whole Gram matrix, which need no rows."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.linalg import lapack
 
-from gradfit.descent.path.base import EachTarget, Path, strengths
+from gradfit.descent.path.base import WEAK_SHARE, EachTarget, Path, strengths
 from gradfit.kernels.active_set import follow_path
 from gradfit.linalg.measure import NormalEquations
 from gradfit.problem.penalty import Penalty
 
-# One decomposition serves alphas within this ratio. Its error is eps times their ratio to the middle one.
-_WIDEST_SPAN = 1e10
+# One decomposition serves alphas this many times above and below its own. Its error is eps times that ratio,
+# but below, only along directions that the rows hardly determine.
+_REACH_UP, _REACH_DOWN = 1e6, 1e9
+_SLIGHT_GAIN = 1e-10  # of what the fit explains
 _NULL_SHARE = 1e-13  # of a direction's curvature: sums of squares cannot tell a smaller share from 0
 
 
@@ -49,11 +53,37 @@ class _ActiveSetPath(Path):
         given = self._matrix, self._x, slope, penalty.units[self._free], strengths(penalty, alphas)
         found, least_pivot = follow_path(*given, bool(penalty.positive), holds=False)
         self._x = found[-1]
-        self.n_unsolved += not least_pivot
+        self.n_unsolved += least_pivot < WEAK_SHARE
         minima = np.zeros((len(alphas), 1, penalty.basis.size))
         minima[:, 0, self._free] = found
         minima[:, 0, 0] += self._origin
         return minima
+
+
+class _Axes(NamedTuple):
+    """Directions along which a ridge's equations come apart, for any alpha near `middle`."""
+
+    middle: float
+    directions: np.ndarray  # as rows
+    pulls: np.ndarray  # of each target along each
+    of_rows: np.ndarray  # the curvature along each that the rows give,
+    of_ridge: np.ndarray  # that alpha = 1 adds,
+    least: np.ndarray  # and that can be told from 0
+
+    def serves(self, alphas: np.ndarray) -> np.ndarray:
+        return np.asarray((self.middle / _REACH_DOWN <= alphas) & (alphas <= self.middle * _REACH_UP))
+
+    def resolves(self, alpha: float) -> bool:
+        """Whether next to nothing of the fit lies along directions that the sums give to few digits."""
+        curvatures = np.maximum(self.of_rows + alpha * self.of_ridge, self.least)
+        gains, is_weak = self.pulls**2 / curvatures, curvatures < self.least * (WEAK_SHARE / _NULL_SHARE)
+        return bool((gains @ is_weak <= _SLIGHT_GAIN * gains.sum(axis=1)).all())
+
+    def solved(self, alphas: np.ndarray) -> np.ndarray:
+        """The parameters, as (alphas, targets, parameters)."""
+        curvatures = np.maximum(self.of_rows + alphas[:, None] * self.of_ridge, self.least)
+        moves = (self.pulls / curvatures[:, None]).reshape(len(alphas) * len(self.pulls), -1)
+        return np.asarray((moves @ self.directions).reshape(len(alphas), len(self.pulls), -1))
 
 
 class _RidgePath(Path):
@@ -70,36 +100,40 @@ class _RidgePath(Path):
         self._size = penalty.basis.size
         ridge = np.diag(penalty.l2_weights) if penalty.separable else penalty.ridge_matrix()
         self._ridge = ridge[free[:, None], free]
+        # R with D = RᵀR; only its diagonal, if it has nothing else.
+        self._root = np.sqrt(penalty.l2) * (penalty.units if penalty.separable else penalty.mixing)[..., free]
+        self._axes: _Axes | None = None
 
     def minima(self, alphas: np.ndarray) -> np.ndarray:
         minima, first = np.zeros((len(alphas), len(self._cross), self._size)), 0
         while first < len(alphas):
-            stop = int(np.count_nonzero(alphas >= alphas[first] / _WIDEST_SPAN))
-            minima[first:stop, :, self._free] = self._solved(alphas[first:stop])
-            first = stop
+            rest = alphas[first:]
+            if not (self._axes and self._axes.serves(rest[0])):
+                middle = max(np.sqrt(rest[0]) * np.sqrt(rest[-1]), 2 * rest[0] / _REACH_UP)
+                self._axes = self._decomposed(middle or self._slight_alpha())
+            served = rest[self._axes.serves(rest)] if rest[0] else rest
+            minima[first : first + len(served), :, self._free] = self._axes.solved(served)
+            self.n_unsolved += not self._axes.resolves(served[-1])
+            first += len(served)
         minima[..., 0] += self._origin
         return minima
 
-    def _solved(self, alphas: np.ndarray) -> np.ndarray:
-        middle = np.sqrt(alphas[0]) * np.sqrt(alphas[-1]) or self._slight_alpha()
+    def _decomposed(self, middle: float) -> _Axes:
         inverse = _inverse_factor(self._matrix + middle * self._ridge)
-        ridges, rotation = np.linalg.eigh(inverse @ self._ridge @ inverse.T)
-        axes = rotation.T @ inverse
-        ridges = np.maximum(ridges, 0.0)
+        scaled = inverse * self._root if self._root.ndim == 1 else inverse @ self._root.T
+        ridges, rotation = np.linalg.eigh(scaled @ scaled.T)
+        axes, ridges = rotation.T @ inverse, np.maximum(ridges, 0.0)
         of_rows, least = np.maximum(1 - middle * ridges, 0.0), _NULL_SHARE * axes**2 @ self._matrix.diagonal()
         # A small alpha would magnify the rounding in the targets' pull along a null axis.
         pulls = self._cross @ axes.T
         pulls[(of_rows < least) & (abs(pulls) < _NULL_SHARE * abs(self._cross) @ abs(axes.T))] = 0.0
-        curvatures = of_rows + alphas[:, None] * ridges
-        moves = pulls / np.maximum(curvatures, least)[:, None]
-        flat = moves.reshape(len(alphas) * len(pulls), -1) @ axes
-        return np.asarray(flat.reshape(len(alphas), len(pulls), -1))
+        return _Axes(middle, axes, pulls, of_rows, ridges, least)
 
     def _slight_alpha(self) -> float:
         """An alpha for the decomposition that is to give alpha = 0, at which the matrix may be singular."""
         ridges = self._ridge.diagonal()
         ratios = self._matrix.diagonal()[ridges > 0] / ridges[ridges > 0]
-        return float(np.min(ratios[ratios > 0], initial=1.0) / np.sqrt(_WIDEST_SPAN))
+        return float(np.min(ratios[ratios > 0], initial=1.0) / _REACH_UP)
 
 
 def _inverse_factor(matrix: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from gradfit.descent.path.base import Path, entry_weights, strengths
+from gradfit.descent.path.base import WEAK_SHARE, Path, entry_weights, strengths
 from gradfit.kernels.active_set import KKT_TOLERANCE, follow_path
 from gradfit.kernels.screening import POINTS, term_products
 from gradfit.linalg.system import EPS
@@ -119,7 +119,7 @@ class ScreenedPath(Path):
         slope, weights = root @ (start @ root - targets), strengths(penalty, alphas)
         given = root @ root.T, start, slope, penalty.units[working], weights
         found, least_pivot = follow_path(*given, bool(penalty.positive), holds=False)
-        self.n_unsolved += not least_pivot
+        self.n_unsolved += least_pivot < WEAK_SHARE
 
         residuals = np.zeros((len(alphas), len(table.weight)))
         residuals[:, self._rows] = (found @ root - targets) * self._root_weight

@@ -66,6 +66,7 @@ def trials_from_fits(task: Task, folds: Folds) -> Trials:
         max((each for each in curvatures if 0 < each < np.inf), default=1.0),
         _N_ALPHAS,
         stride=1,
+        uses_rows=True,
     )
 
 

@@ -21,7 +21,9 @@ from gradfit.model.tuning.trials import Trial, Trials
 from gradfit.problem.penalty import Penalty
 from gradfit.rows.block import Block
 
-_MOST_SPARSE_TERMS = 1500  # past which sweeps over sparse columns are quicker than factors of their matrix
+# Past this many terms, sweeps over sparse columns are quicker than factors of their matrix. An elastic net
+# needs a new factor at each alpha.
+_MOST_SPARSE_TERMS, _MOST_SPARSE_NET_TERMS = 1500, 600
 _MOST_NUMBERS = 1 << 29  # in all the matrices together: 4 GiB
 _MATRICES_A_FOLD = 4  # a part's, both sides', and a factor or the eigenvectors
 _THREADED_TERMS = 48  # with fewer, a path takes less time than waking a thread
@@ -53,7 +55,9 @@ class _Sums(NamedTuple):
 def fits_in_sums(task: Task, folds: Folds) -> bool:
     """Whether every fold can have its whole Gram matrix, and that is the quickest way."""
     rows, size = task.rows, task.rows.basis.size
-    if is_wide(rows.size.weighted_rows, size) or (rows.sparse and size > _MOST_SPARSE_TERMS):
+    is_net = task.penalty.l2 and not task.penalty.smooth
+    is_large = rows.sparse and size > (_MOST_SPARSE_NET_TERMS if is_net else _MOST_SPARSE_TERMS)
+    if is_large or is_wide(rows.size.weighted_rows, size):
         return False
     return can_be_dense(rows) and _MATRICES_A_FOLD * len(folds.testing) * size * size <= _MOST_NUMBERS
 

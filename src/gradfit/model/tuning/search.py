@@ -63,7 +63,11 @@ def cross_validate(rows: Rows, layout: Layout, settings: Settings) -> Choice:
     with serial_blas():
         task = Task(rows, direct, penalty=Penalty.of(settings, rows.basis, alpha=1.0))
         trials = _trials(_with_epsilons(task, folds), folds)
-        points = _search(trials, None if settings.alpha == "cv" else np.unique(settings.alpha)[::-1])
+        alphas = None if settings.alpha == "cv" else np.unique(settings.alpha)[::-1]
+        points = _search(trials, alphas)
+        if trials.fell_short and not trials.uses_rows:  # the columns are too nearly collinear for sums
+            trials = trials_from_fits(task, folds)
+            points = _search(trials, alphas)
 
     n_folds = len(trials.folds)
     errors = np.full(len(points.alphas), np.nan)
@@ -72,7 +76,7 @@ def cross_validate(rows: Rows, layout: Layout, settings: Settings) -> Choice:
     losses, coefficients = points.losses.mean(axis=1), points.raw[:, :, 1:]
     tuning = Tuning(points.alphas, losses, errors, coefficients, points.n_kept, n_folds, folds.date)
     warning = ""
-    if any(path.n_unsolved for path in [trials.whole, *(fold.path for fold in trials.folds)]):
+    if trials.fell_short:
         warning = (
             "Some of the fits behind the choice of alpha did not converge, so cv_results_ may be off. Drop "
             "columns that are nearly collinear, or give a list of larger alphas."

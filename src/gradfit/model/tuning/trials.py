@@ -38,3 +38,9 @@ class Trials:
     n_alphas: int = 100  # in a grid
     stride: int = 100  # alphas that are solved between two reports of progress
     n_jobs: int | None = 1  # threads for the paths
+    uses_rows: bool = False  # whether every minimum is refined on the rows, and so as precise as can be
+
+    @property
+    def fell_short(self) -> bool:
+        """Whether some minimum so far may be off."""
+        return any(path.n_unsolved for path in [self.whole, *(fold.path for fold in self.folds)])
