@@ -7,6 +7,8 @@ import joblib
 import numpy as np
 import statsmodels.api as sm
 from sklearn.linear_model import LinearRegression
+from statsmodels.stats.diagnostic import het_breuschpagan, linear_reset
+from statsmodels.stats.stattools import durbin_watson
 
 import gradfit
 from benchmarks.harness import Race, awkward
@@ -35,6 +37,29 @@ def summary(n, d, kind):
     peers = {"statsmodels": lambda: theirs("pinv"), "statsmodels (QR)": lambda: theirs("qr")}
     slow = set(peers) if n * d > 1e6 else set()
     return Race(job, ours, peers, furthest_from(theirs("qr")), label="std errors off by", slow=slow).run()
+
+
+def diagnosed(n, d):
+    X, y = awkward(n, d)
+    A = sm.add_constant(X)
+
+    def ours():
+        return len(gradfit.summarize(gradfit.GDRegressor().fit(X, y), X, y).diagnostics)
+
+    def theirs():
+        fit = sm.OLS(y, A).fit("qr")
+        tests = het_breuschpagan(fit.resid, A)[1], linear_reset(fit, 2, use_f=True).pvalue
+        return sum(p < 0.002 for p in tests) + (durbin_watson(fit.resid) < 1.5)
+
+    peer, job = "statsmodels' three tests", f"Fit, `summarize` and diagnostics, {n:,} × {d}"
+    return Race(
+        job, ours, {peer: theirs}, float, label="faults found", slow={peer} if n * d > 1e6 else set()
+    ).run()
+
+
+def diagnostics():
+    for n, d in SHAPES[:3]:
+        yield diagnosed(n, d)
 
 
 def summaries():
@@ -83,5 +108,5 @@ def files():
 
 
 def rows():
-    for section in (summaries, intervals, files):
+    for section in (summaries, diagnostics, intervals, files):
         yield from section()

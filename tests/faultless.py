@@ -1,6 +1,7 @@
 """Seeded tables that have none of the faults that the diagnostics look for.
 
-`python -m tests.faultless COUNT` prints how often each diagnostic speaks on that many tables of each size."""
+`python -m tests.faultless COUNT` prints how often each diagnostic speaks on that many tables of each size,
+or on fewer of the large ones."""
 
 import sys
 from collections import Counter
@@ -65,6 +66,6 @@ def alarms(n, seed):
 
 if __name__ == "__main__":
     for size in SIZES:
-        count = int(sys.argv[1]) // (10 if size > 10_000 else 1)
+        count = int(sys.argv[1]) // (1 if size <= 1000 else 5 if size <= 10_000 else 20)
         found = Counter(kind for seed in range(count) for kind in alarms(size, seed))
         print(f"{size:,} rows, {count:,} tables: {dict(found)}", flush=True)

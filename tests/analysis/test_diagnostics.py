@@ -280,6 +280,13 @@ def test_a_wandering_series_is_seldom_taken_for_a_bend_or_a_season(correlation):
     assert found.total() <= 33
 
 
+def test_a_season_is_found_in_two_years_of_wandering_noise():
+    day = pd.date_range("2020-01-01", periods=730)
+    for seed in range(5):
+        y = 2 * np.sin(np.arange(730) / 58.1) + wander(np.random.default_rng(seed), 730, 0.7)
+        assert kinds(summary_of(pd.DataFrame({"day": day, "y": y}))) == ["season", "autocorrelation"]
+
+
 def test_small_groups_are_found_in_a_large_shuffled_panel():
     table = panel(np.random.default_rng(0), 30_000, 8).sample(frac=1, random_state=0)
     assert [each.columns for each in summary_of(table).diagnostics] == [["firm"]]

@@ -63,8 +63,8 @@ def find_unevenness(
         spreads = Trial.of(
             np.ones((len(codes), 1)), abs(residuals - medians[codes]), is_telling.astype(float)
         )
-        # Half of the chance goes to the prediction, and each share is split between the two tests.
-        chance = FALSE_ALARM / 4 / (1 if each.along is None else len(numbers) + len(categories))
+        # The prediction has as much of the chance as all the columns. The two tests mostly agree.
+        chance = FALSE_ALARM / (1 if each.along is None else len(numbers) + len(categories))
         steadily, anyhow = codes[:, None].astype(float), indicators(codes)
         if any(spreads.gain(columns, dependences, 0.0, chance) for columns in (steadily, anyhow)):
             return each

@@ -121,10 +121,7 @@ def find_seasons(
     while cycles:
         found = []
         for cycle, (periods, length) in cycles.items():
-            if not _recurs(trial, periods, length):
-                continue
-            columns = indicators(periods % length)
-            if gain := trial.gain(columns, dependences, _WORTH_A_TERM, FALSE_ALARM / 3):
+            if gain := _of_cycle(trial, periods, length, dependences):
                 found.append(Season(date, cycle, gain))
         if not found:
             break
@@ -134,20 +131,35 @@ def find_seasons(
     return seasons
 
 
-def _recurs(trial: Trial, periods: np.ndarray, length: int) -> bool:
+def _of_cycle(
+    trial: Trial, periods: np.ndarray, length: int, dependences: Sequence[Dependence]
+) -> Gain | None:
+    """Return what a term for each month, say, explains. A sine wave, of two terms, is the keener test."""
+    phases, chance = periods % length, FALSE_ALARM / 4
+    if len(np.unique(periods)) - len(np.unique(phases)) < _FEWEST_REPEATS:
+        return None
+    columns, angles = indicators(phases), 2 * np.pi * phases / length
+    gain = trial.gain(columns, (), _WORTH_A_TERM, chance=1.0)
+    if not (gain and _recurs(trial, gain.after, periods, length)):
+        return None
+    wave = np.column_stack([np.sin(angles), np.cos(angles)])
+    is_real = any(trial.gain(each, dependences, _WORTH_A_TERM, chance) for each in (wave, columns))
+    return gain if is_real else None
+
+
+def _recurs(before: Trial, after: Trial, periods: np.ndarray, length: int) -> bool:
     """Whether one January is like the next, say: an F test on each period's mean, as one observation.
 
     The rows of a single hot summer would otherwise pass for a season."""
     from scipy.special import fdtrc
 
     distinct, codes = np.unique(periods, return_inverse=True)
-    root_weights = trial.root_weights
-    means = np.bincount(codes, root_weights * trial.residuals) / np.bincount(codes, np.square(root_weights))
-    _, phases, counts = np.unique(distinct % length, return_inverse=True, return_counts=True)
-    repeats = len(distinct) - len(counts)
-    if len(counts) < 2 or repeats < _FEWEST_REPEATS:
-        return False
-    usual = (np.bincount(phases, means) / counts)[phases]
-    between = np.square(usual - means.mean()).sum() / (len(counts) - 1)
-    within = np.square(means - usual).sum() / repeats
-    return bool(not within or fdtrc(len(counts) - 1, repeats, between / within) < _RECURS_BY_CHANCE)
+    weights = np.bincount(codes, np.square(before.root_weights))
+    without, within = (
+        np.square(np.bincount(codes, trial.root_weights * trial.residuals) / weights).sum()
+        for trial in (before, after)
+    )
+    n_phases = len(np.unique(distinct % length))
+    repeats = len(distinct) - n_phases
+    f = max(without - within, 0.0) / (n_phases - 1) / (within / repeats)
+    return bool(fdtrc(n_phases - 1, repeats, f) < _RECURS_BY_CHANCE)
