@@ -64,7 +64,8 @@ def unit_rows(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     largest = abs(matrix).max(axis=1, initial=_TINY)
     scaled = matrix / largest[:, None]
     lengths = np.sqrt(np.vecdot(scaled, scaled))
-    return scaled / np.maximum(lengths, _TINY)[:, None], largest * lengths
+    scaled /= np.maximum(lengths, _TINY)[:, None]
+    return scaled, largest * lengths
 
 
 @dataclass(eq=False)

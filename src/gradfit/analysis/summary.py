@@ -92,7 +92,7 @@ def _p_text(p: float | None) -> str:
     return f"<{_LEAST_P}" if p < _LEAST_P else f"{p:.3f}"
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(repr=False)
 class Summary:
     """How well a model fits some rows, and how far to trust each coefficient. See `gradfit.summarize`."""
 

@@ -203,7 +203,8 @@ class Survey:
     @cached_property
     def avoidable(self) -> np.ndarray:
         """How much of `mean_square` the least-squares fit to these rows would remove."""
-        return np.asarray(np.square(self.gradient @ self.whitening).sum(1))
+        slopes = self.gradient @ self.whitening
+        return np.asarray(np.vecdot(slopes, slopes))
 
     @cached_property
     def theta(self) -> np.ndarray:

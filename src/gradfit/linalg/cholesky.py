@@ -94,8 +94,10 @@ class Cholesky:
         and for each dependent column, what is left of it when they have been projected out."""
         size, rank = len(self._lengths), self.rank
         directions = np.zeros((size, size))
-        if rank:
+        if rank >= _LARGE_FACTOR:
             directions[self._independent, :rank] = np.triu(lapack.dtrtri(self._independent_part)[0])
+        elif rank:  # three times the arithmetic, which here takes less time than `triu` does
+            directions[self._independent, :rank] = lapack.dtrtrs(self._independent_part, np.eye(rank))[0]
         if rank < size:
             directions[:, rank:] = directions[:, :rank] @ -self._upper[:rank, rank:]
             directions[self.dependent, np.arange(rank, size)] = 1.0
