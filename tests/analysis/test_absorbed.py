@@ -120,6 +120,21 @@ def test_redundant_levels_are_not_counted(absorbing, monkeypatch, shape, iterati
     assert ours.terms["x"].std_error == pytest.approx(expected, rel=1e-8)
 
 
+@pytest.mark.parametrize("shape", ["islands", "age, year and birth", "thin", "crossed"])
+def test_the_fits_own_elimination_gives_what_a_new_one_does(absorbing, monkeypatch, shape):
+    monkeypatch.setattr(schur, "fits_as_matrix", lambda size: False)
+    rng = np.random.default_rng(1)
+    codes = rng.integers([[300], [40]], size=(2, 1500)) if shape == "crossed" else tangled(shape, rng)
+    X = pd.DataFrame({f"c{j}": pd.Categorical(each) for j, each in enumerate(codes)})
+    X, y = X.assign(x=rng.normal(size=1500)), rng.normal(size=1500)
+    model = GDRegressor().fit(X, y)
+    assert model.model_.statistics.hessian.form.last_elimination
+    ours, anew = summarize(model, X, y), summarize(pickle.loads(pickle.dumps(model)), X, y)
+    rank = np.linalg.matrix_rank(pd.get_dummies(X, dtype=float))
+    assert ours.degrees_of_freedom == anew.degrees_of_freedom == 1500 - rank
+    assert ours.terms["x"].std_error == pytest.approx(anew.terms["x"].std_error, rel=1e-9)
+
+
 def test_a_number_that_the_levels_explain_is_named_and_the_rest_keep_their_errors(absorbing):
     table = wages(False)
     X, y = table[["educ", "union", "nr", "job"]], table.lwage

@@ -218,9 +218,7 @@ def _within_clusters(layout: Layout, categories: list[str]) -> tuple[list[str], 
 
 def _cluster_of_levels(raw: Basis, span: range, way: str, block: Block) -> np.ndarray | None:
     """Return each level's cluster, or −1 if it has no row here. None means that some level has two."""
-    picker = np.zeros((1, raw.size))
-    picker[0, span.start : span.stop] = np.arange(1, len(span) + 1)
-    levels, clusters = block.with_basis(raw).predict(picker)[0], _cluster_numbers(way, block)
+    levels, clusters = block.with_basis(raw).levels(span), _cluster_numbers(way, block)
     if block.weight is not None:
         levels, clusters = levels[clusters >= 0], clusters[clusters >= 0]
     found = np.full(len(span) + 1, -1, np.int32)

@@ -176,12 +176,15 @@ class Layout:
             return block.columns[carried_name(name)]
         place = self.schema.names.index(name)
         column = self.schema.columns[place]
+        first = 1 + (
+            place if self.schema.all_numbers else sum(each.width for each in self.schema.columns[:place])
+        )
+        raw = block.with_basis(self.raw)
+        if column.kind == "category":
+            return raw.levels(range(first, first + column.width)) + float(column.first_code - 1)
         picker = np.zeros((1, self.raw.size))
-        if column.width:
-            first = 1 + self.schema.feature_columns.index(place)
-            codes = np.arange(column.first_code, len(column.levels))
-            picker[0, first : first + column.width] = codes if column.kind == "category" else 1.0
-        return block.with_basis(self.raw).predict(picker)[0]
+        picker[0, first : first + column.width] = 1.0
+        return raw.predict(picker)[0]
 
     def names(self) -> list[str]:
         """Return the names of the features and then of the targets, for messages."""

@@ -124,9 +124,11 @@ def coded_times(x: Coded, matrix: np.ndarray, start: int, stop: int, products: n
                 store(products, top + i * width + lane, constant)
             for column in range(len(x.addresses)):
                 cells, centre = pointer(x.addresses[column] + 8 * first, x.centre), x.centre[column]
+                ahead = terms[column % len(terms)]  # the levels' numbers are fetched while these are added
                 slope = load(matrix, x.number_terms[column] * width + lane) * splat(x.inverse_scale[column])
                 for i in range(count):
                     at = top + i * width + lane
+                    prefetch(address_of(matrix, np.int64(ahead[i]) * width + lane))
                     store(products, at, fma(splat(cells[i] - centre), slope, load(products, at)))
             for category in range(len(x.codes)):
                 for i in range(count):

@@ -10,7 +10,8 @@ There are three kinds of parameter:
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections import deque
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -42,6 +43,14 @@ class _Blocks(NamedTuple):
     among_others: sparse.csr_array  # symmetric, with an empty diagonal
 
 
+class _Elimination(NamedTuple):
+    """What a factor without a ridge found by iterating, which a later one need not repeat."""
+
+    free: np.ndarray
+    solved_border: np.ndarray
+    independent: bool  # see `SchurSolver`
+
+
 @dataclass(frozen=True, eq=False)
 class BorderedForm(Form):
     """Every entry of AᵀWA, in three parts."""
@@ -52,6 +61,15 @@ class BorderedForm(Form):
     pairs: sparse.csr_array  # see `SparseBlock.pairs`
     eliminated: range
     n_jobs: int | None = None
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """What has been worked out from the entries stays behind."""
+        return BorderedForm, tuple(getattr(self, each.name) for each in fields(self))
+
+    @cached_property
+    def last_elimination(self) -> deque[_Elimination]:
+        """A summary inverts the very form that the fit did."""
+        return deque(maxlen=1)
 
     @property
     def structure(self) -> Structure:
@@ -130,13 +148,19 @@ class _SparseSolver:
                 self._coupling, inverse_levels, among_others, diagonal[others], free[others], form.n_jobs
             )
 
-    def solve(self, gradients: np.ndarray, negligible: float | np.ndarray = 0.0) -> np.ndarray:
+    def solve(
+        self, gradients: np.ndarray, negligible: float | np.ndarray = 0.0, probe: bool = False
+    ) -> np.ndarray:
         steps = gradients * self.per_square
         if self.schur:
             levels, others, coupling = self._levels, self._others, self._coupling
             limits = np.maximum(_SOLVED * np.vecdot(steps, gradients), negligible)
             reduced = gradients[:, others] - (coupling.T @ steps[:, levels].T).T
-            steps[:, others] = solved = self.schur.solve(reduced, limits)
+            if probe:
+                solved = self.schur.solve_and_probe(reduced, limits, _SOLVED)
+            else:
+                solved = self.schur.solve(reduced, limits)
+            steps[:, others] = solved
             if solved.any():
                 steps[:, levels] -= (coupling @ solved.T).T * self.per_square[levels]
         return np.asarray(steps)
@@ -190,10 +214,21 @@ class EliminationFactor(Preconditioner):
         """Make the dense parameters' factor, and return the sparse solver's answer for some gradients."""
         form, is_free = self._form, system.free[self._form.dense]
         dense, border = form.dense[is_free], form.border if is_free.all() else form.border[is_free]
-        if self._sparse.schur:
+        schur_solver, is_plain = self._sparse.schur, not system.ridge.any()
+        known = [
+            each for each in form.last_elimination if is_plain and np.array_equal(each.free, system.free)
+        ]
+        if schur_solver and known:
+            _, solved_border, schur_solver.independent = known[0]
+            solved = self._sparse.solve(gradients, negligible)
+        elif schur_solver:
             limits = np.concatenate([np.zeros(len(dense)), np.full(len(gradients), negligible)])
-            both = self._sparse.solve(np.vstack([border, gradients]), limits)
+            both = self._sparse.solve(np.vstack([border, gradients]), limits, probe=is_plain)
             solved_border, solved = both[: len(dense)], both[len(dense) :]
+            if is_plain and system.free.sum() >= system.varies.sum():
+                form.last_elimination.append(
+                    _Elimination(system.free, solved_border, schur_solver.independent)
+                )
         else:
             solved_border, solved = self._sparse.solve(border), self._sparse.solve(gradients)
         subspace = _DenseMoves(dense, solved_border, self._sparse)
@@ -219,6 +254,11 @@ class EliminationFactor(Preconditioner):
     @property
     def weak(self) -> WeakBasis | None:  # type: ignore[override]
         return self.dense_factor.weak
+
+    @property
+    def independent(self) -> bool:
+        """Whether the first solve has shown that no sparse parameter depends on the others."""
+        return not self._sparse.schur or self._sparse.schur.independent
 
     @property
     def collinear(self) -> bool:  # type: ignore[override]

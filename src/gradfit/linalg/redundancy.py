@@ -1,10 +1,10 @@
 """The rank of a bordered Hessian, without a dense factor of its categories.
 
 Levels are redundant where one category is nested in another, where the rows fall into groups that share no
-level, or as age, year and year of birth are. A *probe* finds all of these: for a random v, the part
-v − M⁺·M·v lies in the null space, so the rank of some such parts is that space's dimension. Two probes show
-whether there is any. If there is, the many relations between two categories are read off their graph, and
-probes count the few that are left.
+level, or as age, year and year of birth are. A *probe* finds all of these: for a random v, the part v −
+M⁺·M·v lies in the null space, so the rank of some such parts is that space's dimension. Two probes, which
+usually ride along with the first solve, show whether there is any. If there is, the many relations between
+two categories are read off their graph, and probes count the few that are left.
 """
 
 from collections.abc import Sequence
@@ -17,11 +17,9 @@ from scipy.sparse.csgraph import connected_components
 
 from gradfit.linalg.bordered import BorderedForm, EliminationFactor
 from gradfit.linalg.hessian import Hessian
+from gradfit.linalg.schur import LEAST_NULL_SHARE, PROBES
 from gradfit.problem.penalty import Penalty
 
-# A probe has a standard normal share of each null direction, so two both fall below this once in 10⁸ times.
-_LEAST_SHARE = 1e-4
-_FIRST_PROBES = 2
 _SPARE_PROBES = 4  # beyond the rank that they show, before it is believed
 _MOST_PROBES = 256  # any further relations go uncounted, which makes standard errors a little larger
 _ROUNDING = 1e-12  # of a level's weight, as in `gradfit.linalg.schur`
@@ -53,18 +51,16 @@ def invert(
     free = hessian.system(penalty, movable).free.copy()
     generator = np.random.default_rng(0)
 
-    probes = _probes(form, free, _FIRST_PROBES, generator)
-    right_sides = np.vstack([gradients, form.times(probes)])
     # The intercept is that of the reference level, which has few of the rows. An inverse for results would
     # always measure it again, at the cost of a second solve, though it has digits to spare.
     precise = False
     inverse = _factor(hessian, penalty, free, precise)
-    solved = inverse.solve(right_sides, _NEGLIGIBLE)
+    steps, nullity = inverse.solve(gradients, _NEGLIGIBLE), 0
+    independent = inverse.independent
     if inverse.dense_factor.error > _MOST_ERROR:
         precise = True
         inverse = _factor(hessian, penalty, free, precise)
-    steps, nullity = solved[: len(gradients)], 0
-    if _rank_of(form, probes - solved[len(gradients) :]):
+    if not independent and _rank_of(form, _null_parts(form, inverse, _probes(form, free, PROBES, generator))):
         free[_redundant_parameters(form, categories, free)] = False
         inverse = _factor(hessian, penalty, free, precise)
         nullity = _nullity(form, inverse, free, generator)
@@ -95,10 +91,14 @@ def _probes(form: BorderedForm, free: np.ndarray, count: int, generator: np.rand
     return probes
 
 
+def _null_parts(form: BorderedForm, inverse: EliminationFactor, moves: np.ndarray) -> np.ndarray:
+    return np.asarray(moves - inverse.solve(form.times(moves), _NEGLIGIBLE))
+
+
 def _rank_of(form: BorderedForm, null_parts: np.ndarray) -> int:
     remaining = np.flatnonzero(_remaining(form))
     scaled = null_parts[:, remaining] * np.sqrt(form.diagonal[remaining])
-    return int(np.linalg.matrix_rank(scaled, _LEAST_SHARE)) if scaled.size else 0
+    return int(np.linalg.matrix_rank(scaled, LEAST_NULL_SHARE)) if scaled.size else 0
 
 
 def _nullity(
@@ -109,7 +109,7 @@ def _nullity(
     while True:
         parts = _probes(form, free, max(len(null_parts), _SPARE_PROBES), generator)
         for _ in range(2):  # the second time takes out what poor connections left of the first one's error
-            parts = parts - inverse.solve(form.times(parts), _NEGLIGIBLE)
+            parts = _null_parts(form, inverse, parts)
         null_parts = np.vstack([null_parts, parts])
         nullity = _rank_of(form, null_parts)
         if not nullity or nullity <= len(null_parts) - _SPARE_PROBES or len(null_parts) >= _MOST_PROBES:

@@ -30,6 +30,8 @@ _USUAL_STEPS = 50  # that a fit takes in all on well-connected levels
 _MOST_STEPS = 5000  # in one solve; enough for a condition number of 10⁵
 _MOST_PARTS = 4  # of a product, for threads: each has a whole result of its own to add up
 _MOST_SPARSE_PRODUCTS = 10**8  # in forming S as a sparse matrix
+# A probe has a standard normal share of each null direction, so two both fall below this once in 10⁸ times.
+PROBES, LEAST_NULL_SHARE = 2, 1e-4
 
 # Measured nanoseconds.
 _STEP_TIME, _ENTRY_TIME, _COLUMN_TIME = 40_000, 1.3, 60  # of a step: in all, for each entry and each column
@@ -65,6 +67,7 @@ class SchurSolver:
         if fits_as_matrix(len(diagonal)):
             self._dense_time = factor_time(len(diagonal)) + self._n_products * _DENSE_PRODUCT_TIME
         self._step_time = _STEP_TIME + (coupling.nnz + pairs.nnz) * _ENTRY_TIME + len(own) * _COLUMN_TIME
+        self.independent = False  # whether the free columns are known to be so
         self._steps_taken = 0
         self._factored = self._dense_time <= _USUAL_STEPS * self._step_time
         self._precondition: Products = partial(np.multiply, self._inverse_own)
@@ -87,6 +90,24 @@ class SchurSolver:
                 solutions[rest, self._live] = self._cholesky.solve(right_sides[rest, self._live])
                 break
         return solutions
+
+    def solve_and_probe(self, right_sides: np.ndarray, limits: np.ndarray, solved: float) -> np.ndarray:
+        """`solve`, and where lanes are to spare use them to settle `independent`.
+
+        For a random v, v − S⁺·S·v lies in the null space. `solved` is the relative limit for that solve."""
+        if self._dropped or self._factored or -len(right_sides) % LANES < PROBES:
+            solutions = self.solve(right_sides, limits)
+            self.independent = self._factored and not self.collinear
+            return solutions
+        probes = np.zeros((LANES, len(self._diagonal)))
+        draws = np.random.default_rng(0).standard_normal((PROBES, len(self._diagonal)))
+        probes[:PROBES] = draws * np.sqrt(self._per_square)
+        products = self._times(probes)[:PROBES]
+        own_limits = solved * (np.square(products) @ self._per_square)
+        solutions = self.solve(np.vstack([right_sides, products]), np.concatenate([limits, own_limits]))
+        null_parts = probes[:PROBES] - solutions[-PROBES:]
+        self.independent = bool((np.square(null_parts) @ self._diagonal).sum() < LEAST_NULL_SHARE**2)
+        return solutions[:-PROBES]
 
     def _times(self, vectors: np.ndarray) -> np.ndarray:
         """S times eight vectors, whose entries lie side by side in memory."""
@@ -185,7 +206,7 @@ class SchurSolver:
     def rank(self) -> int:
         """Without a dense factor, only the columns that the eliminated category explains count as
         dependent."""
-        return self._cholesky.rank if self._dense_time < np.inf else self.n_live
+        return self._cholesky.rank if self._dense_time < np.inf and not self.independent else self.n_live
 
     def quadratic_forms(self, vectors: sparse.csr_array, limit: float) -> np.ndarray:
         """Return vᵀS⁺v for each row v of a sparse matrix. `limit` is as in `solve`, relative to v."""

@@ -182,6 +182,12 @@ class Block(ABC):
             lengths[rows] = self.xp.einsum("ij,ij->i", tile, tile)
         return lengths
 
+    def levels(self, parameters: range) -> PerRow:
+        """Return which of a category's indicators each raw row has, from 1, or 0 for none."""
+        picker = np.zeros((1, self.basis.size))
+        picker[0, parameters.start : parameters.stop] = np.arange(1, len(parameters) + 1)
+        return self.predict(picker)[0]
+
     def to_host(self, array: PerRow) -> np.ndarray:
         """Return an array of `xp`'s as a NumPy array."""
         return np.asarray(array)

@@ -258,6 +258,13 @@ class CodedBlock(SparseBlock):
         parallel_map(lambda span: coded_quadratic_forms(coded, matrix, *span, forms), spans, self.n_jobs)
         return forms
 
+    def levels(self, parameters: range) -> np.ndarray:
+        x = self.x
+        for codes, first, n_levels in zip(x.codes, x.first_indicators, x.n_levels, strict=True):
+            if range(1 + first, first + n_levels) == parameters:
+                return np.asarray(codes)
+        return np.asarray(super().levels(parameters))
+
     def _in_vectors(self, matrix: np.ndarray) -> np.ndarray:
         """Lay out a matrix as `coded_times` takes it."""
         size, n_columns = matrix.shape
