@@ -359,3 +359,19 @@ def test_compare_reads_the_rows_once_and_so_takes_one_formula():
     frame = table()
     with pytest.raises(InputError, match="formula"):
         gradfit.compare(frame.drop(columns="y"), frame.y, formula=["x", "x + z"])
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"missing": "fill"}, {"method": "sgd", "learning_rate": 1e-4}], ids=str
+)
+def test_a_loaded_formula_goes_on_learning_as_the_saved_one_does(tmp_path, settings):
+    frame = table()
+    if settings.get("missing"):
+        frame.loc[::7, ["x", "a"]] = np.nan
+    model = GDRegressor(formula=FORMULA, random_state=0, **settings).partial_fit(frame[:150])
+    model.save(tmp_path / "model.json")
+    loaded = gradfit.load(tmp_path / "model.json").partial_fit(frame[150:])
+    assert "month(day)[Dec]" in loaded.term_names_
+    np.testing.assert_allclose(
+        loaded.predict(frame), model.partial_fit(frame[150:]).predict(frame), rtol=1e-9
+    )

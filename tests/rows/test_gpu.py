@@ -351,6 +351,21 @@ print(gradfit.GDRegressor(device="cuda").fit([[1], [2], [3]], [5, 7, 9]).coef_.r
 """
         assert python("-c", script, TRITON_INTERPRET=str(int(DEVICE == "cpu"))) == "[2.]\n"
 
+    def test_a_formula_is_fitted_from_the_host_and_an_offset_from_either_side(self):
+        rng = np.random.default_rng(0)
+        frame = pd.DataFrame(rng.uniform(1, 2, (200, 3)), columns=["y", "x", "size"])
+        frame["day"] = pd.date_range("2020-01-01", periods=200)
+        formula = "log(y) ~ spline(x, 3) + weekday(day) + offset(size)"
+        model = on_gpu(formula=formula).fit(frame)
+        np.testing.assert_allclose(model.coef_, GDRegressor(formula=formula).fit(frame).coef_, atol=1e-8)
+        X, y, offset = (torch.tensor(frame[name].to_numpy(), device=DEVICE) for name in (["x"], "y", "size"))
+        with pytest.raises(InputError, match="Pass a frame from the host"):
+            model.predict(X)
+        expected = GDRegressor().fit(frame[["x"]], frame.y - frame["size"]).predict(frame) + frame["size"]
+        for given in (offset, frame["size"]):
+            found = on_gpu().fit(X, y, offset=given).predict(X, offset=given)
+            np.testing.assert_allclose(found.cpu(), expected)
+
 
 class TestStatistics:
     @pytest.mark.parametrize("robust", [False, "HC3"])
