@@ -125,3 +125,20 @@ def test_a_saved_model_finds_its_offset_again(command):
 def test_the_full_set_of_levels_under_a_penalty_is_not_called_collinear(command, terms):
     assert "collinear" not in command("fit houses.csv --target price --alpha 1 --formula", terms).err
     assert "collinear" not in command("fit houses.csv --target price --alpha 1").err
+
+
+def test_an_extrapolation_is_named_by_the_users_column(command):
+    assert command("fit houses.csv -o m.json --formula", "price ~ log(area) + spline(age, 3)").status == 0
+    pd.DataFrame({"area": [100], "age": [900]}).to_csv("new.csv", index=False)
+    assert "in 1 row ('age')" in command("predict m.json new.csv").err
+
+
+def test_a_cluster_that_is_fitted_as_a_number_draws_a_remedy_that_works(command):
+    words = "fit houses.csv --cluster bedrooms --formula price~area+bedrooms"
+    assert (
+        "with one slope. To give each of its values an effect of its own, add --categorical bedrooms"
+        in command(words).err
+    )
+    mended = command(words, "--categorical", "bedrooms")
+    assert mended.status == 0
+    assert "one slope" not in mended.err

@@ -375,3 +375,14 @@ def test_a_loaded_formula_goes_on_learning_as_the_saved_one_does(tmp_path, setti
     np.testing.assert_allclose(
         loaded.predict(frame), model.partial_fit(frame[150:]).predict(frame), rtol=1e-9
     )
+
+
+def test_common_slips_with_a_frame_are_explained():
+    frame = table()
+    model = GDRegressor(formula="y ~ log(z)").fit(frame)
+    with pytest.raises(InputError, match=r"such as X\['w'\]"):
+        model.fit(frame, sample_weight="w")
+    with pytest.raises(InputError, match=r"X.to_dict\(\) if it is one row"):
+        model.predict(frame.iloc[0])
+    with pytest.raises(InputError, match=r"in row 1 .* is 0, nor in at least 2 more\. Correct such cells"):
+        model.predict(pd.DataFrame({"z": [1, 0, -1, 0]}))

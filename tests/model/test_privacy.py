@@ -391,7 +391,7 @@ def test_a_formulas_file_does_not_depend_on_a_lone_rows_inputs(tmp_path, formula
     assert_hides_age(lambda X, y: copy.copy(model).fit(X, y, w), X, y, lambda model: saved(model, tmp_path))
 
 
-@pytest.mark.parametrize("cell", np.ndindex(3, 2, 2), ids=str)
+@pytest.mark.parametrize("cell", list(np.ndindex(3, 2, 2)), ids=str)
 @pytest.mark.parametrize("terms", ["a * b * c", "a:b:c", "a / b / c"])
 @pytest.mark.parametrize("c_type", [bool, int, "category"])
 def test_nor_on_those_of_a_row_that_is_alone_in_any_cell_of_a_product(tmp_path, cell, terms, c_type):

@@ -61,6 +61,8 @@ def test_any_name_can_be_written(name):
         ("y ~ `a", "never closed"),
         ("y ~ a ~ b", "needs an operator"),
         ("y ~ lgo(a)", r"Did you mean log\(\)"),
+        ("y ~ lag(y)", "one row at a time"),
+        ("log(Owner's spend) ~ a", "never closed.*backticks"),
         ("y ~ c(a)", r"Did you mean C\(\)"),
         ("y ~ a^2", r"poly\(x, 2\)"),
         ("y ~ 2 * a", r"I\(2 \* x\)"),

@@ -6,6 +6,7 @@ from gradfit.analysis.display import counted, listed
 from gradfit.model.model import Model
 from gradfit.problem.features import Features
 from gradfit.problem.moments import mean_and_variance
+from gradfit.tables.terms.schema import Schema
 
 _FAR = 0.25  # beyond the training range, as a share of its width
 _DEVIATIONS = 4  # from the mean: a normal column has one row in 16,000 beyond
@@ -25,6 +26,15 @@ def _likely_ranges(model: Model) -> np.ndarray:
         known = np.flatnonzero((np.array(schema.groups) < 0) & (reach > 0))
         ranges[:, known] = ends[:, known]
     return ranges
+
+
+def _names_of(features: list[int], schema: Schema) -> list[str]:
+    """Name some features or, where a formula made them, the user's columns behind them."""
+    if schema.formula is None:
+        return [schema.feature_names[feature] for feature in features]
+    of_terms = [*map(schema.formula.columns_of, schema.formula.terms)]
+    of_terms += [(schema.inputs.names[column],) for column in schema.inputs.marked]
+    return list(dict.fromkeys(name for each in features for name in of_terms[schema.feature_columns[each]]))
 
 
 class Extrapolation:
@@ -66,7 +76,7 @@ class Extrapolation:
         layout, notes = self._model.layout, []
         if self._far_rows:
             worst = np.argsort(-self._far_cells, kind="stable")[: np.count_nonzero(self._far_cells)].tolist()
-            names = [layout.schema.feature_names[feature] for feature in worst]
+            names = _names_of(worst, layout.schema)
             notes.append(
                 f"Inputs lie far outside the training range in {counted(self._far_rows, 'row')} "
                 f"({listed(names, _SHOWN_NAMES)}), so those predictions are extrapolations."

@@ -77,7 +77,8 @@ def fit(
     inputs.check_output(output, "JSON", given["files"])
     inputs.check_output(report, "HTML", [*given["files"], output])
     dataset = inputs.read_dataset(given)
-    noise = checked_noise(robust, inputs.further_columns(dataset, cluster) or None, lags)
+    clusters = inputs.further_columns(dataset, cluster)
+    noise = checked_noise(robust, clusters or None, lags)
     direct = settings.method_for(dataset.n_rows) == "auto"
     is_long = dataset.n_rows * dataset.row_bytes > (_LONG_DIRECT_FIT if direct else _LONG_STEPPED_FIT)
     running = replace(settings, verbose=True) if is_long and sys.stderr.isatty() else settings
@@ -102,7 +103,7 @@ def fit(
 
     advice = partial(inputs.advice, inputs.further_columns(dataset, given["drop"]))
     warnings = findings.warnings(advice)
-    notes = findings.notes(advice)
+    notes = inputs.notes_on_clusters(dataset.schema, clusters) + findings.notes(advice)
     if not as_json and (warnings or notes or output):
         console.remark([""])
     console.warn(warnings)

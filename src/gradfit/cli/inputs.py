@@ -109,6 +109,20 @@ def further_columns(dataset: Dataset, words: Sequence[str]) -> list[str]:
     return _columns(Scan(dataset.kept.files), words)
 
 
+def notes_on_clusters(schema: Schema, clusters: Sequence[str]) -> list[str]:
+    """A sentence on each cluster column that is fitted as an amount, though it is likely an identifier."""
+    as_numbers = [
+        name
+        for name in clusters
+        if name in schema.names and schema.columns[schema.names.index(name)].kind == "number"
+    ]
+    return [
+        f"{listed([name])} names the clusters, but is fitted as a number, with one slope. To give each "
+        f"of its values an effect of its own, {console.adding('categorical', [name])}"
+        for name in as_numbers
+    ]
+
+
 def _columns(table: Scan, words: Sequence[str]) -> list[str]:
     """`--use a,b` means two columns, unless one is called that. A formula's term is left for `select`."""
     names = []

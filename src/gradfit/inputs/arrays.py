@@ -62,6 +62,11 @@ def matrix(X: Any) -> "np.ndarray | csr_array":
     array = _as_array(X, "X")
     if not array.ndim:
         raise _not_a_table(X)
+    if array.ndim == 1 and is_pandas(X):
+        raise InputError(
+            "X must be 2-D, but it is a series. Reshape your data with X.to_frame() if it is one column, or "
+            "X.to_dict() if it is one row."
+        )
     check_matrix_shape(array.shape)
     if array.dtype.kind in _TIME_KINDS:
         return array
@@ -166,6 +171,8 @@ def unchecked_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     """Return `weights` whose shape is right, but whose values may be anything."""
     if sample_weight is None:
         return None
+    if isinstance(sample_weight, str):
+        raise InputError(f"sample_weight is a number for each row here, such as X[{sample_weight!r}].")
     given = numbers(sample_weight, "sample_weight")
     check_weight_shape(given.shape, n_rows)
     return np.ascontiguousarray(given) if given.ndim else np.full(n_rows, given)

@@ -30,6 +30,19 @@ Resolver = Callable[[str], str]  # from a column's name as written to the table'
 _FUNCTIONS = (*NUMERIC, *OUTERMOST, *CALENDAR)
 # What R and statsmodels call the same things.
 _ALIASES = {"factor": "C", "as.factor": "C", "ns": "spline"} | {f"np.{name}": name for name in NUMERIC[:-1]}
+# What to do in place of functions of other programs. The nearest spelling would mislead, as log for lag.
+_INSTEAD = {
+    **dict.fromkeys(
+        ("lag", "lead", "diff", "shift", "L", "D"),
+        "A formula sees one row at a time, so make a column of the lag or the difference first.",
+    ),
+    **dict.fromkeys(
+        ("scale", "center", "standardize"),
+        "Columns need no scaling. For a penalty on standardised terms, set standardize.",
+    ),
+    **dict.fromkeys(("bs", "cr", "s"), "For a smooth curve write spline(x, 4)."),
+    **dict.fromkeys(("relevel", "Treatment"), 'Choose a reference as in C(district, reference="centre").'),
+}
 _SECOND_ARGUMENTS = {"poly": "degree", "spline": "df", "C": "reference"}
 
 
@@ -83,6 +96,8 @@ class _Reader:
         name = _ALIASES.get(word.text, word.text)
         if name in _FUNCTIONS:
             return name
+        if name in _INSTEAD:
+            raise self._tokens.error(f"There is no {name}(). {_INSTEAD[name]}", word)
         by_case = {function.lower(): function for function in _FUNCTIONS}
         close = get_close_matches(name[:MAX_COUNT].lower(), by_case, 1)
         hint = f" Did you mean {by_case[close[0]]}()?" if close else ""

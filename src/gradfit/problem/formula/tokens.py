@@ -56,7 +56,7 @@ class Tokens:
                 character = self._text[at]
                 stray = Token("symbol", character, at)
                 if character in "`'\"":
-                    raise self.error(f"This {character} is never closed.", stray)
+                    raise self.error(f"This {character} is never closed. {BACKTICK_ADVICE}", stray)
                 raise self.error(f"{character!r} has no meaning in a formula. {BACKTICK_ADVICE}", stray)
             kind, word = cast(TokenKind, found.lastgroup), found[0]
             if kind in ("quoted", "text"):

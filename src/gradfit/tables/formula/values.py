@@ -130,11 +130,13 @@ class Values:
             if np.isinf(cell):
                 raise RowError(f"Column {name!r} has infinity", row, ". Correct that cell, or make it NaN.")
         shown = [f"{name!r} is {cell:g}" for name, cell in cells.items()][:_SHOWN_COLUMNS]
-        remedy = "Correct or remove such rows, or change the formula."
+        details = f", where {' and '.join(shown)}"
+        if n_others := len(finite) - int(finite.sum()) - 1:
+            details += f", nor in at least {n_others:,} more"  # these may be only some of the table's rows
+        details += ". Correct such cells, or make them missing."
         if 0 in cells.values() and any(is_call(part, "log") for part in parts(expression)):
-            remedy += " log1p allows for zeros."
-        fault = f"{shorten(label(expression))} has no finite value"
-        raise RowError(fault, row, f", where {' and '.join(shown)}. {remedy}")
+            details += " A model fitted with log1p allows for zeros."
+        raise RowError(f"{shorten(label(expression))} has no finite value", row, details)
 
 
 def code_of(level: str, category: str, levels: Levels) -> int:
