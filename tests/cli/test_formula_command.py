@@ -142,3 +142,16 @@ def test_a_cluster_that_is_fitted_as_a_number_draws_a_remedy_that_works(command)
     mended = command(words, "--categorical", "bedrooms")
     assert mended.status == 0
     assert "one slope" not in mended.err
+
+
+@pytest.mark.parametrize(
+    ("terms", "suggested"), [("k + x", ["k"]), ("I(2 * k) + x", []), ("k + sqrt(k) + x", [])]
+)
+def test_only_a_plain_column_is_suggested_as_a_category(command, terms, suggested):
+    rng = np.random.default_rng(0)
+    k, x = rng.integers(1, 7, 500), rng.normal(size=500)
+    pd.DataFrame({"k": k, "x": x, "y": x + 3 * (k % 2) + rng.normal(size=500)}).to_csv(
+        "rows.csv", index=False
+    )
+    found = command("fit rows.csv --json --formula", f"y ~ {terms}").json["categorical_suggestions"]
+    assert [each["column"] for each in found] == suggested

@@ -58,7 +58,11 @@ def _candidates(schema: Schema, block: Block) -> dict[str, np.ndarray]:
     head = block.take(np.arange(min(block.n_rows, _FIRST_ROWS)))
     most_values = min(_MOST_VALUES, block.n_rows / _ROWS_A_VALUE)
     candidates = {}
+    # Of a formula's terms, only a plain column that no function takes can be made a category.
+    eligible = set(schema.inputs.names).difference(schema.formula.number_columns if schema.formula else ())
     for feature, column in enumerate(schema.feature_columns):
+        if schema.names[column] not in eligible:
+            continue
         if schema.columns[column].kind != "number" or (feature_values(feature, head) % 1).any():
             continue
         values, codes = np.unique(feature_values(feature, block), return_inverse=True)
