@@ -34,6 +34,7 @@ def test_coded_rows_have_the_products_of_numpy(width):
     block, matrix = make_block(x, None, None, basis), rng.normal(size=(35, width))
     found = np.concatenate([tile.copy() for _, tile in block.tiles_times(matrix)])
     np.testing.assert_allclose(found, block.design() @ matrix, atol=1e-12)
+    np.testing.assert_allclose(block.squared_lengths(matrix), np.square(found).sum(1))
 
 
 @pytest.mark.parametrize("level_scale", [1.0, 4.0])

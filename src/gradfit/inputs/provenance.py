@@ -64,6 +64,8 @@ def check_label_count(n_labels: int, n_rows: int) -> None:
 
 def label_numbers(cells: Coded) -> np.ndarray:
     """Number the cells of a whole column, as `Numbering` does but without a look at each label in Python."""
+    if cells.declared and not cells.absent.any():
+        return cells.codes.astype(np.int32, copy=False)
     numbers = np.arange(len(cells.labels), dtype=np.int32) if cells.declared else level_ranks(cells.labels)
     numbers[cells.absent] = NO_LABEL
     return numbers.take(cells.codes)

@@ -17,6 +17,7 @@ from gradfit.kernels.simd import (
     prefetch,
     splat,
     store,
+    total,
 )
 from gradfit.kernels.sparse import Csr, entries_of
 from gradfit.kernels.tiles import GROUP, Cells, fill, tile_columns, tile_rows
@@ -137,6 +138,17 @@ def coded_times(x: Coded, matrix: np.ndarray, start: int, stop: int, products: n
 
 
 @kernel
+def row_squares(tile: np.ndarray, sums: np.ndarray) -> None:
+    """Write each row's sum of squares to `sums`. A row is whole vectors."""
+    width = tile.shape[1]
+    for row in range(len(tile)):
+        squares = splat(0.0)
+        for at in range(row * width, (row + 1) * width, LANES):
+            squares = fma(load(tile, at), load(tile, at), squares)
+        sums[row] = total(squares)
+
+
+@kernel
 def coded_quadratic_forms(x: Coded, matrix: np.ndarray, start: int, stop: int, forms: np.ndarray) -> None:
     """Write aᵀ·matrix·a to `forms`, for each row a of the design matrix from `start` to `stop`."""
     n_dense = 1 + len(x.addresses)
@@ -156,13 +168,13 @@ def coded_quadratic_forms(x: Coded, matrix: np.ndarray, start: int, stop: int, f
             for i in range(count):
                 values[entry, i] = terms[entry, i] != 0
         for i in range(count):
-            total = 0.0
+            form = 0.0
             for entry in range(len(values)):
                 term, before = terms[entry, i], 0.0
                 for earlier in range(entry):
                     before += matrix[term, terms[earlier, i]] * values[earlier, i]
-                total += values[entry, i] * (2 * before + matrix[term, term] * values[entry, i])
-            forms[np.uint64(first + i)] = total
+                form += values[entry, i] * (2 * before + matrix[term, term] * values[entry, i])
+            forms[np.uint64(first + i)] = form
 
 
 @kernel
@@ -170,14 +182,14 @@ def sparse_quadratic_forms(csr: Csr, matrix: np.ndarray) -> np.ndarray:
     """vᵀ·matrix·v for each row v of a sparse matrix. The dense one is symmetric."""
     forms = np.empty(len(csr.starts) - 1)
     for row in range(len(forms)):
-        total = 0.0
+        form = 0.0
         for at in entries_of(csr, row):
             own, value = matrix[csr.columns[at]], csr.values[at]
             before = 0.0
             for earlier in range(np.uint64(csr.starts[row]), at):
                 before += own[csr.columns[earlier]] * csr.values[earlier]
-            total += value * (2 * before + own[csr.columns[at]] * value)
-        forms[row] = total
+            form += value * (2 * before + own[csr.columns[at]] * value)
+        forms[row] = form
     return forms
 
 

@@ -209,17 +209,25 @@ class EliminationFactor(Preconditioner):
         self._sparse = _SparseSolver(form, system)
         # The dense part waits for the first gradients, so that one run of iterations can serve both.
         self._dense_part: System | WhiteningFactor = system
+        self._recalled: _Elimination | None = None
+
+    def recall(self) -> None:
+        """Before the first solve, take over what the form's last factor found for the same equations.
+
+        The last bits then depend on whether the model was saved since, which intervals must not."""
+        system = self._dense_part
+        if isinstance(system, System) and not system.ridge.any():
+            for elimination in self._form.last_elimination:
+                if np.array_equal(elimination.free, system.free):
+                    self._recalled = elimination
 
     def _factor_dense_part(self, system: System, gradients: np.ndarray, negligible: float) -> np.ndarray:
         """Make the dense parameters' factor, and return the sparse solver's answer for some gradients."""
         form, is_free = self._form, system.free[self._form.dense]
         dense, border = form.dense[is_free], form.border if is_free.all() else form.border[is_free]
         schur_solver, is_plain = self._sparse.schur, not system.ridge.any()
-        known = [
-            each for each in form.last_elimination if is_plain and np.array_equal(each.free, system.free)
-        ]
-        if schur_solver and known:
-            _, solved_border, schur_solver.independent = known[0]
+        if schur_solver and self._recalled:
+            _, solved_border, schur_solver.independent = self._recalled
             solved = self._sparse.solve(gradients, negligible)
         elif schur_solver:
             limits = np.concatenate([np.zeros(len(dense)), np.full(len(gradients), negligible)])

@@ -71,6 +71,7 @@ def invert(
 def _factor(hessian: Hessian, penalty: Penalty, free: np.ndarray, precise: bool) -> EliminationFactor:
     inverse = hessian.preconditioner(penalty, free, for_results=precise)
     assert isinstance(inverse, EliminationFactor)
+    inverse.recall()
     return inverse
 
 

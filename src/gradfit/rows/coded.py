@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from gradfit.kernels.coded import Coded, coded_border, coded_pairs, coded_pass
-from gradfit.kernels.leverage import coded_quadratic_forms, coded_times
+from gradfit.kernels.leverage import coded_quadratic_forms, coded_times, row_squares
 from gradfit.kernels.simd import aligned_zeros, padded
 from gradfit.kernels.threads import parallel_map, parallel_sum, split
 from gradfit.problem.basis import Basis
@@ -245,7 +245,7 @@ class CodedBlock(SparseBlock):
 
         def part(span: tuple[int, int]) -> None:
             for rows, tile in self._tiles(in_vectors, *span):
-                np.einsum("ij,ij->i", tile, tile, out=lengths[rows])
+                row_squares(tile, lengths[rows])
 
         parallel_map(part, split(self.n_rows, self.costs().pass_time), self.n_jobs)
         return lengths

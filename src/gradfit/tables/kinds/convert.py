@@ -69,5 +69,7 @@ def level_codes(cells: Coded, levels: Levels) -> tuple[np.ndarray, Counter[str]]
     codes[used] = levels.codes(cells.labels.select(used))
     unknown = codes == UNSEEN
     gaps = unknown & cells.absent
+    if np.array_equal(codes, np.arange(len(codes))):  # as for the categorical type that it was fitted on
+        return cells.codes.astype(np.int32), Counter()
     values = np.where(gaps, np.nan, codes) if gaps.any() else codes
     return values.take(cells.codes), cells.counted(unknown & ~gaps)
