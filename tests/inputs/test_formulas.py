@@ -386,3 +386,18 @@ def test_common_slips_with_a_frame_are_explained():
         model.predict(frame.iloc[0])
     with pytest.raises(InputError, match=r"in row 1 .* is 0, nor in at least 2 more\. Correct such cells"):
         model.predict(pd.DataFrame({"z": [1, 0, -1, 0]}))
+
+
+@pytest.mark.parametrize(("test", "sign"), [("== 'yes'", 1), ("== 'No'", -1), ("!= 'false'", 1)])
+def test_a_yes_or_no_column_can_be_compared_with_its_words(source, test, sign):
+    frame = table()
+    expected = frame.y[frame.flag].mean() - frame.y[~frame.flag].mean()
+    X = source(frame.assign(flag=np.where(frame.flag, "yes", "no")))
+    assert GDRegressor(formula=f"y ~ I(flag {test})").fit(X).coef_ == pytest.approx([sign * expected])
+    with pytest.raises(InputError, match="'flag' is yes or no"):
+        GDRegressor(formula="y ~ I(flag == 'maybe')").fit(X)
+
+
+def test_a_name_in_the_index_is_explained():
+    with pytest.raises(InputError, match=r"no column 'day'.*reset_index"):
+        GDRegressor(formula="y ~ month(day)").fit(table().set_index("day"))

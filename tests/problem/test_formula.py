@@ -81,6 +81,7 @@ def test_any_name_can_be_written(name):
         ("C(y) ~ a", "one number"),
         ("I(y == 'a') ~ a", "no level and no part of a date"),
         ("y ~ a + offset(year(b))", "no level and no part of a date"),
+        ("log(y) ~ a + a:y", "'y' on both sides"),
         ("y ~ y + a", "both sides"),
         ("y ~ __import__('os').system('true')", "no such function"),
         ("y ~ I(a.__class__())", "no such function"),

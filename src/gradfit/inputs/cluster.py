@@ -41,7 +41,7 @@ from gradfit.rows.remote import Cluster
 from gradfit.rows.workers import Collection, Function, Handle, Workers, is_array, is_collection
 from gradfit.tables import frames
 from gradfit.tables.faults import numbered
-from gradfit.tables.formula.learning import Survey
+from gradfit.tables.formula.learning import Observed
 from gradfit.tables.terms.filling import ColumnTotals
 from gradfit.tables.terms.outcomes import Outcomes
 from gradfit.tables.terms.schema import Schema
@@ -179,10 +179,10 @@ def _new_columns(
         return columns
     if reader:
         calls = [[span.handle, span.start] for span in x.spans()]
-        surveys = workers.run(
-            partial(_survey, formula=reader.formula, inputs=columns, n_rows=x.n_rows), calls
+        observed = workers.run(
+            partial(_observe, formula=reader.formula, inputs=columns, n_rows=x.n_rows), calls
         )
-        return learn(reader.formula, columns, reduce(Survey.merge, surveys), settings, rows_learnt)
+        return learn(reader.formula, columns, reduce(Observed.merge, observed), settings, rows_learnt)
     schema = columns.coded(has_penalty(settings))
     return schema if rows_learnt is None else schema.with_late_levels({}, x.n_rows)
 
@@ -355,9 +355,9 @@ def _unseen_labels(partition: Any, first_row: int, schema: Schema) -> dict[str, 
         return FormulaRows(partition, first_row).unseen_labels(schema)
 
 
-def _survey(partition: Any, first_row: int, formula: Formula, inputs: Schema, n_rows: int) -> Survey:
+def _observe(partition: Any, first_row: int, formula: Formula, inputs: Schema, n_rows: int) -> Observed:
     with numbered(first_row):
-        return FormulaRows(partition, first_row).survey(formula, inputs, n_rows)
+        return FormulaRows(partition, first_row).observe(formula, inputs, n_rows)
 
 
 def _stack(

@@ -8,13 +8,14 @@ import numpy as np
 
 from gradfit.errors import InputError
 from gradfit.inputs import arrays
+from gradfit.inputs.indexes import is_pandas
 from gradfit.inputs.table import Layout, has_penalty
 from gradfit.problem.formula.formula import Formula
 from gradfit.problem.settings import Settings
 from gradfit.tables import frames
 from gradfit.tables.formats.frame import ColumnDict, Frame, is_frame
 from gradfit.tables.formula.binding import NAMED_BY_FORMULA, bind
-from gradfit.tables.formula.learning import Survey
+from gradfit.tables.formula.learning import Observed
 from gradfit.tables.formula.schema import FormulaSchema, filled_values
 from gradfit.tables.names import Names, listing, positional_names, several
 from gradfit.tables.notes import unseen_notes, warn_once
@@ -34,6 +35,12 @@ def named_columns(cells: Any, layout: Layout | None) -> Any:
     return ColumnDict(dict(zip(names, cells.T, strict=True)))
 
 
+def _index_advice(X: Any) -> str:
+    """Return a sentence for a frame whose index has a name, and so looks like one of its columns."""
+    names = [str(name) for name in X.index.names if name is not None] if is_pandas(X) else []
+    return f"Its index, {listing(names)}, becomes a column with X.reset_index()." if names else ""
+
+
 class FormulaReader(NamedTuple):
     """A formula whose columns have been found in a table. It can be pickled."""
 
@@ -45,7 +52,7 @@ class FormulaReader(NamedTuple):
         if layout and layout.formula:
             return cls(layout.formula)
         assert settings.formula is not None
-        names = Names(Frame(X).names, "X", first_position=0)
+        names = Names(Frame(X).names, "X", first_position=0, doubt=_index_advice(X))
         formula = bind(settings.formula, names, names.names, has_target=y is not None)
         categorical = {names.names[names.resolve(column)] for column in several(settings.categorical)}
         categorical.update(formula.label_columns)
@@ -81,11 +88,11 @@ class FormulaReader(NamedTuple):
 
 
 def learn(
-    formula: Formula, inputs: Schema, survey: Survey, settings: Settings, rows_learnt: int | None
+    formula: Formula, inputs: Schema, observed: Observed, settings: Settings, rows_learnt: int | None
 ) -> FormulaSchema:
     """Return the schema of a new model. `Adapter.table` explains `rows_learnt`."""
     formula = replace(formula, intercept=bool(settings.fit_intercept))
-    schema = FormulaSchema.of(formula, inputs, survey.learnt(), has_penalty(settings))
+    schema = FormulaSchema.of(formula, inputs, observed.learnt(), has_penalty(settings))
     return schema if rows_learnt is None else schema.with_late_levels({}, rows_learnt)
 
 
@@ -102,7 +109,7 @@ class FormulaRows(NamedTuple):
             self.X, settings.categorical, formula.calendar_columns, fill, n_jobs
         )
         values = filled_values(inputs, columns, n_jobs)
-        schema = learn(formula, inputs, Survey.of(formula, values, 0, len(self.X)), settings, rows_learnt)
+        schema = learn(formula, inputs, Observed.of(formula, values, 0, len(self.X)), settings, rows_learnt)
         return schema, schema.encode_values(values, n_jobs)
 
     def known(self, schema: Schema, settings: Settings, rows_learnt: int | None) -> tuple[Schema, Encoded]:
@@ -118,10 +125,10 @@ class FormulaRows(NamedTuple):
             warn_once(note)
         return encoded
 
-    def survey(self, formula: Formula, inputs: Schema, n_rows: int) -> Survey:
-        """Survey these rows, as one partition of a table of `n_rows`."""
+    def observe(self, formula: Formula, inputs: Schema, n_rows: int) -> Observed:
+        """Observe these rows, as one partition of a table of `n_rows`."""
         columns, _ = frames.values(self.X, inputs, self.first_row)
-        return Survey.of(formula, filled_values(inputs, columns), self.first_row, n_rows)
+        return Observed.of(formula, filled_values(inputs, columns), self.first_row, n_rows)
 
     def unseen_labels(self, schema: Schema) -> dict[str, Counter[str]]:
         """By column or expression, the rows of each label that is none of the schema's levels."""

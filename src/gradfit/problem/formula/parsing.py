@@ -79,6 +79,14 @@ def _require_numbers(outcome: Expression) -> None:
         )
 
 
+def _refuse_target_as_input(formula: Formula) -> None:
+    """Of a left side with several columns, such as a ratio, some may well be inputs too."""
+    own = formula.response_columns
+    if formula.response in formula.factors or (len(own) == 1 and own[0] in formula.input_columns):
+        name = own[0] if len(own) == 1 else formula.target
+        raise InputError(f"The formula has {name!r} on both sides. Take it off the right.")
+
+
 class _Parser:
     """Recursive descent, from the loosest operator to the tightest: + and −, * and /, :, and **."""
 
@@ -102,15 +110,15 @@ class _Parser:
         terms = [tuple(factors[number] for number in sorted(term)) for term in sorted(found, key=len)]
         offsets = []
         for term in terms:
-            if term == (response,):
-                raise InputError(f"The formula has {label(term[0])!r} on both sides. Take it off the right.")
             if len(term) > 1 and any(is_call(factor, "offset") for factor in term):
                 raise InputError("An offset() in a formula stands alone, and is in no product.")
             if isinstance(term[0], Call) and term[0].function == "offset":
                 _require_numbers(term[0].argument)
                 offsets.append(term[0].argument)
         terms = [term for term in terms if not is_call(term[0], "offset")]
-        return Formula(response, self._without_repeats(terms), tuple(offsets), self._intercept)
+        formula = Formula(response, self._without_repeats(terms), tuple(offsets), self._intercept)
+        _refuse_target_as_input(formula)
+        return formula
 
     def _response(self) -> Expression | None:
         tokens = self._tokens

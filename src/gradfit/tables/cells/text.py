@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from gradfit.tables.cells import arrow
 from gradfit.tables.cells.coded import MANY_LABELS, Coded, Labels
 from gradfit.tables.cells.dates import DATE_START, MONTH_AND_SHORT_YEAR, read_dates, read_iso
-from gradfit.tables.cells.notation import ORDERS
+from gradfit.tables.cells.notation import NO, ORDERS, YES
 from gradfit.tables.cells.numerals import NUMERAL_PART, NUMERAL_START, Numerals, read_numerals
 
 # These stand for no value in any column.
@@ -24,10 +24,8 @@ MISSING = (
 # These can be levels of a category, but among numbers, dates or booleans they stand for no value.
 NO_VALUE = ("none", "nil", "missing", "unknown", "n.a", "n.d.", "nd", "(blank)", "undefined")
 _PUNCTUATION = r"[-*?._#/\\~=!:·•†‡()\[\]]+"  # and so does a cell of nothing but these
-_NO = ("false", "no", "n", "f")
-_YES = ("true", "yes", "y", "t")
 _REGIONS = "^ *(EU|AS|AF|SA|EMEA|APAC|ZA) *$"  # beside one of these, NA is North America or Namibia
-_LISTED = "|".join(rf"\Q{word}\E" for word in MISSING + NO_VALUE + _NO + _YES)
+_LISTED = "|".join(rf"\Q{word}\E" for word in MISSING + NO_VALUE + NO + YES)
 _MAYBE_NOT_A_LABEL = rf"^(?:{NUMERAL_START}|{DATE_START}|(?:{_PUNCTUATION}|{_LISTED})$)"
 
 Value = TypeVar("Value")
@@ -173,7 +171,7 @@ class Text:
     @_once
     def booleans(self) -> np.ndarray:
         """1 for each word that means yes, 0 for no, and NaN for any other."""
-        return np.where(self.among(*_YES), 1.0, np.where(self.among(*_NO), 0.0, np.nan))
+        return np.where(self.among(*YES), 1.0, np.where(self.among(*NO), 0.0, np.nan))
 
     @_once
     def valued(self) -> np.ndarray:

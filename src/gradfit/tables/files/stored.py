@@ -15,7 +15,7 @@ from gradfit.tables.faults import numbered
 from gradfit.tables.files.dataset import outcome_columns
 from gradfit.tables.files.selection import Selection
 from gradfit.tables.files.storing import Store
-from gradfit.tables.formula.learning import Survey
+from gradfit.tables.formula.learning import Observed
 from gradfit.tables.formula.schema import FormulaSchema, filled_values
 from gradfit.tables.spill import Runs, Spill
 from gradfit.tables.terms.outcomes import Outcomes
@@ -67,10 +67,12 @@ class StoredRows:
 def learn_formula(formula: Formula, inputs: Schema, stored: StoredRows, store: Store) -> Schema:
     """The schema of a formula on all the stored rows."""
 
-    def survey(values: list[np.ndarray], first_row: int) -> Survey:
-        return Survey.of(formula, filled_values(inputs, values), first_row, store.rows_kept)
+    def observe(values: list[np.ndarray], first_row: int) -> Observed:
+        return Observed.of(formula, filled_values(inputs, values), first_row, store.rows_kept)
 
-    return FormulaSchema.of(formula, inputs, reduce(Survey.merge, _each_run(survey, stored, store)).learnt())
+    return FormulaSchema.of(
+        formula, inputs, reduce(Observed.merge, _each_run(observe, stored, store)).learnt()
+    )
 
 
 def unseen_values(schema: Schema, stored: StoredRows, store: Store) -> dict[str, Counter[str]]:

@@ -58,7 +58,7 @@ def numeric_parts(formula: Formula, columns: Mapping[str, Column]) -> list[Expre
 
 
 @dataclass
-class Survey:
+class Observed:
     """What some rows show of a formula's factors. Those of several runs of rows merge."""
 
     ranges: dict[Call, tuple[float, float]] = field(default_factory=dict)  # of poly's and spline's arguments
@@ -66,24 +66,24 @@ class Survey:
     labels: dict[Expression, LabelCounts] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, formula: Formula, values: Values, first_row: int, n_rows: int) -> Survey:
-        """Survey a run of rows, which starts at `first_row` of a table's `n_rows`."""
-        survey = cls()
+    def of(cls, formula: Formula, values: Values, first_row: int, n_rows: int) -> Observed:
+        """Observe a run of rows, which starts at `first_row` of a table's `n_rows`."""
+        observed = cls()
         for expression in numeric_parts(formula, values.columns):
             values.numbers(expression)  # a row that has no value is reported now
         for factor in formula.factors:
             if isinstance(factor, Call) and factor.function in ("poly", "spline"):
                 x = values.numbers(factor.argument)
-                survey.ranges[factor] = float(x.min()), float(x.max())
+                observed.ranges[factor] = float(x.min()), float(x.max())
                 if factor.function == "spline":
-                    survey.samples[factor] = [_sample(x, first_row, n_rows)]
+                    observed.samples[factor] = [_sample(x, first_row, n_rows)]
             elif finds_own_levels(factor, values.columns):
-                counts = survey.labels[labelled(factor)] = LabelCounts(MAX_LEVELS)
+                counts = observed.labels[labelled(factor)] = LabelCounts(MAX_LEVELS)
                 counts.add(cells_of(labelled(factor), values))
-        return survey
+        return observed
 
-    def merge(self, later: Survey) -> Survey:
-        """Take in the survey of later rows, and return this one."""
+    def merge(self, later: Observed) -> Observed:
+        """Take in what later rows show, and return this one."""
         for call, (low, high) in later.ranges.items():
             self.ranges[call] = min(low, self.ranges[call][0]), max(high, self.ranges[call][1])
         for call, samples in later.samples.items():

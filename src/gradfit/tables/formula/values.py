@@ -26,6 +26,7 @@ from gradfit.problem.formula.expression import (
     parts,
 )
 from gradfit.tables.cells.coded import Labels
+from gradfit.tables.cells.notation import NO, YES
 from gradfit.tables.cells.typed import SECONDS_PER_DAY
 from gradfit.tables.formula.calendar import calendar_part
 from gradfit.tables.names import listing, shorten
@@ -59,6 +60,7 @@ _OPERATORS: dict[str, np.ufunc] = {
     "&": np.logical_and,
     "|": np.logical_or,
 }
+_WITH_LEVELS = ("category", "boolean")  # the kinds that can be compared with a word
 _EPOCH = datetime(1970, 1, 1)
 _SHOWN_COLUMNS = 4
 
@@ -106,9 +108,9 @@ class Values:
         return _FUNCTIONS[expression.function](argument)
 
     def _operate(self, operation: Operation) -> np.ndarray:
-        if (test := level_test(operation)) and self.columns[test[0]].kind == "category":
+        if (test := level_test(operation)) and self.columns[test[0]].kind in _WITH_LEVELS:
             name, level = test
-            left, right = self.arrays[name], np.array(code_of(level, name, self.columns[name].levels))
+            left, right = self.arrays[name], np.array(_value_of(level, self.columns[name]))
         else:
             left, right = self._evaluate(operation.left), self._evaluate(operation.right)
         result = _OPERATORS[operation.operator](left, right)
@@ -139,6 +141,15 @@ class Values:
         raise RowError(f"{shorten(label(expression))} has no finite value", row, details)
 
 
+def _value_of(level: str, column: Column) -> int:
+    """Return what a category or a boolean holds where it has some level."""
+    if column.kind == "category":
+        return code_of(level, column.name, column.levels)
+    if (word := level.strip().lower()) not in NO + YES:
+        raise InputError(f"Column {column.name!r} is yes or no, and the formula has {shorten(level)} for it.")
+    return int(word in YES)
+
+
 def code_of(level: str, category: str, levels: Levels) -> int:
     """Return the code of a level that a formula names."""
     code = int(levels.codes(Labels([level]))[0])
@@ -164,7 +175,7 @@ def days_of(text: Text) -> float:
 
 def check_kinds(expression: Expression, columns: Mapping[str, Column]) -> None:
     """Refuse an expression that is no number: arithmetic on a category, or the month of what is no date."""
-    if (test := level_test(expression)) and columns[test[0]].kind == "category":
+    if (test := level_test(expression)) and columns[test[0]].kind in _WITH_LEVELS:
         return
     if isinstance(expression, Name) and columns[expression.name].kind == "category":
         raise InputError(
