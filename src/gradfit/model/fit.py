@@ -68,9 +68,7 @@ def fit(
         stack.enter_context(_blas_threads(task))
         basis = rows.basis if settings.textbook else task.geometry.rows.basis
         start = _start(task, method, basis, coef_init, intercept_init, warm)
-        # The path has found the active set already. Any other start would only find it again.
-        from_path = start is None and choice and not (task.penalty.smooth and settings.squared_loss)
-        steppers = _steppers(task, batch, basis.from_raw(choice.raw) if choice and from_path else start)
+        steppers = _steppers(task, batch, _from_path(task, basis, choice) if start is None else start)
         stepper = steppers[0] if len(steppers) == 1 else Together(steppers)
 
         watchers: list[Watcher] = []
@@ -196,6 +194,13 @@ def _start(
     unit = np.sqrt(task.geometry.baseline)[:, None] if scaled else 1.0
     start = starting_point(settings, basis, n_targets, coef, intercept, warm, unit)
     return np.zeros((n_targets, basis.size)) if start is None and method != "auto" else start
+
+
+def _from_path(task: Task, basis: Basis, choice: "Choice | None") -> np.ndarray | None:
+    """The start that cross-validation gives the direct route. A ridge's normal equations need none."""
+    if choice is None or (task.penalty.smooth and task.settings.squared_loss):
+        return None
+    return basis.from_raw(choice.raw)
 
 
 def starting_point(

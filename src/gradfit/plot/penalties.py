@@ -81,7 +81,7 @@ def _draw_coefficients(ax: Axes, upper: Axes, model: Model, tuning: Tuning, coef
     order = order[values[:, order].any(axis=0)]
     named, others = order[:_NAMED_TERMS], order[_NAMED_TERMS:]
     curves = [np.column_stack([tuning.alphas, values[:, term]]) for term in others]
-    ax.add_collection(LineCollection(curves, colors=_FAINT, linewidths=0.7))
+    ax.add_collection(LineCollection(curves, colors=_FAINT, linewidths=0.7, rasterized=True))
     lines = [ax.plot(tuning.alphas, values[:, term], **style.pen(at))[0] for at, term in enumerate(named)]
     if reach := _REACH * abs(values[: tuning.best + 1]).max():
         low, high = ax.get_ylim()

@@ -22,6 +22,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gradfit import GDRegressor, InputError
 from gradfit.descent.path import dual, sweeps, wide
+from gradfit.model import watchers
 from gradfit.model.tuning import from_columns, from_sums, search
 from tests.model.tuning.plain import dense, some_signal, terms_of, violation, with_categories
 from tests.real_tables import real_tables
@@ -348,7 +349,7 @@ def test_the_result_does_not_depend_on_the_number_of_threads(table, monkeypatch)
     np.testing.assert_array_equal(one["loss"], three["loss"])
 
 
-def test_progress_is_shown_on_request_only(capsys):
+def test_a_quick_search_shows_its_progress_on_request_only(capsys):
     X, y = some_signal(50, 3)
     GDRegressor(alpha="cv").fit(X, y)
     assert not capsys.readouterr().err
@@ -427,3 +428,28 @@ def test_a_signal_in_the_difference_of_two_raw_timestamps_is_not_lost(l1_ratio):
     losses = GDRegressor(alpha=alphas, cv=FOLDS, **given).fit(X, y).cv_results_["loss"]
     np.testing.assert_allclose(losses, by_hand(X, y, None, FOLDS, alphas, **given).mean(0), rtol=1e-5)
     assert losses.max() < 1
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_a_formula_is_tuned_as_its_columns_would_be(l1_ratio):
+    X, y = with_categories()
+    frame = X.assign(price=np.exp(y), year=1980 + X.age, shift=0.01 * X.area)
+    formula = "log(price) ~ log(area) * side + poly(year, 2) + offset(shift)"
+    model = GDRegressor(alpha="cv", l1_ratio=l1_ratio, formula=formula).fit(frame)
+    sides, logs = pd.get_dummies(X.side).to_numpy(float), np.log(X[["area"]].to_numpy())
+    columns = np.c_[logs, sides, frame.year, frame.year**2, logs * sides]
+    plain = GDRegressor(alpha=model.cv_results_["alpha"], l1_ratio=l1_ratio).fit(columns, y - frame["shift"])
+    np.testing.assert_allclose(model.cv_results_["loss"], plain.cv_results_["loss"], rtol=1e-6)
+    np.testing.assert_allclose(
+        np.log(model.predict(frame)), plain.predict(columns) + frame["shift"], atol=1e-6
+    )
+
+
+def test_a_long_search_shows_its_progress_to_someone_who_watches(capsys, monkeypatch):
+    X, y = some_signal(50, 3)
+    monkeypatch.setattr(watchers, "_PATIENCE", 0)
+    GDRegressor(alpha="cv", loss="huber").fit(X, y)
+    assert not capsys.readouterr().err
+    monkeypatch.setattr(type(watchers.NOTICE), "is_heard", True)
+    GDRegressor(alpha="cv", loss="huber").fit(X, y)
+    assert "choosing alpha" in capsys.readouterr().err
