@@ -178,3 +178,17 @@ def test_a_quantile_fit_is_told_by_its_coverage(tmp_path):
     assert "90% of rows should not exceed" in opening
     assert "pinball" in opening
     assert "of the variation" not in opening
+
+
+def test_a_comparisons_warnings_are_in_the_words_of_the_command(tmp_path):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=300)
+    pd.DataFrame({"x": x, "y": x * x + rng.normal(size=300)}).to_csv(tmp_path / "t.csv", index=False)
+    page = report(tmp_path, "compare", str(tmp_path / "t.csv"), "-t", "y", "--alpha", "0,0.1")
+    assert "add --formula 'y ~ poly(x, 2)'" in html.unescape(page)
+
+
+def test_different_quantiles_are_drawn_together_though_none_is_best(tmp_path):
+    page = report(tmp_path, "compare", HOUSES, "-t", "price", "--loss", "quantile", "--quantile", "0.1,0.9")
+    assert "none is best" in page
+    assert "each model&#x27;s curve" in page

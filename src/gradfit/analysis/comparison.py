@@ -67,7 +67,7 @@ class Comparison:
         }
 
     def heading(self) -> str:
-        targets = ", ".join(self.data.layout.targets)
+        targets = ", ".join(self.data.layout.own_targets)
         return f"{targets}, from {counted(self.data.rows.size.weighted_rows, 'row')}"
 
     def table(self) -> list[list[str]]:

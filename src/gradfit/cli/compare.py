@@ -1,5 +1,6 @@
 """`gradfit compare`"""
 
+from functools import partial
 from typing import Any
 
 import click
@@ -58,7 +59,8 @@ def compare(report: str | None, as_json: bool, **given: Any) -> None:
         from gradfit.report.comparison import comparison_report
 
         reading = [*inputs.account(dataset), *reading_notes(dataset.reading)]
-        inputs.write_report(report, comparison_report(comparison, reading))
+        advice = partial(inputs.advice, inputs.further_columns(dataset, given["drop"]))
+        inputs.write_report(report, comparison_report(comparison, reading, advice))
 
 
 def _split(text: str) -> list[str]:

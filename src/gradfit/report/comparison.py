@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from gradfit import plot
+from gradfit.analysis.advice import Advice
 from gradfit.analysis.comparison import Comparison
 from gradfit.analysis.statistics import summaries, surveyed
 from gradfit.plot.section import numeric_inputs
@@ -16,21 +17,21 @@ _HEIGHT, _RUNS_IN_HEIGHT, _HEIGHT_PER_RUN = 3.7, 4, 0.15
 _CONTOUR_KEY_HEIGHT = 0.3  # for the marks of the start and the minimum
 
 
-def comparison_report(comparison: Comparison, reading: Sequence[str]) -> str:
+def comparison_report(comparison: Comparison, reading: Sequence[str], advice: Advice) -> str:
     """The comparison as a page of HTML. `reading` says how the file was read."""
     return page(
-        f"Predicting {comparison.data.layout.targets[0]}: a comparison by {comparison.varied}",
+        f"Predicting {comparison.data.layout.own_targets[0]}: a comparison by {comparison.varied}",
         paragraphs([comparison.verdict()], "result"),
         table(comparison.table(), "runs"),
         paragraphs(comparison.notes, "aside"),
         section("How the file was read", paragraphs(reading)),
         section("Warnings", paragraphs(comparison.shortfalls(), "caution")),
-        _coefficients(comparison),
+        _coefficients(comparison, advice),
         section("Pictures", gallery(_pictures(comparison))),
     )
 
 
-def _coefficients(comparison: Comparison) -> str:
+def _coefficients(comparison: Comparison, advice: Advice) -> str:
     """The section on the best run's coefficients, if any run gave a model."""
     best = comparison.best
     if not (best and best.model):
@@ -39,9 +40,11 @@ def _coefficients(comparison: Comparison) -> str:
     summary = summaries(surveyed(best.model, rows))[0]
     return section(
         f"Coefficients of the best run: {best.label}",
-        paragraphs(summary.warnings(), "caution"),
+        paragraphs(summary.warnings(advice), "caution"),
         table(summary.table(), "terms"),
-        paragraphs([*summary.footnotes(), *score_lines(summary)], "aside"),
+        paragraphs(summary.footnotes(), "aside"),
+        table(columns, "columns") if (columns := summary.column_table()) else "",
+        paragraphs(score_lines(summary), "aside"),
     )
 
 
@@ -52,11 +55,12 @@ def _pictures(comparison: Comparison) -> Iterator[str]:
         some = f" Of the {len(comparison)} runs, {len(shown)} are drawn."
     height = _HEIGHT + _HEIGHT_PER_RUN * max(len(shown) - _RUNS_IN_HEIGHT, 0)
     if not comparison.optimum:  # the runs are different models, and not ways to fit the same one
+        decides = " Held-out error decides." if comparison.best else ""
         yield picture(
             partial(plot.comparison, shown),
-            f"Error on the rows fitted and on held-out rows. Held-out error decides.{some}",
+            f"Error on the rows fitted and on held-out rows.{decides}{some}",
         )
-        if comparison.best and numeric_inputs(comparison.data.layout):
+        if any(run.model for run in shown) and numeric_inputs(comparison.data.layout):
             yield picture(partial(plot.fit, shown), f"The rows, and each model's curve.{some}", height)
         return
     yield picture(
