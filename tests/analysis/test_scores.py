@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import huber
 from sklearn.linear_model import QuantileRegressor
@@ -67,3 +68,11 @@ def test_different_quantiles_are_each_scored_by_their_own_loss_and_none_is_best(
 def test_beside_other_losses_an_outer_quantile_sets_the_criterion():
     result = compare(X, y, losses=["squared_error", "quantile"], quantile=0.9)
     assert (result.error, result.best.label) == ("pinball loss", "quantile")
+
+
+def test_a_spline_of_the_date_has_no_held_out_score():
+    table = pd.DataFrame({"day": pd.date_range("2020", periods=400), "y": y})
+    for formula, has_score in [("y ~ day", True), ("y ~ spline(day, 6)", False)]:
+        model = GDRegressor(formula=formula).fit(table).model_
+        found = held_out(model, as_table(table, None, None, model.settings, model.layout).rows)
+        assert (found is not None) == has_score

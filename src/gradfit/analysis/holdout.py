@@ -7,6 +7,7 @@ from gradfit.errors import DivergenceError, InputError
 from gradfit.inputs.table import Table
 from gradfit.model.fit import fit
 from gradfit.model.model import Model
+from gradfit.problem.formula.expression import columns_in, is_call
 from gradfit.problem.settings import Settings
 from gradfit.rows.holdout import split_rows
 from gradfit.rows.source import Rows
@@ -34,10 +35,12 @@ class HeldOut:
 
 
 def held_out(model: Model, rows: Rows) -> HeldOut | None:
-    """Fit again without the last fold of the raw `rows`, and score on that. None if there are too few."""
+    """Fit again without the last fold of the raw `rows`, and score on that. None if that cannot be done."""
     if rows.size.weighted_rows < _FEWEST_ROWS:
         return None
     split = split_rows(rows, model.layout.typed, model.settings)
+    if split.date and _has_knots_in(model, split.date.name):
+        return None
     training, testing = split.fold(rows, split.held_out_parts[-1])
     if min(training.size.weighted_rows, testing.size.weighted_rows) < 2:
         return None
@@ -60,6 +63,12 @@ def held_out(model: Model, rows: Rows) -> HeldOut | None:
         coverage=scores.coverage,
         relative_error=scores.relative_error,
     )
+
+
+def _has_knots_in(model: Model, date: str) -> bool:
+    """Whether a spline's knots lie among the latest dates. A fit without those rows would be wild there."""
+    factors = model.layout.formula.factors if model.layout.formula else ()
+    return any(is_call(factor, "spline") and date in columns_in(factor) for factor in factors)
 
 
 def _refit_settings(model: Model) -> Settings:

@@ -78,7 +78,9 @@ def summarize(
 
 def surveyed(model: Model, rows: Rows, noise: Noise = CLASSICAL) -> Survey:
     """Go through some raw rows once, for all that a summary tells."""
-    pieces: list[Piece[Any]] = [Sampling(model.layout, rows)]
+    pieces: list[Piece[Any]] = (
+        [] if rows.on_gpu else [Sampling(model.layout, rows)]
+    )  # a GPU's rows stay there
     if model.layout.transform or not model.settings.squared_loss:
         pieces.append(ErrorSums(model, rows))
     absorbs = noise.is_correlated and Absorbed.of(model.layout)

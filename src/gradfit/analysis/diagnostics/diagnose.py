@@ -96,6 +96,9 @@ def _bend(model: Model, bends: list[Bend], takes_formula: bool) -> Diagnostic | 
         return None
     terms = [each.term for each in bends]
     finding = f"The errors bend along {listed(terms)}: a curve accounts for {_total_share(bends)}."
+    schema = model.layout.schema
+    if any(schema.columns[schema.names.index(term)].kind == "date" for term in terms):
+        finding += " A polynomial in a date describes the past, and is no good for forecasts."
     options = changed_formula(model, bends=bends) if takes_formula else {"degree": ["2"]}
     return Diagnostic("bend", terms, finding, [Remedy("To fit the bend", options)])
 
@@ -116,7 +119,9 @@ def _noise(
             options = changed_formula(model, of_logs.seasons, of_logs.bends, log_target=True)
             if left and needs_robust:
                 options["robust"] = []
-            remedies.append(Remedy("To even it out", options))
+            remedies.append(
+                Remedy("To even it out" + (" and fit its curves" if of_logs.bends else ""), options)
+            )
             still_bent = {each.term for each in of_logs.bends}
             misfits = misfits._replace(bends=[each for each in misfits.bends if each.term in still_bent])
     if needs_robust:
@@ -157,7 +162,10 @@ def _dependences(
         yield from (_clustered(groups.name) for groups in found if _is_panel(groups, each.series, each.trial))
     order = f"rows that follow one another in {listed([series.date])}" if series.date else "neighbouring rows"
     finding = f"The errors of {order} are alike (autocorrelation {correlation:.2f}), {_NARROW}."
-    remedy = Remedy("To allow for that", {"hac": [str(hac_lags(correlation, n_rows))]})
+    remedy = Remedy(
+        "To allow for that" if series.date else "If they are in order of time",
+        {"hac": [str(hac_lags(correlation, n_rows))]},
+    )
     yield Diagnostic("autocorrelation", [series.date] if series.date else [], finding, [remedy])
 
 
