@@ -25,10 +25,12 @@ def folds_text(model: Model) -> str:
 
 def held_out_errors(model: Model, losses: np.ndarray) -> tuple[str, np.ndarray]:
     """Name the error that suits the model's loss, and return it for each of some mean losses."""
+    of_target = f" of {model.layout.targets[0]}" if model.layout.transform else ""
     if model.settings.squared_loss:
-        return "RMSE", np.sqrt(2 * np.maximum(losses, 0.0))
+        return f"RMSE{of_target}", np.sqrt(2 * np.maximum(losses, 0.0))
     criterion = Criterion.of(model.settings)
-    return criterion.name if criterion.is_pinball else f"{model.settings.loss} loss", losses
+    name = criterion.name if criterion.is_pinball else f"{model.settings.loss} loss"
+    return name + of_target, losses
 
 
 def choice_lines(model: Model) -> list[str]:
@@ -37,8 +39,6 @@ def choice_lines(model: Model) -> list[str]:
     if not tuning:
         return []
     name, errors = held_out_errors(model, tuning.losses)
-    if model.layout.transform:
-        name += f" of {model.layout.targets[0]}"
     terms = "standardised terms" if model.spreads is not None else "the terms as they are"
     n_terms, n_kept = model.basis.size - 1, np.count_nonzero(model.raw[:, 1:].any(axis=0))
     lines = [

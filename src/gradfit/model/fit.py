@@ -25,7 +25,7 @@ from gradfit.linalg.structure import Kind, factor_time
 from gradfit.model.model import Model, RowsSeen
 from gradfit.model.privacy.counts import count_rows
 from gradfit.model.sufficient import SufficientStatistics, summarise
-from gradfit.model.tuning.spreads import measure_spreads
+from gradfit.model.tuning.spreads import measure_spreads, yes_no_factors
 from gradfit.model.watchers import EarlyStopping, State, progress_bar
 from gradfit.optimizers import Plain
 from gradfit.problem.basis import Basis
@@ -143,8 +143,10 @@ def task_for(rows: Rows, layout: Layout, settings: Settings) -> tuple[Task, "Cho
 
         choice = cross_validate(rows, layout, settings)
         return choice.task, choice
-    spreads = measure_spreads(rows) if settings.standardizes else None
-    return Task(rows, settings, penalty=Penalty.of(settings, rows.basis, spreads=spreads)), None
+    penalty = Penalty.of(settings, rows.basis)
+    if settings.standardizes:
+        penalty = penalty.with_spreads(yes_no_factors(layout, settings)).standardised(measure_spreads(rows))
+    return Task(rows, settings, penalty=penalty), None
 
 
 def _blas_threads(task: Task) -> AbstractContextManager[None]:

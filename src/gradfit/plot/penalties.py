@@ -15,6 +15,7 @@ from gradfit.plot.subjects import Runs, first_model, position
 
 _NAMED_TERMS = 6  # that have a colour, and a place in the legend
 _DRAWN_TERMS = 300  # more would only thicken the grey
+_APPROXIMATE = "Approximate: the saved model withholds the true path"
 _FAINT = "#b8b8b8"
 _HEIGHT = 5.6  # inches, for two panels and a legend
 _PANEL_HEIGHTS = (3, 4)
@@ -87,6 +88,8 @@ def _draw_coefficients(ax: Axes, upper: Axes, model: Model, tuning: Tuning, coef
         low, high = ax.get_ylim()
         ax.set_ylim(max(low, -reach), min(high, reach))
     style.label(ax, "alpha", "coefficient × std. deviation" if statistics else "coefficient")
+    if tuning.coefficients is None:
+        ax.set_title(_APPROXIMATE, fontsize="small", color=style.GREY)
     if lines:
         names = model.layout.term_names
         style.legend(upper, lines, [names[term] for term in named])

@@ -252,7 +252,9 @@ _RULES = {
     "epsilon": _Rule(lambda v: _is_auto(v) or _is_number(v), "'auto' or a number, 0 or more"),
     "quantile": _FRACTION,
     "alpha": _Rule(_is_alpha, "a number, 0 or more; a list of those to choose from; or 'cv'"),
-    "cv": _Rule(_is_cv, "2 or more folds, a scikit-learn splitter, or a list of pairs of row indices"),
+    "cv": _Rule(
+        _is_cv, "2 or more folds, a splitter, or a list of index pairs such as list(splitter.split(X))"
+    ),
     "standardize": _Rule(lambda v: _is_auto(v) or _FLAG.holds(v), "'auto', True or False"),
     "l1_ratio": _Rule(lambda v: _is_number(v) and v <= 1, "a number from 0 to 1"),
     "positive": _FLAG,

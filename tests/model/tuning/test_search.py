@@ -20,7 +20,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from gradfit import GDRegressor, InputError
+from gradfit import ConvergenceWarning, GDRegressor, InputError, UnitsWarning
 from gradfit.descent.path import dual, sweeps, wide
 from gradfit.model import watchers
 from gradfit.model.tuning import from_columns, from_sums, search
@@ -453,3 +453,15 @@ def test_a_long_search_shows_its_progress_to_someone_who_watches(capsys, monkeyp
     monkeypatch.setattr(type(watchers.NOTICE), "is_heard", True)
     GDRegressor(alpha="cv", loss="huber").fit(X, y)
     assert "choosing alpha" in capsys.readouterr().err
+
+
+def test_a_search_that_ends_while_the_loss_is_falling_says_so(monkeypatch):
+    monkeypatch.setattr(search, "_MOST_EXTENSIONS", 0)
+    with pytest.warns(ConvergenceWarning, match="still falling"):
+        GDRegressor(alpha="cv", l1_ratio=1).fit(*some_signal(100, 30, noise=1e-5))
+
+
+def test_targets_of_unlike_spreads_draw_a_warning():
+    X, y = some_signal(60, 3)
+    with pytest.warns(UnitsWarning, match="share one alpha"):
+        GDRegressor(alpha="cv").fit(X, np.c_[y, 1000 * y])

@@ -108,3 +108,14 @@ def test_it_says_nothing_once_the_user_has_chosen_or_if_only_levels_are_rare(giv
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert GDRegressor(**{"alpha": 0.1} | given).fit(X.assign(constant=3.0), y).converged_
+
+
+@pytest.mark.parametrize(
+    "given", [{}, {"l1_ratio": 1}, {"alpha": 1, "standardize": True}, {"loss": "huber"}], ids=str
+)
+def test_two_levels_fit_alike_when_they_are_spelt_as_yes_and_no(given):
+    X, y = with_categories()
+    yes_no = X.assign(side=X.side.map({"side00": "N", "side01": "Y"}))
+    first, second = (GDRegressor(**{"alpha": "cv"} | given).fit(each, y) for each in (X, yes_no))
+    assert len(second.coef_) == len(first.coef_) - 1
+    np.testing.assert_allclose(second.predict(yes_no), first.predict(X), atol=1e-6)

@@ -16,7 +16,7 @@ def path_coefficients(model: Model) -> np.ndarray:
     """Return the raw coefficients at each alpha that was tried, as (alphas, targets, terms).
 
     If they are withheld, they are solved for from the model's sums, in which the lone rows have stand-ins.
-    That path is nearest the true one at the chosen alpha. Without whole sums of the squared loss, they are
+    That path is approximate, but for the model's own point. Without whole sums of the squared loss, they are
     NaN."""
     tuning, statistics, settings = model.tuning, model.statistics, model.settings
     assert tuning
@@ -37,4 +37,6 @@ def path_coefficients(model: Model) -> np.ndarray:
     cross = hessian.times(shifted - hessian.preconditioner(penalty.without_shrinkage()).solve(sums.gradient))
     equations = NormalEquations(hessian, cross, np.zeros(len(cross)))
     minima = gram_path(equations, origin, penalty).minima(tuning.alphas)
-    return basis.to_raw(minima.reshape(-1, basis.size)).reshape(minima.shape)[:, :, 1:]
+    raw = basis.to_raw(minima.reshape(-1, basis.size)).reshape(minima.shape)
+    raw[tuning.best] = model.raw
+    return raw[:, :, 1:]

@@ -89,9 +89,9 @@ def _pairs(rows: Rows, layout: Layout, cv: Any) -> Iterable[Any]:
     try:
         return list(cv.split(np.empty((rows.size.rows, 0)), y[:, 0] if y is not None and layout.flat else y))
     except (TypeError, ValueError) as error:
+        advice = " Pass cv=list(splitter.split(X, y, groups))." if "groups" in str(error) else ""
         raise InputError(
-            f"cv cannot split these {rows.size.rows:,} rows: {str(error).rstrip('.')}. For a splitter "
-            "that needs groups, pass cv=list(splitter.split(X, y, groups))."
+            f"cv cannot split these {rows.size.rows:,} rows: {str(error).rstrip('.')}.{advice}"
         ) from error
 
 
@@ -111,7 +111,8 @@ def _counts(pair: Any, n_rows: int) -> list[np.ndarray]:
             stray = indices.min() if indices.min() < 0 else indices.max()
             raise InputError(
                 f"cv names row {stray:,}, and the rows to fit run from 0 to {n_rows - 1:,}. Its indices "
-                "count only those, so drop incomplete rows before splitting them, or give cv a number."
+                "count only those, without incomplete rows or those that early stopping holds out. Give cv "
+                "a number or a splitter instead."
             )
         counts.append(np.bincount(indices.astype(np.int64, copy=False), minlength=n_rows))
     return counts

@@ -72,7 +72,7 @@ def trials_from_columns(task: Task, folds: Folds) -> Trials:
         penalty = task.penalty.in_basis(basis)
         if task.settings.standardizes:
             sums = TermSums.of(on_side(sides[index], block), moments[index])
-            penalty = penalty.with_spreads(sums.spreads(basis))
+            penalty = penalty.standardised(sums.spreads(basis))
         tol = fold_tol if index else min(fold_tol, _ROUGHEST_REPORTED)
         rows = MemoryRows(raw_block.with_columns(weight=weights[index]), task.rows.names)
         return (
@@ -128,7 +128,8 @@ def _moments(terms: np.ndarray | csr_array, weights: np.ndarray) -> np.ndarray:
 
 
 def _has_few_rows(rows: Rows) -> bool:
-    return not rows.sparse or rows.size.rows <= _FEW_SPARSE_ROWS
+    """Whether so few have weight, among not many more, that dense pieces of the table are small."""
+    return not rows.sparse or max(rows.size.weighted_rows, rows.size.rows / 2) <= _FEW_SPARSE_ROWS
 
 
 def _path(task: Task, table: WeightedTable, penalty: Penalty, moments: np.ndarray, tol: float) -> Path:

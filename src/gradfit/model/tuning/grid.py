@@ -12,7 +12,7 @@ _TALL_RATIO, _WIDE_RATIO = 1e-4, 1e-2
 _ABOVE_CURVATURES = 10
 # It ends at the lesser of a share of the least curvature, and a share of what one row adds to it.
 _BELOW_CURVATURE, _BELOW_ONE_ROW = 1e-4, 1e-2
-_EXTENSION_SHARE = 4  # an extension has one alpha for this many in the grid
+_EXTENSION_SHARE = 4  # an extension has one alpha for this many so far
 _LEVEL = 1e-7  # of the loss: if it falls by less in a step, all further steps gain about a millionth
 _ROUNDING = 1e-14  # of the greatest loss on the grid, which is about the size of the sums behind each
 _JUST_ABOVE = 1 + 1e-9  # the alpha at which a term enters, so that rounding does not let it in
@@ -26,18 +26,19 @@ def first_grid(trials: Trials) -> np.ndarray:
     curvatures = trials.curvature * standardised[standardised > 0] ** 2
     if not len(curvatures):  # every term is constant
         curvatures = np.ones(1)
+    training_rows = n_rows * (1 - 1 / max(len(trials.folds), 2))  # about as many as a fold fits
     top = _ABOVE_CURVATURES * curvatures.sum()
     bottom = curvatures.min() * min(_BELOW_CURVATURE, _BELOW_ONE_ROW / n_rows)
     if penalty.l1 and (entry := entry_weights(penalty, trials.first_gradient()).max()) > 0:
         top = _JUST_ABOVE * entry / penalty.l1
-        bottom = entry * (_TALL_RATIO if n_rows > len(standardised) else _WIDE_RATIO)
+        bottom = entry * (_TALL_RATIO if training_rows > len(standardised) else _WIDE_RATIO)
     return np.asarray(np.geomspace(top, bottom, trials.n_alphas))
 
 
-def extension(alphas: np.ndarray, losses: np.ndarray, n_kept: np.ndarray, n_first: int) -> np.ndarray:
+def extension(alphas: np.ndarray, losses: np.ndarray, n_kept: np.ndarray) -> np.ndarray:
     """More alphas beyond the end at which the least loss lies, if it is still falling there; or else none."""
     best, is_level = int(losses.argmin()), _level_steps(losses)
-    steps = np.arange(1, 1 + n_first // _EXTENSION_SHARE)
+    steps = np.arange(1, 1 + len(alphas) // _EXTENSION_SHARE)
     if best == len(alphas) - 1 and not is_level[-1]:
         return np.asarray(alphas[-1] * (alphas[-1] / alphas[-2]) ** steps)
     if best == 0 and n_kept[0] and not is_level[0]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.descent.task import Task
-from gradfit.errors import InputError
+from gradfit.errors import InputError, UnitsWarning
 from gradfit.inputs.table import Layout
 from gradfit.kernels.threads import parallel_map, serial_blas
 from gradfit.model.tuning import grid
@@ -17,6 +18,7 @@ from gradfit.model.tuning.folds import Folds
 from gradfit.model.tuning.from_fits import trials_from_fits
 from gradfit.model.tuning.from_sums import fits_in_sums, trials_from_sums
 from gradfit.model.tuning.results import Tuning
+from gradfit.model.tuning.spreads import yes_no_factors
 from gradfit.model.tuning.trials import Trials
 from gradfit.model.watchers import alpha_bar
 from gradfit.problem.loss import LOSSES
@@ -24,7 +26,8 @@ from gradfit.problem.penalty import Penalty
 from gradfit.problem.settings import Settings
 from gradfit.rows.source import Rows
 
-_MOST_EXTENSIONS = 8  # which triple the grid's length, and reach the end of a lasso's digits
+_MOST_EXTENSIONS = 8  # which make the grid six times as long, and reach the end of a lasso's digits
+_UNLIKE_TARGETS = 100  # times another's variance, at which a target all but chooses alpha alone
 _ROWS_A_TERM = 10  # with so many, the residuals of a fit without a penalty are within 5% of the noise
 
 
@@ -61,7 +64,9 @@ def cross_validate(rows: Rows, layout: Layout, settings: Settings) -> Choice:
     direct = replace(direct, tol="auto", keep_path=False)
     folds = Folds.of(rows, layout, settings)
     with serial_blas():
-        task = Task(rows, direct, penalty=Penalty.of(settings, rows.basis, alpha=1.0))
+        task = Task(
+            rows, direct, penalty=Penalty.of(settings, rows.basis, 1.0, yes_no_factors(layout, settings))
+        )
         trials = _trials(_with_epsilons(task, folds), folds)
         alphas = None if settings.alpha == "cv" else np.unique(settings.alpha)[::-1]
         points = _search(trials, alphas)
@@ -81,10 +86,29 @@ def cross_validate(rows: Rows, layout: Layout, settings: Settings) -> Choice:
             "Some of the fits behind the choice of alpha did not converge, so cv_results_ may be off. Drop "
             "columns that are nearly collinear, or give a list of larger alphas."
         )
+    elif alphas is None and len(grid.extension(points.alphas, losses, points.n_kept)):
+        warning = (
+            f"The held-out loss was still falling at alpha={tuning.alpha:.3g}, where the search ended. "
+            "To try beyond it, give a list of alphas."
+        )
+    if rows.n_targets > 1:
+        _warn_of_unlike_targets(trials.task.geometry.baseline, layout)
     chosen = Task(rows, settings, trials.task.epsilons, trials.task.penalty.scaled(tuning.alpha))
     if settings.method_for(rows.size.rows) == "auto":  # other methods want a geometry of their own
         chosen = chosen.with_geometry(trials.task.with_penalty(chosen.penalty).geometry)
     return Choice(chosen, tuning, points.raw[tuning.best], warning)
+
+
+def _warn_of_unlike_targets(variances: np.ndarray, layout: Layout) -> None:
+    varying = np.flatnonzero(variances > 0)
+    if len(varying) and variances.max() > _UNLIKE_TARGETS * variances[varying].min():
+        least, most = layout.targets[varying[variances[varying].argmin()]], layout.targets[variances.argmax()]
+        warnings.warn(
+            f"The targets share one alpha, and {most!r} varies so much more than {least!r} that the choice "
+            "suits only the first. Fit them one by one, or scale them alike.",
+            UnitsWarning,
+            stacklevel=6,  # the caller of `fit`
+        )
 
 
 def _trials(task: Task, folds: Folds) -> Trials:
@@ -139,7 +163,7 @@ def _search(trials: Trials, alphas: np.ndarray | None) -> _Points:
     with alpha_bar(bool(trials.task.settings.verbose)) as report:
         points = _solved(trials, alphas, report)
         for _ in range(n_extensions):
-            more = grid.extension(points.alphas, points.losses.mean(axis=1), points.n_kept, len(alphas))
+            more = grid.extension(points.alphas, points.losses.mean(axis=1), points.n_kept)
             if not len(more):
                 break
             n_old, is_downward = len(points.alphas), more[0] < points.alphas[-1]
