@@ -1,10 +1,11 @@
 """Products of each row with a small matrix, against NumPy."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 
-from gradfit.kernels.leverage import add_by_group, note_groups, sparse_quadratic_forms
+from gradfit.kernels.leverage import add_by_group, note_groups, number_pairs, sparse_quadratic_forms
 from gradfit.problem.basis import Basis
 from gradfit.problem.features import CodedFeatures
 from gradfit.problem.terms import make_terms
@@ -61,6 +62,15 @@ def test_rows_add_up_by_group():
     sums = np.zeros((5, 3))
     add_by_group(sums, groups, values, factors)
     np.testing.assert_allclose(sums, (np.eye(5)[groups].T * factors) @ values)
+
+
+@pytest.mark.parametrize("sizes", [(1, 1), (3, 40), (200, 200)])
+def test_pairs_of_codes_are_numbered_as_they_first_appear(sizes):
+    first, second = np.random.default_rng(0).integers(np.array(sizes)[:, None], size=(2, 300))
+    numbers, examples = number_pairs(first, sizes[0], second, sizes[1])
+    expected, _ = pd.factorize(first * 1000 + second)
+    np.testing.assert_array_equal(numbers, expected)
+    np.testing.assert_array_equal(examples, np.unique(expected, return_index=True)[1])
 
 
 def test_a_level_in_two_groups_is_noticed():

@@ -18,7 +18,7 @@ from gradfit.analysis.sandwich import Scores
 from gradfit.analysis.survey import Survey
 from gradfit.errors import InputError
 from gradfit.inputs.table import Layout
-from gradfit.kernels.leverage import add_by_group, note_groups
+from gradfit.kernels.leverage import add_by_group, note_groups, number_pairs
 from gradfit.problem.basis import Basis
 from gradfit.rows.block import Block
 from gradfit.rows.source import Rows
@@ -77,9 +77,13 @@ def _cluster_numbers(way: str, block: Block) -> np.ndarray:
 
 def _block_sums(ways: tuple[str, ...], scores: Scores, block: Block) -> _Parts:
     keys = [_cluster_numbers(way, block) for way in ways]
-    if len(keys) == 2:
-        keys.append(keys[0].astype(np.int64) << _KEY_BITS | keys[1])
-    groups = [_GroupSums.zeros(each, scores.whitening.shape[1]) for each in keys]
+    width = scores.whitening.shape[1]
+    groups = [_GroupSums.zeros(each, width) for each in keys]
+    if len(groups) == 2:
+        (first, in_first), (second, in_second) = groups
+        places, examples = number_pairs(in_first, len(first.keys), in_second, len(second.keys))
+        pair_keys = keys[0][examples].astype(np.int64) << _KEY_BITS | keys[1][examples]
+        groups.append((_GroupSums(pair_keys, np.zeros((len(examples), width))), places))
     for rows, tile, factors in scores.tiles(block):
         for sums, places in groups:
             add_by_group(sums.sums, places[rows], tile, factors)
@@ -187,7 +191,7 @@ class Clusters:
         for name in nested:
             movable[spans[name].start : spans[name].stop] = True
         movable[0] = True
-        return information.restricted(movable, np.zeros((1, len(movable)))).rank - 1
+        return information.rank_of(movable) - 1
 
 
 def _within_clusters(layout: Layout, categories: list[str]) -> tuple[list[str], np.ndarray]:

@@ -66,6 +66,13 @@ class Information(ABC):
     def restricted(self, movable: np.ndarray, gradients: np.ndarray) -> Restricted:
         """Invert the part of the Hessian that a mask picks. `gradients` are rows, and about 1 in size."""
 
+    def rank_of(self, movable: np.ndarray) -> int:
+        """Return the rank of the part of the Hessian that a mask picks."""
+        free = self.hessian.system(self._survey.no_penalty).free
+        if self.rank == np.count_nonzero(free):  # then any of the parameters are independent too
+            return int(np.count_nonzero(free & movable))
+        return self.restricted(movable, np.zeros((1, len(movable)))).rank
+
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         """Return the inverse times a gradient."""
         return self._inverse.solve(gradient)

@@ -214,3 +214,39 @@ def note_groups(group_of_level: np.ndarray, levels: np.ndarray, groups: np.ndarr
         elif group_of_level[level] != groups[i]:
             return False
     return True
+
+
+@kernel
+def number_pairs(
+    first: np.ndarray, n_first: int, second: np.ndarray, n_second: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Number the distinct pairs of two codes. Return each row's number, and the first row of each pair.
+
+    It is a counting sort by the first code, within which a table of the second finds the repeats."""
+    starts = np.zeros(n_first + 2, np.int64)
+    for code in first:
+        starts[code + 2] += 1
+    starts = np.cumsum(starts)
+    rows, seconds = np.empty(len(first), np.int32), np.empty(len(first), np.int32)
+    for row in range(len(first)):
+        place = starts[first[row] + 1]
+        rows[place], seconds[place] = row, second[row]
+        starts[first[row] + 1] += 1
+
+    numbers = np.arange(len(first), dtype=np.int32)  # for now, the earliest row that has the same pair
+    latest = np.full(n_second, -1, np.int64)  # the place where each second code was last new
+    for code in range(n_first):
+        for place in range(starts[code], starts[code + 1]):
+            if latest[seconds[place]] >= starts[code]:
+                numbers[rows[place]] = rows[latest[seconds[place]]]
+            else:
+                latest[seconds[place]] = place
+
+    n_pairs = 0
+    for row in range(len(first)):
+        if numbers[row] == row:
+            numbers[row], rows[n_pairs] = n_pairs, row
+            n_pairs += 1
+        else:
+            numbers[row] = numbers[numbers[row]]
+    return numbers, rows[:n_pairs]
