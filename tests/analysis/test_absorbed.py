@@ -60,7 +60,8 @@ def test_absorbing_changes_no_figure(monkeypatch, settings):
     whole = summarize(model, *given)
     monkeypatch.setattr(survey, "MOST_TERMS", 200)
     ours = summarize(model, *given)
-    assert (whole.summed_up, list(ours.terms)) == ({}, list(whole.terms))
+    assert (ours.summed_up, list(ours.terms)) == (whole.summed_up, list(whole.terms))
+    assert (ours.terms["nr[c17]"].std_error, whole.terms["nr[c17]"].std_error > 0) == (None, True)
     assert ours.reference_levels == whole.reference_levels
     np.testing.assert_allclose(
         statistics(ours, ours.listed_terms), statistics(whole, ours.listed_terms), 1e-7
@@ -145,6 +146,8 @@ def test_a_number_that_the_levels_explain_is_named_and_the_rest_keep_their_error
         None,
     )
     assert ours.terms["union"].std_error == pytest.approx(clean.terms["union"].std_error, rel=1e-8)
+    for found, expected in zip(ours.influential_rows, clean.influential_rows, strict=True):
+        assert (found.row, found.cooks_distance) == (expected.row, pytest.approx(expected.cooks_distance))
 
 
 def test_other_rows_or_weights_get_no_errors_from_what_the_fit_measured(absorbing):

@@ -78,6 +78,17 @@ def test_a_model_file_keeps_only_the_listed_terms_statistics(command):
     assert command("show m.json --json").json["terms"] == fitted["terms"]
 
 
+def test_a_category_that_would_fill_the_table_gets_one_line_and_keeps_its_errors(command):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"shop": [f"s{i % 80}" for i in range(800)], "x": rng.normal(size=800)})
+    table.assign(y=table.x + rng.normal(size=800)).to_csv("shops.csv", index=False)
+    printed = command("fit shops.csv -t y --robust -o m.json").out
+    assert "shop[...]" in printed
+    assert "\nx " in printed
+    assert "F tests only" not in printed
+    assert command("show m.json --json").json["terms"]["shop[s7]"]["std_error"] > 0
+
+
 def test_predict_adds_bounds_for_the_mean_and_residuals(command, houses):
     command("fit houses.csv --formula log(price)~area+district -o m.json")
     fit = smf.ols("np.log(price) ~ area + district", houses).fit()

@@ -127,8 +127,9 @@ class Findings:
     def recorded(self) -> Model:
         """Return the model with what `show` and `predict` report from. It takes another pass."""
         # Terms without standard errors would only repeat the model's coefficients.
-        names = (self.summary.listed_terms or self.summary.terms) if self.summary.covariance else ()
-        terms = {name: self.summary.terms[name] for name in names}
+        every = self.summary.terms if self.summary.covariance else {}
+        in_table = set(self.summary.listed_terms or every)
+        terms = {name: term for name, term in every.items() if name in in_table or term.std_error is not None}
         rows = [row.as_printed() for row in self.summary.influential_rows]
         # The model file may have to withhold the very row that such a diagnostic tells of.
         diagnostics = [each for each in self.summary.diagnostics if each.kind != lone_rows.KIND]

@@ -84,16 +84,18 @@ def _axes_of(survey: Survey, information: Information, units: np.ndarray) -> np.
     return np.asarray(information.whitening @ (axes[sizes > _SOME_EFFECT].T / survey.rows.size.weight**0.5))
 
 
-def _measure(survey: Survey, information: Information, covariances: Covariances) -> tuple[_Measure, int]:
+def _measure(
+    survey: Survey, information: Information, covariances: Covariances, undetermined: np.ndarray
+) -> tuple[_Measure, int]:
     """Return how to measure the rows' leverages, and the number of parameters that the distance is over.
 
-    Beside absorbed categories those are the listed terms, and of the levels only the largest category's add
-    to a row's leverage. The others' share would take a solve for each row."""
+    Beside absorbed categories those are the listed terms that the rows settle, and of the levels only the
+    largest category's add to a row's leverage. The others' share would take a solve for each row."""
     if not information.absorbed:
         leverages = information.leverages()
         assert leverages
         return partial(_on_every_term, leverages), information.rank
-    slopes = _axes_of(survey, information, covariances.units[1:])
+    slopes = _axes_of(survey, information, covariances.units[1:][~undetermined[1:]])
     levels = information.hessian.form.structure.eliminated
     weights = information.hessian.moments[1, levels.start : levels.stop] * survey.rows.size.weight
     per_level = np.zeros((1, survey.rows.basis.size))
@@ -106,13 +108,15 @@ def _measure(survey: Survey, information: Information, covariances: Covariances)
 
 
 def influential_rows(
-    survey: Survey, information: Information, covariances: Covariances
+    survey: Survey, information: Information, covariances: Covariances, undetermined: np.ndarray
 ) -> list[list[InfluentialRow]]:
-    """Name the rows for each target, the most influential first. It takes a pass."""
+    """Name the rows for each target, the most influential first. It takes a pass.
+
+    `undetermined` masks the listed parameters that the rows do not settle."""
     rows, provenance = survey.with_residuals, survey.rows.provenance
     if not provenance:
         return [[] for _ in range(rows.n_targets)]
-    measure, n_parameters = _measure(survey, information, covariances)
+    measure, n_parameters = _measure(survey, information, covariances, undetermined)
     found = rows.total(partial(_block_candidates, measure), _Found.merge)
     decisive = []
     if found.has_leverage_one and not information.absorbed:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gradfit.analysis.absorbed import Absorbed, parameters_outside
+from gradfit.analysis.absorbed import MOST_LISTED_LEVELS, Absorbed, columns_of_levels, parameters_outside
 from gradfit.analysis.advice import Diagnostic
 from gradfit.analysis.collinearity import Collinearity, collinearity
 from gradfit.analysis.deferred import Deferred
@@ -23,7 +23,7 @@ from gradfit.analysis.noise import CLASSICAL, Noise, checked_noise
 from gradfit.analysis.piece import Piece
 from gradfit.analysis.sample import Samples, Sampling
 from gradfit.analysis.scores import ErrorSums, Misses
-from gradfit.analysis.summary import InfluentialRow, Summaries, Summary, Term
+from gradfit.analysis.summary import SHOWN_TERMS, InfluentialRow, Summaries, Summary, Term
 from gradfit.analysis.survey import Survey
 from gradfit.analysis.wald import Tests
 from gradfit.errors import InputError
@@ -159,7 +159,9 @@ class _Writer:
         self._influential: list[list[InfluentialRow]] = []
         if information and not all(self._objections):
             self._covariances = Covariances(survey, information, noise)
-            self._influential = influential_rows(survey, information, self._covariances)
+            self._influential = influential_rows(
+                survey, information, self._covariances, self._collinear.undetermined
+            )
 
     def summary(self, target: int) -> Summary:
         survey, collinear, freedom = self._survey, self._collinear, self._freedom
@@ -181,7 +183,9 @@ class _Writer:
             of_errors |= self._information_criteria(error * weight, freedom)
 
         has_l1 = model.settings.alpha and model.settings.l1_ratio
-        summed_up = list(dict.fromkeys(self._absorbed_names + nested))
+        overflows = layout.raw.size > SHOWN_TERMS and not has_l1  # an L1 penalty shortens the table itself
+        large = columns_of_levels(layout, least_terms=MOST_LISTED_LEVELS) if overflows else []
+        summed_up = list(dict.fromkeys(self._absorbed_names + large + nested))
         references: Mapping[str, str] = _reference_levels(layout, self._absorbed_names)
         if self._absorbed:
             references = LazyMapping(dict(references), partial(_reference_levels, layout))

@@ -192,7 +192,7 @@ class Summary:
                     [
                         clipped(name),
                         f"{test.df:,}",
-                        _t_text(test.f),
+                        number(test.f),
                         _p_text(test.p_value),
                         number(test.vif, 3),
                     ]
@@ -244,6 +244,10 @@ class Summary:
         notes = []
         if limit is not None and (n_hidden := len(self._table_terms(limit)) - limit) > 0:
             notes.append(f"... and {counted(n_hidden, 'more term')}.")
+        if limit and self.summed_up:
+            notes.append(
+                "[...] stands for a category's levels, which to_dict(), --json and `gradfit show` list."
+            )
         if limit and self.zero_terms:
             notes.append(f"Not shown: {counted(self.zero_terms, 'term')} that the penalty set to 0.")
         if levels := [f"{name}[{level}]" for name, level in self.reference_levels.items()]:
@@ -285,7 +289,8 @@ class Summary:
             )
         if self.repaired_covariance:
             notes.append("The two-way covariance had negative eigenvalues, which were raised to 0.")
-        if self.f is not None and (self.summed_up or self.no_robust_error):
+        n_slopes = self.rows_used - (self.degrees_of_freedom or 0) - (self.r2_about == "mean")
+        if self.f is not None and self.f_degrees_of_freedom[0] < n_slopes:
             notes.append("F tests only the terms that have a standard error.")
         return notes
 
