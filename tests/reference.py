@@ -1,7 +1,11 @@
 """Independent answers, in plain NumPy and SciPy."""
 
+import math
+
 import numpy as np
 from scipy import optimize, sparse
+
+LINKED = ("logistic", "poisson", "gamma", "tweedie")
 
 
 def loss_of(r, loss="squared_error", epsilon=0.0, quantile=0.5):
@@ -35,7 +39,7 @@ def standardised(X, w=None, dtype=float):
     """[1, the columns that vary, centred and scaled]"""
     X = np.asarray(X, dtype=dtype)
     X = X[:, np.ptp(X if w is None else X[w > 0], axis=0) > 0]
-    X = X - np.average(X, axis=0, weights=w)
+    X = X - np.average(X, axis=0, weights=w) if X.size else X
     return np.c_[np.ones(len(X)), X / abs(X).max(axis=0)]
 
 
@@ -74,7 +78,19 @@ def linear_program(X, y, w=None, quantile=0.5, epsilon=None):
 
 
 def textbook(
-    X, y, rate, epochs, batch, w=None, start=None, alpha=0.0, l1_ratio=0.0, rule=None, per_step=False, **loss
+    X,
+    y,
+    rate,
+    epochs,
+    batch,
+    w=None,
+    start=None,
+    alpha=0.0,
+    l1_ratio=0.0,
+    rule=None,
+    per_step=False,
+    offset=None,
+    **loss,
 ):
     """[intercept, coefficients] after every update, with the rows in order."""
     A = np.c_[np.ones(len(y)), X].astype(float)
@@ -85,7 +101,10 @@ def textbook(
         for first in range(0, len(y), batch):
             rows = slice(first, first + batch)
             step = rate(len(path) if per_step else epoch) if callable(rate) else rate
-            gradient = A[rows].T @ (w[rows] * slope_of(A[rows] @ theta - y[rows], **loss)) / len(y[rows])
+            eta = A[rows] @ theta + (0 if offset is None else offset[rows])
+            has_link = loss.get("loss") in LINKED
+            slopes = link_loss(eta, y[rows], **loss)[1] if has_link else slope_of(eta - y[rows], **loss)
+            gradient = A[rows].T @ (w[rows] * slopes) / len(y[rows])
             gradient += alpha * (1 - l1_ratio) * theta * penalised
             theta = theta - step * (rule(gradient) if rule else gradient)
             theta = np.sign(theta) * np.maximum(abs(theta) - step * alpha * l1_ratio * penalised, 0)
@@ -147,3 +166,97 @@ def dual_program(A, y, w=None, quantile=0.5, epsilon=None, l1=0.0):
     )
     assert result.success
     return -result.fun / len(y)
+
+
+def link_loss(eta, y, loss, power=1.5):
+    """Half the deviance of each row, its slope and its curvature, by the textbook's formulas."""
+    if loss == "logistic":
+        mean, rest = np.exp(-np.logaddexp(0, -eta)), np.exp(-np.logaddexp(0, eta))
+        return np.logaddexp(0, (1 - 2 * y) * eta), np.where(y == 1, -rest, mean), mean * rest
+    p, mean = {"poisson": 1, "gamma": 2}.get(loss, power), np.exp(eta)
+    log_ratio = np.log(np.where(y > 0, y, 1)) - eta
+    if p == 1:
+        value = y * log_ratio - y + mean
+    elif p == 2:
+        value = y / mean - 1 - log_ratio
+    else:
+        value = y ** (2 - p) / (1 - p) / (2 - p) - y * mean ** (1 - p) / (1 - p) + mean ** (2 - p) / (2 - p)
+    rising, falling = np.exp((2 - p) * eta), y * np.exp((1 - p) * eta * (y > 0))
+    return value, rising - falling, (2 - p) * rising + (p - 1) * falling
+
+
+def link_objective(eta, y, w=None, **loss):
+    """In extended precision. Near its minimum a row's deviance cancels, so there its series is taken."""
+    eta, y = np.longdouble(eta), np.longdouble(y)
+    values = link_loss(eta, y, **loss)[0]
+    if loss["loss"] != "logistic":
+        p = {"poisson": 1, "gamma": 2}.get(loss["loss"], loss.get("power", 1.5))
+        r = eta - np.log(np.where(y > 0, y, 1))
+        series = sum(
+            ((2 - p) ** (k - 1) - (1 - p) ** (k - 1)) * r**k / math.factorial(k) for k in range(2, 10)
+        )
+        values = np.where((y > 0) & (abs(r) < 0.01), y ** (2 - p) * series, values)
+    return np.average(values, weights=w)
+
+
+def independent_axes(X, w=None):
+    """Orthogonal columns of mean square 1 that span [1, X]."""
+    A = standardised(X, w, np.longdouble)
+    _, lengths, axes = np.linalg.svd(A.astype(float), full_matrices=False)
+    kept = lengths > 1e-12 * lengths[0]
+    return A @ (axes[kept].T / lengths[kept] * np.sqrt(len(A)))
+
+
+@np.errstate(all="ignore")
+def link_optimum(X, y, w=None, offset=0.0, **loss):
+    """η at the optimum of a loss with a link, by Newton's method with step halving."""
+    A, w = independent_axes(X, w), np.ones(len(y)) if w is None else w
+    level = 0.0 if loss["loss"] == "logistic" else np.log(np.average(y, weights=w)) - np.mean(offset)
+    eta = np.longdouble(np.full(len(y), level) + offset)
+    for _ in range(100):
+        _, slope, curvature = (w * each for each in link_loss(eta, y, **loss))
+        root = np.linalg.qr((A * np.sqrt(curvature)[:, None]).astype(float), mode="r")
+        inverse = np.linalg.pinv(root, rcond=1e-14)
+        change, now = A @ (inverse @ (inverse.T @ (slope @ A))), link_objective(eta, y, w, **loss)
+        for length in 0.25 ** np.arange(15):
+            if link_objective(eta - length * change, y, w, **loss) < now * (1 - 1e-16):
+                eta = eta - length * change
+                break
+        else:
+            break
+    return eta
+
+
+def link_excess(eta, X, y, w=None, offset=0.0, **loss):
+    best = link_objective(link_optimum(X, y, w, offset, **loss), y, w, **loss)
+    mean = link_objective(link_optimum(X[:, :0], y, w, offset, **loss), y, w, **loss)
+    return float((link_objective(eta, y, w, **loss) - best) / max(best, 1e-6 * mean))
+
+
+def is_separated(X, y, loss):
+    """Whether some direction lowers a row's loss for ever and raises none, by a linear program."""
+    A = independent_axes(X).astype(float)
+    ways = 2 * y - 1 if loss == "logistic" else -1.0 * (y == 0)
+    falls, held = A[ways != 0] * ways[ways != 0, None], A[ways == 0]
+    if not len(falls):
+        return False
+    result = optimize.linprog(
+        -falls.sum(axis=0),
+        A_ub=-falls,
+        b_ub=np.zeros(len(falls)),
+        A_eq=held if len(held) else None,
+        b_eq=np.zeros(len(held)) if len(held) else None,
+        bounds=(-1, 1),
+        options={"time_limit": 5},
+    )
+    return bool(result.success and -result.fun > 1e-6)
+
+
+def outcome(eta, loss, rng):
+    """A random target whose mean is the inverse link of η."""
+    if loss == "logistic":
+        return 1.0 * (rng.random(len(eta)) < 1 / (1 + np.exp(-eta)))
+    if loss == "gamma":
+        return rng.gamma(3, np.exp(eta) / 3)
+    counts = 1.0 * rng.poisson(np.exp(eta))
+    return counts if loss == "poisson" else counts * rng.gamma(4, 1 / 4, len(eta))

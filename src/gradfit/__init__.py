@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from gradfit.analysis.statistics import summarize
     from gradfit.comparing import compare
     from gradfit.descent.minimize import minimize
-    from gradfit.estimator import GDRegressor, load
+    from gradfit.estimator import GDClassifier, GDRegressor, load
     from gradfit.examples import example_path
     from gradfit.tables.scan import scan
 
@@ -19,6 +19,7 @@ __all__ = [
     "ConvergenceWarning",
     "DataWarning",
     "DivergenceError",
+    "GDClassifier",
     "GDRegressor",
     "InputError",
     "UnitsWarning",
@@ -36,6 +37,7 @@ __all__ = [
 # Imported on first use: scikit-learn, Numba and matplotlib together take seconds to load.
 _SUBMODULES = ("optimizers", "plot", "schedules")
 _HOMES = {
+    "GDClassifier": "estimator",
     "GDRegressor": "estimator",
     "compare": "comparing",
     "example_path": "examples",

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 SMALL = Limits(terms=60, rows=600, work=1e6)
+LINKED = Limits(terms=60, rows=600, work=1e6, linked=True)
 
 # With these, sparse tables of any size take the bordered and the low-rank forms of the Hessian.
 STRUCTURED = {
@@ -29,8 +30,11 @@ STRUCTURED = {
 SAMPLED = {
     "gradfit.descent.kinks.band._FEWEST_BAND_CELLS": 0,
     "gradfit.descent.kinks.band._LARGEST_BAND_SHARE": 0.5,
-    "gradfit.descent.newton._WORTH_SAMPLING": 0,
+    "gradfit.descent.newton.WORTH_SAMPLING": 0,
     "gradfit.descent.newton.CURVED_ROWS_A_TERM": 15,
+    "gradfit.descent.geometry.WORTH_SAMPLING": 0,
+    "gradfit.descent.geometry._LINKED_ROWS_A_TERM": 15,
+    "gradfit.descent.linked._FEWEST_EVENTS_A_TERM": 2,
     "gradfit.descent.geometry._SMALL_CELLS": 0,
     "gradfit.rows.dense._PRODUCT_TIME": 1,
 }
@@ -42,6 +46,9 @@ RUNS = {
     "medium": (1, 20, Limits(terms=600, rows=3000, work=1e6), {}),
     "structured": (3, 60, SMALL, STRUCTURED),
     "sampled": (4, 60, SMALL, SAMPLED),
+    "linked": (5, 80, LINKED, {}),
+    "linked and structured": (6, 30, LINKED, STRUCTURED),
+    "linked and sampled": (7, 30, LINKED, SAMPLED),
 }
 
 # By seed and trial: kinked fits through every row, whose J is so small that `tol` asks for less than one

@@ -21,6 +21,7 @@ def main() -> int:
     parser.add_argument("--terms", type=int, default=Limits.terms, help="the most terms in a case")
     parser.add_argument("--rows", type=int, default=Limits.rows, help="the most rows in a case")
     parser.add_argument("--work", type=float, default=Limits.work, help="the most rows × numbers² in a case")
+    parser.add_argument("--linked", action="store_true", help="draw the losses that have a link")
     parser.add_argument(
         "--set",
         type=constant,
@@ -32,13 +33,18 @@ def main() -> int:
     parser.add_argument("--verbose", action="store_true", help="show every trial")
     options = parser.parse_args()
 
-    limits = Limits(options.terms, options.rows, options.work)
+    limits = Limits(options.terms, options.rows, options.work, options.linked)
     verdicts = []
     try:
         for trial in options.only or range(options.trials):
             verdict = run_trial(options.seed, trial, limits, dict(options.set))
             verdicts.append(verdict)
-            if verdict.fault or verdict.warning or options.only or options.verbose:
+            if (
+                verdict.fault
+                or (verdict.warning and not verdict.says_separated)
+                or options.only
+                or options.verbose
+            ):
                 print(verdict, flush=True)
     finally:  # an interrupted run still has its counts
         for name, count in counts(verdicts).items():

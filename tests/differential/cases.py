@@ -26,6 +26,7 @@ class Limits:
     terms: int = 3000
     rows: int = 40_000
     work: float = 3e7  # rows × columns × the lesser of the two, for the numbers: what a reference step costs
+    linked: bool = False  # whether its loss is one of those that have a link
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +41,7 @@ class Case:
     indicators: sparse.csr_array  # every level of every category, if X is a frame; else those that X holds
     names: list[str] | None  # of the numbers and then the indicators, if X is a frame
     description: str
+    offset: np.ndarray | None = None
 
 
 def draw(seed: int, trial: int, limits: Limits) -> Case:

@@ -11,7 +11,8 @@ from unittest import mock
 
 import numpy as np
 
-from gradfit import ConvergenceWarning, GDRegressor
+from gradfit import ConvergenceWarning, GDClassifier, GDRegressor
+from tests.differential import linked
 from tests.differential.cases import Case, Limits, draw
 from tests.differential.objective import Objective
 from tests.differential.solvers import candidates, polished
@@ -33,10 +34,15 @@ class Verdict:
     warning: str = ""
     excess: float = math.nan
     beat_references: bool = False  # by more than tol, so that a small excess could have gone unseen
+    separated: bool | None = None  # under a link: whether there is no optimum
 
     @property
     def false_claim(self) -> bool:
         return self.converged and not self.excess <= TOL
+
+    @property
+    def says_separated(self) -> bool:
+        return "no optimum" in self.warning
 
     @property
     def stated_excess(self) -> float | None:
@@ -52,6 +58,10 @@ class Verdict:
         """What is wrong, if anything is."""
         if self.error:
             return f"raised {self.error}"
+        if self.converged and self.separated:
+            return "false claim: converged, though there is no optimum"
+        if self.says_separated and not self.separated:
+            return f"there is an optimum: {self.warning}"
         if self.false_claim:
             return f"false claim: converged at an excess of {self.excess:.1e}"
         if self.understated:
@@ -69,7 +79,9 @@ def run_trial(seed: int, trial: int, limits: Limits, constants: Mapping[str, obj
     """`constants` maps dotted names, such as `gradfit.module.LIMIT`, to the values that the fit is to see."""
     case = draw(seed, trial, limits)
     rerun = f"python -m tests.differential --seed {seed} --only {trial}"
-    if limits != Limits():
+    if limits.linked:
+        case, rerun = linked.with_link(case, seed, trial), f"{rerun} --linked"
+    if limits != Limits(linked=limits.linked):
         rerun += f" --terms {limits.terms} --rows {limits.rows} --work {limits.work:g}"
     rerun += "".join(f' --set "{name}={value!r}"' for name, value in constants.items())
 
@@ -81,13 +93,28 @@ def run_trial(seed: int, trial: int, limits: Limits, constants: Mapping[str, obj
         warnings.filterwarnings("error", category=RuntimeWarning, module="gradfit")
         started = time.perf_counter()
         try:
-            model = GDRegressor(**case.settings).fit(case.X, case.y, case.weights)
+            model = _fit(case)
         except Exception as error:
             return Verdict(case.description, rerun, error=repr(error))
         seconds = time.perf_counter() - started
     warning = " ".join(str(each.message) for each in heard if issubclass(each.category, ConvergenceWarning))
-    excess, beat_references = _excess(*objective_and_answer(case, model))
+    objective, theta = objective_and_answer(case, model)
+    if isinstance(objective, linked.LinkedObjective):
+        separated = linked.is_separated(objective)
+        excess = math.nan if separated else linked.excess(objective, theta)
+        return Verdict(
+            case.description, rerun, seconds, "", model.converged_, warning, excess, False, separated
+        )
+    excess, beat_references = _excess(objective, theta)
     return Verdict(case.description, rerun, seconds, "", model.converged_, warning, excess, beat_references)
+
+
+def _fit(case: Case) -> GDRegressor | GDClassifier:
+    settings, offset = dict(case.settings), {} if case.offset is None else {"offset": case.offset}
+    if settings["loss"] != "logistic":
+        return GDRegressor(**settings).fit(case.X, case.y, case.weights, **offset)
+    del settings["loss"]
+    return GDClassifier(**settings).fit(case.X, case.y, case.weights, **offset)
 
 
 def objective_and_answer(case: Case, model: GDRegressor) -> tuple[Objective, np.ndarray]:
@@ -99,6 +126,9 @@ def objective_and_answer(case: Case, model: GDRegressor) -> tuple[Objective, np.
         indicators = indicators[:, np.flatnonzero(has_term[case.numbers.shape[1] :])]
         coef = np.array([fitted.get(name, 0.0) for name in case.names])[has_term]
     settings = dict(case.settings)
+    if settings["loss"] in linked.LOSSES:
+        columns = case.numbers, indicators, case.y, case.weights, case.offset
+        return linked.LinkedObjective(*columns, **settings), np.r_[model.intercept_, coef]
     if settings["loss"] not in ("squared_error", "quantile"):
         settings.setdefault("epsilon", model.epsilon_)
     return Objective(case.numbers, indicators, case.y, case.weights, **settings), np.r_[
@@ -131,6 +161,7 @@ def counts(verdicts: Sequence[Verdict]) -> dict[str, float]:
         "fits": len(verdicts),
         "converged": len(converged),
         "warned": len(warned),
+        "separated, and said so": sum(each.says_separated for each in warned),
         "raised": sum(bool(each.error) for each in verdicts),
         "worst excess among the converged": max((each.excess for each in converged), default=0.0),
         "false claims": sum(each.false_claim for each in verdicts),

@@ -19,7 +19,7 @@ from triton.backends.compiler import GPUTarget
 from gradfit.descent.textbook import step_rule
 from gradfit.optimizers import Adam
 from gradfit.problem.basis import Basis
-from gradfit.problem.loss import SQUARED, named_loss
+from gradfit.problem.loss import LOGISTIC, POISSON, SQUARED, named_loss
 from gradfit.problem.settings import Settings
 from gradfit.problem.terms import make_terms
 from gradfit.rows.gpu import gpu_block
@@ -39,11 +39,11 @@ def gradient(block, loss=SQUARED):
     block.evaluate(np.zeros((1, block.basis.size)), loss)
 
 
-def epoch(block, batch, everything=False, even=False):
+def epoch(block, batch, everything=False, even=False, loss=SQUARED):
     settings = Settings(optimizer=Adam(), average=True, fit_intercept=False) if everything else Settings()
     zeros, clock = np.zeros(block.basis.size), Clock(InverseTime(0.1, per="step") if everything else 0.1)
     rule = step_rule(settings, batch, 1.0)._replace(even=even)
-    state = OptimizerState(zeros, HUBER if everything else SQUARED, rule, clock, None)
+    state = OptimizerState(zeros, HUBER if everything else loss, rule, clock, None)
     if everything:
         state.penalise(zeros, zeros, zeros, zeros)
         state.path = []
@@ -67,6 +67,11 @@ def other_jobs():
     yield "weighted sample", lambda: block_of(3, degree=2, weighted=True).gram(np.zeros(0), 4)
     yield "SGD on one row", lambda: epoch(block_of(20, n=1), 1)
     yield "an even short batch", lambda: epoch(block_of(3, n=9), 8, everything=True, even=True)
+    for loss in (LOGISTIC, POISSON):
+        plain, weighted = block_of(20), block_of(20, weighted=True)
+        for block in (plain, weighted.with_columns(offset=weighted.weight)):
+            yield f"gradient, {loss}", lambda block=block, loss=loss: gradient(block, loss)
+            yield f"mini-batch, {loss}", lambda block=block, loss=loss: epoch(block, 256, loss=loss)
     yield "every option", lambda: epoch(block_of(20, weighted=True), 256, everything=True)
 
 

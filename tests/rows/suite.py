@@ -6,14 +6,18 @@ from sklearn.linear_model import ElasticNet, Ridge
 from sklearn.model_selection import KFold
 from sklearn.preprocessing import PolynomialFeatures
 
-from gradfit import DivergenceError, GDRegressor
+from gradfit import ConvergenceWarning, DivergenceError, GDClassifier, GDRegressor, InputError
 from gradfit.schedules import InverseTime
 from tests.reference import (
+    LINKED,
     awkward,
     excess,
     least_squares,
     linear_program,
+    link_excess,
+    link_objective,
     objective,
+    outcome,
     slope_of,
     tame,
     textbook,
@@ -36,6 +40,16 @@ def parameters(model):
     return np.r_[model.intercept_, model.coef_]
 
 
+def estimator(loss="squared_error", **settings):
+    return GDClassifier(**settings) if loss == "logistic" else GDRegressor(loss=loss, **settings)
+
+
+def linked(make, n, d, loss):
+    """A table whose target suits a loss with a link."""
+    X, y = make(n, d)
+    return X, outcome(0.7 * (y - y.mean()) / y.std(), loss, np.random.default_rng(2))
+
+
 class SourceSuite:
     settings = {}  # noqa: RUF012  (what the estimator needs to use this source)
     steps_in_sequence = True  # whether stochastic steps are exactly one machine's
@@ -50,7 +64,7 @@ class SourceSuite:
         return X
 
     def fit(self, X, y, w=None, **settings):
-        return GDRegressor(random_state=0, **self.settings, **settings).fit(*self.store(X, y, w))
+        return estimator(random_state=0, **self.settings, **settings).fit(*self.store(X, y, w))
 
     def table(self, make, *shape, **options):
         X, y = make(*shape, **options)
@@ -192,3 +206,52 @@ class SourceSuite:
         X[71, 2] = bad
         with pytest.raises(ValueError, match=f"'x2' has {word} in row 71 "):
             self.fit(X, y)
+
+    @pytest.mark.parametrize("loss", LINKED)
+    def test_the_default_fit_under_a_link_is_the_optimum(self, loss):
+        X, y = self.table(linked, awkward, 203, 4, loss)
+        w = weights_for(y)
+        model = self.fit(X, y, w, loss=loss)
+        eta = self.predictions(model, X)
+        assert model.converged_
+        assert abs(link_excess(eta, X, y, w, loss=loss)) <= 1e-10
+        assert model.history_["loss"][-1] == pytest.approx(
+            float(link_objective(eta, y, w, loss=loss)), rel=1e-9
+        )
+
+    @pytest.mark.parametrize("loss", LINKED)
+    @pytest.mark.parametrize(("method", "batch"), [("batch", 45), ("minibatch", 8), ("sgd", 1)])
+    def test_an_explicit_rate_under_a_link_takes_the_textbooks_steps(self, method, batch, loss):
+        if batch < 45 and not self.steps_in_sequence:
+            pytest.skip("this source's stochastic steps run side by side")
+        X, y = self.table(linked, tame, 45, 3, loss)
+        w, size = weights_for(y), {"batch_size": batch} if method == "minibatch" else {}
+        steps = {
+            "method": method,
+            "learning_rate": 0.03,
+            "shuffle": False,
+            "max_iter": 3,
+            "tol": None,
+            **size,
+        }
+        model = self.fit(X, y, w, alpha=0.02, l1_ratio=0.5, loss=loss, **steps)
+        expected = textbook(X, y, 0.03, 3, batch, w, alpha=0.02, l1_ratio=0.5, loss=loss)[-1]
+        np.testing.assert_allclose(parameters(model), expected, rtol=0, atol=1e-10)
+
+    @pytest.mark.parametrize("loss", ["logistic", "poisson"])
+    def test_untuned_batches_under_a_link_come_close(self, loss):
+        X, y = self.table(linked, awkward, 260, 3, loss)
+        model = self.fit(X, y, method="minibatch", loss=loss)
+        assert link_excess(self.predictions(model, X), X, y, loss=loss) <= 1e-3
+
+    def test_separation_is_named(self):
+        X, y = self.table(linked, tame, 120, 2, "logistic")
+        X = np.c_[X, (y == 1) & (np.arange(120) < 20)]
+        with pytest.warns(ConvergenceWarning, match="separation.* from 'x2'\\."):
+            assert not self.fit(X, y, loss="logistic").converged_
+
+    def test_a_target_outside_the_losses_range_is_named(self):
+        X, y = self.table(linked, tame, 90, 2, "poisson")
+        y[71] = -2
+        with pytest.raises(InputError, match=r"0 or more, and '\w+' is -2 in (row 7[12]|line 73)\b"):
+            self.fit(X, y, loss="poisson")

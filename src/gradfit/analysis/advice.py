@@ -15,6 +15,8 @@ def in_python(option: str, values: Sequence[str]) -> str:
     """Word some advice for a user of the library."""
     if option == "drop":
         return f"leave out {listed(values)}"
+    if (option, *values) == ("loss", "logistic"):
+        return "fit with GDClassifier"
     value = True if not values else int(values[0]) if option in _NUMBERS else values[0]
     return f"{'summarize' if option in _OF_SUMMARIZE else 'fit'} with {option}={value!r}"
 
@@ -39,7 +41,7 @@ class Remedy:
 class Diagnostic:
     """A fault that the residuals show, and the ways to mend it, the best first."""
 
-    kind: str  # "uneven noise", "bend", "season", "clusters", "autocorrelation" or "influential row"
+    kind: str  # "loss", "uneven noise", "bend", "season", "clusters", "autocorrelation" or "influential row"
     columns: list[str]
     finding: str
     remedies: list[Remedy]

@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import fields, is_dataclass, replace
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,12 @@ from gradfit.analysis.folds import Folds
 from gradfit.analysis.runs import SHAPE, Optimum, Run, plain_rate, shape_only, standardised, timed_run
 from gradfit.errors import InputError
 from gradfit.inputs.lookup import placed
+from gradfit.inputs.ranges import within_range
 from gradfit.inputs.table import Layout, Table, has_penalty
 from gradfit.model.fit import require_weight
 from gradfit.problem.penalty import Penalty
 from gradfit.problem.settings import Settings
+from gradfit.rows.block import Block
 from gradfit.rows.source import Rows
 from gradfit.rows.sums import target_squares
 
@@ -81,6 +84,13 @@ class Plan:
             self.variants.append((", ".join(map(setting_label, values)), Settings.checked(**own)))
         if penalised := [each for _, each in self.variants if has_penalty(each)]:
             self.shared = replace(self.shared, alpha=penalised[0].alpha)  # so that every level has a term
+        kinds = {each.loss == "logistic" for _, each in self.variants}
+        if len(kinds) > 1:
+            raise InputError(
+                "The logistic loss is for classes, and the others for amounts: compare either kind."
+            )
+        if all(each.deviance for _, each in self.variants):  # so that an offset stays apart from the target
+            self.shared = replace(self.shared, loss=self.variants[0][1].loss)
         self.varied = ", ".join(self.lists).replace("_", " ")
 
     @np.errstate(all="ignore")
@@ -130,9 +140,18 @@ class Plan:
         rows, old = table.rows, table.layout
         schema = old.typed or old.raw.terms.n_inputs
         layouts = [
-            Layout.of(schema, each, old.targets, old.flat, old.named, old.precision)
+            replace(
+                Layout.of(schema, each, old.targets, old.flat, old.named, old.precision), classes=old.classes
+            )
             for _, each in self.variants
         ]
+        if len({each.link for each in layouts}) > 1 and rows.total(_has_offset, or_):
+            raise InputError(
+                "An offset is a logarithm to a loss with a link, and an amount to the others, so they "
+                "cannot be compared with one."
+            )
+        for _, settings in self.variants:
+            within_range(table, settings)
         folds = Folds(rows, [each for _, each in self.variants], old.typed)
         runs = []
         losses = {}
@@ -169,6 +188,10 @@ class Plan:
                         f"Degree {lowest.label} is ahead by too little to count, so the simpler model wins."
                     )
         return Comparison(self.varied, _marked(runs, best), notes, table, error=folds.error)
+
+
+def _has_offset(block: Block) -> bool:
+    return block.offset is not None
 
 
 def _with_plain_rate(rows: Rows, settings: Settings, penalty: Penalty) -> Settings:

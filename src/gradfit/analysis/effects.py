@@ -7,7 +7,7 @@ import numpy as np
 from gradfit.analysis.display import listed, number, per_cent
 from gradfit.analysis.importance import handful, predicted_with, terms_of_input
 from gradfit.analysis.sample import Sample
-from gradfit.analysis.scores import LOG_UNITS
+from gradfit.analysis.scores import LOG_UNITS, log_unit_of
 from gradfit.errors import InputError
 from gradfit.model.model import Model
 from gradfit.problem.formula.expression import Call, Name
@@ -29,7 +29,7 @@ class Effects:
     def __init__(self, model: Model, sample: Sample, n_rows: int) -> None:
         self._model, self._sample, self._n_rows = model, sample, n_rows
         self._averaged = sample.thinned(_AVERAGED_ROWS)
-        self._log_unit = LOG_UNITS.get(model.layout.transform or "")
+        self._log_unit = log_unit_of(model.layout)
 
     def of(self, name: str) -> str:
         """Return words such as "3.2 higher for each rise of 1 in 'area'", or none if there are none."""

@@ -15,7 +15,7 @@ from gradfit.analysis.noise import CLASSICAL, Noise
 from gradfit.analysis.order import counters, sorted_by_target
 from gradfit.analysis.penalty import choice_data
 from gradfit.analysis.scores import Criterion
-from gradfit.analysis.statistics import summaries, surveyed
+from gradfit.analysis.statistics import summaries, summaries_of, surveyed
 from gradfit.analysis.summary import Summary
 from gradfit.analysis.survey import model_residuals
 from gradfit.inputs.lookup import placed
@@ -109,6 +109,7 @@ class Findings:
             rows += f" from a sample of {held.of_rows:,}"
         baseline = f"{number(held.baseline_error)} for predicting the {self.criterion.constant}"
         coverage = "" if held.coverage is None else f"; coverage {held.coverage:.1%}"
+        coverage += "" if held.auc is None else f"; AUC {number(held.auc)}"
         return f"Held out ({rows}): {held.measure} {number(held.error)}, against {baseline}{coverage}"
 
     def to_dict(self) -> dict[str, Any]:
@@ -134,7 +135,9 @@ class Findings:
         # The model file may have to withhold the very row that such a diagnostic tells of.
         diagnostics = [each for each in self.summary.diagnostics if each.kind != lone_rows.KIND]
         summary = replace(self.summary, terms=terms, influential_rows=rows, diagnostics=diagnostics)
-        return replace(self.model, ranges=np.array(self.rows.ranges()[:2]), summary=summary.to_dict())
+        return replace(
+            self.model, ranges=np.array(self.rows.ranges()[:2]), summary=summary.to_dict() | {"ratios": {}}
+        )
 
 
 def investigate(
@@ -143,10 +146,13 @@ def investigate(
     """Fit a dataset of one target, and examine the fit."""
     table = dataset_table(dataset, settings)
     model = fit(placed(table, settings), settings)
-    survey = surveyed(model, table.rows, noise)
-    summary = summaries(survey, noise, level)[0]
-    if summary.covariance and survey.equations and not (model.statistics and model.statistics.exact):
-        model = replace(model, statistics=survey.statistics())  # the fit had only sampled its Hessian
+    if settings.deviance:
+        summary = summaries_of(model, table.rows, noise, level)[0]
+    else:
+        survey = surveyed(model, table.rows, noise)
+        summary = summaries(survey, noise, level)[0]
+        if summary.covariance and survey.equations and not (model.statistics and model.statistics.exact):
+            model = replace(model, statistics=survey.statistics())  # the fit had only sampled its Hessian
     if summary.autocorrelation is not None:
         by_date = _autocorrelation_by_date(model, table.rows)
         summary = replace(summary, autocorrelation=max(summary.autocorrelation, by_date))

@@ -30,8 +30,9 @@ class HeldOut:
     measure: str  # the name of the error that suits the loss
     error: float
     baseline_error: float  # of the constant that does best on the other rows
-    coverage: float | None  # these two are as in `Misses`
+    coverage: float | None  # these are as in `Misses`
     relative_error: float | None
+    auc: float | None = None
 
 
 def held_out(model: Model, rows: Rows) -> HeldOut | None:
@@ -62,6 +63,7 @@ def held_out(model: Model, rows: Rows) -> HeldOut | None:
         baseline_error=baselines[criterion],
         coverage=scores.coverage,
         relative_error=scores.relative_error,
+        auc=scores.auc,
     )
 
 

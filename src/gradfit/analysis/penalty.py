@@ -29,6 +29,8 @@ def held_out_errors(model: Model, losses: np.ndarray) -> tuple[str, np.ndarray]:
     if model.settings.squared_loss:
         return f"RMSE{of_target}", np.sqrt(2 * np.maximum(losses, 0.0))
     criterion = Criterion.of(model.settings)
+    if criterion.loss.link:
+        return criterion.name, criterion.factor * losses
     name = criterion.name if criterion.is_pinball else f"{model.settings.loss} loss"
     return name + of_target, losses
 

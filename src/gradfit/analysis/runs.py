@@ -9,8 +9,10 @@ import numpy as np
 
 from gradfit.descent.accuracy import excess_scale
 from gradfit.descent.diagnosis import WOBBLING, rises_often
+from gradfit.descent.linked import flat_model
 from gradfit.descent.loop import History
 from gradfit.descent.objective import Objective
+from gradfit.descent.separation import NO_OPTIMUM
 from gradfit.descent.task import Task
 from gradfit.descent.textbook import Textbook, initial_state, step_rule
 from gradfit.errors import DivergenceError
@@ -19,7 +21,7 @@ from gradfit.model.fit import fit
 from gradfit.model.model import Model
 from gradfit.model.watchers import shaped
 from gradfit.problem.basis import Basis, plain_basis
-from gradfit.problem.loss import Loss, named_loss
+from gradfit.problem.loss import Deviance, Loss
 from gradfit.problem.penalty import Penalty
 from gradfit.problem.settings import Settings
 from gradfit.rows.source import Rows
@@ -32,6 +34,7 @@ SHAPE = {
     "loss",
     "epsilon",
     "quantile",
+    "power",
     "alpha",
     "l1_ratio",
     "cv",
@@ -57,7 +60,7 @@ class Run:
     """A row of a comparison. A run that diverged has no `model`, and an infinite `excess`."""
 
     label: str
-    status: str  # "converged", "too slow", "wobbling", "stopped" or "diverged"
+    status: str  # "converged", "too slow", "wobbling", "stopped", "no optimum" or "diverged"
     time: float  # seconds, without compiling
     epochs: int
     updates: int
@@ -90,7 +93,7 @@ def shape_only(settings: Settings) -> Settings:
 
 def model_loss(model: Model, target: int) -> Loss:
     """Return the loss that a model was fitted with, with the epsilon that it used for this target."""
-    return named_loss(model.settings.loss, model.epsilons.get(target, 0.0), float(model.settings.quantile))
+    return model.settings.loss_with(model.epsilons.get(target, 0.0))
 
 
 def objective_of(model: Model, rows: Rows, target: int, basis: Basis | None = None) -> Objective:
@@ -117,6 +120,8 @@ class Optimum:
             flat = np.zeros((1, rows.basis.size))
             flat[0, 0] = total / ranges.weight
             objective = Objective(rows, model_loss(self.model, target), Penalty(rows.basis))
+            if isinstance(objective.loss, Deviance):
+                flat = flat_model(objective.of_target(target), objective.loss).theta
             of_mean += objective.of_target(target).at(flat).value[0]
         self._scale = float(excess_scale(self.loss, of_mean)) or 1.0
 
@@ -196,6 +201,8 @@ def _status(model: Model) -> str:
         return "converged"
     if not model.warning:
         return "stopped"
+    if NO_OPTIMUM in model.warning:
+        return "no optimum"
     if model.settings.textbook:  # its diagnosis has weighed more evidence than the losses alone
         return WOBBLING if WOBBLING in model.warning else "too slow"
     return WOBBLING if rises_often(model.history["loss"]) else "too slow"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -13,17 +13,18 @@ import numpy as np
 from gradfit.analysis.display import number, per_cent
 from gradfit.analysis.piece import Piece
 from gradfit.analysis.runs import model_loss
+from gradfit.descent.linked import flat_model
 from gradfit.descent.objective import Objective
 from gradfit.inputs.table import Layout
 from gradfit.model.model import Errors, Model
 from gradfit.problem.basis import Basis
-from gradfit.problem.loss import SQUARED, Loss, PerRow, named_loss, pinball
+from gradfit.problem.loss import LOGISTIC, SQUARED, Deviance, Loss, PerRow, pinball
 from gradfit.problem.moments import mean_and_variance
 from gradfit.problem.penalty import Penalty
 from gradfit.problem.settings import Settings
 from gradfit.rows.block import Block
 from gradfit.rows.source import Rows
-from gradfit.rows.sums import residuals, weighted
+from gradfit.rows.sums import counted_eta, residuals, weighted
 
 _ANY_EPSILON = 1.0  # what kind of loss it is does not depend on it
 _SAMPLED_TARGETS = 200_000  # whose quantile has a loss within about 1e-5 of the true quantile's
@@ -31,6 +32,8 @@ _ON_THE_FIT = 1e-6  # of the mean error: a quantile fit passes through some rows
 # A step of 1 in each of these functions of the target multiplies it by e to this power.
 LOG_UNITS = {"log": 1.0, "log2": math.log(2), "log10": math.log(10)}
 _TILE_ROWS = 16_384
+_MOST_CONSTANT_STEPS, _CONSTANT_FALL = 100, 1e-14  # without an offset, the first constant is the best
+_RANKED_ROWS = 2_000_000  # a sample of so many gives the AUC to about three digits, and takes 48 MB
 
 # The places of the sums in `ErrorSums`.
 _QUANTITIES = 8
@@ -53,8 +56,11 @@ class Criterion(NamedTuple):
     def of(cls, settings: Settings) -> Criterion:
         """Squared errors judge a loss that grows like a square, and a quantile's own loss judges its fit.
 
-        Absolute errors judge the rest, which are meant to shrug off outliers."""
-        loss = named_loss(settings.loss, _ANY_EPSILON, settings.quantile)
+        Absolute errors judge the rest, which are meant to shrug off outliers. A loss with a link is its
+        own judge."""
+        loss = settings.loss_with(_ANY_EPSILON)
+        if loss.link:
+            return cls("log loss", loss, 1.0, None) if loss == LOGISTIC else cls("deviance", loss, 2.0, None)
         if loss == pinball(settings.quantile):
             return cls("pinball loss", loss, 1.0, float(settings.quantile))
         return RMSE if math.isinf(loss.steepest) else MAE
@@ -65,13 +71,15 @@ class Criterion(NamedTuple):
         own = set(map(cls.of, variants))
         if len(own) == 1:
             return own.pop()
+        if all(each.quantile is None for each in own):  # they all aim at the mean
+            return RMSE
         if len({each.quantile for each in own if each.is_pinball}) > 1:
             return None
         return next((each for each in own if each.is_pinball and each.quantile != MAE.quantile), MAE)
 
     @property
     def is_pinball(self) -> bool:
-        return self not in (RMSE, MAE)
+        return self.quantile is not None and self != MAE
 
     @property
     def constant(self) -> str:
@@ -86,7 +94,7 @@ class Criterion(NamedTuple):
 
     def mean_loss(self, model: Model, rows: Rows) -> float:
         """Return `factor` times the mean loss, over some raw rows and over the targets."""
-        if model.layout.transform:
+        if model.layout.transform or model.layout.link != self.loss.link:
             return self._mean(partial(_in_own_units, model.layout, model.basis, model.theta), rows)
         objective = Objective(rows.with_basis(model.basis), self.loss, Penalty(model.basis))
         return self.factor * float(objective.at(model.theta).value.mean())
@@ -94,6 +102,9 @@ class Criterion(NamedTuple):
     def baseline(self, layout: Layout, training: Rows, testing: Rows, target: int = 0) -> float:
         """Return the error on `testing` of the constant that does best on `training`."""
         training, testing = (rows.with_targets(slice(target, target + 1)) for rows in (training, testing))
+        if isinstance(self.loss, Deviance):
+            level = best_constant(self.loss, training)[0]
+            return self.factor * float(_constant_sums(self.loss, level, testing)[0])
         if self.quantile is None:
             constant = training.total(partial(_target_total, layout)) / training.size.weight
         else:
@@ -111,17 +122,41 @@ RMSE = Criterion("RMSE", SQUARED, 2.0, None)
 MAE = Criterion("MAE", pinball(0.5), 2.0, 0.5)
 
 
-def _own_targets(layout: Layout, block: Block) -> PerRow:
-    return layout.to_own_units(block.y, block.columns.get("offset"))
+def log_unit_of(layout: Layout) -> float | None:
+    """If a step of 1 in η multiplies the prediction or its odds by e to some power, return that power."""
+    return 1.0 if layout.link else LOG_UNITS.get(layout.transform or "")
+
+
+def best_constant(loss: Deviance, rows: Rows) -> tuple[float, float]:
+    """Return the intercept that does best by itself on one target, beside any offset, and its mean loss."""
+    level = float(flat_model(Objective(rows, loss, Penalty(rows.basis)), loss).theta[0, 0])
+    for _ in range(_MOST_CONSTANT_STEPS):
+        value, slope, curvature = _constant_sums(loss, level, rows).tolist()
+        if not slope * slope > _CONSTANT_FALL * value * curvature:
+            break
+        level -= slope / max(curvature, abs(slope))  # Newton's step, if that is no longer than 1
+    return level, value
+
+
+def _constant_sums(loss: Deviance, level: float, rows: Rows) -> np.ndarray:
+    """The mean loss, slope and curvature of an intercept alone."""
+    return np.asarray(rows.total(partial(_constant_sums_of, loss, level)) / rows.size.weight)
+
+
+def _constant_sums_of(loss: Deviance, level: float, block: Block) -> np.ndarray:
+    y = block.y[0]
+    eta = level + (0 * y if block.offset is None else block.offset)
+    parts = *loss.value_and_slope(eta, y), loss.curvature(eta, y)
+    return np.array([float(weighted(block, each).sum()) for each in parts])
 
 
 def _in_own_units(layout: Layout, basis: Basis, theta: np.ndarray, block: Block) -> tuple[PerRow, PerRow]:
     fitted = block.with_basis(basis).predict(theta)
-    return _own_targets(layout, block), layout.to_own_units(fitted, block.columns.get("offset"))
+    return layout.own_targets_of(block), layout.to_own_units(fitted, block.columns.get("offset"))
 
 
 def _beside_constant(layout: Layout, constant: float, block: Block) -> tuple[PerRow, PerRow]:
-    return _own_targets(layout, block), constant
+    return layout.own_targets_of(block), constant
 
 
 @np.errstate(all="ignore")
@@ -131,12 +166,12 @@ def _loss_total(loss: Loss, outcomes: _Outcomes, block: Block) -> float:
 
 
 def _target_total(layout: Layout, block: Block) -> float:
-    return float(weighted(block, _own_targets(layout, block)).sum())
+    return float(weighted(block, layout.own_targets_of(block)).sum())
 
 
 def _some_targets(layout: Layout, step: int, block: Block) -> np.ndarray:
     """Return the target and the weight of one row in every `step`."""
-    values = _own_targets(layout, block)[0]
+    values = layout.own_targets_of(block)[0]
     both = block.xp.stack([values, weighted(block, block.xp.ones_like(values))])
     chosen = block.sample(step)
     return block.to_host(both if chosen is None else both[:, chosen])
@@ -155,16 +190,24 @@ class Misses:
     pinball_loss: float | None
     coverage: float | None  # the share of the weight that is at or below its prediction
     relative_error: float | None  # for a logarithm: the typical ratio of the larger to the smaller, less 1
+    _: KW_ONLY
+    power: float | None = None  # of a Tweedie loss
+    deviance: float | None = None  # its mean, for a loss with a log link
+    log_loss: float | None = None  # this and the next two are for a classifier
+    auc: float | None = None  # the chance that a row of the second class is ranked above one of the first
+    accuracy: float | None = None
 
     @property
     def criterion(self) -> Criterion:
-        return Criterion.of(Settings(loss=self.loss, quantile=self.quantile or Settings.quantile))
+        quantile, power = self.quantile or Settings.quantile, self.power or Settings.power
+        return Criterion.of(Settings(loss=self.loss, quantile=quantile, power=power))
 
     @property
     def error(self) -> float:
         """The error by the fit's own criterion."""
-        if self.pinball_loss is not None:
-            return self.pinball_loss
+        for own in (self.pinball_loss, self.deviance, self.log_loss):
+            if own is not None:
+                return own
         return self.rmse if self.criterion == RMSE else self.mae
 
     def text(self, r2: str = "") -> str:
@@ -174,10 +217,14 @@ class Misses:
                 f"{self.coverage:.1%} of rows at or below the prediction (aim {self.quantile * 100:g}%)"
             )
             return f"Pinball loss {number(self.pinball_loss)}   Coverage {coverage}"
+        if self.log_loss is not None:
+            return f"Log loss {number(self.log_loss)}   AUC {number(self.auc)}   Accuracy {self.accuracy:.2%}"
         figures = [r2, f"RMSE {number(self.rmse)}", f"MAE {number(self.mae)}"]
         if self.criterion == MAE:
             figures.reverse()
-        if self.loss != Settings.loss:
+        if self.deviance is not None:
+            figures.insert(0, f"Mean deviance {number(self.deviance)}")
+        elif self.loss != Settings.loss:
             figures.insert(0, f"{self.loss.replace('_', ' ').capitalize()} loss {number(self.mean_loss)}")
         if self.relative_error is not None:
             figures.append(f"typically off by {per_cent(self.relative_error)}")
@@ -197,8 +244,16 @@ class Scores(Misses):
     def of(cls, model: Model, rows: Rows) -> list[Scores]:
         """Score each target, on raw rows."""
         piece = ErrorSums(model, rows)
-        sums = rows.with_basis(model.basis).total(partial(_error_sums, piece, model.theta))
-        return piece.scores(rows.require_finite(sums), rows)
+        rows, loss = rows.with_basis(model.basis), model.settings.deviance
+        summing = partial(_linked_sums, piece, loss) if loss else partial(_error_sums, piece)
+        scores = piece.scores(rows.require_finite(rows.total(partial(summing, model.theta))), rows)
+        if loss == LOGISTIC:
+            auc, accuracy = _auc(model.theta, rows), model.accuracy(rows)
+            return [replace(each, log_loss=each.mean_loss, auc=auc, accuracy=accuracy) for each in scores]
+        power = model.settings.power if model.settings.loss == "tweedie" else None
+        return (
+            [replace(each, deviance=2 * each.mean_loss, power=power) for each in scores] if loss else scores
+        )
 
     def misses(self) -> Misses:
         """Leave out the target's moments, from which a row that a model file withholds could be found."""
@@ -222,20 +277,22 @@ def _is_covered(errors: PerRow) -> PerRow:
 
 
 class ErrorSums(Piece[np.ndarray]):
-    """The weighted sums behind `Scores`, as (quantities, targets)."""
+    """The weighted sums behind `Scores`, as (quantities, targets). Under a link, see `_linked_sums`."""
 
     def __init__(self, model: Model, rows: Rows) -> None:
         self._layout, self._loss_name = model.layout, model.settings.loss
         self._losses = [model_loss(model, target) for target in range(rows.n_targets)]
         self._criterion = Criterion.of(model.settings)
         # Moments about a typical value keep their digits.
-        self._origin = model.layout.to_own_units(rows.probe().mean[-rows.n_targets :, None].copy())
+        self.origin = rows.probe().mean[-rows.n_targets :, None].copy()
+        if not model.layout.link:
+            self.origin = model.layout.to_own_units(self.origin)
 
     @np.errstate(all="ignore")
     def of(self, block: Block, residuals: PerRow) -> np.ndarray:
         """Go a few rows at a time, which then stay in the processor's cache."""
         offset, sums = block.columns.get("offset"), np.zeros((_QUANTITIES, len(residuals)))
-        origin = block.xp.asarray(self._origin, device=block.device)
+        origin = block.xp.asarray(self.origin, device=block.device)
         height = _TILE_ROWS if block.xp is np else max(block.n_rows, 1)
         for start in range(0, block.n_rows, height):
             rows = slice(start, start + height)
@@ -284,7 +341,7 @@ class ErrorSums(Piece[np.ndarray]):
                 r2=float(r2[j]),
                 rmse=math.sqrt(means[_SQUARED, j]),
                 mae=float(means[_ABSOLUTE, j]),
-                mean=float(self._origin[j, 0] + shift[j]),
+                mean=float(self.origin[j, 0] + shift[j]),
                 std=math.sqrt(variance[j]),
                 loss=self._loss_name,
                 mean_loss=float(means[_OWN_LOSS, j]),
@@ -300,3 +357,40 @@ class ErrorSums(Piece[np.ndarray]):
 @np.errstate(all="ignore")
 def _error_sums(piece: ErrorSums, theta: np.ndarray, block: Block) -> np.ndarray:
     return piece.of(block, residuals(block, theta))
+
+
+@np.errstate(all="ignore")
+def _linked_sums(piece: ErrorSums, loss: Deviance, theta: np.ndarray, block: Block) -> np.ndarray:
+    """What `ErrorSums` sums, for a loss that is no function of the residuals."""
+    eta, sums = counted_eta(block, theta, loss), np.zeros((_QUANTITIES, len(theta)))
+    errors, centred = (
+        loss.link.mean(eta) - block.y,
+        block.y - block.xp.asarray(piece.origin, device=block.device),
+    )
+    quantities = {
+        _CENTRED: centred,
+        _CENTRED_SQUARED: centred * centred,
+        _SQUARED: errors * errors,
+        _ABSOLUTE: abs(errors),
+        _OWN_LOSS: loss.value(eta, block.y) + 0 * eta,  # which is NaN if a cell is infinite
+    }
+    for at, values in quantities.items():
+        sums[at] = block.to_host(weighted(block, values).sum(1))
+    return sums
+
+
+def _auc(theta: np.ndarray, rows: Rows) -> float | None:
+    """The area under the ROC curve, with a tie as half. None if the rows are of one class."""
+    step = math.ceil(rows.size.weighted_rows / _RANKED_ROWS)
+    eta, y, weight = np.hstack(list(rows.map(partial(_some_ranked, theta, step))))
+    ranks = np.unique(eta, return_inverse=True)[1]
+    second, first = np.bincount(ranks, weight * y), np.bincount(ranks, weight * (1 - y))
+    pairs = first.sum() * second.sum()
+    return float(second @ (np.cumsum(first) - first / 2) / pairs) if pairs else None
+
+
+def _some_ranked(theta: np.ndarray, step: int, block: Block) -> np.ndarray:
+    """Return η, the class and the weight of one row in every `step`."""
+    eta, chosen = counted_eta(block, theta, LOGISTIC)[0], block.sample(step)
+    all_three = block.xp.stack([eta, block.y[0], weighted(block, block.xp.ones_like(eta))])
+    return block.to_host(all_three if chosen is None else all_three[:, chosen])

@@ -19,6 +19,7 @@ from gradfit.analysis.influence import influential_rows
 from gradfit.analysis.information import Information
 from gradfit.analysis.lazy import LazyMapping
 from gradfit.analysis.leakage import give_aways
+from gradfit.analysis.likelihood import likelihood_objection, of_likelihood, working_model, working_rows
 from gradfit.analysis.noise import CLASSICAL, Noise, checked_noise
 from gradfit.analysis.piece import Piece
 from gradfit.analysis.sample import Samples, Sampling
@@ -53,7 +54,7 @@ def summarize(
     hac: int | bool | None = None,
     level: float = 0.95,
 ) -> Any:
-    """The coefficients of a fitted `GDRegressor` with their standard errors, and how well it fits.
+    """The coefficients of a fitted estimator with their standard errors, and how well it fits.
 
     Pass the rows and weights that it was fitted to. On other rows the scores hold, and the standard errors
     are left out. `level` is that of the confidence intervals. The errors can allow for:
@@ -68,16 +69,31 @@ def summarize(
     """
     noise, level = checked_noise(robust, cluster, hac), checked_level(level)
     if not isinstance(model, Model) and not hasattr(type(model), "model_"):
-        raise InputError(f"summarize needs a fitted GDRegressor, not a {type(model).__name__}.")
+        raise InputError(
+            f"summarize needs a fitted GDRegressor or GDClassifier, not a {type(model).__name__}."
+        )
     fitted = model if isinstance(model, Model) else model.model_
     rows = as_table(X, y, sample_weight, fitted.settings, fitted.layout, offset=offset).rows
     require_weight(rows)
-    each = summaries(surveyed(fitted, rows, noise), noise, level)
+    each = summaries_of(fitted, rows, noise, level)
     return each[0] if len(each) == 1 else Summaries(zip(_distinct(fitted.layout.targets), each, strict=True))
 
 
+@np.errstate(all="ignore")
+def summaries_of(model: Model, rows: Rows, noise: Noise = CLASSICAL, level: float = 0.95) -> list[Summary]:
+    """Return a summary for each target of any model, on some raw rows."""
+    if not (loss := model.settings.deviance):
+        return summaries(surveyed(model, rows, noise), noise, level)
+    found = []
+    for target in range(rows.n_targets):
+        survey = surveyed(working_model(model, target), working_rows(model, loss, rows, target, noise), noise)
+        (working,) = summaries(survey, noise, level, likelihood_objection(model))
+        found.append(of_likelihood(working, model, loss, rows, target))
+    return found
+
+
 def surveyed(model: Model, rows: Rows, noise: Noise = CLASSICAL) -> Survey:
-    """Go through some raw rows once, for all that a summary tells."""
+    """Go through some raw rows once, for all that a summary tells. The model's loss has no link."""
     pieces: list[Piece[Any]] = (
         [] if rows.on_gpu else [Sampling(model.layout, rows)]
     )  # a GPU's rows stay there
@@ -88,11 +104,13 @@ def surveyed(model: Model, rows: Rows, noise: Noise = CLASSICAL) -> Survey:
 
 
 @np.errstate(all="ignore")
-def summaries(survey: Survey, noise: Noise = CLASSICAL, level: float = 0.95) -> list[Summary]:
-    """Return a summary for each target."""
+def summaries(
+    survey: Survey, noise: Noise = CLASSICAL, level: float = 0.95, refusal: str = ""
+) -> list[Summary]:
+    """Return a summary for each target. `refusal` is a reason, known beforehand, to give no errors."""
     # Without a whole inverse BLAS has only thin matrices, and its idle threads would spin beside the kernels.
     with nullcontext() if survey.equations else serial_blas_for(survey.rows.basis.size):
-        writer = _Writer(survey, noise, level)
+        writer = _Writer(survey, noise, level, refusal)
         return [writer.summary(target) for target in range(survey.rows.n_targets)]
 
 
@@ -137,7 +155,7 @@ def _reference_levels(layout: Layout, passed_over: Iterable[str] = ()) -> dict[s
 class _Writer:
     """Works out what the targets share, and then each one's summary."""
 
-    def __init__(self, survey: Survey, noise: Noise, level: float) -> None:
+    def __init__(self, survey: Survey, noise: Noise, level: float, refusal: str) -> None:
         self._survey, self._noise, self._level = survey, noise, level
         model, n_rows = survey.model, survey.rows.size.weighted_rows
         self._absorbed = None if survey.equations else Absorbed.of(model.layout)
@@ -152,7 +170,7 @@ class _Writer:
             self._freedom = n_rows - information.rank
 
         targets = range(survey.rows.n_targets)
-        self._objections = [objection(survey, information, target, noise) for target in targets]
+        self._objections = [refusal or objection(survey, information, target, noise) for target in targets]
         self._samples = None
         if taken := survey.sums_of(Sampling):
             self._samples = Samples.of(model.layout, taken, survey.rows)

@@ -1,5 +1,6 @@
 """A fit's statistics as plain data, and how they read."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from itertools import islice, zip_longest
@@ -28,6 +29,10 @@ _SHOWN_INFLATIONS = 3
 _DISTANCE_DIGITS = 2
 _FEW_CLUSTERS = 20  # with fewer, a test at 5% rejects a true hypothesis clearly more often than that
 _LEAST_P = 0.001  # smaller p-values lead to the same conclusion
+# Poisson errors are too small by the root of the dispersion: from here on by a tenth, which is worth a word
+# if it is also this many standard errors above 1.
+_OVERDISPERSED, _BEYOND_CHANCE = 1.2, 3
+_LARGEST_EXPONENT = 700  # of a ratio that a double can hold
 _LONG_T = 1e4  # from which a t is shown with an exponent
 
 
@@ -49,6 +54,17 @@ class Term:
         """Return the fields as text, for a row of a table."""
         t, p = _t_text(self.t), _p_text(self.p_value)
         return [number(self.coef, 6), number(self.std_error), t, p, number(self.ci_low), number(self.ci_high)]
+
+    def ratio_cells(self) -> list[str]:
+        """Return `cells` with e to the power of the coefficient, whose interval is then the one shown."""
+        return [
+            *self.cells()[:4],
+            *(number(_ratio(each), 5) for each in (self.coef, self.ci_low, self.ci_high)),
+        ]
+
+
+def _ratio(coef: float | None) -> float | None:
+    return None if coef is None or coef > _LARGEST_EXPONENT else math.exp(coef)
 
 
 @dataclass(slots=True)
@@ -141,6 +157,19 @@ class Summary:
     own_terms: Misses | None = None  # for a loss other than the squared error, or a function of the target
     leading: Sequence[Share] = field(default_factory=list)  # the input columns that explain most, if several
     diagnostics: Sequence[Diagnostic] = field(default_factory=list)
+    # These are for a loss with a link.
+    statistic: str = "t"  # or "z": then each term's `t` is normal, and each F is a χ² over its df
+    classes: list[str] = field(default_factory=list)
+    deviance: float | None = None
+    null_deviance: float | None = None  # of the intercept and any offset alone
+    dispersion: float | None = None  # Pearson's χ² over its degrees of freedom
+
+    @property
+    def ratio_name(self) -> str | None:
+        """What e to the power of a coefficient is, if the loss has a link."""
+        if self.deviance is None or self.own_terms is None:
+            return None
+        return {"logistic": "odds ratio", "poisson": "rate ratio"}.get(self.own_terms.loss, "mean ratio")
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data, ready for JSON."""
@@ -151,10 +180,14 @@ class Summary:
         data["leading"] = [asdict(share) for share in self.leading]
         data["diagnostics"] = [asdict(diagnostic) for diagnostic in self.diagnostics]
         data["reference_levels"] = dict(self.reference_levels)
+        data["ratios"] = (
+            {name: _ratio(term.coef) for name, term in self.terms.items()} if self.ratio_name else {}
+        )
         return data | {"terms": {name: term.to_dict() for name, term in self.terms.items()}}
 
     def heading(self) -> str:
-        heading = f"{self.target}, from {counted(self.rows_used, 'row')}"
+        target = f"{self.target} (the chance of {self.classes[1]})" if self.classes else self.target
+        heading = f"{target}, from {counted(self.rows_used, 'row')}"
         return heading if self.converged else f"{heading} (not converged)"
 
     def lead(self) -> list[str]:
@@ -169,13 +202,24 @@ class Summary:
 
         With a limit, a category that is `summed_up` has one row, and the `zero_terms` have none."""
         level = f"{self.level * 100:g}%"
-        header = ["term", "coefficient", "std error", "t", "p", f"{level} low", f"{level} high"]
+        ratio = [self.ratio_name] if self.ratio_name else []
+        header = [
+            "term",
+            "coefficient",
+            "std error",
+            self.statistic,
+            "p",
+            *ratio,
+            f"{level} low",
+            f"{level} high",
+        ]
         rows = [header]
         for name in islice(self._table_terms(limit), limit):
-            rows.append([clipped(name), *self.terms[name].cells()])
+            term = self.terms[name]
+            rows.append([clipped(name), *(term.ratio_cells() if ratio else term.cells())])
         for name, n_terms in self.summed_up.items() if limit else ():
             rows.append([f"{clipped(name)}[...]", counted(n_terms, "term"), *[""] * (len(header) - 2)])
-        return rows if self.covariance else [row[:2] for row in rows]
+        return rows if self.covariance else [row[:2] + row[5 : 5 + len(ratio)] for row in rows]
 
     def _table_terms(self, limit: int | None) -> Sequence[str] | Mapping[str, Term]:
         if not limit:
@@ -192,22 +236,31 @@ class Summary:
                     [
                         clipped(name),
                         f"{test.df:,}",
-                        number(test.f),
+                        number(test.f * test.df if self.statistic == "z" else test.f),
                         _p_text(test.p_value),
                         number(test.vif, 3),
                     ]
                 )
-        return [["whole column", "df", "F", "p", "VIF"], *rows[:_SHOWN_COLUMNS]] if rows else []
+        name = "chi2" if self.statistic == "z" else "F"
+        return [["whole column", "df", name, "p", "VIF"], *rows[:_SHOWN_COLUMNS]] if rows else []
 
     def tests(self) -> list[str]:
         """Return a line each on the whole fit, on variance inflation, and on the most influential rows."""
-        if self.aic is None:
+        if self.deviance is not None:
+            facts = self._deviances()
+        elif self.aic is None:
             return []
-        facts = [f"Residual std error {number(self.residual_std_error)} on {self.degrees_of_freedom:,} df"]
-        if self.f is not None:
+        else:
+            facts = [
+                f"Residual std error {number(self.residual_std_error)} on {self.degrees_of_freedom:,} df"
+            ]
+        if self.f is not None and self.statistic == "z":
+            (count,) = self.f_degrees_of_freedom
+            facts.append(f"Wald chi2({count}) {number(self.f * count, 7)} (p {_p_text(self.f_p_value)})")
+        elif self.f is not None:
             numerator, denominator = self.f_degrees_of_freedom
             facts.append(f"F({numerator}, {denominator}) {number(self.f, 7)} (p {_p_text(self.f_p_value)})")
-        lines = ["   ".join([*facts, f"AIC {self.aic:,.1f}"])]
+        lines = ["   ".join(facts if self.aic is None else [*facts, f"AIC {self.aic:,.1f}"])]
         inflations = [(test.vif, name) for name, test in self.columns.items() if test.vif is not None]
         if inflations and len(self.columns) > 1:
             largest = sorted(inflations, key=lambda each: -each[0])[:_SHOWN_INFLATIONS]
@@ -225,6 +278,14 @@ class Summary:
                 words.append(f"{row.place or f'row {row.row}'} ({size})")
             lines.append(f"Most influential rows (Cook's distance{counting}): {', '.join(words)}")
         return lines
+
+    def _deviances(self) -> list[str]:
+        freedom = f" on {self.degrees_of_freedom:,} df" if self.degrees_of_freedom else ""
+        null = "" if self.null_deviance is None else f" (null {number(self.null_deviance, 6)})"
+        facts = [f"Deviance {number(self.deviance, 6)}{freedom}{null}"]
+        if self.dispersion is not None and not self.classes:
+            facts.append(f"Dispersion {number(self.dispersion, 3)}")
+        return facts
 
     def scores(self) -> list[str]:
         """Return a line on how well the model fits, and one more if its target has other units."""
@@ -252,6 +313,8 @@ class Summary:
             notes.append(f"Not shown: {counted(self.zero_terms, 'term')} that the penalty set to 0.")
         if levels := [f"{name}[{level}]" for name, level in self.reference_levels.items()]:
             notes.append(f"Levels are measured against {listed(levels)}.")
+        if self.ratio_name and self.covariance:
+            notes.append(f"The intervals are those of the {self.ratio_name}s.")
         if self.date_columns:
             notes.append(f"Dates ({listed(self.date_columns)}) count in days since 1970-01-01.")
         if self.filled:
@@ -318,7 +381,21 @@ class Summary:
                 "the lags were counted in the table's own order. Sort it by time or, for a panel, cluster by "
                 "its units."
             )
+        if self._is_overdispersed:
+            found.append(
+                f"The counts are overdispersed: they vary {number(self.dispersion, 3)} times as much as "
+                "Poisson counts would, so the intervals are too narrow and the p-values too small. To allow "
+                f"for that, {advice('robust', [])}"
+            )
         return found + [each.text(advice) for each in self.diagnostics]
+
+    @property
+    def _is_overdispersed(self) -> bool:
+        """Whether the errors take the target for Poisson counts, and it varies clearly more than those do."""
+        if self.classes or (self.statistic, self.covariance) != ("z", "classical") or not self.dispersion:
+            return False
+        by_chance = 1 + _BEYOND_CHANCE * math.sqrt(2 / (self.degrees_of_freedom or 1))
+        return self.dispersion > max(_OVERDISPERSED, by_chance)
 
     def _give_away_warning(self, advice: Advice) -> str:
         columns = self.give_away

@@ -127,6 +127,7 @@ class Survey:
         cls, model: Model, raw_rows: Rows, with_hessian: bool = True, pieces: Sequence[Piece[Any]] = ()
     ) -> Survey:
         """Go through the rows once. Without the Hessian, that gives only the scores and the pieces' sums."""
+        assert not model.layout.link, "see `gradfit.analysis.likelihood`"
         no_penalty = Penalty(raw_rows.basis, fit_intercept=model.settings.fit_intercept)
         basis, origin = condition(raw_rows, no_penalty)
         rows = raw_rows.with_basis(basis)

@@ -17,6 +17,7 @@ _VARIED = (
     "l1_ratio",
     "loss",
     "quantile",
+    "power",
 )
 
 
@@ -32,7 +33,7 @@ def compare(report: str | None, as_json: bool, **given: Any) -> None:
 
     By default: batch descent, mini-batch and SGD, with plain steps on standardised columns, and the default
     fit. To vary something else, repeat its option or list values with commas: --method, --learning-rate,
-    --batch-size, --optimizer, --degree, --alpha, --l1-ratio, --loss or --quantile.
+    --batch-size, --optimizer, --degree, --alpha, --l1-ratio, --loss, --quantile or --power.
 
     \b
       gradfit compare houses.csv --target price --report methods.html
@@ -45,9 +46,10 @@ def compare(report: str | None, as_json: bool, **given: Any) -> None:
 
     for name in _VARIED:
         given[name] = [word for text in given[name] for word in _split(text)]
-    plan = Plan(inputs.given_settings(given))
+    Plan(inputs.given_settings(given))  # which checks them, before the wait for the file
     inputs.check_output(report, "HTML", given["files"])
     dataset = inputs.read_dataset(given)
+    plan = Plan(inputs.given_settings(inputs.with_default_loss(given, dataset)))
     comparison = plan.run(dataset_table(dataset, plan.shared))
     if as_json:
         console.result_as_json(comparison.to_dict() | {"rows_dropped": dataset.reading["rows_dropped"]})

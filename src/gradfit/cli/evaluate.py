@@ -52,7 +52,8 @@ def evaluate(
             f"The model has {counted(len(model.layout.targets), 'target')}: give --target for each."
         )
     offset = offset or model.layout.offset_column
-    dataset = inputs.select(table, names, weight=weight, offset=offset, schema=model.layout.schema)
+    known = {"schema": model.layout.schema, "classes": model.layout.classes}
+    dataset = inputs.select(table, names, weight=weight, offset=offset, **known)
     if left_side:
         names = list(model.layout.own_targets)
     rows = dataset_table(dataset, model.settings, model.layout).rows

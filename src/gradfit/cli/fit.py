@@ -70,13 +70,14 @@ def fit(
     from gradfit.cli import inputs
     from gradfit.model.intervals import checked_level
 
-    settings = inputs.checked_settings(given)
+    inputs.checked_settings(given)
     level = checked_level(level)
     lags = _lags(hac)
     checked_noise(robust, cluster[:1] or None, lags)  # before the wait for the file
     inputs.check_output(output, "JSON", given["files"])
     inputs.check_output(report, "HTML", [*given["files"], output])
     dataset = inputs.read_dataset(given)
+    settings = inputs.checked_settings(inputs.with_default_loss(given, dataset))
     clusters = inputs.further_columns(dataset, cluster)
     noise = checked_noise(robust, clusters or None, lags)
     direct = settings.method_for(dataset.n_rows) == "auto"

@@ -8,7 +8,9 @@ from typing import Any
 from gradfit.analysis.display import counted, listed
 from gradfit.cli import console, options
 from gradfit.errors import InputError
+from gradfit.inputs.classes import checked_classes
 from gradfit.inputs.scanned import reading_notes
+from gradfit.inputs.table import Classes
 from gradfit.model.atomic import replacing
 from gradfit.model.extensions import OutputFormat, check_extension
 from gradfit.problem.formula.parsing import outline
@@ -39,6 +41,8 @@ def given_settings(given: dict[str, Any]) -> dict[str, Any]:
     loss = values.get("loss")
     if "quantile" in values and "quantile" not in (loss if isinstance(loss, list) else [loss]):
         raise InputError("--quantile has no effect without --loss quantile.")
+    if "power" in values and "tweedie" not in (loss if isinstance(loss, list) else [loss]):
+        raise InputError("--power has no effect without --loss tweedie.")
     if "l1_ratio" in values and "alpha" not in values:
         raise InputError("--l1-ratio has no effect without a penalty. Give its strength with --alpha.")
     if "standardize" in values and "alpha" not in values:
@@ -92,7 +96,25 @@ def read_dataset(given: dict[str, Any]) -> Dataset:
     choices = {key: _columns(table, given[key]) for key in ("use", "drop", "categorical", "numeric")}
     missing = options.setting("missing", given["missing"] or "auto")
     choices |= {key: given[key] for key in ("formula", "weight", "offset")}
-    return select(table, target, missing=missing, **choices)
+    return select(table, target, missing=missing, classes=_classes(table, target, given), **choices)
+
+
+def _classes(table: Scan, target: list[str], given: dict[str, Any]) -> Classes:
+    """The target's two words, if it has such and no other loss than the logistic was asked for."""
+    loss = given_settings(given).get("loss")
+    if loss not in (None, "logistic"):
+        return ()
+    found = table.classes(target, given["formula"])
+    return checked_classes(found) if len(found) == 2 or (found and loss) else ()
+
+
+def with_default_loss(given: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
+    """The options, with the logistic loss if the target is of two words and no loss was given."""
+    if given["loss"] or not dataset.classes:
+        return given
+    first, second = (listed([label]) for label in dataset.classes)
+    console.note([f"The target is {first} or {second}, so this is a logistic fit of the chance of {second}."])
+    return given | {"loss": "logistic"}
 
 
 def select(table: Scan, targets: Sequence[str], **choices: Any) -> Dataset:

@@ -145,10 +145,12 @@ _SETTINGS = [
     ("Model", "--fit-intercept/--no-fit-intercept", None, "Whether there is a constant term. [yes]"),
     ("Model", "--missing", "RULE", "Rows with a missing cell: error, drop or fill. auto drops them, or fills "
         "if that would lose over half. [auto]"),
-    ("Model", "--loss", "NAME", "squared_error, huber (resists outliers), quantile, "
-        "epsilon_insensitive or squared_epsilon_insensitive. [squared_error]"),
-    ("Model", "--epsilon", "X", "Those losses' threshold, in the target's units. [auto]"),
+    ("Model", "--loss", "NAME", "squared_error; logistic (two classes); poisson (counts); gamma or "
+        "tweedie (amounts above 0, or from 0); huber (resists outliers); quantile; epsilon_insensitive or "
+        "squared_epsilon_insensitive. [squared_error, or logistic for a target of two words]"),
+    ("Model", "--epsilon", "X", "For huber and the epsilon losses, in the target's units. [auto]"),
     ("Model", "--quantile", "Q", "For --loss quantile. [0.5]"),
+    ("Model", "--power", "P", "For --loss tweedie: from 1 (poisson) to 2 (gamma). [1.5]"),
     ("Model", "--alpha", "X", "The penalty's strength; not the learning rate. cv chooses it by "
         "cross-validation, and so does a list such as 0.1,1,10. [0]"),
     ("Model", "--l1-ratio", "X", "The penalty's mix: 0 is ridge, 1 is lasso. [0]"),

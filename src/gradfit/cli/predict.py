@@ -108,6 +108,8 @@ def predict(
     console.warn(scoring.warnings())
     console.warn(dict.fromkeys(str(each.message) for each in caught))
     console.note(extrapolation.notes())
+    if classes := model.layout.classes:
+        console.note([f"Each prediction is the chance of {listed([str(classes[1])])}."])
     if weights is not None:
         console.note([f"Each interval is for the row's own {listed([model.layout.weight_column or ''])}."])
     elif intervals and not mean and intervals.mean_weight != 1:
@@ -159,6 +161,8 @@ def _true_values(scan: "Scan", layout: "Layout") -> "np.ndarray":
     from gradfit.errors import InputError
     from gradfit.tables.terms.outcomes import Outcomes
 
+    if layout.classes:
+        raise InputError("A classifier has no --residuals. To score it on these rows, use gradfit evaluate.")
     left_side = layout.formula.response_columns if layout.formula else ()
     is_computed = bool(left_side) and left_side != layout.own_targets
     try:
@@ -170,7 +174,7 @@ def _true_values(scan: "Scan", layout: "Layout") -> "np.ndarray":
         return columns
     has_gap = np.isnan(columns).any(axis=0)
     fitted = Outcomes(layout.formula).response(columns, has_gap)
-    return np.where(has_gap, np.nan, layout.to_own_units(fitted[None]))
+    return np.where(has_gap, np.nan, fitted[None] if layout.link else layout.to_own_units(fitted[None]))
 
 
 def _added_names(targets: Sequence[str], bounds: Sequence[str], with_residuals: bool) -> list[str]:

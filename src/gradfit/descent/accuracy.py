@@ -17,6 +17,8 @@ import numpy as np
 
 from gradfit.descent.geometry import Geometry
 from gradfit.descent.objective import Point
+from gradfit.descent.separation import Separation
+from gradfit.linalg.hessian import Hessian
 from gradfit.linalg.system import EPS
 from gradfit.problem.loss import Loss
 
@@ -47,6 +49,8 @@ class Progress(NamedTuple):
     gap: np.ndarray  # for each target; infinite while there is no evidence
     rate: float = 1.0  # the length of the step, where the method's own counts as 1
     polished: bool = True  # if not, more epochs would add digits cheaply, however small the gap
+    hessian: Hessian | None = None  # of a loss with a link, near the point
+    separation: Separation | None = None  # if there has proved to be no optimum
 
 
 @dataclass
@@ -59,10 +63,13 @@ class Accuracy:
     baseline: np.ndarray  # the loss of predicting the mean
     polish: bool = False  # whether to go beyond `tol` where that is cheap
     tol: float = 0.0
+    curvature: float | None = None  # a typical one, for a loss whose greatest says nothing of its units
 
     @cached_property
     def _most_squared_rounding(self) -> np.ndarray:
         geometry = self.geometry
+        if self.loss.link:  # then η has no units, and a variance of about 1
+            return np.array([_MOST_ROUNDING])
         most = _MOST_ROUNDING * geometry.equations.target_squares + (_ORIGIN_ROUNDING * geometry.origin) ** 2
         return np.asarray(most[self.targets])
 
@@ -74,7 +81,9 @@ class Accuracy:
     def _cost_of(self, squared_rounding: Number) -> Number:
         """The loss that errors of this mean square in the predictions can cost."""
         loss = self.loss
-        factor, power = (loss.steepest, 0.5) if loss.hinges else (loss.greatest_curvature, 1)
+        factor, power = (
+            (loss.steepest, 0.5) if loss.hinges else (self.curvature or loss.greatest_curvature, 1)
+        )
         cost: Number = factor * squared_rounding**power
         return cost
 
@@ -95,7 +104,7 @@ class Accuracy:
         resolution = self._cost_of(squared_rounding)
         if loss.hinges:
             return resolution
-        slope = min(math.sqrt(2 * loss.greatest_curvature * abs(value)), loss.steepest)
+        slope = min(math.sqrt(2 * (self.curvature or loss.greatest_curvature) * abs(value)), loss.steepest)
         n_rows = self.geometry.rows.size.weighted_rows
         of_sum = EPS * math.sqrt(n_rows) * abs(value)
         return resolution + slope * math.sqrt(squared_rounding / n_rows) + of_sum
@@ -106,6 +115,8 @@ class Accuracy:
 
     def within(self, point: Point, gap: np.ndarray | float, tol: float | None = None) -> bool:
         """Whether a gap shows every target to be within a tolerance, by default `tol`."""
+        if self.loss.link and not np.isfinite(gap).all():  # however small J is, there may be no optimum
+            return False
         gap = np.minimum(gap, abs(point.value))  # no loss is below 0
         beyond = gap - (self.tol if tol is None else tol) * self.scale(point.value, gap)
         return self._is_rounding(beyond, point.theta)

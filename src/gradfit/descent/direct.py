@@ -12,9 +12,13 @@ from gradfit.descent.accuracy import Accuracy, Progress
 from gradfit.descent.geometry import Geometry
 from gradfit.descent.kinks.route import kinked_route
 from gradfit.descent.least_squares import least_squares_route
+from gradfit.descent.linked import linked_route
 from gradfit.descent.loop import Epochs, History, Stepper
 from gradfit.descent.newton import newton_route
 from gradfit.descent.objective import Objective, Point
+from gradfit.descent.separation import Separation
+from gradfit.linalg.hessian import Hessian
+from gradfit.problem.loss import Deviance
 
 _FINEST_TOL = 1e-14  # what a method aims at when there is no tolerance: the last digits of J
 
@@ -43,6 +47,8 @@ class DirectSolver(Stepper):
         self._route: Iterator[Progress]
         if objective.loss.is_quadratic and not objective.prior:
             flat, baseline = None, geometry.baseline[targets]
+        elif objective.loss.link:
+            flat, baseline = None, np.zeros(1)  # its route measures both
         else:
             flat = objective.checked_at(geometry.flat_model()[targets])
             baseline = flat.value
@@ -52,6 +58,8 @@ class DirectSolver(Stepper):
         self.accuracy = Accuracy(geometry, objective.loss, targets, baseline, polish)
         if solves_all_targets(objective):
             self._route = least_squares_route(objective, self.accuracy, start)
+        elif isinstance(objective.loss, Deviance):
+            self._route = linked_route(objective, objective.loss, self.accuracy, start)
         elif objective.loss.hinges:
             assert flat
             self._route = kinked_route(objective, self.accuracy, start, flat)
@@ -63,6 +71,15 @@ class DirectSolver(Stepper):
     @property
     def point(self) -> Point:
         return self._progress.point
+
+    @property
+    def hessian(self) -> Hessian | None:
+        """That of a loss with a link, near the point."""
+        return self._progress.hessian
+
+    @property
+    def separation(self) -> Separation | None:
+        return self._progress.separation
 
     def advance(self, most: int, tol: float | None) -> Epochs:
         self.accuracy.tol = _FINEST_TOL if tol is None else tol
@@ -84,6 +101,8 @@ class DirectSolver(Stepper):
         return self._progress.polished and self.within(tol)
 
     def shortfall(self, history: History) -> str:
+        if self.separation:
+            return str(self.separation)
         value, gap = self.point.value, self._progress.gap
         size = "How far it is from the optimum is not known. "
         if (gap < value).all() and (excess := float(np.max(gap / self.accuracy.scale(value, gap)))) > 0:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -21,10 +22,14 @@ _SMALL_CELLS = 1_000_000  # a pass over this many takes a fraction of a millisec
 _STEPS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128)  # samples to consider: one row in so many
 _ROWS_A_TERM = 10  # with fewer, a sample's Hessian is too far from the table's to predict the passes
 _AIMED_EXCESS = 0.3e-10  # a little below the default tolerance, so that the last pass seldom just misses it
-_WORTH_SAMPLING = 0.9  # a smaller sample must take less than this share of the time, to be worth the risk
+_SAMPLING_GAIN = 0.9  # a smaller sample must take less than this share of the time, to be worth the risk
 _SAMPLE_ERROR = 1e-4  # of a sample's preconditioner, past which its columns are too nearly collinear to trust
 # The loss is a difference of sums. While it is at least this share of them, it keeps eleven digits.
 _LEAST_LOSS_SHARE = 4e-4
+WORTH_SAMPLING = 1e6  # nanoseconds that the Hessian of every row would take, for Newton's method
+# Under a link, each step divides the gap by about the sample's rows for each term. One of under a 32nd of the
+# rows would save less than the further pass that it costs.
+_LINKED_ROWS_A_TERM, _LARGEST_LINKED_STEP = 300, 32
 
 
 def is_small(rows: Rows) -> bool:
@@ -47,9 +52,18 @@ def sample_step(rows: Rows) -> int:
             shrinkage = size * step / n_rows * (1 - 1 / step)
             passes = math.ceil(math.log(_AIMED_EXCESS / step) / math.log(shrinkage))
             time = (gram_time + 2 * pass_time) / step + rows.visit_time + passes * one_pass
-            if time < _WORTH_SAMPLING * least_time:
+            if time < _SAMPLING_GAIN * least_time:
                 best_step, least_time = step, time
     return best_step
+
+
+def curvature_step(rows: Rows) -> int:
+    """The same for a loss with a link, which takes several passes however well its Hessian is known."""
+    if rows.sparse or rows.size.gram_time <= WORTH_SAMPLING:
+        return 1
+    return min(
+        max(rows.size.weighted_rows // (_LINKED_ROWS_A_TERM * rows.basis.size), 1), _LARGEST_LINKED_STEP
+    )
 
 
 def sample_misleads(
@@ -92,14 +106,15 @@ class Geometry:
         raw_penalty: Penalty,
         needs_factor: bool = False,
         dense_up_to: int = FEW_SPARSE_TERMS,
+        step_for: Callable[[Rows], int] = sample_step,
     ) -> Geometry:
         """Choose the basis, the Hessian's form and the sample.
 
-        The options are those of `choose_structure`."""
+        `step_for` sizes the sample, and the other options are those of `choose_structure`."""
         basis, origin = condition(raw_rows, raw_penalty)
         rows, penalty = raw_rows.with_basis(basis), raw_penalty.in_basis(basis)
         structure = choose_structure(rows, penalty, needs_factor, dense_up_to)
-        return cls(rows, penalty, origin, structure, sample_step(rows) if structure.kind is Kind.DENSE else 1)
+        return cls(rows, penalty, origin, structure, step_for(rows) if structure.kind is Kind.DENSE else 1)
 
     @property
     def equations(self) -> NormalEquations:

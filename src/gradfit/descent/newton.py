@@ -17,7 +17,7 @@ import numpy as np
 
 from gradfit.descent.accuracy import Accuracy, Progress
 from gradfit.descent.active_set import ModelMinimum, arrivals, minimise_model
-from gradfit.descent.geometry import is_small, sample_misleads
+from gradfit.descent.geometry import WORTH_SAMPLING, is_small, sample_misleads
 from gradfit.descent.line_search import Probe, wolfe_search
 from gradfit.descent.objective import Objective, Point, lower
 from gradfit.linalg.hessian import Hessian
@@ -27,7 +27,7 @@ from gradfit.linalg.structure import Kind
 from gradfit.problem.loss import Loss, PerRow
 from gradfit.rows.block import Block
 from gradfit.rows.source import Rows
-from gradfit.rows.sums import sampled, weighted
+from gradfit.rows.sums import counted_eta, sampled, weighted
 
 _FLATNESS = 0.3  # for the line search: fairly exact, since a pass costs less than a new Hessian
 _LONGEST_STEP = 1e12  # as the least damping allows
@@ -41,13 +41,12 @@ _RETRIES = 4  # with far less damping, where no step makes progress but the damp
 # Rows on the curved part of the loss, for each parameter, in a sample. A step divides the gap by about this.
 CURVED_ROWS_A_TERM = 150
 _FEWEST_CURVED_ROWS_A_TERM = 10  # with fewer, an undamped Hessian is too far from what a step will meet
-_WORTH_SAMPLING = 1e6  # nanoseconds that the Hessian of every row would take
 _STEPS_A_SAMPLE = 8  # a sound sample gets there in five; after this many, it is made larger
 _SAMPLE_GROWTH = 4
 # A sample's rows stand for many others, so the dual solution magnifies their change of slope. Those within
 # this share of a limit are left out, which keeps it feasible.
 _SLOPE_MARGIN = 0.02
-_POLISH = 1e-4  # of the tolerance. The coefficients have only half the digits that J has.
+POLISH = 1e-4  # of the tolerance. The coefficients have only half the digits that J has.
 _MOST_IDLE_STEPS = 10  # that lower neither J nor the model's promise: then rounding is all that is left
 
 
@@ -66,7 +65,7 @@ def newton_route(
         newton.plan()
         gap = newton.duality_gap()
         within = accuracy.within(point, gap)
-        polished = not polish or was_within or bool(gap[0] <= _POLISH * accuracy.tol * point.value[0])
+        polished = not polish or was_within or bool(gap[0] <= POLISH * accuracy.tol * point.value[0])
         if moved or within:
             yield Progress(point, gap, length, polished)
         length, moved, was_within = newton.search(), True, within
@@ -101,7 +100,7 @@ def first_point(
 
 
 @dataclass(frozen=True)
-class _RowCurvature:
+class RowCurvature:
     """The curvature that the model gives each row."""
 
     loss: Loss
@@ -120,7 +119,7 @@ class _RowCurvature:
 
     def __call__(self, block: Block) -> PerRow:
         """The weights whose AᵀWA is the model's Hessian."""
-        return weighted(block, self.at(block.predict(self.theta)[0], block.y[0]))
+        return weighted(block, self.at(counted_eta(block, self.theta, self.loss)[0], block.y[0]))
 
 
 class _DualSums(NamedTuple):
@@ -133,13 +132,18 @@ class _DualSums(NamedTuple):
         return _DualSums(self.extra_gap + other.extra_gap, max(self.largest_ratio, other.largest_ratio))
 
 
-def _dual_sums(curvature: _RowCurvature, magnification: float, step: np.ndarray, block: Block) -> _DualSums:
+def _dual_sums(
+    curvature: RowCurvature, magnification: float, theta: np.ndarray, step: np.ndarray, block: Block
+) -> _DualSums:
+    """The step is from `theta`. The model's curvature may have been measured elsewhere."""
     if not block.n_rows:
         return _DualSums(0.0, 0.0)
     loss, y = curvature.loss, block.y[0]
-    predictions = block.predict(np.concatenate([curvature.theta, step]))
-    eta, change = predictions[0], predictions[1]
-    slope_change = magnification * curvature.at(eta, y) * change
+    eta, change = counted_eta(block, theta, loss)[0], block.predict(step)[0]
+    measured_at = eta if curvature.theta is theta else counted_eta(block, curvature.theta, loss)[0]
+    slope_change = magnification * curvature.at(measured_at, y) * change
+    if block.weight is not None:
+        slope_change *= block.weight > 0
     slope, (least, greatest) = loss.slope(eta, y) + slope_change, loss.slope_limits
     gaps = weighted(block, loss.fenchel_gap(eta, y, slope) - slope_change * change / 2)
     if block.weight is not None:
@@ -150,7 +154,7 @@ def _dual_sums(curvature: _RowCurvature, magnification: float, step: np.ndarray,
 class Newton:
     """Newton's method for one target. Call `plan` at each point, and then `search`."""
 
-    _curvature: _RowCurvature  # of the last plan
+    _curvature: RowCurvature  # of the last plan
     _minimum: ModelMinimum
 
     def __init__(
@@ -166,7 +170,7 @@ class Newton:
         self._n_idle, self._least_fall = 0, np.inf
 
         self._stride = 1  # the sample has one row in so many
-        if is_dense and rows.size.gram_time > _WORTH_SAMPLING and not objective.loss.is_quadratic:
+        if is_dense and rows.size.gram_time > WORTH_SAMPLING and not objective.loss.is_quadratic:
             sample_rows = sample_rows or 2 * CURVED_ROWS_A_TERM * rows.basis.size  # if half are curved
             self._stride = max(int(rows.size.weighted_rows / sample_rows), 1)
         self._sample, self._steps_on_sample = self._new_sample(), 0
@@ -216,7 +220,7 @@ class Newton:
         self._steps_on_sample += 1
         if prior and prior.hessian:
             hessian, preconditioner = hessian + prior.hessian.scaled(prior.weight / objective.weight), None
-        is_direct = preconditioner and objective.penalty.smooth
+        is_direct = preconditioner and not preconditioner.iterates and objective.penalty.smooth
         if objective.penalty.smooth:
             preconditioner = preconditioner or hessian.preconditioner(objective.penalty)
             self._misses_directions = self._has_lost_rank(preconditioner)
@@ -253,7 +257,7 @@ class Newton:
         objective, point = self._objective, self.point
         while True:
             damping, margin = (0.0, _SLOPE_MARGIN) if self._stride > 1 else (self._damping, 0.0)
-            self._curvature = _RowCurvature(objective.loss, point.theta, damping, margin)
+            self._curvature = RowCurvature(objective.loss, point.theta, damping, margin)
             curved = self._sample.reweighted(self._curvature)
             divisor = self._sample.size.weight / self._row_share
             hessian = measure_hessian(curved, self._accuracy.geometry.structure, divisor)
@@ -274,10 +278,14 @@ class Newton:
         if self._misses_directions or not self._accuracy.within(point, gap):
             return np.array([np.inf])
         magnification = objective.rows.size.weight / self._sample.size.weight
-        sums = partial(_dual_sums, self._curvature, magnification, self._minimum.theta - point.theta)
+        sums = partial(
+            _dual_sums, self._curvature, magnification, point.theta, self._minimum.theta - point.theta
+        )
         extra, largest_ratio = self._sample.total(sums, _DualSums.merge)
         # Dividing all the slopes by 1 + overshoot brings them within their limits. The dual value is concave,
         # and not negative at slopes of 0, so it is then at least (J − gap) / (1 + overshoot).
+        if not extra < np.inf:  # slopes outside the dual's domain prove nothing
+            return np.array([np.inf])
         gap, overshoot = gap + max(extra, 0.0) / objective.weight, max(largest_ratio - 1, 0.0)
         return np.array([(gap + overshoot * point.value.item()) / (1 + overshoot)])
 

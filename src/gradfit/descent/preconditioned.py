@@ -2,6 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+from operator import methodcaller
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +15,11 @@ from gradfit.kernels.update import AVERAGE, AVERAGED, THETA, Rule
 from gradfit.linalg.hessian import Hessian
 from gradfit.linalg.iterative import largest_eigenvalue
 from gradfit.linalg.preconditioner import Preconditioner
-from gradfit.rows.block import Whitening
+from gradfit.problem.loss import SQUARED, Loss, PerRow
+from gradfit.rows.block import Block, Whitening
 from gradfit.rows.optimizer_state import OptimizerState
 from gradfit.rows.steps import StepRows
+from gradfit.rows.sums import counted_eta, weighted
 from gradfit.schedules import Clock
 
 _ADAPTIVE_EPSILON = 1e-8  # the usual one, here in units of a typical gradient
@@ -37,7 +42,9 @@ def preconditioned_steps(
     rule: Rule,
     seed: int | None,
 ) -> "PreconditionedSteps":
-    """Whiten the terms if the preconditioner can, and otherwise only scale them."""
+    """Whiten the terms if the preconditioner can, and otherwise only scale them.
+
+    The Hessian is that of the squared loss; or, for a loss with a link, its own near the start."""
     start = np.maximum(start, objective.penalty.lower_bounds)
     rule = rule._replace(batch=min(rule.batch, objective.rows.size.rows), even=True)
     if preconditioner.whitening is None:
@@ -51,6 +58,7 @@ class PreconditionedSteps(ABC):
     state: OptimizerState  # whose parameters are u
     rows: StepRows
     theta: np.ndarray
+    _unit = 1.0  # the curvature that the preconditioner aims at in u
     last_path: np.ndarray | None = None  # θ after each update of the last epoch, if the state keeps a path
 
     def __init__(self, objective: Objective, hessian: Hessian) -> None:
@@ -69,6 +77,10 @@ class PreconditionedSteps(ABC):
     def _greatest_ridge(self) -> float:
         """The ridge's largest curvature in u."""
 
+    @abstractmethod
+    def _squared_lengths(self) -> Callable[[Block], PerRow]:
+        """Return a function that gives ‖row‖² in u, for the rows of a block."""
+
     def _after_epoch(self, curvature: float) -> None:  # noqa: B027
         """Deal with whatever part of the penalty the steps could not."""
 
@@ -83,20 +95,29 @@ class PreconditionedSteps(ABC):
         """1 / the expected smoothness of a batch (Gower and others, 2019), in which the longest row counts
         for less the larger the batch is."""
         rule, n_rows = self.state.rule, self._objective.rows.size.rows
-        longest = (
-            self.rows.longest_row() / rule.mean_weight + rule.fit_intercept if rule.batch < n_rows else 0.0
+        longest = self._longest_row() / rule.mean_weight if rule.batch < n_rows else 0.0
+        return self._unit / (self._greatest_eigenvalue() + longest / rule.batch * (1 - rule.batch / n_rows))
+
+    def _longest_row(self) -> float:
+        """The largest w·‖row‖² in u, with the intercept's share. Under a link, w includes the row's pull."""
+        rule, loss = self.state.rule, self.state.loss
+        if not loss.link:
+            return self.rows.longest_row() + rule.fit_intercept * rule.mean_weight
+        return self._objective.rows.total(
+            partial(_longest_pull, loss, self.theta, self._squared_lengths()), max
         )
-        return 1 / (self._greatest_eigenvalue() + longest / rule.batch * (1 - rule.batch / n_rows))
 
     def epoch(self, relative_rate: float, mean_loss: float, reach: float = 1.0) -> float:
         """Take an epoch, and return the rate that it had.
 
         `mean_loss` sets the units of a loss other than the squared. `reach` is about how much of the way to
         the minimum the epoch can go."""
-        state, loss = self.state, self.state.loss
+        state = self.state
+        loss = SQUARED if state.loss.link else state.loss  # which is what its own Hessian makes it look like
         constants, whole_batch = state.rule.optimizer, state.rule.batch >= self._objective.rows.size.rows
         mean_loss = max(mean_loss, np.finfo(float).tiny / np.finfo(float).eps)
         residual, loss_curvature = loss.typical_residual(mean_loss), loss.mean_curvature(mean_loss)
+        residual, loss_curvature = residual / math.sqrt(self._unit), loss_curvature * self._unit
         curvature = max(loss_curvature, self._greatest_ridge())
         if constants.is_adaptive:  # each parameter moves by about the rate; with AdaGrad, by less and less
             rate = relative_rate * residual / math.sqrt(state.size)
@@ -128,6 +149,20 @@ class PreconditionedSteps(ABC):
         self._after_moving()
 
 
+def _longest_pull(loss: Loss, theta: np.ndarray, lengths: Callable[[Block], PerRow], block: Block) -> float:
+    """A step on a row must not overshoot by its curvature, nor move its η by much over 1 by its slope."""
+    if not block.n_rows:
+        return 0.0
+    eta, y = counted_eta(block, theta, loss)[0], block.y[0]
+    pull = block.xp.maximum(loss.curvature(eta, y), abs(loss.slope(eta, y)))
+    return float(weighted(block, pull * lengths(block)).max())
+
+
+def _scaled_lengths(scale: np.ndarray, block: Block) -> float:
+    """The largest squared length of a block's rows, with each term times its scale."""
+    return block.with_columns(weight=None).for_steps(scale[1:]).longest_row() + 1
+
+
 class _ScaledSteps(PreconditionedSteps):
     """θ = scale·u. Sparse rows stay sparse, and the penalty still acts on each parameter by itself."""
 
@@ -138,6 +173,10 @@ class _ScaledSteps(PreconditionedSteps):
         penalty = objective.penalty
         squares = hessian.moments[1] + penalty.l2_weights
         self.theta, self._scale = start, 1 / np.sqrt(np.where(squares > 0, squares, 1.0))
+        if (
+            objective.loss.link
+        ):  # the optimizer's intercept cannot be scaled, so the terms take on its curvature
+            self._unit, self._scale = float(squares[0]), self._scale / self._scale[0]
         self.state = OptimizerState(start[0] / self._scale, objective.loss, rule, Clock(0.0), seed)
         self.rows = objective.rows.for_steps(self._scale[1:])
         if penalty.shrinks:
@@ -157,7 +196,10 @@ class _ScaledSteps(PreconditionedSteps):
         return largest_eigenvalue(times, np.ones(len(self._scale)), _POWER_STEPS) or 1.0
 
     def _greatest_ridge(self) -> float:
-        return 1.0 if self._objective.penalty.l2 else 0.0
+        return self._unit if self._objective.penalty.l2 else 0.0
+
+    def _squared_lengths(self) -> Callable[[Block], PerRow]:
+        return partial(_scaled_lengths, self._scale)
 
 
 class _WhitenedSteps(PreconditionedSteps):
@@ -195,7 +237,7 @@ class _WhitenedSteps(PreconditionedSteps):
         """Measure u from where θ now is."""
         penalty, state = self._objective.penalty, self.state
         self._origin = self.theta[0]
-        self.rows = self._objective.rows.for_steps(Whitening(self.theta, self._whitening))
+        self.rows = self._objective.rows.for_steps(Whitening(self.theta, self._whitening, state.loss))
         zeros = np.zeros(state.size)
         state.put(THETA, zeros)
         if penalty.shrinks:
@@ -212,6 +254,9 @@ class _WhitenedSteps(PreconditionedSteps):
 
     def _greatest_ridge(self) -> float:
         return float(self._ridge.max())
+
+    def _squared_lengths(self) -> Callable[[Block], PerRow]:
+        return methodcaller("squared_lengths", self._whitening)
 
     def _after_epoch(self, curvature: float) -> None:
         penalty, reached = self._objective.penalty, self.theta[0]

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from operator import methodcaller
 
 import numpy as np
@@ -12,7 +12,8 @@ from gradfit.linalg.iterative import largest_eigenvalue
 from gradfit.linalg.krylov import oblique
 from gradfit.linalg.measure import product_through_rows
 from gradfit.optimizers import steady_gain
-from gradfit.rows.block import NO_ORIGIN
+from gradfit.problem.loss import Deviance
+from gradfit.rows.block import NO_ORIGIN, Block
 from gradfit.rows.optimizer_state import OptimizerState
 from gradfit.rows.sums import heaviest_weight
 
@@ -51,6 +52,14 @@ class Stability:
         hessian = rows.total(methodcaller("gram", NO_ORIGIN)) / weight
         return largest_eigenvalue(lambda v: movable * (hessian @ v), start, _POWER_STEPS)
 
+    @cached_property
+    def _loss_curvature(self) -> float:
+        """The greatest that the steps will meet, on their way from parameters of 0."""
+        loss = self.state.loss
+        if isinstance(loss, Deviance):
+            return self.objective.rows.total(partial(_curvature_on_the_way, loss), max)
+        return 1 / self.usual_loss if loss.hinges else loss.greatest_curvature
+
     @property
     def largest_rate(self) -> float:
         """Plain steps on a quadratic are stable up to 2 / its greatest curvature."""
@@ -58,9 +67,9 @@ class Stability:
         if constants.is_adaptive:  # each parameter moves by about the rate, whatever its gradient
             bounded = loss.steepest < math.inf
             residual = self.usual_loss / loss.steepest if bounded else math.sqrt(self.usual_loss)
+            residual = loss.typical_residual(self.usual_loss) if loss.link else residual
             return _ADAPTIVE_STEP * residual / math.sqrt(self._greatest_eigenvalue * self.state.size)
-        loss_curvature = 1 / self.usual_loss if loss.hinges else loss.greatest_curvature
-        curvature = loss_curvature * self._greatest_eigenvalue + self.objective.penalty.l2_weights.max()
+        curvature = self._loss_curvature * self._greatest_eigenvalue + self.objective.penalty.l2_weights.max()
         # Whole batches first go unstable by swinging, with a gradient that changes its sign at every step.
         # Momentum then works against itself: the heavy ball's limit is 2·(1 + β) / curvature.
         swinging = constants._replace(momentum=-constants.momentum)
@@ -83,3 +92,10 @@ class Stability:
         mean_inverse_batch = ((steps - 1) / batch + 1 / last_batch) / steps
         share = min(steepest / self._greatest_eigenvalue, 1.0)
         return self.safe_rate / (share + (1 - share) * mean_inverse_batch)
+
+
+def _curvature_on_the_way(loss: Deviance, block: Block) -> float:
+    if not block.n_rows:
+        return 0.0
+    y = block.y[0]
+    return float(loss.curvature_on_the_way(0 * y if block.offset is None else block.offset, y).max())

@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from gradfit.descent.direct import DirectSolver
-from gradfit.descent.geometry import Geometry
+from gradfit.descent.geometry import Geometry, curvature_step, sample_step
+from gradfit.descent.linked import flat_model
 from gradfit.descent.loop import descend
 from gradfit.descent.objective import Objective
 from gradfit.linalg.structure import FEW_SPARSE_TERMS
@@ -52,7 +53,8 @@ class Task:
         settings, rows = self.settings, self.rows
         whitens = not settings.textbook and settings.method_for(rows.size.rows) != "auto"
         dense_up_to = _WHITENED_TERMS if whitens else FEW_SPARSE_TERMS
-        return Geometry.of(rows, self.penalty, self._family.has_kinks, dense_up_to)
+        step_for = curvature_step if settings.deviance else sample_step
+        return Geometry.of(rows, self.penalty, self._family.has_kinks, dense_up_to, step_for)
 
     def with_geometry(self, geometry: Geometry) -> "Task":
         """The same rows, with a geometry that has been measured already, and its penalty."""
@@ -71,12 +73,21 @@ class Task:
         if self._family.auto_epsilon is not None and target not in self.epsilons:
             epsilon = self.settings.epsilon
             self.epsilons[target] = self._auto_epsilon(target) if epsilon == "auto" else float(epsilon)
-        return self._family.make(self.epsilons.get(target, 0.0), float(self.settings.quantile))
+        return self.settings.loss_with(self.epsilons.get(target, 0.0))
 
     def objective(self, target: int, loss: Loss | None = None) -> Objective:
         """One target's objective in the geometry's basis, with its own loss unless another is given."""
         geometry = self.geometry
         return Objective(geometry.rows, loss or self.loss(target), geometry.penalty).of_target(target)
+
+    def flat_model(self, geometry: Geometry | None = None) -> np.ndarray:
+        """The parameters that predict each target's mean, in the basis of a geometry: by default its own."""
+        geometry = geometry or self.geometry
+        if not (loss := self.settings.deviance):
+            return geometry.flat_model()
+        objective = Objective(geometry.rows, loss, geometry.penalty)
+        targets = range(self.rows.n_targets)
+        return np.concatenate([flat_model(objective.of_target(j), loss).theta for j in targets])
 
     def solver(self, target: int, start: np.ndarray | None = None, keep_path: bool = False) -> DirectSolver:
         """The direct solver of one target."""
@@ -112,7 +123,7 @@ class Task:
         unit = float(np.sqrt(2 * solver.point.value[0] + solver.accuracy.resolution(solver.theta)[0])) or 1.0
         noise = _noise(squared.rows, solver.theta, unit)
         for hurry in _HURRY if self._family.resists_outliers else ():
-            robust = replace(squared, loss=self._family.make(multiple * noise / hurry, 0.0))
+            robust = replace(squared, loss=self.settings.loss_with(multiple * noise / hurry))
             solver = DirectSolver(robust, self.geometry, targets, solver.theta)
             # Outliers may be nearly all of J.
             descend(solver, _NOISE_EPOCHS, _ROBUST_TOL * min(noise / unit, 1))

@@ -29,6 +29,7 @@ _STEADY_EPOCHS = 10  # noisy steps can land within tol by luck; they have conver
 _SHORT_PASS = 1e5  # nanoseconds, below which even whole batches are best left to one kernel, many at a time
 _RISING_EPOCHS, _RISE = 3, 1e-12  # a loss that has risen that often, by more than rounding, is on its way up
 _NEAR_THE_LIMIT = 0.98  # of the largest stable rate, which is itself an estimate
+_LEAST_USUAL_DEVIANCE = 0.5  # that of rows whose η is off by about 1, if their means are about 1
 
 
 def step_rule(settings: Settings, batch: int, mean_weight: float) -> Rule:
@@ -77,7 +78,12 @@ class Textbook(Stepper):
         self.value = math.inf
         self._start = state.result if yardstick else None
         self._tol = 0.0
-        if not usual_loss:
+        if not usual_loss and state.loss.link:
+            self._point = objective.checked_at(self.theta)
+            self.value = float(self._point.value[0])
+            at_zero = objective.total_value(0 * self.theta) if self.theta.any() else self.value
+            usual_loss = max(self.value, at_zero, _LEAST_USUAL_DEVIANCE)
+        elif not usual_loss:
             usual_loss = state.loss.mean_at_most(rows.total(target_squares) / rows.size.weight)
             rows.require_finite(np.array(usual_loss))
             if self.theta.any():
@@ -164,6 +170,7 @@ class Textbook(Stepper):
         if (
             not self._whole_batch
             or self.state.loss.steepest < math.inf
+            or self.state.loss.link
             or self.state.rule.optimizer.is_adaptive
         ):
             return False  # such steps may wander, but do not grow geometrically
@@ -175,6 +182,8 @@ class Textbook(Stepper):
 
     def shortfall(self, history: History) -> str:
         assert self._start is not None
+        if separation := self.yardstick.separation:
+            return str(separation)
         run = ShortRun(self._stability, self.yardstick, self._start, history, self._tol, self._rehearse)
         return diagnose(run)
 

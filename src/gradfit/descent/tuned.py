@@ -8,12 +8,13 @@ import math
 
 import numpy as np
 
+from gradfit.descent.linked import curved_hessian
 from gradfit.descent.loop import Epochs, History, Stepper
 from gradfit.descent.objective import Point
-from gradfit.descent.preconditioned import preconditioned_steps
+from gradfit.descent.preconditioned import PreconditionedSteps, preconditioned_steps
 from gradfit.descent.task import Task
 from gradfit.descent.yardstick import Yardstick
-from gradfit.kernels.update import SECOND_BIAS, SECOND_MOMENT, Rule
+from gradfit.kernels.update import SECOND_BIAS, SECOND_MOMENT, UPDATES, Rule
 
 _EPOCH_CONTRACTION = 6.0  # an epoch at the first rate shrinks the error e⁶ times; more only adds noise
 _REPLICA_ROWS = 200  # for each parameter: with fewer, the mean of the replicas' optima is not the table's
@@ -27,6 +28,10 @@ _SUCCESSES_TO_GROW, _GROWTH = 2, 0.38
 _MEMORY_GROWTH, _LONGEST_MEMORY = 4, 1e9  # in steps, of an adaptive optimizer's mean square
 # A constant target has no variance to measure the excess by. This share of its square asks for eleven digits.
 _CONSTANT_SHARE = 1e-22
+# Under a link the curvature changes on the way. It is measured again once J has fallen by this share.
+_FALL_TO_MEASURE = 0.01
+_DAMPING = 0.01  # the majorant's share in it, so that rows with hardly any curvature left are still in reach
+_NEAR_THE_INFIMUM = 0.01  # of the loss of the mean: where steps end if there is no optimum to reach
 
 
 class Tuned(Stepper):
@@ -37,9 +42,12 @@ class Tuned(Stepper):
         self._yardstick = Yardstick(task, target, _CONSTANT_SHARE)
         point = objective.checked_at(start)
         geometry = task.geometry.trusted(point.gradient - objective.penalty.ridge_gradient(start))
-        self._steps = steps = preconditioned_steps(
-            objective, geometry.hessian, geometry.preconditioner, start, rule, seed
-        )
+        self._structure, self._rule, self._measured_at = geometry.structure, rule, float(point.value[0])
+        if objective.loss.link:
+            self._steps = steps = self._curved_steps(start, seed)
+        else:
+            hessian, preconditioner = geometry.hessian, geometry.preconditioner
+            self._steps = steps = preconditioned_steps(objective, hessian, preconditioner, start, rule, seed)
         self.theta = steps.theta
         self.point = point if np.array_equal(self.theta, start) else objective.at(self.theta)
         self._best = self.point, steps.checkpoint()
@@ -60,6 +68,26 @@ class Tuned(Stepper):
         self._cut = _CUT**gentleness if objective.loss.hinges else _CUT
         self._successes = 0
 
+    def _curved_steps(self, theta: np.ndarray, seed: int | None) -> PreconditionedSteps:
+        """Steps that are preconditioned by the loss's own Hessian at `theta`."""
+        objective = self.objective
+        hessian = curved_hessian(objective, theta, self._structure, damping=_DAMPING)
+        preconditioner = hessian.preconditioner(objective.penalty)
+        return preconditioned_steps(objective, hessian, preconditioner, theta, self._rule, seed)
+
+    def _measure_again(self) -> None:
+        """Go on from the present point with its own curvature, at the same share of the first rate."""
+        old = self._steps.state
+        self._steps = steps = self._curved_steps(self.theta, int(old.seed[0]) if old.shuffles else None)
+        steps.state.path, steps.state.replicas = old.path, old.replicas
+        steps.state.counters[UPDATES] = old.updates
+        share = min(self._relative_rate / self._first_relative_rate, 1.0)
+        self._first_relative_rate = min(
+            steps.stable_relative_rate(), _EPOCH_CONTRACTION / steps.steps_an_epoch
+        )
+        self._relative_rate, self._measured_at = share * self._first_relative_rate, float(self.point.value[0])
+        self._best = self.point, steps.checkpoint()
+
     def advance(self, most: int, tol: float | None) -> Epochs:
         steps, lowest = self._steps, float(self._best[0].value[0])
         rate = steps.epoch(self._relative_rate, lowest)
@@ -75,8 +103,13 @@ class Tuned(Stepper):
             self.point, checkpoint = self._best
             steps.go_back(checkpoint)
             self._relative_rate, self._successes = self._relative_rate * _CUT, 0
-        self.theta = steps.theta
-        return [float(self.point.value[0])], [rate]
+        self.theta, value = steps.theta, float(self.point.value[0])
+        if self.objective.loss.link:
+            if value <= lowest and value < (1 - _FALL_TO_MEASURE) * self._measured_at:
+                self._measure_again()
+            if tol is not None and self._yardstick.separation:
+                self.stalled = value - self._yardstick.best <= _NEAR_THE_INFIMUM * self._yardstick.baseline
+        return [value], [rate]
 
     def _adapt(self, before: Point) -> None:
         """Change the rate by how the last epoch went."""
@@ -116,6 +149,8 @@ class Tuned(Stepper):
         return self._yardstick.within(float(self.point.value[0]), tol)
 
     def shortfall(self, history: History) -> str:
+        if separation := self._yardstick.separation:
+            return str(separation)
         return (
             f"The excess loss is {self._yardstick.excess(float(self.point.value[0])):.1e}. Raise max_iter or "
             "tol; or, for the exact optimum, leave method and optimizer at 'auto'."

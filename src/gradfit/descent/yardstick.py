@@ -5,11 +5,13 @@ from functools import cached_property
 from gradfit.descent.accuracy import BASELINE_SHARE, excess_scale
 from gradfit.descent.direct import DirectSolver
 from gradfit.descent.geometry import Geometry
+from gradfit.descent.separation import Separation
 from gradfit.descent.task import Task
 
 _MOST_EPOCHS = 1000  # of the direct route, as in a default fit
 _FINER = 100  # than the tolerance: how well the optimum must be known to say that a loss is within it
 _EXCESS_DIGITS, _MOST_EXCESS_EPOCHS = 1e-3, 60  # a warning shows two digits of the excess
+_ANY_PROOF = 1e-6  # a tolerance: any that is met proves that there is an optimum
 
 
 class Yardstick:
@@ -33,7 +35,8 @@ class Yardstick:
         return self._task.geometry.trusted()
 
     @cached_property
-    def _baseline(self) -> float:
+    def baseline(self) -> float:
+        """About the loss of predicting the mean."""
         solver = self.solver
         if baseline := float(solver.accuracy.baseline[0]):
             return baseline
@@ -47,7 +50,14 @@ class Yardstick:
     @property
     def scale(self) -> float:
         """What J − J* is divided by."""
-        return float(excess_scale(self.best, self._baseline))
+        return float(excess_scale(self.best, self.baseline))
+
+    @cached_property
+    def separation(self) -> Separation | None:
+        """Why there is no optimum, if there is none."""
+        while self.solver.objective.loss.link and self.sharpen(_ANY_PROOF):
+            pass
+        return self.solver.separation
 
     def threshold(self, tol: float) -> float:
         """Return a loss above which no fit is within `tol`."""

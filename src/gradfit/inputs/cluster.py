@@ -43,7 +43,7 @@ from gradfit.tables import frames
 from gradfit.tables.faults import numbered
 from gradfit.tables.formula.learning import Observed
 from gradfit.tables.terms.filling import ColumnTotals
-from gradfit.tables.terms.outcomes import Outcomes
+from gradfit.tables.terms.outcomes import Outcomes, as_fitted
 from gradfit.tables.terms.schema import Schema
 
 
@@ -371,7 +371,7 @@ def _block_parts(
     partition: Any, stack: np.ndarray, first_row: int, outcomes: Outcomes, layout: Layout
 ) -> BlockParts:
     with numbered(first_row):
-        columns = outcomes.columns(np.ascontiguousarray(stack.T))
+        columns = as_fitted(outcomes.columns(np.ascontiguousarray(stack.T)), layout.link)
         if layout.formula is None:
             return _features(partition, first_row, layout), columns
         encoded = FormulaRows(partition, first_row).encoded(layout.schema, 1)

@@ -18,7 +18,7 @@ from gradfit.rows.block import Block
 from gradfit.rows.gpu import GpuBlock, GpuRows, gpu_block, within_memory
 from gradfit.rows.source import MemoryRows
 from gradfit.rows.stream import StreamRows
-from gradfit.tables.terms.outcomes import with_offset
+from gradfit.tables.terms.outcomes import as_fitted
 
 _SENT_CELLS = 1 << 24  # at a time, so that changing the type or the layout needs no second table on the host
 _NO_FORMULA = "A formula cannot be read from data on the GPU. Pass a frame from the host, with device='cuda'."
@@ -62,7 +62,9 @@ class GpuAdapter(Adapter):
         layout.check_targets(len(targets))
         block = gpu_block(x, targets, _weights(x, sample_weight), layout.raw)
         if (added := _offset(x, offset, layout)) is not None:
-            block = cast(GpuBlock, block.with_columns(**with_offset(targets, added)))
+            block = cast(
+                GpuBlock, block.with_columns(**as_fitted({"y": targets, "offset": added}, layout.link))
+            )
         rows = GpuRows(block, layout.names)
         rows.provenance = MemoryProvenance(self._given)
         return Table(rows, layout)

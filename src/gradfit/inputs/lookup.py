@@ -10,15 +10,16 @@ from gradfit.inputs import devices
 from gradfit.inputs.adapter import Adapter
 from gradfit.inputs.indexes import warn_if_reordered
 from gradfit.inputs.memory import ArrayAdapter, FrameAdapter, HostTensorAdapter
+from gradfit.inputs.ranges import within_range
 from gradfit.inputs.records import RecordsAdapter, is_records
-from gradfit.inputs.table import Layout, Table
+from gradfit.inputs.table import Classes, Layout, Table
 from gradfit.problem.settings import Settings
 from gradfit.rows.workers import is_collection
 from gradfit.tables.frames import is_frame
 
 
-def adapter_for(X: object, device: str | None = None) -> Adapter:
-    """Return the adapter for X. `device` is the setting of that name."""
+def adapter_for(X: object, device: str | None = None, classes: Classes = ()) -> Adapter:
+    """Return the adapter for X. `device` is the setting of that name, and `classes` are a file's to read."""
     if type(X) is np.ndarray:
         return ArrayAdapter(X)
     if is_frame(X):
@@ -28,7 +29,7 @@ def adapter_for(X: object, device: str | None = None) -> Adapter:
     if _is_scan(X):
         from gradfit.inputs.scanned import ScanAdapter
 
-        return ScanAdapter(X)
+        return ScanAdapter(X, classes)
     if is_collection(X):
         from gradfit.inputs.cluster import DaskAdapter
 
@@ -51,13 +52,26 @@ def as_table(
     layout: Layout | None = None,
     rows_learnt: int | None = None,
     offset: Any = None,
+    classes: Classes = (),
 ) -> Table:
-    """Return the rows to fit or to score. `Adapter.table` explains `layout` and `rows_learnt`."""
+    """Return the rows to fit or to score. `Adapter.table` explains `layout` and `rows_learnt`.
+
+    `classes` are those of a new logistic model, if they are not to be found from y."""
     if type(y) is not np.ndarray or sample_weight is not None:
         y, sample_weight = _in_order_of(X, y, sample_weight)
     if offset is not None:
         offset = offset_beside(X, offset)
-    return adapter_for(X, settings.device).table(y, sample_weight, settings, layout, rows_learnt, offset)
+    if settings.loss != "logistic":
+        table = adapter_for(X, settings.device).table(y, sample_weight, settings, layout, rows_learnt, offset)
+        return within_range(table, settings)
+    from gradfit.inputs.classes import with_classes, with_codes
+
+    classes = layout.classes if layout else classes
+    labelled = with_codes(X, y, settings, classes)
+    adapter = adapter_for(labelled.X, settings.device, classes)
+    table = adapter.table(labelled.y, sample_weight, settings, layout, rows_learnt, offset)
+    table = with_classes(table, labelled, classes, is_chunk=rows_learnt is not None)
+    return within_range(table, settings)
 
 
 def offset_beside(X: Any, offset: Any) -> Any:

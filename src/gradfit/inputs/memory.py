@@ -143,6 +143,7 @@ class MemoryAdapter(Adapter):
         """`table` with a formula or an offset, where y and the offset come of a stack of columns."""
         from gradfit.inputs.formulas import FormulaReader, FormulaRows
         from gradfit.tables.faults import numbered
+        from gradfit.tables.terms.outcomes import as_fitted
 
         source, reader, kept = self, None, None
         if layout.formula if layout else settings.formula is not None:
@@ -173,6 +174,7 @@ class MemoryAdapter(Adapter):
         layout.check_targets(len(names))
         if (weights := arrays.weights(sample_weight, stack.shape[1])) is not None:
             columns["weight"] = weights
+        columns = as_fitted(columns, layout.link)
         block = block_of(arrays.without_duplicates(features), columns, layout.raw, settings.n_jobs)
         return self._table_of(block, layout, kept)
 

@@ -12,8 +12,10 @@ import numpy as np
 from gradfit.errors import DataWarning, InputError
 from gradfit.inputs import arrays, devices, gaps
 from gradfit.inputs.adapter import Adapter, RowFunction
+from gradfit.inputs.classes import Labelled, checked_classes, with_classes
 from gradfit.inputs.provenance import FileProvenance
-from gradfit.inputs.table import Layout, Table, has_penalty
+from gradfit.inputs.ranges import within_range
+from gradfit.inputs.table import Classes, Layout, Table, has_penalty
 from gradfit.problem.settings import Settings
 from gradfit.rows.host import block_of, make_block
 from gradfit.rows.source import MemoryRows
@@ -34,8 +36,10 @@ _LISTED_COLUMNS = 8  # in the note on dropped rows
 class ScanAdapter(Adapter):
     """A result of `gradfit.scan`, or a selection of its columns. y and the weights name columns of it."""
 
-    def __init__(self, X: Any) -> None:
+    def __init__(self, X: Any, classes: Classes = ()) -> None:
+        """`classes` are those of a logistic model, if they are known."""
         self._source: Scan | Dataset = X
+        self._classes = classes
 
     def table(
         self,
@@ -59,7 +63,7 @@ class ScanAdapter(Adapter):
             layout.check_targets(len(dataset.target_names))
         if notes := reading_notes(dataset.reading):
             warnings.warn(" ".join(notes), DataWarning, stacklevel=4)
-        return dataset_table(dataset, settings, layout, flat=not isinstance(y, list | tuple))
+        return _unchecked_table(dataset, settings, layout, flat=not isinstance(y, list | tuple))
 
     def map_rows(self, function: RowFunction, sample_weight: Any = None, offset: Any = None) -> np.ndarray:
         """Every row of the file has a result, which is NaN where an input is missing."""
@@ -89,6 +93,9 @@ class ScanAdapter(Adapter):
                 columns += y if isinstance(y, list | tuple) else [y]
             if not all(isinstance(column, str | int) for column in columns):
                 raise InputError(_NAMES_ONLY)
+            if settings.loss == "logistic" and not self._classes:
+                found = source.classes(y, settings.formula)
+                self._classes = found and checked_classes(found)
             return source.select(
                 y,
                 formula=settings.formula,
@@ -97,6 +104,7 @@ class ScanAdapter(Adapter):
                 offset=offset,
                 missing=settings.missing,
                 schema=schema,
+                classes=self._classes,
             )
         if any(each is not None for each in (y, weight, offset, settings.categorical)):
             raise InputError("A selection already has its target, weight and categories: pass y=None.")
@@ -126,29 +134,40 @@ def reading_notes(reading: dict[str, Any]) -> list[str]:
     return notes + list(reading["notes"])
 
 
-def dataset_table(
-    dataset: Dataset, settings: Settings, layout: Layout | None = None, flat: bool = True
-) -> Table:
+def dataset_table(dataset: Dataset, settings: Settings, layout: Layout | None = None) -> Table:
     """Return the selected columns of a file as a table: in memory if they are few, else streamed."""
+    table = _unchecked_table(dataset, settings, layout, flat=True)
+    if settings.loss == "logistic":
+        table = with_classes(table, Labelled(dataset, None), ())
+    return within_range(table, settings)
+
+
+def _unchecked_table(dataset: Dataset, settings: Settings, layout: Layout | None, flat: bool) -> Table:
     names = dataset.target_names
     if not layout:
         schema = _coded(dataset.schema, settings)
         layout = Layout.of(schema, settings, names, flat and len(names) == 1, named=True)
         layout = replace(layout, weight_column=dataset.weight_name, offset_column=dataset.offset_name)
-    dataset = dataset.read_as(layout.schema)
+        if settings.loss == "logistic":
+            layout = replace(layout, classes=dataset.classes)
+    dataset = dataset.read_as(layout.schema, layout.link)
     room = 2 * IN_MEMORY_BYTES if dataset.schema.sparse else IN_MEMORY_BYTES
     if dataset.n_rows * dataset.row_bytes > room:
         table = Table(StreamRows(dataset, layout.raw, settings.n_jobs, layout.names), layout)
     else:
-        table = runs_table(dataset, [(0, dataset.n_rows)], settings, layout)
+        block = block_of(*dataset.block_parts([(0, dataset.n_rows)]), layout.raw, settings.n_jobs)
+        table = Table(MemoryRows(block, layout.names), layout)
     table.rows.provenance = FileProvenance(dataset.kept)
     return table
 
 
 def runs_table(dataset: Dataset, runs: Runs, settings: Settings, layout: Layout) -> Table:
     """Return some runs of a file's rows as a table in memory."""
-    block = block_of(*dataset.read_as(layout.schema).block_parts(runs), layout.raw, settings.n_jobs)
-    return Table(MemoryRows(block, layout.names), layout)
+    block = block_of(
+        *dataset.read_as(layout.schema, layout.link).block_parts(runs), layout.raw, settings.n_jobs
+    )
+    table = Table(MemoryRows(block, layout.names), layout)
+    return with_classes(table, Labelled(dataset, None), ()) if layout.classes else table
 
 
 class Scoring:

@@ -1,18 +1,19 @@
 """What every kind of input becomes: a source of rows, and the layout of its columns."""
 
-import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from gradfit.errors import DataWarning, InputError
 from gradfit.inputs.precision import DOUBLE
 from gradfit.problem.basis import Basis, plain_basis
+from gradfit.problem.link import Link
 from gradfit.problem.loss import PerRow
+from gradfit.problem.per_row import library_of
 from gradfit.problem.settings import Settings
 from gradfit.problem.terms import make_terms, with_powers
 from gradfit.rows.block import Block
@@ -22,6 +23,8 @@ from gradfit.tables.terms.schema import Schema, carried_name
 if TYPE_CHECKING:
     from gradfit.problem.formula.formula import Formula
     from gradfit.problem.formula.response import Transform
+
+Classes: TypeAlias = tuple[Any, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +44,8 @@ class Layout:
     precision: np.ndarray | None = None
     weight_column: str | None = None  # the name that the weights had in a file
     offset_column: str | None = None  # and that the offset had, if it was given apart from any formula
+    link: Link | None = None  # of the loss
+    classes: Classes = ()  # for the logistic loss: the labels that a target of 0 and of 1 stand for
 
     @classmethod
     def of(
@@ -68,7 +73,14 @@ class Layout:
         ):
             _warn_of_a_fixed_reference(schema)
         raw = _raw_basis(schema, n_features, settings, precision)
-        return cls(schema, raw, tuple(targets), flat, named, precision)
+        loss = settings.deviance
+        layout = cls(schema, raw, tuple(targets), flat, named, precision, link=loss.link if loss else None)
+        if loss and layout.transform:
+            raise InputError(
+                f"The {settings.loss} loss has a link of its own, so it takes no {layout.transform} on the "
+                f"formula's left side. Write {layout.own_targets[0]} there."
+            )
+        return layout
 
     def widened(self, schema: Schema, settings: Settings) -> "Layout":
         """Return this layout for the same columns with more levels, or itself if the schema is its own."""
@@ -163,12 +175,14 @@ class Layout:
         """Return fitted values, (targets, rows) or (targets, rows, parts), in the targets' own units."""
         if offset is not None:
             values = values + (offset if values.ndim == 2 else offset[:, None])
-        if self._transform is None:
-            return values
         with np.errstate(over="ignore"):
-            return self._transform.undo(
-                values, np if isinstance(values, np.ndarray) else sys.modules["torch"]
-            )
+            if self.link:
+                return self.link.mean(values)
+            return values if self._transform is None else self._transform.undo(values, library_of(values))
+
+    def own_targets_of(self, block: Block) -> PerRow:
+        """Return a block's targets, (targets, rows), in their own units."""
+        return block.y if self.link else self.to_own_units(block.y, block.offset)
 
     def input_values(self, name: str, block: Block) -> PerRow:
         """Return one of the user's columns in a block of rows to fit. A category's values are its codes."""
@@ -192,8 +206,9 @@ class Layout:
 
     def check_columns(self, count: int) -> None:
         if count != self.n_columns:
+            estimator = "GDClassifier" if self.classes else "GDRegressor"
             raise InputError(
-                f"X has {count} features, but GDRegressor is expecting {self.n_columns} features as input."
+                f"X has {count} features, but {estimator} is expecting {self.n_columns} features as input."
             )
 
     def check_targets(self, count: int) -> None:

@@ -20,7 +20,7 @@ from numba.core.caching import FunctionCache
 
 # Kernels call across files, and compile the functions and tuples of these others too.
 _PACKAGE = Path(__file__).parent.parent
-_OTHER_SOURCES = ("optimizers.py", "problem/basis.py", "problem/loss.py")
+_OTHER_SOURCES = ("optimizers.py", "problem/basis.py", "problem/deviance.py", "problem/loss.py")
 _SOURCES = [*sorted(_PACKAGE.glob("kernels/*.py")), *(_PACKAGE / name for name in _OTHER_SOURCES)]
 _VERSION = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
 _DIGEST_BYTES = hashlib.sha256().digest_size

@@ -7,7 +7,7 @@ import numpy as np
 from gradfit.kernels.compiler import inner, kernel
 from gradfit.kernels.dense import window
 from gradfit.kernels.levels import merge_pairs
-from gradfit.kernels.loss import GRADIENT, N_TALLIES, close_tallies, to_slopes
+from gradfit.kernels.loss import GRADIENT, N_TALLIES, add_offsets, close_tallies, to_slopes
 from gradfit.kernels.simd import (
     LANES,
     address_of,
@@ -72,7 +72,15 @@ def _numbers(x: Coded, column: int, row: int, count: int) -> Any:
 
 @kernel
 def coded_pass(
-    x: Coded, y: Any, w: Any, theta: Any, loss: LossConstants, start: int, stop: int, predictions: Any
+    x: Coded,
+    y: Any,
+    w: Any,
+    offset: Any,
+    theta: Any,
+    loss: LossConstants,
+    start: int,
+    stop: int,
+    predictions: Any,
 ) -> np.ndarray:
     """The loss and gradient at each row of `theta`, summed over rows `start` to `stop`.
 
@@ -105,6 +113,7 @@ def coded_pass(
                     predictions[target, first + i] = intercept + dots[i]
                 continue
 
+            add_offsets(dots, count, offset, first)
             targets, weights = window(y, target * y.shape[1] + first, zeros), window(w, first, ones)
             to_slopes(loss, dots, count, intercept, targets, weights, tallies, target * N_TALLIES)
             for column in range(len(x.addresses)):

@@ -93,3 +93,9 @@ def _either_type(_: Any, switch: Any, when_on: Any, when_off: Any) -> Any:
 
 
 either = intrinsic(_either_type)  # either(switch, f, g): f if the switch is on, else g; only that is compiled
+
+
+def chosen_function(function: Any, *kinds: Any) -> Any:
+    """What an intrinsic returns if its result is a compiled function, which the types `kinds` have chosen."""
+    signature = numba.core.typing.signature(numba.typeof(function), *kinds)
+    return signature, lambda context, *_: context.get_dummy_value()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.kernels.compiler import Switch, allocating, inner, kernel
-from gradfit.kernels.loss import GRADIENT, N_TALLIES, close_tallies, to_slopes
+from gradfit.kernels.loss import GRADIENT, N_TALLIES, add_offsets, close_tallies, to_slopes
 from gradfit.kernels.products import (
     LONG_ROW,
     RowList,
@@ -114,6 +114,7 @@ def dense_pass(
     expansion: Expansion,
     y: np.ndarray,
     w: np.ndarray,
+    offset: np.ndarray | None,
     theta: np.ndarray,
     loss: LossConstants,
     start: Int,
@@ -199,6 +200,7 @@ def dense_pass(
                 for i in range(count):
                     predictions[target, np.uint64(first + i)] = intercepts[target] + dots[i]
                 continue
+            add_offsets(dots, count, offset, first)
             targets, weights = window(y, target * y.shape[1] + first, zeros), window(w, first, ones)
             to_slopes(loss, dots, count, intercepts[target], targets, weights, tallies, target * N_TALLIES)
             if by_row is not None:

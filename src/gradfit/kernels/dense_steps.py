@@ -6,7 +6,15 @@ import numpy as np
 
 from gradfit.kernels.compiler import Switch, allocating, either, inner, kernel
 from gradfit.kernels.dense import window
-from gradfit.kernels.loss import N_TALLIES, SLOPE_TALLY, slope_at, to_slopes
+from gradfit.kernels.loss import (
+    N_TALLIES,
+    SLOPE_TALLY,
+    add_offsets,
+    fetch_offset,
+    plus_offset,
+    slope_at,
+    to_slopes,
+)
 from gradfit.kernels.products import (
     LONG_ROW,
     RowList,
@@ -81,13 +89,16 @@ def stepping_for(rule: Rule, path: np.ndarray, d: int) -> Stepping:
 
 
 @inner
-def _fetch(cells: Cells, y: np.ndarray, w: np.ndarray, row: Int, start: int) -> None:
+def _fetch(
+    cells: Cells, y: np.ndarray, w: np.ndarray, offset: np.ndarray | None, row: Int, start: int
+) -> None:
     """Prefetch a row's target, its weight, and its cells from byte `start` on."""
     address = cells.columns[0] + row * cells.stride
     end = address + n_inputs(cells) * cells.like.itemsize
     for line in range((address + start) & -CACHE_LINE, end, CACHE_LINE):
         prefetch(line)
     prefetch(address_of(y, row))
+    fetch_offset(offset, row)
     if len(w):
         prefetch(address_of(w, row))
 
@@ -104,6 +115,7 @@ def _single_rows(
     cells: Cells,
     y: np.ndarray,
     w: np.ndarray,
+    offset: np.ndarray | None,
     order: np.ndarray,
     loss: LossConstants,
     rule: Rule,
@@ -122,7 +134,9 @@ def _single_rows(
     ahead = 1 + _BYTES_AHEAD // (d * size + 2 * CACHE_LINE)  # the target and the weight take a line each
     for position in range(len(order)):
         later = np.int64(order[np.uint64(min(position + ahead, last))])
-        _fetch(cells, y, w, later, d * size - 1)  # just its last line: the loops below fetch the others
+        _fetch(
+            cells, y, w, offset, later, d * size - 1
+        )  # just its last line: the loops below fetch the others
         upcoming = cells.columns[0] + later * cells.stride
         i = order[position]
         x = pointer(cells.columns[0] + np.int64(i) * cells.stride, cells.like)
@@ -131,7 +145,7 @@ def _single_rows(
             prefetch(upcoming + j * size // 2)  # half of that row now, and half while stepping
             even, odd = odd, fma(load_some(x, j, d - j), load(state, j), even)
         rate, weight = rate_at(rates, position), w[i] * per_weight if len(w) else per_weight
-        slope = slope_at(loss, total(even + odd), intercept, y[i])
+        slope = slope_at(loss, plus_offset(total(even + odd), offset, i), intercept, y[i], weight)
         step = slope * -(rate * weight)
         if rule.penalised:
             for j in range(0, d, LANES):
@@ -154,6 +168,7 @@ def _single_short_rows(
     cells: Cells,
     y: np.ndarray,
     w: np.ndarray,
+    offset: np.ndarray | None,
     order: np.ndarray,
     loss: LossConstants,
     rule: Rule,
@@ -172,12 +187,15 @@ def _single_short_rows(
     theta0, theta1, theta2 = state[THETA, -LANES], state[THETA, 0], state[THETA, 1]
     for position in range(len(order)):
         if last > _CACHED_ROWS:
-            _fetch(cells, y, w, np.int64(order[np.uint64(min(position + _SHORT_ROWS_AHEAD, last))]), 0)
+            _fetch(
+                cells, y, w, offset, np.int64(order[np.uint64(min(position + _SHORT_ROWS_AHEAD, last))]), 0
+            )
         i = order[position]
         x = pointer(cells.columns[0] + np.int64(i) * cells.stride, cells.like)
         x1, x2 = np.float64(x[0]), np.float64(x[1]) if has_second else 0.0
-        rate = rate_at(rates, position) * (w[i] * per_weight if len(w) else per_weight)
-        slope = slope_at(loss, theta1 * x1 + theta2 * x2, theta0, y[i])
+        weight = w[i] * per_weight if len(w) else per_weight
+        rate = rate_at(rates, position) * weight
+        slope = slope_at(loss, plus_offset(theta1 * x1 + theta2 * x2, offset, i), theta0, y[i], weight)
         theta0 -= rate * rule.fit_intercept * slope
         theta1 -= rate * x1 * slope
         theta2 -= rate * x2 * slope
@@ -192,6 +210,7 @@ def _batches(
     cells: Cells,
     y: np.ndarray,
     w: np.ndarray,
+    offset: np.ndarray | None,
     order: np.ndarray,
     loss: LossConstants,
     rule: Rule,
@@ -224,12 +243,15 @@ def _batches(
             rows.ahead[i] = later * cells.stride
             targets[i] = y[row]
             weights[i] = w[row] if len(w) else 1.0
-            _fetch(cells, y, w, later, d * like.itemsize - 1)
+            _fetch(cells, y, w, offset, later, d * like.itemsize - 1)
         first, onward = rows.base + rows.offsets[0], rows.ahead[0] - rows.offsets[0]
         if height == 1:
             long_dot(first, onward, like, d, theta, dots)
         else:
             row_dots(rows, count, like, d, zeros, theta, dots)
+        if offset is not None:
+            for i in range(count):
+                dots[i] += offset[order[np.uint64(position + i)]]
         store(tallies, SLOPE_TALLY, splat(0.0))
         intercept = state[THETA, width - LANES]
         to_slopes(loss, dots, count, intercept, targets, weights, tallies, _ZERO)
@@ -250,6 +272,7 @@ def dense_steps(
     cells: Cells,
     y: np.ndarray,
     w: np.ndarray,
+    offset: np.ndarray | None,
     order: np.ndarray,
     loss: LossConstants,
     rule: Rule,
@@ -263,7 +286,7 @@ def dense_steps(
     """Take the rows of `order`, with an update after each full batch. A batch may go on in the next call."""
     single_rows = either(few_parameters, _single_short_rows, _single_rows)
     take = either(plain_rows, single_rows, _batches)
-    take(cells, y, w, order, loss, rule, state, counters, rates, path, False)
+    take(cells, y, w, offset, order, loss, rule, state, counters, rates, path, False)
 
 
 @inner
@@ -292,6 +315,7 @@ def dense_epochs(
     cells: Cells,
     y: np.ndarray,
     w: np.ndarray,
+    offset: np.ndarray | None,
     order: np.ndarray,
     seed: np.ndarray,
     loss: LossConstants,
@@ -327,13 +351,14 @@ def dense_epochs(
         if len(seed):
             permute_within(order, seed)
         places = path[epoch * steps : (epoch + 1) * steps]
-        take(cells, y, w, order, loss, rule, state, counters, rates[epoch], places, True)
+        take(cells, y, w, offset, order, loss, rule, state, counters, rates[epoch], places, True)
 
         theta = pointer(address_of(state, (AVERAGE if counters[AVERAGED] else THETA) * width), state)
         store(tallies, 0, splat(0.0))
         for first in range(0, len(order), height):
             count = min(height, len(order) - first)
             dots_of(cells, first, count, theta, rows, zeros, dots)
+            add_offsets(dots, count, offset, first)
             targets, weights = window(y, first, zeros), window(w, first, ones)
             to_slopes(loss, dots, count, theta[width - LANES], targets, weights, tallies, _ZERO)
         value = total(load(tallies, 0)) / weight

@@ -3,9 +3,10 @@
 from typing import Any
 
 import numpy as np
-from numba.extending import overload_method
+from numba.extending import intrinsic, overload_method
 
-from gradfit.kernels.compiler import inner
+from gradfit.kernels import elementary
+from gradfit.kernels.compiler import chosen_function, inner
 from gradfit.kernels.simd import (
     LANES,
     VectorType,
@@ -19,8 +20,10 @@ from gradfit.kernels.simd import (
     splat,
     store,
     total,
+    where,
 )
-from gradfit.problem.loss import LossConstants, value_and_slope
+from gradfit.problem.deviance import LogisticConstants, TweedieConstants, logistic, tweedie
+from gradfit.problem.loss import LossConstants, PiecewiseConstants, value_and_slope
 
 # A pass gives one row of sums for each target: the loss, and then its gradient, with the intercept's first.
 VALUE, GRADIENT = range(2)
@@ -31,16 +34,17 @@ overload_method(VectorType, "clip")(
     lambda vector, low, high: lambda vector, low, high: clip(vector, low, high)
 )
 _value_and_slope = inner(value_and_slope)
+_logistic, _tweedie = inner(logistic), inner(tweedie)
 
 
 @inner
-def _is_squared(loss: LossConstants) -> bool:
+def _is_squared(loss: PiecewiseConstants) -> bool:
     return loss.greatest_slope == np.inf and loss.curvature == 1.0 and loss.dead_high == 0.0
 
 
 @inner
-def _in_every_lane(loss: LossConstants) -> Any:
-    return LossConstants(
+def _in_every_lane(loss: PiecewiseConstants) -> Any:
+    return PiecewiseConstants(
         splat(loss.dead_low),
         splat(loss.dead_high),
         splat(loss.least_slope),
@@ -51,11 +55,63 @@ def _in_every_lane(loss: LossConstants) -> Any:
 
 
 @inner
-def slope_at(loss: LossConstants, dot: float, intercept: float, y: float) -> Any:
-    """The slope of the loss for one row, whose η is `intercept` + `dot`."""
+def _piecewise_rows(loss: PiecewiseConstants, dots: Any, intercept: float, y: Any, weight: Any) -> Any:
+    # The loss depends on η − y alone. Taking the intercept from y, and not adding it to η, loses no digits
+    # to a target that lies far from 0.
+    target = y - intercept
     if _is_squared(loss):
-        return dot + (intercept - y)
-    return first_lane(_value_and_slope(_in_every_lane(loss), splat(dot), splat(y - intercept))[1])
+        slope = dots - target
+        return 0.5 * slope * slope, slope
+    return _value_and_slope(_in_every_lane(loss), dots, target)
+
+
+@inner
+def _logistic_rows(loss: LogisticConstants, dots: Any, intercept: float, y: Any, weight: Any) -> Any:
+    return _logistic(loss, elementary, dots + intercept, y)
+
+
+@inner
+def _tweedie_rows(loss: TweedieConstants, dots: Any, intercept: float, y: Any, weight: Any) -> Any:
+    # A row of no weight must add 0, even if its mean would overflow.
+    return _tweedie(loss, elementary, where(weight > 0.0, dots + intercept, 0.0), y)
+
+
+_FORMULAS = {
+    PiecewiseConstants: _piecewise_rows,
+    LogisticConstants: _logistic_rows,
+    TweedieConstants: _tweedie_rows,
+}
+# The function that gives the values and the slopes of eight rows under a loss. Only that one is compiled.
+_formula_of = intrinsic(lambda _, loss: chosen_function(_FORMULAS[loss.instance_class], loss))
+
+
+@inner
+def slope_at(loss: LossConstants, dot: float, intercept: float, y: float, weight: float) -> Any:
+    """The slope of the loss for one row, whose η is `intercept` + `dot`. It is yet to be weighted."""
+    return first_lane(_formula_of(loss)(loss, splat(dot), intercept, splat(y), splat(weight))[1])
+
+
+@inner
+def plus_offset(dot: float, offset: np.ndarray | None, row: Any) -> Any:
+    """A row's product θ·x, with its offset if there is one."""
+    if offset is None:
+        return dot
+    return dot + offset[row]
+
+
+@inner
+def add_offsets(dots: Any, count: int, offset: np.ndarray | None, first: int) -> None:
+    """Add their offsets, if there are any, to the products θ·x of `count` rows from the `first` on."""
+    if offset is not None:
+        for i in range(0, count, LANES):
+            prefetch(address_of(offset, first + i + 2 * count))
+            store(dots, i, load_some(dots, i, count - i) + load_some(offset, first + i, count - i))
+
+
+@inner
+def fetch_offset(offset: np.ndarray | None, row: Any) -> None:
+    if offset is not None:
+        prefetch(address_of(offset, row))
 
 
 @inner
@@ -63,19 +119,13 @@ def to_slopes(
     loss: LossConstants, dots: Any, count: int, intercept: float, y: Any, w: Any, tallies: Any, at: int
 ) -> None:
     """Turn `dots`, the products θ·x of `count` rows, into their weighted slopes, and add to the tallies."""
-    values, slopes, constants = load(tallies, at), load(tallies, at + SLOPE_TALLY), _in_every_lane(loss)
+    values, slopes, formula = load(tallies, at), load(tallies, at + SLOPE_TALLY), _formula_of(loss)
     for i in range(0, count, LANES):
         prefetch(address_of(y, i + 2 * count))
         prefetch(address_of(w, i + 2 * count))
         weight = load_some(w, i, count - i)
-        # The loss depends on η − y alone. Taking the intercept from y, and not adding it to η, loses no
-        # digits to a target that lies far from 0.
-        eta, target = load_some(dots, i, count - i), load_some(y, i, count - i) - splat(intercept)
-        if _is_squared(loss):
-            slope = eta - target
-            value = splat(0.5) * slope * slope
-        else:
-            value, slope = _value_and_slope(constants, eta, target)
+        products, targets = load_some(dots, i, count - i), load_some(y, i, count - i)
+        value, slope = formula(loss, products, intercept, targets, weight)
         weighted_slope = weight * slope
         values = fma(weight, value, values)
         slopes = slopes + weighted_slope

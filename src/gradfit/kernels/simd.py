@@ -6,7 +6,7 @@ and compensated sums stay exact.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,6 +28,11 @@ Value: TypeAlias = Any  # LLVM's handle on any of those, while an operation's in
 
 _DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
+_BITS = ir.VectorType(_I64, LANES)
+
+_MANTISSA_BITS, _EXPONENT_BIAS = 52, 1023
+# Adding this rounds a small number to a whole one, and leaves that plus the exponent's bias in the last bits.
+ROUNDER = 1.5 * 2.0**_MANTISSA_BITS + _EXPONENT_BIAS
 
 
 class VectorType(types.Type):  # type: ignore[misc]
@@ -37,25 +42,6 @@ class VectorType(types.Type):  # type: ignore[misc]
 
 VECTOR = VectorType()
 register_model(VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _DOUBLES))
-
-
-def _define_operator(operation: Callable[..., Any], instruction: str) -> None:
-    """Make a Python operator on two vectors compile to one LLVM instruction."""
-
-    def result_type(a: types.Type, b: types.Type) -> VectorType | None:
-        return VECTOR if a == b == VECTOR else None
-
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: list[Value]) -> Value:
-        return getattr(builder, instruction)(*args)
-
-    type_callable(operation)(lambda context: result_type)
-    lower_builtin(operation, VECTOR, VECTOR)(generate)
-
-
-_define_operator(operator.add, "fadd")
-_define_operator(operator.sub, "fsub")
-_define_operator(operator.mul, "fmul")
-_define_operator(operator.truediv, "fdiv")
 
 
 class _Code:
@@ -79,6 +65,13 @@ class _Code:
         first = self.ir.insert_element(ir.VectorType(value.type, LANES)(ir.Undefined), value, _I32(0))
         return self.shuffle(first, first, [0] * LANES)
 
+    def vectors(self, *values: Value) -> list[Value]:
+        """The values as vectors: a single number goes into every lane."""
+        return [value if value.type == _DOUBLES else self.splat(value) for value in values]
+
+    def fma(self, a: Value, b: Value, c: Value) -> Value:
+        return self.call(f"llvm.fma.v{LANES}f64", _DOUBLES, a, b, c)
+
     def place(self, source: Value, index: Value) -> tuple[Value, ir.VectorType]:
         """A pointer to the vector at `source[index]`, for the first argument, and that vector's type."""
         kind = self.kinds[0]
@@ -93,6 +86,33 @@ class _Code:
         if isinstance(element, types.Integer):
             return (self.ir.sitofp if element.signed else self.ir.uitofp)(vector, _DOUBLES)
         return vector if element == types.float64 else self.ir.fpext(vector, _DOUBLES)
+
+
+def _define_operator(operation: Callable[..., Any], write: Callable[..., Value]) -> None:
+    """Make a Python operator compile to what `write` writes. Of two operands, one may be a single number."""
+    unary = write.__code__.co_argcount == 2
+    operands = [(VECTOR,)] if unary else [(VECTOR, VECTOR), (VECTOR, types.float64), (types.float64, VECTOR)]
+
+    def result_type(a: types.Type, b: types.Type | None = None) -> VectorType | None:
+        return VECTOR if ((a,) if b is None else (a, b)) in operands else None
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: list[Value]) -> Value:
+        code = _Code(context, builder, signature.args)
+        return write(code, *code.vectors(*args))
+
+    type_callable(operation)(lambda context: result_type)
+    for kinds in operands:
+        lower_builtin(operation, *kinds)(generate)
+
+
+_define_operator(operator.add, lambda code, a, b: code.ir.fadd(a, b))
+_define_operator(operator.sub, lambda code, a, b: code.ir.fsub(a, b))
+_define_operator(operator.mul, lambda code, a, b: code.ir.fmul(a, b))
+_define_operator(operator.truediv, lambda code, a, b: code.ir.fdiv(a, b))
+_define_operator(operator.neg, lambda code, a: code.ir.fneg(a))
+_define_operator(abs, lambda code, a: code.call(f"llvm.fabs.v{LANES}f64", _DOUBLES, a))
+# A comparison gives lanes of 1 and 0, which LLVM turns back into a mask for `where`.
+_define_operator(operator.gt, lambda code, a, b: code.ir.uitofp(code.ir.fcmp_ordered(">", a, b), _DOUBLES))
 
 
 def _operation(returns: types.Type) -> Callable[[Callable[..., Any]], Any]:
@@ -202,7 +222,45 @@ def store_transposed(code: _Code, target: Value, index: Value, pitch: Value, vec
 @_operation(VECTOR)
 def fma(code: _Code, a: Value, b: Value, c: Value) -> Value:
     """a·b + c, rounded once."""
-    return code.call(f"llvm.fma.v{LANES}f64", _DOUBLES, a, b, c)
+    return code.fma(a, b, c)
+
+
+@_operation(VECTOR)
+def where(code: _Code, condition: Value, chosen: Value, otherwise: Value) -> Value:
+    """Choose lane by lane, by the result of a comparison. Either choice may be a single number."""
+    return code.ir.select(
+        code.ir.fcmp_ordered("!=", condition, _DOUBLES(None)), *code.vectors(chosen, otherwise)
+    )
+
+
+@_operation(VECTOR)
+def power_of_two(code: _Code, shifted: Value) -> Value:
+    """2^k, from `ROUNDER` + k. It is 0 for k = −1023, and infinite for k = 1024."""
+    bits = code.ir.shl(code.ir.bitcast(shifted, _BITS), code.splat(_I64(_MANTISSA_BITS)))
+    return code.ir.bitcast(bits, _DOUBLES)
+
+
+@_operation(VECTOR)
+def binary_exponent(code: _Code, vector: Value) -> Value:
+    """⌊log₂ x⌋, for a positive x."""
+    biased = code.ir.lshr(code.ir.bitcast(vector, _BITS), code.splat(_I64(_MANTISSA_BITS)))
+    narrow = code.ir.trunc(biased, ir.VectorType(_I32, LANES))  # which every processor converts at once
+    return code.ir.sitofp(code.ir.sub(narrow, code.splat(_I32(_EXPONENT_BIAS))), _DOUBLES)
+
+
+def polynomial(coefficients: Sequence[float]) -> Any:
+    """Make the operation Σ coefficients[k]·xᵏ.
+
+    It goes by Estrin's scheme, in which fewer steps wait for one another than in Horner's."""
+
+    def write(code: _Code, power: Value) -> Value:
+        terms = code.vectors(*map(ir.DoubleType(), coefficients))
+        while len(terms) > 1:
+            pairs = [code.fma(high, power, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
+            terms, power = pairs + terms[2 * len(pairs) :], code.ir.fmul(power, power)
+        return terms[0]
+
+    return _operation(VECTOR)(write)
 
 
 @_operation(VECTOR)

@@ -6,7 +6,16 @@ import numpy as np
 
 from gradfit.kernels.compiler import inner, kernel
 from gradfit.kernels.dense import window
-from gradfit.kernels.loss import GRADIENT, N_TALLIES, close_tallies, slope_at, to_slopes
+from gradfit.kernels.loss import (
+    GRADIENT,
+    N_TALLIES,
+    add_offsets,
+    close_tallies,
+    fetch_offset,
+    plus_offset,
+    slope_at,
+    to_slopes,
+)
 from gradfit.kernels.simd import LANES, address_of, buffer, prefetch
 from gradfit.kernels.tiles import row_at
 from gradfit.kernels.update import (
@@ -75,6 +84,7 @@ def sparse_pass(
     csr: Csr,
     y: Any,
     w: Any,
+    offset: Any,
     theta: Any,
     loss: LossConstants,
     gradient: bool,
@@ -103,6 +113,7 @@ def sparse_pass(
                 for i in range(count):
                     predictions[target, first + i] = theta[target, 0] + dots[i]
                 continue
+            add_offsets(dots, count, offset, first)
             targets, weights = window(y, target * y.shape[1] + first, zeros), window(w, first, ones)
             to_slopes(loss, dots, count, theta[target, 0], targets, weights, tallies, target * N_TALLIES)
             for i in range(count if gradient else 0):
@@ -160,13 +171,14 @@ def sparse_moments(csr: Csr, w: np.ndarray, start: int, stop: int) -> np.ndarray
 
 
 @inner
-def _fetch(csr: Csr, y: np.ndarray, w: np.ndarray, order: np.ndarray, position: int) -> None:
+def _fetch(csr: Csr, y: np.ndarray, w: np.ndarray, offset: Any, order: np.ndarray, position: int) -> None:
     """Ask for where a later row starts, and for the entries of one whose start was asked for before."""
     last = len(order) - 1
     prefetch(address_of(csr.starts, order[min(position + _STARTS_AHEAD, last)]))
     row = np.int64(order[min(position + _ROWS_AHEAD, last)])
     _fetch_entries(csr, csr.starts[row], csr.starts[row + 1])
     prefetch(address_of(y, row))
+    fetch_offset(offset, row)
     if len(w):
         prefetch(address_of(w, row))
 
@@ -183,7 +195,7 @@ def _catch_up(state: np.ndarray, j: Any, clock: float, shared_ridge: float) -> N
 
 @inner
 def _single_rows(
-    csr: Csr, y: Any, w: Any, order: Any, loss: LossConstants, rule: Rule, state: Any, rates: Any
+    csr: Csr, y: Any, w: Any, offset: Any, order: Any, loss: LossConstants, rule: Rule, state: Any, rates: Any
 ) -> None:
     """Plain SGD that touches only each row's entries, yet equals the dense update.
 
@@ -196,13 +208,13 @@ def _single_rows(
         lazy = lazy or state[L1, j] > 0 or state[LOWER, j] == 0 or state[L2, j] != state[L2, 0]
     shrink, clock = 1.0, 0.0
     for position in range(len(order)):
-        _fetch(csr, y, w, order, position)
+        _fetch(csr, y, w, offset, order, position)
         i, rate = np.int64(order[position]), rate_at(rates, position)
         if lazy:
             for entry in entries_of(csr, i):
                 _catch_up(state, csr.columns[entry], clock, ridge)
-        slope = slope_at(loss, shrink * _dot(csr, i, theta, 1), theta[at], y[i])
-        step = slope * -(rate * (w[i] if len(w) else 1.0) / rule.mean_weight)
+        dot, weight = plus_offset(shrink * _dot(csr, i, theta, 1), offset, i), w[i] if len(w) else 1.0
+        step = slope_at(loss, dot, theta[at], y[i], weight) * -(rate * weight / rule.mean_weight)
         if shrink * (1 - rate * ridge) > _LEAST_SHRINK:
             shrink *= 1 - rate * ridge
         else:
@@ -229,6 +241,7 @@ def sparse_steps(
     csr: Csr,
     y: Any,
     w: Any,
+    offset: Any,
     order: Any,
     loss: LossConstants,
     rule: Rule,
@@ -239,15 +252,16 @@ def sparse_steps(
 ) -> None:
     """Take the rows of `order`, with an update after each full batch. A batch may go on in the next call."""
     if rule.batch == 1 and is_plain(rule, path):
-        _single_rows(csr, y, w, order, loss, rule, state, rates)
+        _single_rows(csr, y, w, offset, order, loss, rule, state, rates)
         counters[UPDATES] += len(order)
         counters[SEEN] += len(order)
         return
     theta, gradient, at, step = state[THETA], state[SUM], state.shape[1] - LANES, 0
     for position in range(len(order)):
-        _fetch(csr, y, w, order, position)
+        _fetch(csr, y, w, offset, order, position)
         i = np.int64(order[position])
-        slope = slope_at(loss, _dot(csr, i, theta, 1), theta[at], y[i]) * (w[i] if len(w) else 1.0)
+        dot, weight = plus_offset(_dot(csr, i, theta, 1), offset, i), w[i] if len(w) else 1.0
+        slope = slope_at(loss, dot, theta[at], y[i], weight) * weight
         _spread(csr, i, slope, gradient, 1)
         gradient[at] += slope
         counters[FILLED] += 1

@@ -21,6 +21,14 @@ class Quadratic:
     hessian: Hessian | None  # None for a linear function
     weight: float = 1.0  # of the rows
     n_rows: int = 0  # of positive weight
+    # Under a link, `hessian` is only AᵀWA times the mean curvature, and this is the loss's own. It never
+    # leaves the process, since a few rows can make up nearly all of it.
+    curved: Hessian | None = None
+
+    @property
+    def at_its_best(self) -> Quadratic:
+        """The same, with the truest Hessian that it has."""
+        return replace(self, hessian=self.curved, curved=None) if self.curved else self
 
     def at(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the value and the gradient."""

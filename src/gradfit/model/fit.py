@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from gradfit.descent.direct import DirectSolver
 from gradfit.descent.least_squares import ACCURATE_FACTOR
+from gradfit.descent.linked import curved_hessian
 from gradfit.descent.loop import Ending, History, Stepper, Together, Watcher, descend
 from gradfit.descent.objective import Objective, Point
 from gradfit.descent.task import Task
@@ -21,6 +22,7 @@ from gradfit.inputs import arrays
 from gradfit.inputs.lookup import placed
 from gradfit.inputs.table import Layout, Table
 from gradfit.kernels.threads import serial_blas_for
+from gradfit.linalg.hessian import Hessian
 from gradfit.linalg.structure import Kind, factor_time
 from gradfit.model.model import Model, RowsSeen
 from gradfit.model.privacy.counts import count_rows
@@ -193,9 +195,16 @@ def _start(
     """Where the steps start. None leaves that to the direct route."""
     settings, n_targets = task.settings, task.rows.n_targets
     scaled = settings.init == "random" and not settings.textbook
-    unit = np.sqrt(task.geometry.baseline)[:, None] if scaled else 1.0
+    unit = np.sqrt(task.geometry.baseline)[:, None] if scaled and not settings.deviance else 1.0
     start = starting_point(settings, basis, n_targets, coef, intercept, warm, unit)
-    return np.zeros((n_targets, basis.size)) if start is None and method != "auto" else start
+    if start is not None or method == "auto":
+        return start
+    # Under a link, a start of 0 could have a curvature that is a millionth of the optimum's.
+    return (
+        task.flat_model()
+        if settings.deviance and not settings.textbook
+        else np.zeros((n_targets, basis.size))
+    )
 
 
 def _from_path(task: Task, basis: Basis, choice: "Choice | None") -> np.ndarray | None:
@@ -296,5 +305,15 @@ def _statistics(
         parts = [(Objective(geometry.rows, SQUARED, geometry.penalty), theta)]
     else:
         parts = [(task.objective(j), theta[j : j + 1]) for j in range(len(theta))]
-    quadratics = tuple(summarise(objective, hessian, point_at(objective, at)) for objective, at in parts)
+    points = [point_at(objective, at) for objective, at in parts]
+    curved: list[Hessian | None] = [None] * len(parts)
+    if task.settings.deviance:
+        for j, (each, (objective, at)) in enumerate(zip(steppers, parts, strict=True)):
+            is_known = isinstance(each, DirectSolver) and each.point is points[j]
+            known_hessian = each.hessian if is_known and isinstance(each, DirectSolver) else None
+            curved[j] = known_hessian or curved_hessian(objective, at, geometry.structure, geometry.step)
+    quadratics = tuple(
+        summarise(objective, hessian, point, own)
+        for (objective, _), point, own in zip(parts, points, curved, strict=True)
+    )
     return SufficientStatistics(own_basis, quadratics, squared and hessian.exact, counts)

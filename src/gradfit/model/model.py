@@ -17,7 +17,7 @@ from gradfit.model.privacy.penalty import shareable_spreads, shareable_tuning
 from gradfit.model.sufficient import SufficientStatistics
 from gradfit.model.tuning.results import Tuning
 from gradfit.problem.basis import Basis
-from gradfit.problem.loss import SQUARED, PerRow
+from gradfit.problem.loss import LOGISTIC, SQUARED, PerRow
 from gradfit.problem.moments import mean_and_variance
 from gradfit.problem.penalty import Penalty
 from gradfit.problem.settings import Settings
@@ -26,7 +26,7 @@ from gradfit.rows.dense import DenseBlock
 from gradfit.rows.host import make_block
 from gradfit.rows.optimizer_state import OptimizerState
 from gradfit.rows.source import MemoryRows, Rows
-from gradfit.rows.sums import target_moments
+from gradfit.rows.sums import eta_of, target_moments, weighted
 
 HISTORY_LENGTH = 1000  # epochs that a model keeps when it is saved, or learns from chunks without end
 # Predictions that span less than this share of the largest coefficient are small differences of large terms.
@@ -111,7 +111,7 @@ class Model:
         ranges = None if self.ranges is None else sharing.rounded_ranges(self.ranges)
         spreads = self.spreads
         if statistics:
-            own = statistics
+            own = statistics = statistics.without_curved()
             has_few_rows = statistics.quadratics[0].n_rows <= sharing.FEW_ROWS
             if has_few_rows:
                 basis, ranges, summary = sharing.without_idle_centres(basis, self.theta), None, None
@@ -141,6 +141,13 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         shared = self.shareable()
         return Model, tuple(getattr(shared, each.name) for each in fields(Model))
+
+    def bare(self) -> "Model":
+        """What predicts. Dask's workers need no history and no curvature, and a callback may not pickle."""
+        settings = Settings(fit_intercept=self.settings.fit_intercept)
+        return replace(
+            self, settings=settings, history={}, path=None, statistics=None, optimizer_states=(), tuning=None
+        )
 
     def set_by_hand(self, coef: Any, intercept: Any) -> "Model":
         """The model with other raw parameters, and nothing that was true only of the fitted ones."""
@@ -197,7 +204,7 @@ class Model:
         """A block's targets and their predictions, both (targets, rows) and in the targets' own units."""
         offset = block.columns.get("offset")
         predicted = block.with_basis(self.basis).predict(self.theta)
-        return self.layout.to_own_units(block.y, offset), self.layout.to_own_units(predicted, offset)
+        return self.layout.own_targets_of(block), self.layout.to_own_units(predicted, offset)
 
     @cached_property
     def _few_rows(self) -> int:
@@ -220,6 +227,11 @@ class Model:
             "large."
         )
 
+    def accuracy(self, rows: Rows) -> float:
+        """The share of some raw rows' weight that is on the right side of a classifier's boundary."""
+        right = rows.with_basis(self.basis).total(partial(_weight_classed_right, self.theta))
+        return float(rows.require_finite(np.array(right))) / rows.size.weight
+
     def errors(self, rows: Rows) -> Errors:
         """How well it predicts raw rows of any source."""
         with np.errstate(all="ignore"):
@@ -228,3 +240,9 @@ class Model:
             origin = rows.probe().mean[-rows.n_targets :]
             moments = rows.total(partial(target_moments, origin=origin))
         return Errors(2 * losses / rows.size.weight, mean_and_variance(moments, weight=rows.size.weight)[1])
+
+
+def _weight_classed_right(theta: np.ndarray, block: Block) -> float:
+    """It is NaN if a cell is."""
+    eta, y = eta_of(block, theta, LOGISTIC)[0], block.y[0]
+    return float(weighted(block, block.xp.where(eta > 0, y, 1 - y) + 0 * eta).sum())

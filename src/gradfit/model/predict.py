@@ -1,13 +1,12 @@
 """Predictions and their intervals, for whatever was passed as X."""
 
-from dataclasses import replace
 from typing import Any
 
 from gradfit.inputs.adapter import RowFunction, Values
 from gradfit.inputs.lookup import adapter_for, offset_beside
 from gradfit.model.intervals import Intervals
 from gradfit.model.model import Model
-from gradfit.problem.settings import Settings
+from gradfit.problem.link import Link
 from gradfit.rows.block import Block
 
 
@@ -16,6 +15,23 @@ def predict(model: Model, X: Any, offset: Any = None) -> Any:
     if offset is not None:
         offset = offset_beside(X, offset)
     return adapter_for(X, model.settings.device).map_rows(_row_function(model, None, ()), None, offset)
+
+
+def predict_eta(model: Model, X: Any, offset: Any = None) -> Any:
+    """Return b + θ·x + offset for a classifier, as `predict` returns its predictions."""
+    return _classify(model, X, offset, ())
+
+
+def predict_chances(model: Model, X: Any, offset: Any = None) -> Any:
+    """Return the chance of each of a classifier's classes, as (rows, 2)."""
+    return _classify(model, X, offset, tuple(map(str, model.layout.classes)))
+
+
+def _classify(model: Model, X: Any, offset: Any, parts: tuple[str, ...]) -> Any:
+    function = _row_function(model, None, parts)._replace(compute=_Classifier(model, bool(parts)))
+    if offset is not None:
+        offset = offset_beside(X, offset)
+    return adapter_for(X, model.settings.device).map_rows(function, None, offset)
 
 
 def predict_interval(
@@ -48,9 +64,22 @@ class _Predictor:
         return self._model.layout.to_own_units(bounds, block.columns.get("offset"))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Dask's workers need no history and no curvature, and a callback may not even pickle."""
-        settings = Settings(fit_intercept=self._model.settings.fit_intercept)
-        bare = replace(
-            self._model, settings=settings, history={}, path=None, statistics=None, optimizer_states=()
-        )
-        return _Predictor, (bare, self._intervals)
+        return _Predictor, (self._model.bare(), self._intervals)
+
+
+class _Classifier:
+    """Gives η for a block of new rows, or else the `chances` of both classes."""
+
+    def __init__(self, model: Model, chances: bool) -> None:
+        self._model = model
+        self._chances = chances
+
+    def __call__(self, block: Block) -> Values:
+        eta = self._model.predict_block(block)
+        if block.offset is not None:
+            eta = eta + block.offset
+        # Each chance has its own sigmoid, since 1 less the other would lose the digits of a small one.
+        return Link.LOGIT.mean(block.xp.stack([-eta, eta], -1)) if self._chances else eta
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Classifier, (self._model.bare(), self._chances)

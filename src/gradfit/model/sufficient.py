@@ -39,6 +39,7 @@ _PENALISED_REFINEMENTS = 3
 # than a hundred times that may have been lost.
 _NEARLY_LOST = 1e-11
 _NEGLIGIBLE = 1e-24  # of J: the squared size of a gradient that is only rounding
+_LEAST_CURVATURE = 1e-200  # which stands for that of rows whose classes are separated
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +117,12 @@ class SufficientStatistics:
             quadratics.append(replace(each, anchor=anchor, value=value, gradient=gradient))
         return replace(self, quadratics=tuple(quadratics))
 
+    def without_curved(self) -> SufficientStatistics:
+        """See `Quadratic.curved`."""
+        if not any(each.curved for each in self.quadratics):
+            return self
+        return replace(self, quadratics=tuple(replace(each, curved=None) for each in self.quadratics))
+
     def without_root(self) -> SufficientStatistics:
         """A wide table's Hessian is its rows. Replace them by their sums."""
         if self.hessian.form.structure.kind is not Kind.LOW_RANK:
@@ -130,7 +137,7 @@ class SufficientStatistics:
         quadratics = []
         for each in self.quadratics:
             assert each.hessian
-            quadratics.append(replace(each, hessian=Hessian(change(each.hessian.form))))
+            quadratics.append(replace(each, hessian=Hessian(change(each.hessian.form)), curved=None))
         return replace(self, quadratics=tuple(quadratics))
 
 
@@ -141,23 +148,36 @@ def growing_structure(structure: Structure, size: int) -> Structure:
     return DENSE if size <= KEPT_MATRIX_TERMS else DIAGONAL
 
 
-def summarise(objective: Objective, hessian: Hessian, point: Point) -> Quadratic:
+def summarise(
+    objective: Objective,
+    hessian: Hessian,
+    point: Point,
+    curved: Hessian | None = None,
+    past: Quadratic | None = None,
+) -> Quadratic:
     """What the objective's rows and its prior amount to near a point, without the penalty.
 
-    `hessian` is the mean AᵀWA of the objective's own rows, and must not need them any more."""
-    rows, loss, penalty, prior = objective.rows, objective.loss, objective.penalty, objective.prior
+    `hessian` is the mean AᵀWA of the objective's own rows, and must not need them any more. Under a link,
+    `curved` is the Hessian of their mean loss, and `past` the quadratic that the prior is the best of."""
+    rows, loss, penalty, prior = objective.rows, objective.loss, objective.penalty, past or objective.prior
     value = point.value - penalty.value(point.theta)
     gradient = point.gradient - penalty.ridge_gradient(point.theta)
-    if not loss.is_quadratic:
+    if curved:
+        curved = curved.without_rows(None)
+        hessian = hessian.scaled(max(curved.form.total_weight, _LEAST_CURVATURE))
+    elif not loss.is_quadratic:
         hessian = hessian.scaled(_mean_curvature(objective, point.theta, float(value[0])))
     n_rows = rows.size.weighted_rows
     if prior and prior.hessian:
         share = prior.weight / objective.weight
-        hessian = (
-            hessian.scaled(rows.size.weight / objective.weight) + prior.hessian.scaled(share)
-        ).without_rows(None)
+        own_share = rows.size.weight / objective.weight
+        hessian = (hessian.scaled(own_share) + prior.hessian.scaled(share)).without_rows(None)
+        if curved:
+            curved = (curved.scaled(own_share) + (prior.curved or prior.hessian).scaled(share)).without_rows(
+                None
+            )
         n_rows += prior.n_rows
-    return Quadratic(point.theta, value, gradient, hessian, objective.weight, n_rows)
+    return Quadratic(point.theta, value, gradient, hessian, objective.weight, n_rows, curved)
 
 
 def _mean_curvature(objective: Objective, theta: np.ndarray, mean_loss: float) -> float:

@@ -6,6 +6,7 @@ dict of them by label, or a result of `compare`.
 
 from gradfit.plot.animation import animate
 from gradfit.plot.bowl import surface
+from gradfit.plot.chances import boundary, calibration
 from gradfit.plot.curves import comparison, loss, schedule
 from gradfit.plot.fits import fit, predicted, residuals
 from gradfit.plot.learning import learning_curve
@@ -16,6 +17,8 @@ from gradfit.plot.terms import coefficients
 
 __all__ = [
     "animate",
+    "boundary",
+    "calibration",
     "coefficients",
     "comparison",
     "contours",

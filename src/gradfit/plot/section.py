@@ -10,6 +10,7 @@ from matplotlib import dates
 from matplotlib.axes import Axes
 
 from gradfit.analysis.importance import inputs_of_terms, leading_columns, predicted_from, terms_of_input
+from gradfit.analysis.runs import model_loss
 from gradfit.analysis.sample import sample_of
 from gradfit.analysis.scores import LOG_UNITS
 from gradfit.errors import InputError
@@ -22,6 +23,7 @@ from gradfit.problem.basis import plain_basis
 from gradfit.problem.terms import make_terms
 from gradfit.rows.block import Block
 from gradfit.rows.source import Rows
+from gradfit.rows.sums import eta_of
 
 _CURVE_POINTS = 300
 _FORMULA_POINTS = 1500  # enough for a season's steps, and for every day of four years
@@ -37,8 +39,10 @@ class Section(ABC):
     def __init__(self, layout: Layout, target: int, name: str, is_date: bool, is_adjusted: bool) -> None:
         self._layout, self._target, self._name, self._is_date = layout, target, name, is_date
         self.note = "rows adjusted: other columns held at their means" if is_adjusted else ""
+        if layout.classes and is_adjusted:  # a class cannot be moved
+            self.note = "other columns held at their means"
         self.is_logarithmic = layout.transform in LOG_UNITS
-        self._x = self._y = np.zeros(0)  # y is on the scale of the fit
+        self._x = self._y = np.zeros(0)  # y is on the scale of the fit, or under a link as it was given
 
     @abstractmethod
     def _fitted_curve(self, model: Model) -> np.ndarray:
@@ -48,15 +52,24 @@ class Section(ABC):
         """A model's predictions along `grid`, in the target's own units."""
         return np.asarray(model.layout.to_own_units(self._fitted_curve(model)[None])[0])
 
+    def _adjust(self, prediction: np.ndarray, on_curve: np.ndarray) -> None:
+        """Move each row from its own prediction to the curve."""
+        if not self._layout.link:
+            self._y = self._y - prediction + on_curve
+        elif not self._layout.classes:
+            self._y = self._y * np.exp(on_curve - prediction)
+
     def draw_rows(self, ax: Axes, colour: str) -> None:
-        y = self._layout.to_own_units(self._y[None])[0]
+        y = self._y if self._layout.link else self._layout.to_own_units(self._y[None])[0]
         cloud.draw(ax, self._x, y, colour, log_y=self.is_logarithmic)
 
     def label(self, ax: Axes) -> None:
         if self._is_date:
             _tick_dates(ax)
         target = self._layout.own_targets[self._target]
-        style.label(ax, self._name, f"{target}, adjusted" if self.note else target, self.note)
+        if classes := self._layout.classes:
+            target = f"chance that {target} is {classes[1]}"
+        style.label(ax, self._name, f"{target}, adjusted" if self.note and not classes else target, self.note)
 
 
 def numeric_inputs(layout: Layout) -> list[str]:
@@ -89,8 +102,8 @@ class _AlongFeature(Section):
         )
         ranges = rows.ranges()
         self._means = ranges.total[:n_inputs] / ranges.weight
-        if n_inputs > 1:
-            self._y = self._y - prediction + _along(model, target, self._feature, self._means, self._x)
+        if n_inputs > 1 or model.layout.link:  # whose rows still have their offset
+            self._adjust(prediction, _along(model, target, self._feature, self._means, self._x))
         self.grid = np.linspace(self._x.min(), self._x.max(), _CURVE_POINTS)
 
     def _fitted_curve(self, model: Model) -> np.ndarray:
@@ -119,7 +132,7 @@ class _AlongInput(Section):
         if _has_steps(layout, name) and len(values := np.unique(self._x)) <= _FORMULA_POINTS:
             self.grid = values
         if is_adjusted:
-            self._y = self._y - prediction + np.interp(self._x, self.grid, self._fitted_curve(model))
+            self._adjust(prediction, np.interp(self._x, self.grid, self._fitted_curve(model)))
 
     def _fitted_curve(self, model: Model) -> np.ndarray:
         """The mean of some rows' curves, moved so that over the rows it has the predictions' mean."""
@@ -148,7 +161,8 @@ def _has_steps(layout: Layout, name: str) -> bool:
 
 def as_fitted(model: Model, target: int, block: Block) -> list[np.ndarray]:
     """Each row's target and prediction, on the scale of the fit."""
-    return [block.y[target], block.with_basis(model.basis).predict(model.theta[target : target + 1])[0]]
+    theta, loss = model.theta[target : target + 1], model_loss(model, target)
+    return [block.y[target], eta_of(block.with_basis(model.basis), theta, loss)[0]]
 
 
 def _beside_feature(model: Model, target: int, feature: int, block: Block) -> list[np.ndarray]:

@@ -21,7 +21,7 @@ _FIRST_STEPS, _LATER_STEPS = 3, 3  # that are shown by default, the start includ
 _LIGHTEST, _DARKEST = 0.8, 0.05  # on the colour map, whose yellow end is too faint on white
 
 
-class _Film(NamedTuple):
+class Film(NamedTuple):
     """One descent, and the steps of it to show."""
 
     descent: Descent
@@ -50,7 +50,7 @@ def steps(
 
     By default those are the first few and then ever fewer; of a diverged run, its first swings and the first
     that go far. `column` is as in `fit`."""
-    film = _film(run, X, y, at, target)
+    film = film_of(run, X, y, at, target)
     section = section_of(film.optimum.model, film.table.rows, column, film.target)
     ax = style.axes(ax)
     _draw_lines(ax, film, section)
@@ -73,7 +73,7 @@ def descent(
     `ax` is a pair of axes, and so is the result."""
     if ax is not None and np.shape(np.array(ax, dtype=object)) != (2,):
         raise InputError("This picture has two sides: pass a pair of axes as ax, or none.")
-    film = _film(run, X, y, at, target)
+    film = film_of(run, X, y, at, target)
     section = section_of(film.optimum.model, film.table.rows, column, film.target)
     land = of_fits(Fits([film.descent], film.table, film.optimum, film.target), plane)
     left, right = map(style.axes, style.new_figure(sides=2).subplots(1, 2) if ax is None else ax)
@@ -84,7 +84,7 @@ def descent(
     return left, right
 
 
-def _film(run: Runs, X: Any, y: Any, at: Iterable[int] | None, target: int | str) -> _Film:
+def film_of(run: Runs, X: Any, y: Any, at: Iterable[int] | None, target: int | str) -> Film:
     found = subjects(run)
     if len(found) > 1:
         raise InputError(f"This picture follows one run, not {len(found)}. Pass one of them, with X and y.")
@@ -103,7 +103,7 @@ def _film(run: Runs, X: Any, y: Any, at: Iterable[int] | None, target: int | str
     else:
         later = np.geomspace(_FIRST_STEPS - 1, max(len(path) - 1, 1), 1 + _LATER_STEPS).round()
         shown = sorted({min(int(step), len(path) - 1) for step in [*range(_FIRST_STEPS), *later]})
-    return _Film(Descent(label, model, path, diverged), table, optimum, j, shown)
+    return Film(Descent(label, model, path, diverged), table, optimum, j, shown)
 
 
 def _checked_steps(at: Iterable[int], last: int) -> list[int]:
@@ -114,7 +114,7 @@ def _checked_steps(at: Iterable[int], last: int) -> list[int]:
 
 
 @np.errstate(all="ignore")
-def _draw_lines(ax: Axes, film: _Film, section: Section) -> None:
+def _draw_lines(ax: Axes, film: Film, section: Section) -> None:
     model = film.descent.model
     section.draw_rows(ax, style.GREY)
     lines, labels = [], []

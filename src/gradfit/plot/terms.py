@@ -8,10 +8,9 @@ from matplotlib.axes import Axes
 
 from gradfit.analysis.comparison import Comparison
 from gradfit.analysis.display import width
-from gradfit.analysis.scores import LOG_UNITS
-from gradfit.analysis.statistics import plain_terms, summaries
+from gradfit.analysis.scores import log_unit_of
+from gradfit.analysis.statistics import plain_terms, summaries_of
 from gradfit.analysis.summary import Summary, Term
-from gradfit.analysis.survey import Survey
 from gradfit.errors import InputError
 from gradfit.inputs.table import Layout
 from gradfit.model.intervals import checked_level
@@ -72,7 +71,7 @@ def coefficients(
             terms = plain_terms(fitted, j)
         else:
             rows = table_for(model, X, y, sample_weight).rows.with_basis(fitted.layout.raw)
-            terms = summaries(Survey.of(fitted, rows), level=checked_level(level))[j].terms
+            terms = summaries_of(fitted, rows, level=checked_level(level))[j].terms
             spreads = term_steps(fitted, term_spreads(rows, fitted.basis)) if standardize else None
     if standardize and spreads is None:
         raise InputError("standardize needs the data: pass the model, X and y.")
@@ -86,14 +85,15 @@ def draw_effects(
 ) -> Axes:
     """Draw how far a step in each term moves the prediction: in per cent, if that is a logarithm."""
     target = layout.targets[0]
-    if log_unit := LOG_UNITS.get(layout.transform or ""):
+    if log_unit := log_unit_of(layout):
         figures = np.array([[each.coef, each.ci_low, each.ci_high] for each in terms.values()], dtype=float)
         changes = (100 * np.expm1(log_unit * figures * steps[:, None])).tolist()
         terms = {
             name: Term(coef, ci_low=low, ci_high=high)
             for name, (coef, low, high) in zip(terms, changes, strict=True)
         }
-        target, steps = f"{layout.own_targets[0]}, in per cent", np.ones(len(terms))
+        changed = f"the odds of {layout.classes[1]}" if layout.classes else layout.own_targets[0]
+        target, steps = f"{changed}, in per cent", np.ones(len(terms))
     return draw_terms(ax, terms, level, steps, len(terms), f"change in {target}", keep_order=True)
 
 

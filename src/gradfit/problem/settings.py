@@ -10,7 +10,7 @@ import numpy as np
 
 from gradfit import optimizers
 from gradfit.errors import InputError
-from gradfit.problem.loss import LOSSES
+from gradfit.problem.loss import LOSSES, Deviance, Loss
 from gradfit.schedules import Plateau
 
 METHODS = ("auto", "batch", "minibatch", "sgd")
@@ -43,6 +43,7 @@ class Settings:
     loss: str = "squared_error"
     epsilon: Any = "auto"
     quantile: float = 0.5
+    power: float = 1.5
     alpha: Any = 0.0  # a number, "cv", or a tuple of numbers
     l1_ratio: float = 0.0
     cv: Any = 5
@@ -105,6 +106,16 @@ class Settings:
     def squared_loss(self) -> bool:
         """Whether the loss is the squared error."""
         return self.loss == "squared_error"
+
+    def loss_with(self, epsilon: float) -> Loss:
+        """Return the loss, given the epsilon that is in use if it has one."""
+        return LOSSES[self.loss].make(epsilon, float(self.quantile), float(self.power))
+
+    @property
+    def deviance(self) -> Deviance | None:
+        """The loss, if it has a link."""
+        loss = None if self.squared_loss else self.loss_with(1.0)
+        return loss if isinstance(loss, Deviance) else None
 
     @property
     def rule(self) -> optimizers.Optimizer:
@@ -251,6 +262,7 @@ _RULES = {
     "loss": _one_of(*LOSSES),
     "epsilon": _Rule(lambda v: _is_auto(v) or _is_number(v), "'auto' or a number, 0 or more"),
     "quantile": _FRACTION,
+    "power": _Rule(lambda v: _is_number(v) and 1 <= v <= 2, "a number from 1 (Poisson) to 2 (gamma)"),
     "alpha": _Rule(_is_alpha, "a number, 0 or more; a list of those to choose from; or 'cv'"),
     "cv": _Rule(
         _is_cv, "2 or more folds, a splitter, or a list of index pairs such as list(splitter.split(X))"

@@ -6,7 +6,7 @@ from functools import partial
 from gradfit import plot
 from gradfit.analysis.advice import Advice
 from gradfit.analysis.comparison import Comparison
-from gradfit.analysis.statistics import summaries, surveyed
+from gradfit.analysis.statistics import summaries_of
 from gradfit.plot.section import numeric_inputs
 from gradfit.report.page import gallery, page, paragraphs, picture, score_lines, section, table
 
@@ -37,7 +37,7 @@ def _coefficients(comparison: Comparison, advice: Advice) -> str:
     if not (best and best.model):
         return ""
     rows = comparison.data.rows.with_basis(best.model.layout.raw)
-    summary = summaries(surveyed(best.model, rows))[0]
+    summary = summaries_of(best.model, rows)[0]
     return section(
         f"Coefficients of the best run: {best.label}",
         paragraphs(summary.warnings(advice), "caution"),

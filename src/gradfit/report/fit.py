@@ -61,6 +61,8 @@ def _how(findings: Findings) -> str:
     facts = [f"loss {settings.loss}"]
     if settings.loss == "quantile":
         facts.append(f"quantile {settings.quantile:g}")
+    if settings.loss == "tweedie":
+        facts.append(f"power {settings.power:g}")
     if settings.alpha:
         facts.append(f"alpha {model.alpha:g}, l1_ratio {settings.l1_ratio:g}")
     if settings.positive:
@@ -68,9 +70,14 @@ def _how(findings: Findings) -> str:
     return f"Fitted in {counted(model.n_iter, 'epoch')}, with method {model.method}, {', '.join(facts)}."
 
 
-def _pictures(findings: Findings) -> Iterator[str]:
+def _misses(findings: Findings, data: Table) -> Iterator[str]:
     model, criterion = findings.model, findings.criterion
-    data = Table(findings.rows, model.layout)
+    if model.layout.link:
+        yield picture(
+            partial(plot.calibration, model, data),
+            "Whether the predictions come true. Each dot, a tenth of the rows, should be near the line.",
+        )
+        return
     on_the_line, band = "The nearer the line, the better.", "An even band is good"
     if criterion.is_pinball and criterion.quantile is not None:
         share = f"{criterion.quantile * 100:g}% of the rows"
@@ -84,6 +91,12 @@ def _pictures(findings: Findings) -> Iterator[str]:
         partial(plot.residuals, model, data),
         f"What the model misses. {band}; {fault} is a pattern that it has not caught.",
     )
+
+
+def _pictures(findings: Findings) -> Iterator[str]:
+    model = findings.model
+    data = Table(findings.rows, model.layout)
+    yield from _misses(findings, data)
     yield from _along_leading_columns(findings, data)
     yield from _coefficients(findings)
     if model.tuning:
@@ -104,7 +117,9 @@ def _along_leading_columns(findings: Findings, data: Table) -> Iterator[str]:
     leading = [each.column for each in findings.summary.leading if each.column in numeric]
     for column in leading[:_DRAWN_COLUMNS] or numeric[:1]:
         caption = "The rows and the fit."
-        if len(model.layout.schema.inputs.names) > 1:
+        if model.layout.classes and len(model.layout.schema.inputs.names) > 1:
+            caption = "The rows, and the chance along one column while the others are at their means."
+        elif len(model.layout.schema.inputs.names) > 1:
             caption = (
                 "The fit along one column. The dots are adjusted values, not the actual ones: each row is "
                 "moved by what the model makes of its other columns."

@@ -22,12 +22,14 @@ def _quality(findings: Findings) -> str:
     """Say how well the model fits its own rows."""
     summary, settings, own = findings.summary, findings.model.settings, findings.summary.own_terms
     layout = findings.model.layout
-    shape = "A model" if layout.schema.formula else "A linear model"
+    shape = "A model" if layout.schema.formula or layout.link else "A linear model"
     if settings.degree > 1:
         shape = f"A polynomial of degree {settings.degree}"
     columns, rows = counted(len(layout.schema.inputs.names), "column"), counted(summary.rows_used, "row")
     model, target = f"{shape} of {columns}, fitted to {rows},", layout.own_targets[0]
-    if own and own.quantile is not None:
+    if own and layout.classes:
+        sentences = [f"{model} predicts the chance that {target} is {layout.classes[1]}.", _ranking(own.auc)]
+    elif own and own.quantile is not None:
         sentences = [
             f"{model} predicts the value of {target} that {own.quantile * 100:g}% of rows should not exceed.",
             f"In fact {own.coverage:.1%} are at or below it.",
@@ -37,6 +39,12 @@ def _quality(findings: Findings) -> str:
     if not summary.converged:
         sentences.append("The fit stopped before it converged.")
     return " ".join(sentences)
+
+
+def _ranking(auc: float | None) -> str:
+    if auc is None:
+        return "The rows are all of one class."
+    return f"Of two rows, one of each class, it tells which is which {auc:.1%} of the time (AUC)."
 
 
 def _explains(findings: Findings, target: str) -> str:
@@ -69,6 +77,12 @@ def _on_new_rows(findings: Findings) -> str:
         rows = f"the latest rows by {listed([held.latest_by])}, which were"
     error, baseline = number(held.error, 3), number(held.baseline_error, 3)
     start = f"On {rows} kept out of a trial fit,"
+    if criterion.loss.link:
+        ranking = "" if held.auc is None else f" Its AUC there was {held.auc:.1%}."
+        return (
+            f"{start} its {criterion.name} (lower is better) was {error}, against {baseline} for always "
+            f"guessing the average.{ranking}"
+        )
     if held.coverage is not None:
         return (
             f"{start} {held.coverage:.1%} were. Its pinball loss there (lower is better) was {error}, "
@@ -86,20 +100,19 @@ def _on_new_rows(findings: Findings) -> str:
 def _leading(findings: Findings, sample: Sample) -> str:
     """The columns that explain most, each with its share and with what it does to the prediction."""
     summary, model = findings.summary, findings.model
+    subject = f"odds of {model.layout.classes[1]} are" if model.layout.classes else "prediction is"
     effects = Effects(model, sample, summary.rows_used)
     if len(model.layout.schema.inputs.names) == 1:
         is_real = summary.converged and leading_columns(model, 0, sample, summary.rows_used)
         words = effects.of(model.layout.schema.inputs.names[0]) if is_real else ""
-        return paragraphs(
-            [words and f"The prediction is {words}. That shows association, not cause."], "result"
-        )
+        return paragraphs([words and f"The {subject} {words}. That shows association, not cause."], "result")
     rows = [
         (each.column, each.share, _entangled(summary, each.column) or effects.of(each.column))
         for each in summary.leading[:_TOLD_COLUMNS]
     ]
     if not rows:
         return ""
-    header = "What matters most", "Share of what is explained", "Other columns unchanged, the prediction is"
+    header = "What matters most", "Share of what is explained", f"Other columns unchanged, the {subject}"
     return bars(header, rows) + paragraphs(["These show association, not cause."], "aside")
 
 

@@ -12,11 +12,12 @@ import numpy as np
 from gradfit.kernels.tiles import spread_rows
 from gradfit.problem.basis import Basis
 from gradfit.problem.features import Features
-from gradfit.problem.loss import Loss, PerRow
+from gradfit.problem.loss import SQUARED, Loss, PerRow
 from gradfit.rows.steps import StepBlock
 
 # The last axis of each column runs over the rows. Those that blocks know by name are "y", which is (targets,
-# rows); "weight"; and "number", which is each row's number in its table, if the rows are not consecutive.
+# rows); "weight"; "offset" (see `Loss.link`); and "number", which is each row's number in its table,
+# if the rows are not consecutive.
 Columns: TypeAlias = Mapping[str, PerRow]
 
 # A sample is taken in runs of neighbouring rows only if it still has this many runs, and so looks random.
@@ -89,6 +90,7 @@ class Whitening(NamedTuple):
 
     origin: np.ndarray  # (1, 1 + terms)
     matrix: np.ndarray
+    loss: Loss = SQUARED  # that the steps descend
 
 
 class Block(ABC):
@@ -108,6 +110,7 @@ class Block(ABC):
         self.n_jobs, self.first_row = n_jobs, first_row
         self.y: PerRow = columns.get("y", NO_TARGETS)
         self.weight: PerRow | None = columns.get("weight")
+        self.offset: PerRow | None = columns.get("offset")
 
     @abstractmethod
     def costs(self) -> Costs:
@@ -121,7 +124,7 @@ class Block(ABC):
 
     @abstractmethod
     def predict(self, theta: np.ndarray) -> PerRow:
-        """Return A·θ, as (targets, rows)."""
+        """Return A·θ, as (targets, rows), with no offset."""
 
     @abstractmethod
     def gram(self, origin: np.ndarray, step: int = 1) -> np.ndarray:
@@ -223,3 +226,8 @@ def kernel_columns(block: Block) -> tuple[np.ndarray, np.ndarray]:
     """The targets and the weights of a block on the host, as Numba's kernels take them."""
     y = read_only(np.ascontiguousarray(block.y)) if block.y.size else NO_TARGETS
     return y, NO_WEIGHTS if block.weight is None else read_only(block.weight)
+
+
+def kernel_offset(offset: np.ndarray | None, loss: Loss) -> np.ndarray | None:
+    """What Numba's kernels must add to η under a loss. With None, they are compiled to add nothing."""
+    return None if offset is None or not loss.link else read_only(np.ascontiguousarray(offset))

@@ -26,6 +26,7 @@ from gradfit.rows.block import (
     Ranges,
     Whitening,
     kernel_columns,
+    kernel_offset,
     read_only,
 )
 from gradfit.rows.sparse import Border, CsrBlock, Pattern, SparseBlock, most_parts
@@ -101,7 +102,7 @@ class CodedBlock(SparseBlock):
 
     def _pass(self, theta: np.ndarray, loss: Loss, predictions: np.ndarray) -> np.ndarray:
         scaled = np.ascontiguousarray(theta) if self._factors is None else theta * self._factors
-        given = self._coded(), *kernel_columns(self), scaled, loss.constants
+        given = self._coded(), *kernel_columns(self), kernel_offset(self.offset, loss), scaled, loss.constants
         spans = self._spans(len(theta), theta.size)
         return parallel_sum(
             lambda start, stop: coded_pass(*given, start, stop, predictions), spans, self.n_jobs

@@ -28,6 +28,7 @@ from gradfit.rows.block import (
     Ranges,
     Whitening,
     kernel_columns,
+    kernel_offset,
 )
 from gradfit.rows.dense_steps import (
     DenseInputs,
@@ -129,7 +130,8 @@ class DenseBlock(Block):
         return predictions
 
     def _pass(self, theta: np.ndarray, loss: Loss, predictions: np.ndarray) -> np.ndarray:
-        given = self.cells, self.basis.expansion, *self._y_and_weight, theta, loss.constants
+        offset = kernel_offset(self.offset, loss)
+        given = self.cells, self.basis.expansion, *self._y_and_weight, offset, theta, loss.constants
         reading = reading_for(self.cells, self.basis.expansion)
         time = self.costs().pass_time * (1 + len(theta)) / 2  # further targets share the reading
         spans = split(self.n_rows, time, max(2, self.n_rows // (_ROWS_A_SUM * len(theta))))
@@ -248,13 +250,13 @@ class DenseBlock(Block):
         if isinstance(change, Whitening):
             return whitened_steps(self, change, in_memory)
         if change is None and is_by_row(self.x) and self.basis.terms.linear and self.basis.is_identity:
-            return DenseSteps(self.x, *self._y_and_weight)
+            return DenseSteps(self.x, *self._y_and_weight, self.offset)
         factors, width = 1.0 if change is None else change, self.basis.size - 1
 
         def terms(rows: np.ndarray) -> np.ndarray:
             return self._row_by_row(rows, width, lambda design, out: np.multiply(design[:, 1:], factors, out))
 
-        return computed_steps(terms, width, *self._y_and_weight, in_memory)
+        return computed_steps(terms, width, *self._y_and_weight, self.offset, in_memory)
 
     def features(self) -> DenseInputs:
         x: DenseInputs = self.x

@@ -8,10 +8,10 @@ import numpy as np
 
 from gradfit.kernels.dense_steps import dense_epochs, dense_steps, stepping_for
 from gradfit.kernels.tiles import FEW_INPUTS, Cells
-from gradfit.rows.block import Block, Whitening, kernel_columns, read_only
+from gradfit.rows.block import Block, Whitening, kernel_columns, kernel_offset, read_only
 from gradfit.rows.optimizer_state import OptimizerState
 from gradfit.rows.steps import EpochRun, Limits, StepBlock, short_runs
-from gradfit.rows.sums import residuals
+from gradfit.rows.sums import outcomes_from
 
 DenseInputs: TypeAlias = np.ndarray | tuple[np.ndarray, ...]
 
@@ -49,22 +49,30 @@ def cells_of(x: DenseInputs) -> Cells:
 class DenseSteps(StepBlock):
     """Rows whose terms lie side by side in `x`. `y` and `weight` are as `kernel_columns` gives them."""
 
-    def __init__(self, x: DenseInputs, y: np.ndarray, weight: np.ndarray, copied_bytes: int = 0) -> None:
+    def __init__(
+        self,
+        x: DenseInputs,
+        y: np.ndarray,
+        weight: np.ndarray,
+        offset: np.ndarray | None,
+        copied_bytes: int = 0,
+    ) -> None:
         self._x = x[0][:, None] if isinstance(x, tuple) else x  # contiguous rows: then there is one column
         self._y, self._weight, self.copied_bytes = read_only(y), read_only(weight), copied_bytes
-        self._cells = cells_of(self._x)
+        self._offset, self._cells = offset, cells_of(self._x)
 
     def __reduce__(self) -> tuple[Any, ...]:  # the addresses in `_cells` mean nothing in another process
-        return DenseSteps, (self._x, self._y, self._weight, self.copied_bytes)
+        return DenseSteps, (self._x, self._y, self._weight, self._offset, self.copied_bytes)
 
     def step_through(self, state: OptimizerState) -> None:
         self.step_in_order(state, state.next_order(len(self._x)))
 
     def step_in_order(self, state: OptimizerState, order: np.ndarray) -> None:
+        offset = kernel_offset(self._offset, state.loss)
         for run in short_runs(order, state.size * (1 + 1 / state.rule.batch)):
             arguments = state.kernel_arguments(len(run))
             stepping = stepping_for(state.rule, arguments[-1], state.size - 1)
-            dense_steps(self._cells, self._y[0], self._weight, run, *arguments, *stepping)
+            dense_steps(self._cells, self._y[0], self._weight, offset, run, *arguments, *stepping)
 
     def longest_row(self) -> float:
         lengths = np.einsum("ij,ij->i", self._x, self._x, dtype=float)
@@ -78,7 +86,14 @@ class DenseSteps(StepBlock):
         steps = -(-n_rows // state.rule.batch)
         rates, path = state.rates(steps, count), state.room_in_path(steps * count)
         order = np.arange(n_rows, dtype=np.uint32)
-        rows = self._cells, self._y[0], self._weight, order, state.seed
+        rows = (
+            self._cells,
+            self._y[0],
+            self._weight,
+            kernel_offset(self._offset, state.loss),
+            order,
+            state.seed,
+        )
         optimizer = state.loss.constants, state.rule, state.vectors, state.counters
         weight = float(self._weight.sum()) if len(self._weight) else float(n_rows)
         stepping, losses = stepping_for(state.rule, path, n_terms), np.empty(count)
@@ -93,16 +108,22 @@ class TiledSteps(StepBlock):
     """Rows that `compute(row numbers)` makes a tile at a time, since all of them would take too much room."""
 
     def __init__(
-        self, compute: Callable[[np.ndarray], np.ndarray], width: int, y: np.ndarray, weight: np.ndarray
+        self,
+        compute: Callable[[np.ndarray], np.ndarray],
+        width: int,
+        y: np.ndarray,
+        weight: np.ndarray,
+        offset: np.ndarray | None,
     ) -> None:
-        self._compute, self._y, self._weight = compute, y, weight
+        self._compute, self._y, self._weight, self._offset = compute, y, weight, offset
         self._height = max(_TILE_CELLS // (width + 1), 1)
 
     def _tiles(self, order: np.ndarray) -> Iterator[tuple[DenseSteps, int]]:
         for start in range(0, len(order), self._height):
             rows = order[start : start + self._height].astype(np.int64)
             weight = self._weight[rows] if len(self._weight) else self._weight
-            yield DenseSteps(self._compute(rows), self._y.take(rows, 1), weight), len(rows)
+            offset = None if self._offset is None else self._offset[rows]
+            yield DenseSteps(self._compute(rows), self._y.take(rows, 1), weight, offset), len(rows)
 
     def step_through(self, state: OptimizerState) -> None:
         for tile, n_rows in self._tiles(state.next_order(self._y.shape[1])):
@@ -117,6 +138,7 @@ def computed_steps(
     width: int,
     y: np.ndarray,
     weight: np.ndarray,
+    offset: np.ndarray | None,
     input_cells: int,
 ) -> StepBlock:
     """Rows that `compute(row numbers)` makes: all at once if there is room, or else a tile at a time.
@@ -124,17 +146,19 @@ def computed_steps(
     `input_cells` is the size of what they are made from, if that is in memory."""
     n_rows = y.shape[1]
     if n_rows * width > max(_COPY_CELLS, min(input_cells, _LARGEST_COPY * _COPY_CELLS)):
-        return TiledSteps(compute, width, y, weight)
+        return TiledSteps(compute, width, y, weight, offset)
     x = compute(np.arange(n_rows))
-    return DenseSteps(x, y, weight, x.nbytes + y.nbytes + weight.nbytes)
+    return DenseSteps(x, y, weight, offset, x.nbytes + y.nbytes + weight.nbytes)
 
 
 def whitened_steps(block: Block, whitening: Whitening, input_cells: int = 0) -> StepBlock:
-    """The rows of A·matrix, whose target is what the whitening's origin leaves unexplained."""
+    """The rows of A·matrix, whose η is measured from the whitening's origin."""
+    y, offset = outcomes_from(block, whitening)
     return computed_steps(
         lambda rows: block.times_matrix(whitening.matrix, rows),
         whitening.matrix.shape[1],
-        -residuals(block, whitening.origin),
+        y,
         kernel_columns(block)[1],
+        offset,
         input_cells,
     )

@@ -25,7 +25,7 @@ from gradfit.rows.block import BadCell, Block, Columns, Costs, Detail, Ranges, W
 from gradfit.rows.optimizer_state import OptimizerState
 from gradfit.rows.source import Change, MemoryRows, MemorySteps, T
 from gradfit.rows.steps import StepBlock, StepRows
-from gradfit.rows.sums import residuals
+from gradfit.rows.sums import outcomes_from
 
 MAX_TERMS = 16_384  # a kernel holds a whole row at once
 _TILE_CELLS = 1 << 25  # of the terms that are written out at a time: 256 MiB
@@ -87,7 +87,7 @@ class GpuBlock(Block):
 
     def evaluate(self, theta: np.ndarray, loss: Loss, detail: Detail = Detail.GRADIENT) -> np.ndarray:
         y = self.y if len(self.y) else None
-        return self.to_host(loss_sums(self.x, self._recipe, y, self.weight, theta, loss))
+        return self.to_host(loss_sums(self.x, self._recipe, y, self.weight, self.offset, theta, loss))
 
     def predict(self, theta: np.ndarray) -> Tensor:
         return predictions(self.x, self._recipe, theta)
@@ -152,8 +152,9 @@ class GpuBlock(Block):
     def for_steps(self, change: np.ndarray | Whitening | None = None) -> StepBlock:
         if isinstance(change, Whitening):
             matrix = np.pad(change.matrix, [(0, 0), (1, 0)])  # the optimizer's own intercept takes no part
-            return _GpuSteps(self, -residuals(self, change.origin), matrix)
-        return _GpuSteps(self, self.y, None if change is None else np.concatenate([[1.0], change]))
+            return _GpuSteps(self, *outcomes_from(self, change), matrix)
+        factors = None if change is None else np.concatenate([[1.0], change])
+        return _GpuSteps(self, self.y, self.offset, factors)
 
     def features(self) -> np.ndarray:
         return self.to_host(self.x)
@@ -174,9 +175,9 @@ class _GpuSteps(StepBlock):
     """The whole GPU gathers a tile of rows, in the epoch's order, for the one program that takes the
     steps."""
 
-    def __init__(self, block: GpuBlock, y: Tensor, change: np.ndarray | None) -> None:
+    def __init__(self, block: GpuBlock, y: Tensor, offset: Tensor | None, change: np.ndarray | None) -> None:
         """The rows are A times `change`, which is a factor for each column, or a matrix."""
-        self._block, self._y = block, y
+        self._block, self._y, self._offset = block, y, offset
         self._width = block.basis.size if change is None else change.shape[-1]
         self._pitch = self._width + self._width % 2  # so that every row is aligned to 16 bytes
         self._change = None
@@ -197,6 +198,9 @@ class _GpuSteps(StepBlock):
 
     def _tiles(self, rows: Tensor | None) -> Iterator[tuple[Tensor, Tensor, Tensor | None]]:
         return map(self._tile, self._block.pieces(rows, self._block.basis.size))
+
+    def _offset_of(self, rows: Tensor, loss: Loss) -> Tensor | None:
+        return self._offset[rows] if loss.link and self._offset is not None else None
 
     def longest_row(self) -> float:
         longest = 0.0
@@ -222,8 +226,10 @@ class _GpuSteps(StepBlock):
             return
         for rows in order.split(batch):  # a pass for each batch, and its update on the host
             theta, gradient = state.get(THETA)[None], np.zeros(self._width)
-            for terms, y, weight in self._tiles(rows):
-                tile = gpu_block(terms[:, 1 : self._width], y, weight, plain_basis(self._width - 1))
+            for some in self._block.pieces(rows, self._block.basis.size):
+                terms, y, weight = self._tile(some)
+                tile: Block = gpu_block(terms[:, 1 : self._width], y, weight, plain_basis(self._width - 1))
+                tile = tile.with_columns(offset=self._offset_of(some, state.loss))
                 gradient += tile.evaluate(theta, state.loss)[0, GRADIENT:]
             state.step(gradient, len(rows))
 
@@ -237,7 +243,8 @@ class _GpuSteps(StepBlock):
         counters, numbers = sent(state.counters, device), step_numbers(state.rule, state.loss, device)
         for first in range(0, n_steps, at_once):
             steps = slice(first, first + at_once)
-            tile = self._tile(order[first * batch : (first + at_once) * batch])
+            rows = order[first * batch : (first + at_once) * batch]
+            tile = *self._tile(rows), self._offset_of(rows, state.loss)
             places = vectors.new_empty(path[steps].shape) if path.size else None
             own_rates = rates[steps] if len(rates) > 1 else rates
             take_steps(tile, state.loss, state.rule, numbers, vectors, counters, own_rates, places)

@@ -64,11 +64,14 @@ def joined(*blocks: Block) -> Block:
     first = blocks[0]
     columns = {}
     for name in first.columns:
-        if name not in ("weight", "number") and all(name in block.columns for block in blocks):
+        if name not in ("weight", "offset", "number") and all(name in block.columns for block in blocks):
             columns[name] = np.concatenate([block.columns[name] for block in blocks], axis=-1)
     if any(block.weight is not None for block in blocks):
         weights = [np.ones(block.n_rows) if block.weight is None else block.weight for block in blocks]
         columns["weight"] = np.concatenate(weights)
+    if any(block.offset is not None for block in blocks):
+        offsets = [np.zeros(block.n_rows) if block.offset is None else block.offset for block in blocks]
+        columns["offset"] = np.concatenate(offsets)
     return block_of(_stacked([block.features() for block in blocks]), columns, first.basis, first.n_jobs)
 
 

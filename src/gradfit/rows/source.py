@@ -143,6 +143,12 @@ class Rows(ABC):
         derived._size, derived.is_whole = None, False
         return derived
 
+    def restated(self, change: Change) -> Self:
+        """Return the same rows, with the other targets and weights that `change` gives each block."""
+        derived = self._derived(change, costly=False)
+        derived._size = None
+        return derived
+
     def reweighted(self, weights: Callable[[Block], PerRow]) -> Self:
         """Return the same rows, with the weights that a function gives for each block."""
         return self.select(partial(_with_column, "weight", weights))

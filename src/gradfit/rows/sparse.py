@@ -30,6 +30,7 @@ from gradfit.rows.block import (
     Ranges,
     Whitening,
     kernel_columns,
+    kernel_offset,
     read_only,
 )
 from gradfit.rows.dense_steps import whitened_steps
@@ -218,7 +219,8 @@ class CsrBlock(SparseBlock):
 
     def _pass(self, theta: np.ndarray, loss: Loss, gradient: bool, predictions: np.ndarray) -> np.ndarray:
         terms = self._terms
-        given = terms.entries, *kernel_columns(self), theta * terms.factors, loss.constants, gradient
+        columns = *kernel_columns(self), kernel_offset(self.offset, loss)
+        given = terms.entries, *columns, theta * terms.factors, loss.constants, gradient
         time = self.costs().pass_time * len(theta)
         return self._summed(
             lambda start, stop: sparse_pass(*given, start, stop, predictions), self.n_rows, time, theta.size
@@ -315,10 +317,10 @@ class CsrBlock(SparseBlock):
         if isinstance(change, Whitening):
             return whitened_steps(self, change)
         if change is None and self.basis.terms.linear and self.basis.is_identity:
-            return CsrSteps(self.x, *kernel_columns(self))
+            return CsrSteps(self.x, *kernel_columns(self), self.offset)
         factors = self._terms.factors[1:]
         terms = self._scaled_terms(factors if change is None else factors * change)
-        return CsrSteps(terms, *kernel_columns(self), copied_bytes=terms.data.nbytes + terms.indices.nbytes)
+        return CsrSteps(terms, *kernel_columns(self), self.offset, terms.data.nbytes + terms.indices.nbytes)
 
     def features(self) -> csr_array:
         return self.x
@@ -336,7 +338,15 @@ class CsrBlock(SparseBlock):
 class CsrSteps(StepBlock):
     """Sparse rows for steps. `y` and `weight` are as `kernel_columns` gives them."""
 
-    def __init__(self, terms: csr_array, y: np.ndarray, weight: np.ndarray, copied_bytes: int = 0) -> None:
+    def __init__(
+        self,
+        terms: csr_array,
+        y: np.ndarray,
+        weight: np.ndarray,
+        offset: np.ndarray | None,
+        copied_bytes: int = 0,
+    ) -> None:
+        self._offset = offset
         self._terms, self._y, self._weight, self.copied_bytes = terms, y, weight, copied_bytes
 
     def step_through(self, state: OptimizerState) -> None:
@@ -345,8 +355,9 @@ class CsrSteps(StepBlock):
         step_time = 4 * _ENTRY_TIME * self._terms.nnz / max(n_rows, 1)
         if state.rule.optimizer != Constants():  # then an update touches every parameter
             step_time += state.size / state.rule.batch
+        offset = kernel_offset(self._offset, state.loss)
         for run in short_runs(state.next_order(n_rows), step_time):
-            sparse_steps(entries, y, weight, run, *state.kernel_arguments(len(run)))
+            sparse_steps(entries, y, weight, offset, run, *state.kernel_arguments(len(run)))
 
     def longest_row(self) -> float:
         lengths = self._terms.multiply(self._terms).sum(axis=1)

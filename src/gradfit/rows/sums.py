@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.problem.loss import PerRow
-from gradfit.rows.block import BadCell, Block
+from gradfit.problem.loss import Loss, PerRow
+from gradfit.rows.block import BadCell, Block, Whitening
 
 # Residuals are counted in bins whose edges rise by an eighth of an octave, from 2⁻⁴⁰ to 2²⁰ of some unit.
 _BINS_AN_OCTAVE, _LOWEST_OCTAVE, _HIGHEST_OCTAVE = 8, -40, 20
@@ -77,6 +77,27 @@ def residuals(block: Block, theta: np.ndarray) -> PerRow:
     found = block.predict(theta)
     found -= block.y
     return found
+
+
+def eta_of(block: Block, theta: np.ndarray, loss: Loss) -> PerRow:
+    """The η that a loss takes beside the block's y, as (targets, rows)."""
+    eta = block.predict(theta)
+    if loss.link and block.offset is not None:
+        eta += block.offset
+    return eta
+
+
+def counted_eta(block: Block, theta: np.ndarray, loss: Loss) -> PerRow:
+    """η, but 0 in rows of no weight if nothing else keeps their loss from overflowing."""
+    eta = eta_of(block, theta, loss)
+    return eta * (block.weight > 0) if loss.link and block.weight is not None else eta
+
+
+def outcomes_from(block: Block, whitening: Whitening) -> tuple[PerRow, PerRow | None]:
+    """The target and the offset of steps that measure η from a whitening's origin."""
+    if whitening.loss.link:
+        return block.y, eta_of(block, whitening.origin, whitening.loss)[0]
+    return -residuals(block, whitening.origin), None
 
 
 def target_moments(block: Block, origin: np.ndarray) -> np.ndarray:

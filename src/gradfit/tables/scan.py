@@ -8,9 +8,12 @@ from dataclasses import replace
 from numbers import Integral, Real
 
 from gradfit.errors import InputError
+from gradfit.problem.formula.expression import Name
+from gradfit.problem.formula.parsing import outline
 from gradfit.problem.settings import Settings
 from gradfit.tables.cells.dates import date_order
 from gradfit.tables.cells.notation import MARKS
+from gradfit.tables.files.classes import are_no_and_yes, find_classes
 from gradfit.tables.files.dataset import Chunk, Dataset
 from gradfit.tables.files.fileset import FileSet
 from gradfit.tables.files.loading import load
@@ -22,7 +25,7 @@ from gradfit.tables.formats.detect import open_readers
 from gradfit.tables.formats.dialect import SPACES
 from gradfit.tables.formats.libsvm import Libsvm
 from gradfit.tables.formats.reader import Options
-from gradfit.tables.names import ColumnChoice
+from gradfit.tables.names import ColumnChoice, several
 from gradfit.tables.terms.schema import Schema
 
 __all__ = ["Batch", "Chunk", "Dataset", "Scan", "scan"]
@@ -81,6 +84,7 @@ class Scan:
         missing: str = "auto",
         schema: Schema | None = None,
         progress: Callable[[int], None] | None = None,
+        classes: Sequence[object] = (),
     ) -> Dataset:
         """Parse the chosen columns, and deal with their gaps as `GDRegressor` does under the rule `missing`.
 
@@ -88,7 +92,8 @@ class Scan:
         `numeric` are amounts, though they look like codes. With a model's `schema`, the inputs are its
         columns, read as its kinds. `progress` is called with the rows read so far.
 
-        In a `formula`, a dot stands for the inputs that these choices give, and `drop` may name terms.
+        In a `formula`, a dot stands for the inputs that these choices give, and `drop` may name terms. A
+        target whose `classes` are two words is read as 0 for the first and 1 for the second.
         """
         settings = Settings.checked(missing=missing, formula=formula)
         files = self._files_for(schema and schema.inputs)
@@ -96,7 +101,21 @@ class Scan:
         selection = replace(choose(files, choices, settings.formula, schema), missing=settings.missing)
         if isinstance(files.first, Libsvm) and files.first.is_better_sparse(len(selection.inputs)):
             return load_wide(files, files.first, selection)
-        return replace(load(files, selection, progress), formula=formula)
+        words = tuple(each for each in classes if isinstance(each, str))
+        if words and not are_no_and_yes(words):
+            selection = replace(selection, classes=words)
+        return replace(load(files, selection, progress), formula=formula, classes=words)
+
+    def classes(self, target: ColumnChoice = None, formula: str | None = None) -> tuple[str, ...]:
+        """The labels in the first rows of the target, or of a formula's left side. Numbers are no labels."""
+        columns = several(target)
+        if not columns and formula is not None:
+            left = outline(formula)
+            if isinstance(left.response, Name) and self._files.names.find(left.target) is not None:
+                columns = [left.target]
+        if len(columns) != 1 or isinstance(self._files.first, Libsvm):
+            return ()
+        return find_classes(self._files, self._files.names.resolve(columns[0]))
 
     def rows(self, schema: Schema, offset: str | int | None = None) -> Iterator[Batch]:
         """Every row in order, in batches, read as the inputs of a model with this `schema`.

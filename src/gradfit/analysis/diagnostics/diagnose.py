@@ -12,6 +12,7 @@ from gradfit.analysis.diagnostics.examination import Examination, Misfits
 from gradfit.analysis.diagnostics.formulas import can_be_written, changed_formula
 from gradfit.analysis.diagnostics.lone_rows import decisive_row
 from gradfit.analysis.diagnostics.noise import Unevenness
+from gradfit.analysis.diagnostics.outcome import better_loss
 from gradfit.analysis.diagnostics.shape import Bend, Season
 from gradfit.analysis.diagnostics.trial import FEWEST_SPARE_ROWS, Trial
 from gradfit.analysis.display import listed, number
@@ -39,6 +40,8 @@ class StandardErrors(NamedTuple):
 @np.errstate(all="ignore")
 def diagnose(model: Model, target: int, samples: Samples, errors: StandardErrors) -> list[Diagnostic]:
     """Return the faults, those of the model's shape first. What the standard errors allow for is no fault."""
+    if other_loss := better_loss(model, target, samples):  # the other faults would be its symptoms
+        return [other_loss]
     with serial_blas():
         main = Examination(model, target, samples.spread, samples.is_whole)
         if not _has_noise(main):

@@ -69,7 +69,7 @@ def by_band(objective: Objective, accuracy: Accuracy, start: Point) -> Generator
         if n_near >= objective.rows.size.weighted_rows or not band.folded_weight > 0:
             return best
         folded = band.objective(objective, centre)
-        point, gap, _, _ = finer.follow(interior_steps(folded, finer, folded.at(centre), radius))
+        point, gap, *_ = finer.follow(interior_steps(folded, finer, folded.at(centre), radius))
         if finer.within(point, gap):
             lower_bound = max(lower_bound, float(point.value[0] - gap[0]))
             best = lower(best, point._replace(value=objective.at(point.theta).value))

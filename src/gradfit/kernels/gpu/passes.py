@@ -5,7 +5,7 @@ import torch
 import triton.language as tl
 
 from gradfit.kernels.gpu.launch import Tensor, jit, launch, processors, sent, tile_shape
-from gradfit.kernels.gpu.loss import N_CONSTANTS, value_and_slope
+from gradfit.kernels.gpu.loss import N_CONSTANTS, constants_of, formula_of, value_and_slope
 from gradfit.kernels.gpu.terms import Recipe, load_terms
 from gradfit.kernels.loss import GRADIENT
 from gradfit.problem.loss import SQUARED, Loss
@@ -16,6 +16,7 @@ def pass_kernel(
     x: tl.tensor,
     y: tl.tensor,
     w: tl.tensor,
+    offset: tl.tensor,
     numbers: tl.tensor,
     out: tl.tensor,
     n_rows: tl.tensor,
@@ -27,7 +28,7 @@ def pass_kernel(
     TERMS: tl.constexpr,
     HEIGHT: tl.constexpr,
     WIDTH: tl.constexpr,
-    SQUARES: tl.constexpr,
+    FORMULA: tl.constexpr,
     PREDICTS: tl.constexpr,
 ) -> None:
     """A tile of whole rows stays in registers from the products θ·x until its share of the gradient is added.
@@ -48,16 +49,14 @@ def pass_kernel(
         if PREDICTS:
             tl.store(out + target * n_rows + rows, intercept + dots, live)
         else:
-            level = intercept if y is None else intercept - tl.load(y + target * n_rows + rows, live, 0.0)
-            residual = tl.where(live, level + dots, 0.0)
+            targets = 0.0 if y is None else tl.load(y + target * n_rows + rows, live, 0.0)
             weight = 1.0 if w is None else tl.load(w + rows, live, 0.0)
-            if SQUARES:
-                slope = weight * residual
-                value += slope * (0.5 * residual)
-            else:
-                row_value, slope = value_and_slope(loss, residual)
-                slope *= weight
-                value += weight * row_value
+            if offset is not None:
+                dots += tl.load(offset + rows, live, 0.0)
+            counts = live if w is None else weight > 0
+            row_value, slope = value_and_slope(loss, dots, intercept, targets, counts, FORMULA)
+            slope = tl.where(live, weight * slope, 0.0)
+            value += tl.where(live, weight * row_value, 0.0)
             slopes += slope
             gradient += slope * tile
     if not PREDICTS:
@@ -68,24 +67,33 @@ def pass_kernel(
 
 
 def _run(
-    x: Tensor, recipe: Recipe, y: Tensor, w: Tensor, theta: np.ndarray, loss: Loss, predicts: bool
+    x: Tensor,
+    recipe: Recipe,
+    y: Tensor,
+    w: Tensor,
+    offset: Tensor,
+    theta: np.ndarray,
+    loss: Loss,
+    predicts: bool,
 ) -> Tensor:
     (k, size), n_rows = theta.shape, len(x)
     shape = tile_shape(size - 1, 2048 if size <= 513 else 4096, 128)
     parts = max(min(-(-n_rows // shape["HEIGHT"]), 12 * processors(x.device) // k), 1)
-    numbers = np.hstack([np.tile(loss.constants, (k, 1)), theta])
+    numbers = np.hstack([np.tile(constants_of(loss), (k, 1)), theta])
     out = x.new_empty((k, n_rows) if predicts else (parts, k, GRADIENT + size), dtype=torch.float64)
-    given = x, y, w, sent(numbers, x.device), out, n_rows
-    kind = {"SQUARES": loss.is_quadratic, "PREDICTS": predicts}
+    given = x, y, w, offset, sent(numbers, x.device), out, n_rows
+    kind = {"FORMULA": formula_of(loss), "PREDICTS": predicts}
     launch(pass_kernel, (k, parts), *given, **recipe.reading(x), **shape, **kind)
     return out
 
 
-def loss_sums(x: Tensor, recipe: Recipe, y: Tensor, w: Tensor, theta: np.ndarray, loss: Loss) -> Tensor:
-    """For each row of `theta`, the sums that `gradfit.kernels.loss` lists. `y` and `w` may be None."""
-    return _run(x, recipe, y, w, theta, loss, False).sum(0)
+def loss_sums(
+    x: Tensor, recipe: Recipe, y: Tensor, w: Tensor, offset: Tensor, theta: np.ndarray, loss: Loss
+) -> Tensor:
+    """For each row of `theta`, the sums that `gradfit.kernels.loss` lists. The columns may be None."""
+    return _run(x, recipe, y, w, offset if loss.link else None, theta, loss, False).sum(0)
 
 
 def predictions(x: Tensor, recipe: Recipe, theta: np.ndarray) -> Tensor:
     """(targets, rows)"""
-    return _run(x, recipe, None, None, theta, SQUARED, True)
+    return _run(x, recipe, None, None, None, theta, SQUARED, True)

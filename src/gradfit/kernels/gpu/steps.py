@@ -10,7 +10,7 @@ import triton.language as tl
 
 from gradfit.kernels import update
 from gradfit.kernels.gpu.launch import Tensor, jit, launch, power_of_two, sent, tile_shape
-from gradfit.kernels.gpu.loss import clip, value_and_slope
+from gradfit.kernels.gpu.loss import SQUARES, clip, constants_of, formula_of, value_and_slope
 from gradfit.kernels.update import Rule
 from gradfit.optimizers import steady_gain
 from gradfit.problem.loss import Loss
@@ -33,6 +33,7 @@ def steps_kernel(
     a: tl.tensor,
     y: tl.tensor,
     w: tl.tensor,
+    offset: tl.tensor,
     numbers: tl.tensor,
     state: tl.tensor,
     counters: tl.tensor,
@@ -46,7 +47,7 @@ def steps_kernel(
     WIDTH: tl.constexpr,
     TILES: tl.constexpr,
     STAGES: tl.constexpr,
-    SQUARES: tl.constexpr,
+    FORMULA: tl.constexpr,
     INTERCEPT: tl.constexpr,
     PENALISED: tl.constexpr,
     MOMENTUM: tl.constexpr,
@@ -114,11 +115,16 @@ def steps_kernel(
             rows = within + step * batch
             live = (within < batch) & (rows < n_rows)
         tile = tl.load(cells + rows * PITCH, live & loaded, 0.0)
-        slope = tl.sum(tile * theta, 1, keep_dims=True) - tl.load(y + rows, live, 0.0)
-        if not SQUARES:
-            slope = value_and_slope(loss, slope)[1]
+        dots, targets = tl.sum(tile * theta, 1, keep_dims=True), tl.load(y + rows, live, 0.0)
+        weight = 1.0 if w is None else tl.load(w + rows, live, 0.0)
+        if offset is not None:
+            dots += tl.load(offset + rows, live, 0.0)
+        if FORMULA == SQUARES:
+            slope = dots - targets
+        else:  # a row beyond the batch has a tile of zeros, so its slope need only be finite
+            slope = value_and_slope(loss, dots, 0.0, targets, live if w is None else weight > 0, FORMULA)[1]
         if w is not None:
-            slope *= tl.load(w + rows, live, 0.0)
+            slope *= weight
         total = slope * tile if TILES == 1 else total + slope * tile
 
         if TILES == 1 or turn % TILES == TILES - 1:
@@ -172,11 +178,11 @@ def steps_kernel(
 
 def step_numbers(rule: Rule, loss: Loss, device: Any) -> Tensor:
     of_rule = rule.mean_weight, rule.average_from, steady_gain(rule.optimizer)
-    return sent([*rule.optimizer, *of_rule, *loss.constants], device)
+    return sent([*rule.optimizer, *of_rule, *constants_of(loss)], device)
 
 
 def take_steps(
-    rows: tuple[Tensor, Tensor, Tensor],
+    rows: tuple[Tensor, Tensor, Tensor, Tensor],
     loss: Loss,
     rule: Rule,
     numbers: Tensor,
@@ -187,8 +193,8 @@ def take_steps(
 ) -> None:
     """Step on each batch of `rows` in turn, and on a short one at their end.
 
-    `rows` are contiguous A, y and w (or None), `numbers` come from `step_numbers`, `rates` has one rate or
-    one for each step, and `path` is None or has a row for each step."""
+    `rows` are contiguous A, y, w (or None) and the offset (or None), `numbers` come from `step_numbers`,
+    `rates` has one rate or one for each step, and `path` is None or has a row for each step."""
     a, size, c = rows[0], state.shape[1], rule.optimizer
     shape = tile_shape(size, _TILE_CELLS, min(power_of_two(rule.batch), _TALLEST_TILE))
     launch(
@@ -201,7 +207,7 @@ def take_steps(
         PITCH=a.shape[1],
         TILES=-(-rule.batch // shape["HEIGHT"]),
         STAGES=3 if size <= 4096 else 1,
-        SQUARES=loss.is_quadratic,
+        FORMULA=formula_of(loss),
         INTERCEPT=rule.fit_intercept,
         PENALISED=rule.penalised,
         MOMENTUM=c.m_gain != 0,

@@ -100,7 +100,12 @@ def _layout(file: format.File | version_1.File, settings: Settings) -> Layout:
         if file.precision is not None:
             precision = unpacked(file.precision, (schema.n_features,), "precision")
     layout = Layout.of(schema, settings, file.targets, file.flat_target, file.named_inputs, precision)
-    return replace(layout, weight_column=weight_column, offset_column=offset_column)
+    classes = tuple(file.classes or ()) if isinstance(file, format.File) else ()
+    are_two = (
+        len(classes) == len(set(classes)) == 2 and len(set(map(type, classes))) == len(file.targets) == 1
+    )
+    require(are_two if settings.loss == "logistic" else not classes, "the classes do not go with the loss")
+    return replace(layout, weight_column=weight_column, offset_column=offset_column, classes=classes)
 
 
 def _model(file: format.File | version_1.File) -> Model:

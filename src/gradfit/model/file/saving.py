@@ -38,6 +38,10 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     check_extension(path, "JSON")
     if not np.isfinite(model.raw).all():
         raise InputError("The coefficients overflow, so the model cannot be saved. Rescale the columns.")
+    if not all(isinstance(label, str | int | float) for label in model.layout.classes):
+        raise InputError(
+            "A model file holds classes only as text or numbers. Convert y to text, and fit again."
+        )
     with replacing(path) as file:
         size = 0
         for piece in _lines(_described(model.shareable()), b"\n"):
@@ -91,6 +95,7 @@ def _described(model: Model) -> format.File:
         precision=None if layout.precision is None else layout.precision.tolist(),
         weight_column=layout.weight_column,
         offset_column=layout.offset_column,
+        classes=list(layout.classes) or None,
         sums=sums.described(model.statistics) if model.statistics else None,
         spreads=None if model.spreads is None else packed(model.spreads),
         cross_validation=tuning.described(model.tuning) if model.tuning else None,

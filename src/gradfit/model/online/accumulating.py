@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gradfit.descent.direct import DirectSolver
+from gradfit.descent.linked import curved_hessian
 from gradfit.descent.loop import descend
 from gradfit.descent.objective import Objective
 from gradfit.descent.task import Task
@@ -108,14 +109,19 @@ class AccumulatingLearner(Learner):
             priors = weighty_past.by_target() if weighty_past else [None] * rows.n_targets
             hessian, quadratics = geometry.hessian.without_rows(None), []
             for j, prior in enumerate(priors):
+                best = prior and prior.at_its_best
                 objective = _softened(
-                    Objective(geometry.rows, task.loss(j), geometry.penalty, prior).of_target(j)
+                    Objective(geometry.rows, task.loss(j), geometry.penalty, best).of_target(j)
                 )
-                solver = DirectSolver(objective, geometry, slice(j, j + 1), prior.anchor if prior else None)
+                start, polish = prior.anchor if prior else None, bool(objective.loss.link) and not prior
+                solver = DirectSolver(objective, geometry, slice(j, j + 1), start, polish=polish)
                 descend(
                     solver, _MOST_EPOCHS, _ROUGH_TOL if prior else self.settings.tolerance(stochastic=False)
                 )
-                quadratics.append(summarise(objective, hessian, solver.point))
+                point, curved, past = solver.point, None, None
+                if objective.loss.link:
+                    curved, past = curved_hessian(objective, point.theta, geometry.structure), prior
+                quadratics.append(summarise(objective, hessian, point, curved, past))
         return SufficientStatistics.of_targets(geometry.rows.basis, quadratics, self.settings.squared_loss)
 
     @np.errstate(all="ignore")

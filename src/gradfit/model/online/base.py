@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from gradfit.model.online.growth import Growth
 
 # What is kept of past rows holds for one value of each of these.
-_FIXED = ("formula", "degree", "interaction_only", "fit_intercept", "loss", "quantile", "epsilon")
+_FIXED = ("formula", "degree", "interaction_only", "fit_intercept", "loss", "quantile", "power", "epsilon")
 
 
 class Learner(ABC):

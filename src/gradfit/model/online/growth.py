@@ -24,7 +24,7 @@ from gradfit.model.tuning.spreads import LEAST_SPREAD
 from gradfit.problem.basis import Basis
 from gradfit.problem.terms import Terms
 from gradfit.rows.block import Block
-from gradfit.rows.host import make_block
+from gradfit.rows.host import block_of
 from gradfit.rows.optimizer_state import OptimizerState
 
 
@@ -79,6 +79,7 @@ class Growth:
                 anchor=self._vectors(each.anchor),
                 gradient=self._vectors(each.gradient),
                 hessian=each.hessian and self._hessian(each.hessian, basis),
+                curved=each.curved and self._hessian(each.curved, basis),
             )
             for each in statistics.quadratics
         )
@@ -100,7 +101,8 @@ class Growth:
         else:
             csr = sparse.csr_array(x.tocsr() if hasattr(x, "tocsr") else x)
             wider = sparse.csr_array((csr.data, self._features[csr.indices], csr.indptr), shape)
-        return make_block(wider, block.y, block.weight, self.layout.raw, block.n_jobs)
+        outcomes = {name: block.columns[name] for name in ("y", "weight", "offset") if name in block.columns}
+        return block_of(wider, outcomes, self.layout.raw, block.n_jobs)
 
     def _vectors(self, vectors: np.ndarray) -> np.ndarray:
         """Lengthen a vector of parameters, or each row of an array of them."""

@@ -9,12 +9,15 @@ from time import perf_counter
 
 import numpy as np
 
+from gradfit.descent.linked import curved_hessian
 from gradfit.descent.objective import Objective
 from gradfit.descent.preconditioned import preconditioned_steps
 from gradfit.descent.task import Task
 from gradfit.descent.textbook import step_rule
 from gradfit.inputs.table import Layout
 from gradfit.kernels.threads import serial_blas_for
+from gradfit.linalg.hessian import Hessian
+from gradfit.linalg.structure import Structure
 from gradfit.model.fit import shuffle_seed, starting_point
 from gradfit.model.model import Model
 from gradfit.model.online.base import Learner
@@ -68,7 +71,7 @@ class TunedLearner(Learner):
             start = (
                 self._theta if self._theta is not None else starting_point(settings, basis, rows.n_targets)
             )
-            start = geometry.flat_model() if start is None else start
+            start = task.flat_model(geometry) if start is None else start
 
             priors = past.by_target() if past else [None] * rows.n_targets
             own_hessian, quadratics, loss = geometry.hessian.without_rows(None), [], 0.0
@@ -76,11 +79,15 @@ class TunedLearner(Learner):
                 chunk = Objective(geometry.rows, task.loss(j), geometry.penalty).of_target(j)
                 whole = Objective(chunk.rows, chunk.loss, chunk.penalty, prior)
                 mean_loss = float(whole.checked_at(start[j : j + 1]).value[0])
+                if chunk.loss.link:
+                    hessian = _curvature_so_far(whole, start[j : j + 1], geometry.structure)
+                    preconditioner = hessian.preconditioner(geometry.penalty)
                 steps = preconditioned_steps(chunk, hessian, preconditioner, start[j : j + 1], rule, seed)
                 relative_rate = min(steps.stable_relative_rate(), batch * row_rate)
                 rate = steps.epoch(relative_rate, mean_loss, min(relative_rate * steps.steps_an_epoch, 1.0))
                 point = whole.checked_at(steps.theta)
-                quadratics.append(summarise(whole, own_hessian, point))
+                curved = curved_hessian(chunk, point.theta, geometry.structure) if chunk.loss.link else None
+                quadratics.append(summarise(whole, own_hessian, point, curved))
                 loss += float(point.value[0])
         self._theta = np.concatenate([each.anchor for each in quadratics])
         statistics = SufficientStatistics.of_targets(basis, quadratics, settings.squared_loss)
@@ -92,3 +99,13 @@ class TunedLearner(Learner):
         assert self._theta is not None
         fitted = self.layout, self.settings, self._statistics.basis, self._theta, self._method
         return Model(*fitted, False, self._calls, {}, epsilons=self._epsilons, statistics=self._statistics)
+
+
+def _curvature_so_far(objective: Objective, theta: np.ndarray, structure: Structure) -> Hessian:
+    """The Hessian of a loss with a link, over a chunk and the past. The chunk's rows count with their
+    majorants, so that none which is far from its target can throw the steps."""
+    hessian, prior = curved_hessian(objective, theta, structure, damping=1.0), objective.prior
+    if prior is None or not (past := prior.curved or prior.hessian):
+        return hessian
+    share = prior.weight / objective.weight
+    return (hessian.scaled(max(1 - share, np.finfo(float).eps)) + past.scaled(share)).without_rows(None)

@@ -30,7 +30,7 @@ def trials_from_fits(task: Task, folds: Folds) -> Trials:
     task = task.with_penalty(unit.standardised(measure_spreads(task.rows) if standardizes else None))
     geometry = task.geometry
     basis, losses = geometry.rows.basis, [task.loss(target) for target in range(task.rows.n_targets)]
-    flat = [task.objective(j).checked_at(geometry.flat_model()[j : j + 1]) for j in range(len(losses))]
+    flat = [task.objective(j).checked_at(task.flat_model()[j : j + 1]) for j in range(len(losses))]
 
     trials = []
     for training_side, testing_side in zip(folds.training, folds.testing, strict=True):

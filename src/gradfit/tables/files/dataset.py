@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradfit.problem.features import BlockParts, Features
+from gradfit.problem.link import Link
 from gradfit.tables.files.kept import KeptRows
 from gradfit.tables.spill import Runs
-from gradfit.tables.terms.outcomes import Outcomes
+from gradfit.tables.terms.outcomes import Outcomes, as_fitted
 from gradfit.tables.terms.schema import Schema
 
 
@@ -43,14 +44,16 @@ class Dataset:
     _fetch: Callable[[Schema, Runs], BlockParts] = field(repr=False)
     unseen: dict[str, Counter[str]] = field(default_factory=dict, repr=False)  # labels that a model never met
     formula: str | None = None  # as it was given
+    link: Link | None = None  # of the loss that blocks are read for
+    classes: tuple[str, ...] = ()  # the words that the target's 0 and 1 stand for, if it had such
 
     @property
     def weighted(self) -> bool:
         return self.weight_name is not None
 
-    def read_as(self, schema: Schema) -> "Dataset":
+    def read_as(self, schema: Schema, link: Link | None = None) -> "Dataset":
         """The same rows as the features of a schema that differs from this one only in how it is coded."""
-        return replace(self, schema=schema)
+        return replace(self, schema=schema, link=link)
 
     def read(self, runs: Runs) -> Chunk:
         """The rows of some half-open runs, one after another, in new arrays. Threads may share a dataset."""
@@ -62,4 +65,5 @@ class Dataset:
         runs = [(int(start), int(stop)) for start, stop in runs]
         if not all(0 <= start <= stop <= self.n_rows for start, stop in runs):
             raise IndexError(f"A range of rows lies outside 0 to {self.n_rows}.")
-        return self._fetch(self.schema, runs)
+        features, columns = self._fetch(self.schema, runs)
+        return features, as_fitted(dict(columns), self.link)

@@ -20,7 +20,7 @@ from gradfit.tables.kinds.rule import Request, Verdict, are_codes
 from gradfit.tables.kinds.tally import Tally
 from gradfit.tables.pipeline import Tallied, convert_cells, decide_columns, requests_of, tally_cells
 from gradfit.tables.terms.column import Column
-from gradfit.tables.terms.levels import MAX_LEVELS, too_many_levels
+from gradfit.tables.terms.levels import MAX_LEVELS, Levels, too_many_levels
 
 MAX_UNASKED_LEVELS = 100_000  # past this, gathering the labels of what is surely free text wastes memory
 
@@ -138,6 +138,9 @@ class Planner:
 
 def _requests(names: Sequence[str], selection: Selection) -> list[Request]:
     outcomes = [Request(names[at], numeric=True) for at in selection.outcomes]
+    if selection.classes:
+        name = outcomes[0].name
+        outcomes[0] = Request(name, Column(name, "category", Levels(selection.classes, [0.5, 0.5])))
     if selection.model is not None:
         return requests_of(selection.model) + outcomes
     local = selection.formula.calendar_columns if selection.formula else ()

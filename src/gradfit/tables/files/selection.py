@@ -30,6 +30,7 @@ class Selection:
     formula_offsets: tuple[int, ...] = ()  # the columns in its offsets
     offset: int | None = None
     fitted: Schema | None = None  # the schema whose inputs `model` is
+    classes: tuple[str, ...] = ()  # the target's labels, if it is to be read as their codes
 
     @property
     def weighted(self) -> bool:

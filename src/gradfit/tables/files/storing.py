@@ -74,6 +74,8 @@ class Store:
         labelled = {slot: cells[slot].coded() for slot in self.findings.labels}
         counted = {s: convert_cells([cells[s]], [verdicts[s]]).values[0] for s in self.findings.counters}
         columns, unseen = convert_cells([cells[s] for s in self.kept], [verdicts[s] for s in self.kept])
+        if self._planner.selection.classes:  # a third class is no unseen level, and is refused with its row
+            unseen.pop(self._planner.requests[self.kept[self.n_inputs]].name, None)
         values = np.array(columns, dtype=np.float64)
         fault = self._find_fault(piece.origin, values)
         totals = self._find_totals(piece, values)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from gradfit.problem.link import Link
 from gradfit.problem.loss import PerRow
 from gradfit.tables.terms.column import Column
 
@@ -15,12 +16,14 @@ if TYPE_CHECKING:
     from gradfit.problem.formula.formula import Formula
 
 
-def with_offset(y: PerRow, offset: PerRow | None) -> dict[str, PerRow]:
-    """Return a block's columns for some targets and their offset.
+def as_fitted(columns: dict[str, PerRow], link: Link | None) -> dict[str, PerRow]:
+    """Return a block's columns as a loss takes them, from those that hold the targets as they were given.
 
-    Every loss is a function of η − y, so adding the offset to η is taking it from y. Solvers read only "y".
-    The column "offset" lets scores and pictures put it back."""
-    return {"y": y} if offset is None else {"y": y - offset, "offset": offset}
+    A loss without a link is a function of η − y, so adding the offset to η is taking it from y, once. The
+    column "offset" then only lets scores and pictures put it back."""
+    if link or "offset" not in columns:
+        return columns
+    return columns | {"y": columns["y"] - columns["offset"]}
 
 
 class Outcomes(NamedTuple):
@@ -47,12 +50,13 @@ class Outcomes(NamedTuple):
         return (self.formula.target,)
 
     def columns(self, stack: np.ndarray) -> dict[str, np.ndarray]:
-        """Return a block's columns "y" and, if there is one, "offset"."""
+        """Return the columns "y" and, if there is one, "offset", for `as_fitted`."""
         end = len(stack) - self.n_offset_columns
         y = stack[:end]
         if self.formula is not None and self.formula.response is not None:
             y = self.response(y)[None]
-        return with_offset(y, self.offset(stack[end:]))
+        offset = self.offset(stack[end:])
+        return {"y": y} if offset is None else {"y": y, "offset": offset}
 
     def response(self, stack: np.ndarray, skipped: np.ndarray | None = None) -> np.ndarray:
         """Return the formula's left side, from its own columns."""

@@ -1,0 +1,162 @@
+"""Separation: a direction along which some rows' losses fall for ever and none rises. Then J has no minimum.
+
+Classes that a plane parts are separated (Albert and Anderson, 1984), and so is a level with no events.
+Newton's steps soon point that way: they move such rows by about 1 in η each time, while the others settle. A
+step becomes a proof once what it still does to those others has been projected away.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from gradfit.descent.objective import Objective
+from gradfit.linalg.iterative import solve_roughly
+from gradfit.linalg.measure import measure_hessian
+from gradfit.linalg.structure import Structure
+from gradfit.problem.link import Link
+from gradfit.problem.loss import Deviance, PerRow
+from gradfit.rows.block import Block
+from gradfit.rows.sums import weighted
+from gradfit.tables.names import listing
+
+NO_OPTIMUM = "There is no optimum"  # how each warning of it begins
+
+_CLEAR_MOVE = 0.25  # in η. A Newton step moves the nearest of the separated rows by 1.
+_SETTLED_MOVE = 0.05  # the other rows' largest move, below which it is worth projecting away
+_SETTLED_MARGIN = 4  # times that is still taken for the move of a row that is settling
+_FAR_MOVE = 15.0  # from the start: a row that has gone so far has under a millionth of its curvature left
+# What a projection leaves of the other rows' moves: a share of the largest move or, where nearly collinear
+# terms cancel, of their sizes. It must never be too near to that move to tell them apart.
+_ROUNDING, _TERM_ROUNDING, _MOST_ROUNDING = 1e-9, 1e-13, 1e-6
+_MOST_PROJECTIONS = 3  # each refines the last
+_INNER_FALL, _MOST_INNER_STEPS = 1e-12, 200  # where a projection is by conjugate gradients
+_NAMED_SHARE, _MOST_NAMED = 1e-6, 5  # of the largest move of a parameter, which is more than rounding
+
+
+class Separation(NamedTuple):
+    """What a user needs to know of a direction that separates."""
+
+    terms: list[str]  # that it moves, the furthest first
+    n_rows: int  # whose loss it takes to 0
+    link: Link
+
+    def __str__(self) -> str:
+        rows = "1 row" if self.n_rows == 1 else f"{self.n_rows:,} rows"
+        if not self.terms:
+            what = "of one class" if self.link is Link.LOGIT else "0"
+            return f"{NO_OPTIMUM}, because every target is {what}. Fit on rows whose targets differ."
+        names = listing(self.terms, _MOST_NAMED)
+        found = f"the class of {rows}" if self.link is Link.LOGIT else f"the target of 0 in {rows}"
+        return (
+            f"{NO_OPTIMUM}, because of separation: {found} can be told without error from {names}. "
+            "Those coefficients would grow without bound, so their sizes mean nothing. Add a ridge, as with "
+            "alpha='cv'; or drop those terms, or merge a level whose rows are all alike into another."
+        )
+
+
+class _Moves(NamedTuple):
+    """How far a direction moves the rows' η."""
+
+    falling: float = 0.0  # the furthest, of those whose loss falls for ever that way
+    other: float = 0.0  # the furthest of the rest
+    n_falling: int = 0  # that move by more than some threshold
+
+    def separates(self, direction: np.ndarray) -> bool:
+        """Whether some rows clearly fall, and the others move only by rounding."""
+        of_terms = min(_TERM_ROUNDING * float(abs(direction).sum()), _MOST_ROUNDING * self.falling)
+        return self.falling >= _CLEAR_MOVE and self.other <= max(_ROUNDING * self.falling, of_terms)
+
+    def merge(self, more: _Moves) -> _Moves:
+        falling, other = max(self.falling, more.falling), max(self.other, more.other)
+        return _Moves(falling, other, self.n_falling + more.n_falling)
+
+
+def _falls(loss: Deviance, direction: np.ndarray, block: Block) -> PerRow:
+    """How far each weighted row moves the way that its loss falls for ever. Other moves are negative."""
+    change, way = block.predict(direction[None])[0], loss.falling_way(block.y[0])
+    falls = block.xp.where(way == 0, -abs(change), way * change)
+    return falls if block.weight is None else falls * (block.weight > 0)
+
+
+def _moves(loss: Deviance, direction: np.ndarray, threshold: float, block: Block) -> _Moves:
+    if not block.n_rows:
+        return _Moves()
+    falls = _falls(loss, direction, block)
+    return _Moves(max(float(falls.max()), 0.0), max(-float(falls.min()), 0.0), int((falls > threshold).sum()))
+
+
+def _weights_of_the_rest(loss: Deviance, direction: np.ndarray, threshold: float, block: Block) -> PerRow:
+    stays = _falls(loss, direction, block) <= threshold
+    return weighted(block, block.xp.asarray(stays, dtype=block.xp.float64))
+
+
+class SeparationTest:
+    """Tries to make a proof of separation out of a direction, for one target."""
+
+    def __init__(self, objective: Objective, loss: Deviance, structure: Structure) -> None:
+        self._rows, self._penalty, self._loss, self._structure = (
+            objective.rows,
+            objective.penalty,
+            loss,
+            structure,
+        )
+
+    def of_step(self, step: np.ndarray) -> Separation | None:
+        """Try a Newton step."""
+        step = step * self._movable(step)
+        moves = self._moves_of(step)
+        if not (moves.falling >= _CLEAR_MOVE and moves.other <= _SETTLED_MOVE):
+            return None
+        return self._proof(step, moves, max(_SETTLED_MARGIN * moves.other, _ROUNDING * moves.falling))
+
+    def of_journey(self, journey: np.ndarray) -> Separation | None:
+        """Try the whole way from the model of the mean, where steps no longer see the separated rows."""
+        journey = journey * self._movable(journey)
+        moves = self._moves_of(journey)
+        return self._proof(journey, moves, _FAR_MOVE) if moves.falling > _FAR_MOVE else None
+
+    def _movable(self, direction: np.ndarray) -> np.ndarray:
+        """The parameters that the penalty and the bounds would let go on for ever."""
+        penalty = self._penalty
+        movable = np.full(len(direction), not (penalty.l1 or penalty.l2))
+        if penalty.positive:
+            movable &= direction > 0
+        movable[0] = not (penalty.basis.mixes_terms and penalty.l2) or penalty.fit_intercept
+        return movable
+
+    def _moves_of(self, direction: np.ndarray, threshold: float = 0.0) -> _Moves:
+        return self._rows.total(partial(_moves, self._loss, direction, threshold), _Moves.merge)
+
+    def _proof(self, direction: np.ndarray, moves: _Moves, threshold: float) -> Separation | None:
+        """Keep the part of a direction that leaves the rows alone which fall by no more than `threshold`."""
+        rest = self._rows.reweighted(partial(_weights_of_the_rest, self._loss, direction, threshold))
+        if rest.size.weighted_rows:
+            hessian = measure_hessian(rest, self._structure, rest.size.weight)
+            unpenalised, movable = self._penalty.without_shrinkage(), self._movable(direction)
+            preconditioner = hessian.preconditioner(unpenalised, movable)
+            for _ in range(_MOST_PROJECTIONS):
+                pull = hessian.precise_times(direction)
+                if preconditioner.exact:
+                    direction = direction - preconditioner.solve(pull)
+                else:
+                    solve = preconditioner.solve
+                    direction = direction - solve_roughly(
+                        hessian.precise_times, solve, pull, _INNER_FALL, _MOST_INNER_STEPS
+                    )
+                moves = self._moves_of(direction)
+                if moves.falling < _CLEAR_MOVE or moves.separates(direction):
+                    break
+        leaves_bounds = self._penalty.positive and direction[1:].min() < -_ROUNDING * abs(direction).max()
+        if leaves_bounds or not moves.separates(direction):
+            return None
+        n_rows = self._moves_of(direction, _NAMED_SHARE * moves.falling).n_falling
+        return Separation(self._names(direction), n_rows, self._loss.link)
+
+    def _names(self, direction: np.ndarray) -> list[str]:
+        terms, sizes = self._rows.basis.terms, abs(direction[1:])
+        names = terms.names(self._rows.names()[: terms.n_inputs])
+        moved = np.flatnonzero(sizes > _NAMED_SHARE * abs(direction).max())
+        return [names[j] for j in moved[np.argsort(-sizes[moved], kind="stable")]]
