@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -106,14 +105,15 @@ class Geometry:
         raw_penalty: Penalty,
         needs_factor: bool = False,
         dense_up_to: int = FEW_SPARSE_TERMS,
-        step_for: Callable[[Rows], int] = sample_step,
+        has_link: bool = False,
     ) -> Geometry:
         """Choose the basis, the Hessian's form and the sample.
 
-        `step_for` sizes the sample, and the other options are those of `choose_structure`."""
+        `has_link` is of the loss, and the other options are those of `choose_structure`."""
         basis, origin = condition(raw_rows, raw_penalty)
         rows, penalty = raw_rows.with_basis(basis), raw_penalty.in_basis(basis)
         structure = choose_structure(rows, penalty, needs_factor, dense_up_to)
+        step_for = curvature_step if has_link else sample_step
         return cls(rows, penalty, origin, structure, step_for(rows) if structure.kind is Kind.DENSE else 1)
 
     @property

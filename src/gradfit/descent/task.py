@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from gradfit.descent.direct import DirectSolver
-from gradfit.descent.geometry import Geometry, curvature_step, sample_step
+from gradfit.descent.geometry import Geometry
 from gradfit.descent.linked import flat_model
 from gradfit.descent.loop import descend
 from gradfit.descent.objective import Objective
@@ -53,8 +53,7 @@ class Task:
         settings, rows = self.settings, self.rows
         whitens = not settings.textbook and settings.method_for(rows.size.rows) != "auto"
         dense_up_to = _WHITENED_TERMS if whitens else FEW_SPARSE_TERMS
-        step_for = curvature_step if settings.deviance else sample_step
-        return Geometry.of(rows, self.penalty, self._family.has_kinks, dense_up_to, step_for)
+        return Geometry.of(rows, self.penalty, self._family.has_kinks, dense_up_to, bool(settings.deviance))
 
     def with_geometry(self, geometry: Geometry) -> "Task":
         """The same rows, with a geometry that has been measured already, and its penalty."""
