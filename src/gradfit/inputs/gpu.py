@@ -156,7 +156,6 @@ def _weights(x: Tensor, sample_weight: Any) -> Tensor | None:
     return weights
 
 
-@within_memory()
 def _offset(x: Tensor, offset: Any, layout: Layout) -> Tensor | None:
     """Return the offset of each row, on the device of x."""
     if offset is None:
@@ -173,6 +172,7 @@ def _offset(x: Tensor, offset: Any, layout: Layout) -> Tensor | None:
     return added.expand(len(x))
 
 
+@within_memory()
 def sent_table(table: Table, asked: object) -> Table:
     """Return a table on the device asked for, copying it there if it is on the host."""
     rows, layout = table
