@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from gradfit.analysis.compare import Plan
-from gradfit.analysis.comparison import Comparison
+from gradfit.analysis.comparing.comparison import Comparison
+from gradfit.analysis.comparing.plan import Plan
 from gradfit.inputs.lookup import as_table
 
 if TYPE_CHECKING:

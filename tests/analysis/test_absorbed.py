@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from gradfit import GDRegressor, summarize
-from gradfit.analysis import survey
+from gradfit.analysis.survey import sums
 from gradfit.linalg import schur
 from tests.analysis.peers import cluster_meat, partialled_out, real, sandwich, statistics
 
@@ -15,7 +15,7 @@ from tests.analysis.peers import cluster_meat, partialled_out, real, sandwich, s
 @pytest.fixture
 def absorbing(monkeypatch):
     """Absorb on tables that are small enough for dense algebra to check."""
-    monkeypatch.setattr(survey, "MOST_TERMS", 200)
+    monkeypatch.setattr(sums, "MOST_TERMS", 200)
 
 
 def wages(weighted):
@@ -58,7 +58,7 @@ def test_absorbing_changes_no_figure(monkeypatch, settings):
     given = table[["expersq", "union", "nr", "year", "job"]], table.lwage, table.w
     model = GDRegressor(**settings).fit(*given)
     whole = summarize(model, *given)
-    monkeypatch.setattr(survey, "MOST_TERMS", 200)
+    monkeypatch.setattr(sums, "MOST_TERMS", 200)
     ours = summarize(model, *given)
     assert (ours.summed_up, list(ours.terms)) == (whole.summed_up, list(whole.terms))
     assert (ours.terms["nr[c17]"].std_error, whole.terms["nr[c17]"].std_error > 0) == (None, True)

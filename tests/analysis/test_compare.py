@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse
 
 from gradfit import GDRegressor, InputError, compare
-from gradfit.analysis.folds import Folds
+from gradfit.analysis.validation.folds import Folds
 from gradfit.inputs.lookup import as_table
 from gradfit.optimizers import Adam
 from gradfit.problem.settings import Settings

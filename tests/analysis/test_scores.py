@@ -6,7 +6,7 @@ from sklearn.linear_model import QuantileRegressor
 from sklearn.metrics import mean_pinball_loss
 
 from gradfit import GDRegressor, compare, summarize
-from gradfit.analysis.holdout import held_out
+from gradfit.analysis.validation.holdout import held_out
 from gradfit.inputs.lookup import as_table
 from gradfit.problem.settings import Settings
 from gradfit.rows.holdout import split_rows

@@ -4,8 +4,8 @@ import dask.array as da
 import numpy as np
 
 from gradfit import GDRegressor
-from gradfit.analysis.piece import Piece
-from gradfit.analysis.survey import Survey
+from gradfit.analysis.survey.piece import Piece
+from gradfit.analysis.survey.sums import Survey
 from gradfit.inputs.lookup import as_table
 
 

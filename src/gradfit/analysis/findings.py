@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from gradfit.analysis.advice import Advice
-from gradfit.analysis.codes import Suggestion, better_as_categories
+from gradfit.analysis.columns.codes import Suggestion, better_as_categories
+from gradfit.analysis.columns.order import counters, sorted_by_target
 from gradfit.analysis.diagnostics import lone_rows
 from gradfit.analysis.display import counted, listed, number
-from gradfit.analysis.holdout import HeldOut, held_out
-from gradfit.analysis.noise import CLASSICAL, Noise
-from gradfit.analysis.order import counters, sorted_by_target
+from gradfit.analysis.inference.assumption import CLASSICAL, Noise
 from gradfit.analysis.penalty import choice_data
 from gradfit.analysis.scores import Criterion
 from gradfit.analysis.statistics import summaries, summaries_of, surveyed
 from gradfit.analysis.summary import Summary
-from gradfit.analysis.survey import model_residuals
+from gradfit.analysis.survey.sums import model_residuals
+from gradfit.analysis.validation.holdout import HeldOut, held_out
 from gradfit.inputs.lookup import placed
 from gradfit.inputs.scanned import IN_MEMORY_BYTES, dataset_table, reading_notes, runs_table
 from gradfit.inputs.table import Table

@@ -1,8 +1,8 @@
-"""A mapping whose costly entries are made only if someone asks for them."""
+"""A mapping and a list whose costly entries are made only if someone asks for them."""
 
-from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
+from collections.abc import Callable, ItemsView, Iterator, Mapping, Sequence, ValuesView
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar, overload
 
 Value = TypeVar("Value")
 
@@ -38,3 +38,35 @@ class LazyMapping(Mapping[str, Value]):
 
     def __reduce__(self) -> tuple[type, tuple[dict[str, Value]]]:
         return dict, (self._all,)
+
+
+class LazyList(Sequence[Value]):
+    """It is pickled and copied as a plain list, so whatever it is worked out from stays behind."""
+
+    def __init__(self, work: Callable[[], list[Value]]) -> None:
+        self._source: Callable[[], list[Value]] | list[Value] = work
+
+    @property
+    def _items(self) -> list[Value]:
+        source = self._source
+        self._source = items = source if isinstance(source, list) else source()
+        return items
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    @overload
+    def __getitem__(self, at: int) -> Value: ...
+    @overload
+    def __getitem__(self, at: slice) -> list[Value]: ...
+    def __getitem__(self, at: int | slice) -> Value | list[Value]:
+        return self._items[at]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and self._items == list(other)
+
+    def __repr__(self) -> str:
+        return repr(self._items)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (self._items,)

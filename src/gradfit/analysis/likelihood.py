@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from gradfit.analysis.inference.assumption import Noise
 from gradfit.analysis.lazy import LazyMapping
-from gradfit.analysis.noise import Noise
 from gradfit.analysis.scores import Scores, best_constant
 from gradfit.analysis.summary import ColumnTest, Summary, Term
 from gradfit.descent.separation import NO_OPTIMUM

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gradfit.analysis.comparing.runs import model_loss
 from gradfit.analysis.display import number, per_cent
-from gradfit.analysis.piece import Piece
-from gradfit.analysis.runs import model_loss
+from gradfit.analysis.survey.piece import Piece
 from gradfit.descent.linked import flat_model
 from gradfit.descent.objective import Objective
 from gradfit.inputs.table import Layout

@@ -8,25 +8,29 @@ from typing import Any
 
 import numpy as np
 
-from gradfit.analysis.absorbed import MOST_LISTED_LEVELS, Absorbed, columns_of_levels, parameters_outside
 from gradfit.analysis.advice import Diagnostic
-from gradfit.analysis.collinearity import Collinearity, collinearity
-from gradfit.analysis.deferred import Deferred
+from gradfit.analysis.columns.collinearity import Collinearity, collinearity
+from gradfit.analysis.columns.importance import Share, leading_columns
+from gradfit.analysis.columns.leakage import give_aways
 from gradfit.analysis.diagnostics.diagnose import StandardErrors, diagnose
-from gradfit.analysis.importance import Share, leading_columns
-from gradfit.analysis.inference import Covariances, objection
-from gradfit.analysis.influence import influential_rows
-from gradfit.analysis.information import Information
-from gradfit.analysis.lazy import LazyMapping
-from gradfit.analysis.leakage import give_aways
+from gradfit.analysis.inference.absorbed import (
+    MOST_LISTED_LEVELS,
+    Absorbed,
+    columns_of_levels,
+    parameters_outside,
+)
+from gradfit.analysis.inference.assumption import CLASSICAL, Noise, checked_noise
+from gradfit.analysis.inference.covariances import Covariances, objection
+from gradfit.analysis.inference.influence import influential_rows
+from gradfit.analysis.inference.information import Information
+from gradfit.analysis.inference.wald import Tests
+from gradfit.analysis.lazy import LazyList, LazyMapping
 from gradfit.analysis.likelihood import likelihood_objection, of_likelihood, working_model, working_rows
-from gradfit.analysis.noise import CLASSICAL, Noise, checked_noise
-from gradfit.analysis.piece import Piece
-from gradfit.analysis.sample import Samples, Sampling
 from gradfit.analysis.scores import ErrorSums, Misses
 from gradfit.analysis.summary import SHOWN_TERMS, InfluentialRow, Summaries, Summary, Term
-from gradfit.analysis.survey import Survey
-from gradfit.analysis.wald import Tests
+from gradfit.analysis.survey.piece import Piece
+from gradfit.analysis.survey.sample import Samples, Sampling
+from gradfit.analysis.survey.sums import Survey
 from gradfit.errors import InputError
 from gradfit.inputs.lookup import as_table
 from gradfit.inputs.table import Layout
@@ -246,7 +250,7 @@ class _Writer:
         model, samples = self._survey.model, self._samples
         if not (samples and model.converged and len(model.layout.schema.inputs.columns) > 1):
             return []
-        return Deferred(partial(leading_columns, model, target, samples.spread, samples.n_rows))
+        return LazyList(partial(leading_columns, model, target, samples.spread, samples.n_rows))
 
     def _diagnostics(self, target: int, of_errors: Mapping[str, Any]) -> Sequence[Diagnostic]:
         if not self._samples:
@@ -254,7 +258,7 @@ class _Writer:
         errors = StandardErrors(
             of_errors.get("covariance"), self._freedom or 0, of_errors.get("influential_rows", [])
         )
-        return Deferred(partial(diagnose, self._survey.model, target, self._samples, errors))
+        return LazyList(partial(diagnose, self._survey.model, target, self._samples, errors))
 
     def _coefficients(self, target: int) -> np.ndarray:
         """Return the listed raw parameters."""

@@ -7,6 +7,7 @@ from itertools import islice, zip_longest
 from typing import Any
 
 from gradfit.analysis.advice import Advice, Diagnostic, in_python
+from gradfit.analysis.columns.importance import Share
 from gradfit.analysis.display import (
     clipped,
     counted,
@@ -17,7 +18,6 @@ from gradfit.analysis.display import (
     number,
     text_table,
 )
-from gradfit.analysis.importance import Share
 from gradfit.analysis.scores import Misses
 from gradfit.rows.source import Place
 

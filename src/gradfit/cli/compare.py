@@ -40,7 +40,7 @@ def compare(report: str | None, as_json: bool, **given: Any) -> None:
       gradfit compare houses.csv --target price --learning-rate 1e-7,1e-5,1e-3
       gradfit compare houses.csv --target price --use area --degree 1,2,10
     """
-    from gradfit.analysis.compare import Plan
+    from gradfit.analysis.comparing.plan import Plan
     from gradfit.cli import inputs
     from gradfit.inputs.scanned import dataset_table, reading_notes
 

@@ -65,7 +65,7 @@ def fit(
 
     from gradfit.analysis.display import harmless
     from gradfit.analysis.findings import investigate
-    from gradfit.analysis.noise import checked_noise
+    from gradfit.analysis.inference.assumption import checked_noise
     from gradfit.analysis.penalty import choice_lines
     from gradfit.cli import inputs
     from gradfit.model.intervals import checked_level

@@ -48,7 +48,7 @@ def predict(
     import numpy as np
 
     from gradfit.analysis.display import counted, listed
-    from gradfit.analysis.extrapolation import Extrapolation
+    from gradfit.analysis.validation.extrapolation import Extrapolation
     from gradfit.cli import inputs
     from gradfit.errors import DataWarning, InputError
     from gradfit.inputs.scanned import Scoring

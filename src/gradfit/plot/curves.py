@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from gradfit.analysis.compare import setting_label
-from gradfit.analysis.comparison import EXACT, Comparison
-from gradfit.analysis.runs import Optimum
+from gradfit.analysis.comparing.comparison import EXACT, Comparison
+from gradfit.analysis.comparing.plan import setting_label
+from gradfit.analysis.comparing.runs import Optimum
 from gradfit.descent.minimize import Minimum
 from gradfit.errors import InputError
 from gradfit.plot import style

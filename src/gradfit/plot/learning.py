@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator
 
-from gradfit.analysis.folds import Folds
+from gradfit.analysis.validation.folds import Folds
 from gradfit.errors import InputError
 from gradfit.model.model import Model
 from gradfit.plot import style

@@ -9,10 +9,15 @@ import numpy as np
 from matplotlib import dates
 from matplotlib.axes import Axes
 
-from gradfit.analysis.importance import inputs_of_terms, leading_columns, predicted_from, terms_of_input
-from gradfit.analysis.runs import model_loss
-from gradfit.analysis.sample import sample_of
+from gradfit.analysis.columns.importance import (
+    inputs_of_terms,
+    leading_columns,
+    predicted_from,
+    terms_of_input,
+)
+from gradfit.analysis.comparing.runs import model_loss
 from gradfit.analysis.scores import LOG_UNITS
+from gradfit.analysis.survey.sample import sample_of
 from gradfit.errors import InputError
 from gradfit.inputs.table import Layout
 from gradfit.model.model import Model

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
-from gradfit.analysis.compare import setting_label
-from gradfit.analysis.comparison import Comparison
-from gradfit.analysis.runs import Run
+from gradfit.analysis.comparing.comparison import Comparison
+from gradfit.analysis.comparing.plan import setting_label
+from gradfit.analysis.comparing.runs import Run
 from gradfit.descent.loop import History
 from gradfit.descent.minimize import Minimum
 from gradfit.errors import DivergenceError, InputError

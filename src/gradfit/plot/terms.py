@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from gradfit.analysis.comparison import Comparison
+from gradfit.analysis.comparing.comparison import Comparison
 from gradfit.analysis.display import width
 from gradfit.analysis.scores import log_unit_of
 from gradfit.analysis.statistics import plain_terms, summaries_of

@@ -5,7 +5,7 @@ from functools import partial
 
 from gradfit import plot
 from gradfit.analysis.advice import Advice
-from gradfit.analysis.comparison import Comparison
+from gradfit.analysis.comparing.comparison import Comparison
 from gradfit.analysis.statistics import summaries_of
 from gradfit.plot.section import numeric_inputs
 from gradfit.report.page import gallery, page, paragraphs, picture, score_lines, section, table

@@ -7,11 +7,11 @@ import numpy as np
 
 from gradfit import plot
 from gradfit.analysis.advice import Advice
+from gradfit.analysis.columns.importance import handful, inputs_of_terms
 from gradfit.analysis.display import counted
 from gradfit.analysis.findings import Findings
-from gradfit.analysis.importance import handful, inputs_of_terms
 from gradfit.analysis.penalty import choice_lines
-from gradfit.analysis.sample import sample_of
+from gradfit.analysis.survey.sample import sample_of
 from gradfit.inputs.table import Table
 from gradfit.plot.section import numeric_inputs
 from gradfit.plot.terms import draw_effects, numeric_features, term_spreads, term_steps

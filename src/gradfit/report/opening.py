@@ -1,12 +1,12 @@
 """The first screen of a fit's report: how well the model predicts, and what matters most, in plain words."""
 
+from gradfit.analysis.columns.effects import Effects
+from gradfit.analysis.columns.importance import leading_columns
 from gradfit.analysis.display import counted, listed, number, per_cent
-from gradfit.analysis.effects import Effects
 from gradfit.analysis.findings import Findings
-from gradfit.analysis.importance import leading_columns
-from gradfit.analysis.sample import Sample
 from gradfit.analysis.scores import MAE
 from gradfit.analysis.summary import Summary
+from gradfit.analysis.survey.sample import Sample
 from gradfit.report.page import bars, paragraphs
 
 _TOLD_COLUMNS = 5

@@ -4,7 +4,7 @@ import numpy as np
 
 from gradfit.analysis.advice import Diagnostic, Remedy
 from gradfit.analysis.display import listed
-from gradfit.analysis.sample import Samples
+from gradfit.analysis.survey.sample import Samples
 from gradfit.model.model import Model
 
 _FEWEST_ROWS = 20  # among fewer, whole numbers near 0 may be chance

@@ -35,17 +35,17 @@ def load_wide(files: FileSet, reader: Libsvm, selection: Selection) -> Dataset:
     if selection.formula:
         raise InputError(f"{files.label} is kept sparse, so a formula can use only a few of its columns.")
     names = reader.names
-    survey = _survey(reader, selection)
-    counts = RowCounts(reader.n_rows - len(survey.unfillable), reader.n_rows - len(survey.incomplete))
+    found = _find_table_gaps(reader, selection)
+    counts = RowCounts(reader.n_rows - len(found.unfillable), reader.n_rows - len(found.incomplete))
     fills = should_fill(selection.missing, selection.model, counts)
-    dropped = survey.unfillable if fills else survey.incomplete
+    dropped = found.unfillable if fills else found.incomplete
     n_rows = reader.n_rows - len(dropped)
-    outcome = Account(reader.n_rows, n_rows, survey.by_column, left_out={}, fills=fills)
+    outcome = Account(reader.n_rows, n_rows, found.by_column, left_out={}, fills=fills)
     outcome.check_usable(files, len(selection.inputs))
     schema = selection.model or Schema.numeric([names[at] for at in selection.inputs], stored_sparse=True)
     notes = []
     if fills and selection.model is None:
-        schema, notes = schema.filled_from(survey.totals), filling_notes(selection.missing, counts)
+        schema, notes = schema.filled_from(found.totals), filling_notes(selection.missing, counts)
     kept, is_kept = KeptRows(files, Wanted(selection.outcomes)), np.ones(reader.n_rows, bool)
     is_kept[dropped] = False
     kept.add((0, 0), is_kept)
@@ -62,7 +62,7 @@ def load_wide(files: FileSet, reader: Libsvm, selection: Selection) -> Dataset:
     )
 
 
-class _Survey(NamedTuple):
+class _TableGaps(NamedTuple):
     """Where a table's gaps are."""
 
     incomplete: np.ndarray  # the indices of the rows with any gap
@@ -71,12 +71,12 @@ class _Survey(NamedTuple):
     totals: ColumnTotals  # of the inputs, in the other rows
 
 
-def _survey(reader: Libsvm, selection: Selection) -> _Survey:
+def _find_table_gaps(reader: Libsvm, selection: Selection) -> _TableGaps:
     """Look through the table, unless it is known that nothing would be found. Weights are checked too."""
     n_inputs, no_rows = len(selection.inputs), np.zeros(0, np.int64)
     totals = ColumnTotals.empty(n_inputs)
     if not reader.has_gaps and not selection.weighted and selection.missing != "fill":
-        return _Survey(no_rows, no_rows, {}, totals)
+        return _TableGaps(no_rows, no_rows, {}, totals)
     columns = np.array(selection.inputs + selection.outcomes)
     incomplete, unfillable, by_column = [], [], np.zeros(len(columns), np.int64)
     for start, stop in reader.sparse_runs():
@@ -93,7 +93,7 @@ def _survey(reader: Libsvm, selection: Selection) -> _Survey:
         by_column += gaps.by_column
         totals += ColumnTotals.of_matrix(matrix[~no_outcome][:, :n_inputs])
     counts = {reader.names[columns[at]]: int(by_column[at]) for at in np.flatnonzero(by_column)}
-    return _Survey(np.concatenate(incomplete), np.concatenate(unfillable), counts, totals)
+    return _TableGaps(np.concatenate(incomplete), np.concatenate(unfillable), counts, totals)
 
 
 class _SparseRows:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.analysis.information import Information
-from gradfit.analysis.order import counters
-from gradfit.analysis.survey import Survey
+from gradfit.analysis.columns.order import counters
+from gradfit.analysis.inference.information import Information
+from gradfit.analysis.survey.sums import Survey
 
 _NEGLIGIBLE = 1e-6  # of a relation's largest entry: what is smaller is rounding, even in float32
 _LEAST_PIVOT = 1e-3  # of the same: dividing by less would lift rounding above that

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.analysis.piece import Piece
+from gradfit.analysis.survey.piece import Piece
 from gradfit.inputs.table import Layout
 from gradfit.problem.loss import PerRow
 from gradfit.rows.block import Block

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gradfit.analysis.survey import Survey
+from gradfit.analysis.survey.sums import Survey
 from gradfit.problem.moments import mean_and_variance
 
 # Shares of the target's variance that least squares leaves unexplained.

@@ -8,17 +8,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack, null_space
 
-from gradfit.analysis.collinearity import Collinearity
-from gradfit.analysis.inference import Covariance, Covariances, unit_rows
-from gradfit.analysis.information import Information
+from gradfit.analysis.columns.collinearity import Collinearity
+from gradfit.analysis.inference.covariances import Covariance, Covariances, unit_rows
+from gradfit.analysis.inference.information import Information
 from gradfit.analysis.summary import ColumnTest
-from gradfit.analysis.survey import Survey
+from gradfit.analysis.survey.sums import Survey
 from gradfit.linalg.cholesky import Cholesky
 from gradfit.problem.moments import mean_and_variance
 
 _MANY_TERMS = 256  # of a column, past which a QR factor of their contrasts would take too long
 _SINGULAR = 1e-10  # of the largest variance among some contrasts: with less, one of them has none
-_SAME_RELATION = 1e-6  # as in `gradfit.analysis.collinearity`
+_SAME_RELATION = 1e-6  # as in `gradfit.analysis.columns.collinearity`
 
 
 class FTest(NamedTuple):

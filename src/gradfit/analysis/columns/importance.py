@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gradfit.analysis.sample import Sample
+from gradfit.analysis.survey.sample import Sample
 from gradfit.errors import InputError
 from gradfit.inputs.table import Layout, has_penalty
 from gradfit.kernels.threads import serial_blas

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.analysis.absorbed import columns_of_levels, parameters_outside
-from gradfit.analysis.inference import Covariances
-from gradfit.analysis.information import Information, Leverages, leverages_along
-from gradfit.analysis.sandwich import LEVERAGE_ROUNDING, rows_of_leverage_one
+from gradfit.analysis.inference.absorbed import columns_of_levels, parameters_outside
+from gradfit.analysis.inference.covariances import Covariances
+from gradfit.analysis.inference.information import Information, Leverages, leverages_along
+from gradfit.analysis.inference.sandwich import LEVERAGE_ROUNDING, rows_of_leverage_one
 from gradfit.analysis.summary import InfluentialRow
-from gradfit.analysis.survey import RESIDUAL, Survey
+from gradfit.analysis.survey.sums import RESIDUAL, Survey
 from gradfit.problem.loss import PerRow
 from gradfit.rows.block import Block
 from gradfit.rows.sums import row_numbers, weighted

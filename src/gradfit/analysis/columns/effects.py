@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from gradfit.analysis.columns.importance import handful, predicted_with, terms_of_input
 from gradfit.analysis.display import listed, number, per_cent
-from gradfit.analysis.importance import handful, predicted_with, terms_of_input
-from gradfit.analysis.sample import Sample
 from gradfit.analysis.scores import LOG_UNITS, log_unit_of
+from gradfit.analysis.survey.sample import Sample
 from gradfit.errors import InputError
 from gradfit.model.model import Model
 from gradfit.problem.formula.expression import Call, Name

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.analysis.absorbed import Absorbed
-from gradfit.analysis.survey import Survey
+from gradfit.analysis.inference.absorbed import Absorbed
+from gradfit.analysis.survey.sums import Survey
 from gradfit.kernels.loss import GRADIENT
 from gradfit.linalg.hessian import Hessian
 from gradfit.linalg.preconditioner import Preconditioner

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gradfit.analysis.survey import Survey
+from gradfit.analysis.survey.sums import Survey
 from gradfit.model.model import Model
 from gradfit.rows.block import Block
 from gradfit.rows.source import MemoryRows, Rows

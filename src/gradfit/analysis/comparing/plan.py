@@ -10,10 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from gradfit.analysis.comparison import Comparison
+from gradfit.analysis.comparing.comparison import Comparison
+from gradfit.analysis.comparing.runs import (
+    SHAPE,
+    Optimum,
+    Run,
+    plain_rate,
+    shape_only,
+    standardised,
+    timed_run,
+)
 from gradfit.analysis.display import listed
-from gradfit.analysis.folds import Folds
-from gradfit.analysis.runs import SHAPE, Optimum, Run, plain_rate, shape_only, standardised, timed_run
+from gradfit.analysis.validation.folds import Folds
 from gradfit.errors import InputError
 from gradfit.inputs.lookup import placed
 from gradfit.inputs.ranges import within_range

@@ -7,19 +7,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gradfit.analysis.absorbed import columns_of_levels, parameters_outside
-from gradfit.analysis.clusters import Clustered, Clusters
-from gradfit.analysis.information import Information
-from gradfit.analysis.noise import Noise
-from gradfit.analysis.sandwich import (
+from gradfit.analysis.inference.absorbed import columns_of_levels, parameters_outside
+from gradfit.analysis.inference.assumption import Noise
+from gradfit.analysis.inference.clusters import Clustered, Clusters
+from gradfit.analysis.inference.information import Information
+from gradfit.analysis.inference.sandwich import (
     LEVERAGE_POWER,
     Scores,
     independent_meat,
     rows_of_leverage_one,
     whitened_gram,
 )
-from gradfit.analysis.serial import Serial, serial_meat
-from gradfit.analysis.survey import MOST_TERMS, Survey
+from gradfit.analysis.inference.serial import Serial, serial_meat
+from gradfit.analysis.survey.sums import MOST_TERMS, Survey
 from gradfit.descent.accuracy import excess_scale
 from gradfit.linalg.structure import MATRIX_TERMS
 from gradfit.model.intervals import not_least_squares

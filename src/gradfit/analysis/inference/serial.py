@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.analysis.order import Steps
-from gradfit.analysis.sandwich import Scores
-from gradfit.analysis.survey import Survey
+from gradfit.analysis.columns.order import Steps
+from gradfit.analysis.inference.sandwich import Scores
+from gradfit.analysis.survey.sums import Survey
 from gradfit.errors import InputError
 from gradfit.problem.basis import Basis
 from gradfit.rows.block import Block

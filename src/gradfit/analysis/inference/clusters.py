@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.analysis.absorbed import indicators
 from gradfit.analysis.display import listed
-from gradfit.analysis.information import Information
-from gradfit.analysis.noise import Noise
-from gradfit.analysis.sandwich import Scores
-from gradfit.analysis.survey import Survey
+from gradfit.analysis.inference.absorbed import indicators
+from gradfit.analysis.inference.assumption import Noise
+from gradfit.analysis.inference.information import Information
+from gradfit.analysis.inference.sandwich import Scores
+from gradfit.analysis.survey.sums import Survey
 from gradfit.errors import InputError
 from gradfit.inputs.table import Layout
 from gradfit.kernels.leverage import add_by_group, note_groups, number_pairs

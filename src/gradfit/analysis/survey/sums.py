@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from gradfit.analysis.piece import Piece, Sums
+from gradfit.analysis.survey.piece import Piece, Sums
 from gradfit.descent.conditioning import condition
 from gradfit.kernels.threads import serial_blas_for
 from gradfit.linalg.hessian import Hessian

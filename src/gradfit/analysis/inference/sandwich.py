@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.analysis.information import Information, Leverages, leverages_along
-from gradfit.analysis.survey import RESIDUAL, Survey
+from gradfit.analysis.inference.information import Information, Leverages, leverages_along
+from gradfit.analysis.survey.sums import RESIDUAL, Survey
 from gradfit.linalg.measure import measure_hessian
 from gradfit.linalg.structure import DENSE
 from gradfit.problem.loss import PerRow

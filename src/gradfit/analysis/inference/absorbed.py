@@ -11,7 +11,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from gradfit.analysis.survey import MOST_TERMS, Survey
+from gradfit.analysis.survey.sums import MOST_TERMS, Survey
 from gradfit.inputs.table import Layout
 from gradfit.linalg.hessian import Hessian
 from gradfit.linalg.measure import measure_hessian, product_through_rows

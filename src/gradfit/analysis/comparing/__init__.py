@@ -1,0 +1,1 @@
+"""Several fits of the same rows, side by side. Start at `plan.py`."""
