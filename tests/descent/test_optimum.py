@@ -65,7 +65,7 @@ def test_a_named_method_takes_its_own_steps(method):
 @pytest.fixture
 def large(monkeypatch):
     """A table that is fitted from a sample, as far larger ones are."""
-    monkeypatch.setattr("gradfit.descent.geometry.sample_step", lambda rows: 8)
+    monkeypatch.setattr("gradfit.descent.geometry.sample_stride", lambda rows: 8)
     return awkward(N, 30)
 
 

@@ -51,8 +51,8 @@ class Example(NamedTuple):
         store = np.ascontiguousarray if form in ("dense", "low rank") else sparse.csr_array
         return as_table(store(self.A[:, 1:]), self.y, self.w, Settings()).rows
 
-    def equations(self, form, step=1):
-        return measure(self.rows(form), STRUCTURES[form], np.array([0.25]), step)
+    def equations(self, form, stride=1):
+        return measure(self.rows(form), STRUCTURES[form], np.array([0.25]), stride)
 
     def hessian(self, form):
         return self.equations(form).hessian
@@ -134,7 +134,7 @@ def test_a_diagonal_never_understates_the_gap():
 
 def test_a_sample_says_how_much_of_the_true_hessian_it_vouches_for():
     table = Example.of(4000)
-    hessian = table.equations("dense", step=4).hessian
+    hessian = table.equations("dense", stride=4).hessian
     assert not hessian.exact
     assert 0.15 < hessian.coverage < 0.35
     assert np.linalg.eigvalsh(table.matrix - hessian.coverage * hessian.times(np.eye(SIZE))).min() > -1e-13

@@ -73,7 +73,7 @@ def test_intervals_for_the_mean_equal_statsmodels(weighted):
 
 
 def test_a_sampled_hessian_gives_the_means_interval_to_a_few_per_cent_and_says_so(monkeypatch):
-    monkeypatch.setattr(geometry, "sample_step", lambda rows: 4)
+    monkeypatch.setattr(geometry, "sample_stride", lambda rows: 4)
     X, y = tame(20_000, 5)
     exact = GDRegressor().partial_fit(X, y).predict_interval(X[:200], mean=True)
     with pytest.warns(DataWarning, match="a few per cent"):

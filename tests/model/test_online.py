@@ -279,7 +279,7 @@ def test_a_named_method_settles_on_steady_rows(given):
 
 @pytest.mark.parametrize("far_row", [0, 1, 4321])
 def test_after_a_fit_that_sampled_it_does_not_claim_the_optimum(far_row, monkeypatch):
-    monkeypatch.setattr("gradfit.descent.geometry.sample_step", lambda rows: 8)
+    monkeypatch.setattr("gradfit.descent.geometry.sample_stride", lambda rows: 8)
     rng = np.random.default_rng(far_row)
     X = rng.normal(size=(45_000, 30))
     X[:, 0] *= 0.02

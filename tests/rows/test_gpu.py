@@ -151,7 +151,7 @@ class TestKernels:
     def test_a_sample_that_misses_a_rare_column_still_leads_to_the_optimum(self, monkeypatch):
         X, y = awkward(1200, 3)
         w = weights_for(y)
-        monkeypatch.setattr("gradfit.descent.geometry.sample_step", lambda rows: 4)
+        monkeypatch.setattr("gradfit.descent.geometry.sample_stride", lambda rows: 4)
         for X_ in X, np.c_[X, np.arange(1200) == np.flatnonzero(w)[17]]:
             model = on_gpu().fit(there(X_), y, w)
             assert model.n_iter_ > 1

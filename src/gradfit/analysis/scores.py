@@ -108,8 +108,8 @@ class Criterion(NamedTuple):
         if self.quantile is None:
             constant = training.total(partial(_target_total, layout)) / training.size.weight
         else:
-            step = math.ceil(training.size.weighted_rows / _SAMPLED_TARGETS)
-            values, weights = np.hstack(list(training.map(partial(_some_targets, layout, step))))
+            stride = math.ceil(training.size.weighted_rows / _SAMPLED_TARGETS)
+            values, weights = np.hstack(list(training.map(partial(_some_targets, layout, stride))))
             constant = float(np.quantile(values, self.quantile, weights=weights, method="inverted_cdf"))
         return self.error(self._mean(partial(_beside_constant, layout, constant), testing))
 
@@ -169,11 +169,11 @@ def _target_total(layout: Layout, block: Block) -> float:
     return float(weighted(block, layout.own_targets_of(block)).sum())
 
 
-def _some_targets(layout: Layout, step: int, block: Block) -> np.ndarray:
+def _some_targets(layout: Layout, stride: int, block: Block) -> np.ndarray:
     """Return the target and the weight of one row in every `step`."""
     values = layout.own_targets_of(block)[0]
     both = block.xp.stack([values, weighted(block, block.xp.ones_like(values))])
-    chosen = block.sample(step)
+    chosen = block.sample(stride)
     return block.to_host(both if chosen is None else both[:, chosen])
 
 
@@ -381,16 +381,16 @@ def _linked_sums(piece: ErrorSums, loss: Deviance, theta: np.ndarray, block: Blo
 
 def _auc(theta: np.ndarray, rows: Rows) -> float | None:
     """The area under the ROC curve, with a tie as half. None if the rows are of one class."""
-    step = math.ceil(rows.size.weighted_rows / _RANKED_ROWS)
-    eta, y, weight = np.hstack(list(rows.map(partial(_some_ranked, theta, step))))
+    stride = math.ceil(rows.size.weighted_rows / _RANKED_ROWS)
+    eta, y, weight = np.hstack(list(rows.map(partial(_some_ranked, theta, stride))))
     ranks = np.unique(eta, return_inverse=True)[1]
     second, first = np.bincount(ranks, weight * y), np.bincount(ranks, weight * (1 - y))
     pairs = first.sum() * second.sum()
     return float(second @ (np.cumsum(first) - first / 2) / pairs) if pairs else None
 
 
-def _some_ranked(theta: np.ndarray, step: int, block: Block) -> np.ndarray:
+def _some_ranked(theta: np.ndarray, stride: int, block: Block) -> np.ndarray:
     """Return η, the class and the weight of one row in every `step`."""
-    eta, chosen = counted_eta(block, theta, LOGISTIC)[0], block.sample(step)
+    eta, chosen = counted_eta(block, theta, LOGISTIC)[0], block.sample(stride)
     all_three = block.xp.stack([eta, block.y[0], weighted(block, block.xp.ones_like(eta))])
     return block.to_host(all_three if chosen is None else all_three[:, chosen])

@@ -89,7 +89,7 @@ def _newton_step(
 ) -> NewtonStep:
     """Solve with the preconditioner or, if it is only a rough one, by conjugate gradients."""
     step, gap = preconditioner.newton_step(gradient, negligible)
-    if preconditioner.exact:
+    if preconditioner.inverts:
         return NewtonStep(step, gap)
     products = hessian.system(penalty).products
     return NewtonStep(
@@ -265,7 +265,7 @@ class _ActiveSet:
         lengths = arrivals(self.x, -step)
         if (first := lengths.min()) >= 1:
             self._solved = bool(np.isfinite(gap))
-            self.move_to(self.x - step, only_if_lower=not preconditioner.exact)
+            self.move_to(self.x - step, only_if_lower=not preconditioner.inverts)
             return True
         for length in _SHORTER_STEPS:  # let several reach 0 at once, if that pays
             if length > first and self.move_to(np.where(lengths <= length, 0, self.x - length * step), True):

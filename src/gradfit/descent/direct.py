@@ -43,7 +43,7 @@ class DirectSolver(Stepper):
     ) -> None:
         """`targets` says which of the geometry's targets the objective has."""
         self.objective = objective
-        geometry = geometry.trusted()
+        geometry = geometry.best_known()
         self._route: Iterator[Progress]
         if objective.loss.is_quadratic and not objective.prior:
             flat, baseline = None, geometry.baseline[targets]

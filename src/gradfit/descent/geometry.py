@@ -18,7 +18,7 @@ from gradfit.problem.penalty import Penalty
 from gradfit.rows.source import Rows
 
 _SMALL_CELLS = 1_000_000  # a pass over this many takes a fraction of a millisecond
-_STEPS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128)  # samples to consider: one row in so many
+_STRIDES = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128)  # samples to consider: one row in so many
 _ROWS_A_TERM = 10  # with fewer, a sample's Hessian is too far from the table's to predict the passes
 _AIMED_EXCESS = 0.3e-10  # a little below the default tolerance, so that the last pass seldom just misses it
 _SAMPLING_GAIN = 0.9  # a smaller sample must take less than this share of the time, to be worth the risk
@@ -28,7 +28,7 @@ _LEAST_LOSS_SHARE = 4e-4
 WORTH_SAMPLING = 1e6  # nanoseconds that the Hessian of every row would take, for Newton's method
 # Under a link, each step divides the gap by about the sample's rows for each term. One of under a 32nd of the
 # rows would save less than the further pass that it costs.
-_LINKED_ROWS_A_TERM, _LARGEST_LINKED_STEP = 300, 32
+_LINKED_ROWS_A_TERM, _LARGEST_LINKED_STRIDE = 300, 32
 
 
 def is_small(rows: Rows) -> bool:
@@ -36,7 +36,7 @@ def is_small(rows: Rows) -> bool:
     return rows.size.rows * (rows.basis.size - 1) <= _SMALL_CELLS
 
 
-def sample_step(rows: Rows) -> int:
+def sample_stride(rows: Rows) -> int:
     """One row in how many to sample, so that the Hessian and the passes together take the least time.
 
     A sample of s rows leaves an excess loss of about size/s, and each pass multiplies that by size/s
@@ -45,23 +45,23 @@ def sample_step(rows: Rows) -> int:
         return 1
     size, (_, _, n_rows, pass_time, gram_time) = rows.basis.size, rows.size
     one_pass = pass_time * (2 + rows.n_targets) / 3 + rows.visit_time
-    best_step, least_time = 1, gram_time + rows.visit_time
-    for step in _STEPS:
-        if n_rows / step > _ROWS_A_TERM * size:
-            shrinkage = size * step / n_rows * (1 - 1 / step)
-            passes = math.ceil(math.log(_AIMED_EXCESS / step) / math.log(shrinkage))
-            time = (gram_time + 2 * pass_time) / step + rows.visit_time + passes * one_pass
+    best_stride, least_time = 1, gram_time + rows.visit_time
+    for stride in _STRIDES:
+        if n_rows / stride > _ROWS_A_TERM * size:
+            shrinkage = size * stride / n_rows * (1 - 1 / stride)
+            passes = math.ceil(math.log(_AIMED_EXCESS / stride) / math.log(shrinkage))
+            time = (gram_time + 2 * pass_time) / stride + rows.visit_time + passes * one_pass
             if time < _SAMPLING_GAIN * least_time:
-                best_step, least_time = step, time
-    return best_step
+                best_stride, least_time = stride, time
+    return best_stride
 
 
-def curvature_step(rows: Rows) -> int:
+def curvature_stride(rows: Rows) -> int:
     """The same for a loss with a link, which takes several passes however well its Hessian is known."""
     if rows.sparse or rows.size.gram_time <= WORTH_SAMPLING:
         return 1
     return min(
-        max(rows.size.weighted_rows // (_LINKED_ROWS_A_TERM * rows.basis.size), 1), _LARGEST_LINKED_STEP
+        max(rows.size.weighted_rows // (_LINKED_ROWS_A_TERM * rows.basis.size), 1), _LARGEST_LINKED_STRIDE
     )
 
 
@@ -88,13 +88,13 @@ class Geometry:
         penalty: Penalty,
         origin: np.ndarray,
         structure: Structure,
-        step: int = 1,
+        stride: int = 1,
         equations: NormalEquations | None = None,
     ) -> None:
-        """`origin` is a value near each target's mean. The Hessian is measured on one row in `step`,
+        """`origin` is a value near each target's mean. The Hessian is measured on one row in `stride`,
         unless the `equations` have been measured already."""
         self.rows, self.penalty, self.origin = rows, penalty, origin
-        self.structure, self.step = structure, step
+        self.structure, self.stride = structure, stride
         self._equations = equations
         self._stronger: Geometry | None = None
 
@@ -113,13 +113,13 @@ class Geometry:
         basis, origin = condition(raw_rows, raw_penalty)
         rows, penalty = raw_rows.with_basis(basis), raw_penalty.in_basis(basis)
         structure = choose_structure(rows, penalty, needs_factor, dense_up_to)
-        step_for = curvature_step if has_link else sample_step
-        return cls(rows, penalty, origin, structure, step_for(rows) if structure.kind is Kind.DENSE else 1)
+        stride_for = curvature_stride if has_link else sample_stride
+        return cls(rows, penalty, origin, structure, stride_for(rows) if structure.kind is Kind.DENSE else 1)
 
     @property
     def equations(self) -> NormalEquations:
         if self._equations is None:
-            self._equations = measure(self.rows, self.structure, self.origin, self.step)
+            self._equations = measure(self.rows, self.structure, self.origin, self.stride)
         return self._equations
 
     @property
@@ -132,26 +132,26 @@ class Geometry:
 
     def with_penalty(self, penalty: Penalty) -> Geometry:
         """The same rows under another penalty. They are measured once for both."""
-        return Geometry(self.rows, penalty, self.origin, self.structure, self.step, self.equations)
+        return Geometry(self.rows, penalty, self.origin, self.structure, self.stride, self.equations)
 
     def stronger(self) -> Geometry | None:
         """The next thing to try: every row in place of a sample, or else a form with a better factor.
 
         It is made once, so that what one target measures there serves the others too."""
         if self._stronger is None:
-            if self.step > 1:
+            if self.stride > 1:
                 self._stronger = Geometry(self.rows, self.penalty, self.origin, self.structure)
             elif structure := stronger_structure(self.rows, self.penalty, self.structure):
                 self._stronger = Geometry(self.rows, self.penalty, self.origin, structure)
         return self._stronger
 
-    def trusted(self, gradient: np.ndarray | None = None) -> Geometry:
+    def best_known(self, gradient: np.ndarray | None = None) -> Geometry:
         """This geometry, or the stronger one if that is measured already or this one's sample misleads.
 
         `gradient` is the whole table's."""
         if self._stronger and self._stronger._equations:
-            return self._stronger.trusted(gradient)
-        if self.step > 1 and sample_misleads(self.hessian, self.preconditioner, gradient, self.penalty):
+            return self._stronger.best_known(gradient)
+        if self.stride > 1 and sample_misleads(self.hessian, self.preconditioner, gradient, self.penalty):
             return self.stronger() or self
         return self
 

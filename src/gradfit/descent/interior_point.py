@@ -280,7 +280,7 @@ class InteriorPoint:
         assert hessian
         damping = self._on_terms(self._term_weights) if len(self._terms) else None
         preconditioner = hessian.preconditioner(self._penalty, self._free, damping)
-        if preconditioner.exact:
+        if preconditioner.inverts:
             return lambda gradient: -preconditioner.solve(gradient)
         products = hessian.system(self._penalty, self._free, damping).products
         return lambda gradient: (

@@ -39,14 +39,14 @@ def least_squares_route(
     objective: Objective, accuracy: Accuracy, start: np.ndarray | None
 ) -> Iterator[Progress]:
     """Without a `start`, begin at the solution of the normal equations that were measured."""
-    geometry: Geometry | None = accuracy.geometry.trusted()
+    geometry: Geometry | None = accuracy.geometry.best_known()
     theta = start
     while geometry:
         accuracy.geometry = geometry
         solved = theta is None
         if theta is None:
             theta = geometry.flat_model()[accuracy.targets]
-            if geometry.preconditioner.exact:
+            if geometry.preconditioner.inverts:
                 theta = theta - geometry.preconditioner.solve(
                     geometry.gradient_at_flat_model()[accuracy.targets]
                 )
@@ -131,7 +131,7 @@ def _conjugate_gradients(objective: Objective, accuracy: Accuracy, theta: np.nda
     n_steps, last_size = 0, math.inf
     while True:
         point = measured = objective.checked_at(theta)
-        if geometry.trusted(point.gradient) is not geometry:
+        if geometry.best_known(point.gradient) is not geometry:
             return theta
         step, gap = _bounded_step(preconditioner, accuracy, point)
         yield Progress(point, gap)
@@ -146,12 +146,12 @@ def _conjugate_gradients(objective: Objective, accuracy: Accuracy, theta: np.nda
             )
             theta, last_gap = point.theta, gap
             step, gap = _bounded_step(preconditioner, accuracy, point)
-            if geometry.step > 1 and _sample_is_poor(objective, accuracy, point, lengths, last_gap, gap):
+            if geometry.stride > 1 and _sample_is_poor(objective, accuracy, point, lengths, last_gap, gap):
                 return theta
             if accuracy.within(point, gap):
-                if not preconditioner.exact or (point.value < measured.value / _TRUSTED_FALL).any():
+                if not preconditioner.inverts or (point.value < measured.value / _TRUSTED_FALL).any():
                     break
-            elif not preconditioner.exact and _stronger_form_pays(geometry, n_steps):
+            elif not preconditioner.inverts and _stronger_form_pays(geometry, n_steps):
                 return theta
             yield Progress(point, gap, float(lengths[0]))
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from gradfit.descent.accuracy import BASELINE_SHARE, Accuracy, Progress
 from gradfit.descent.active_set import ModelMinimum
-from gradfit.descent.geometry import curvature_step, is_small, sample_misleads
+from gradfit.descent.geometry import curvature_stride, is_small, sample_misleads
 from gradfit.descent.newton import POLISH, Newton, RowCurvature
 from gradfit.descent.objective import Objective, Point, lower
 from gradfit.descent.separation import Separation, SeparationTest
@@ -77,10 +77,10 @@ def _flat_sums(link: Link, block: Block) -> np.ndarray:
 
 
 def curved_hessian(
-    objective: Objective, theta: np.ndarray, structure: Structure, step: int = 1, damping: float = 0.0
+    objective: Objective, theta: np.ndarray, structure: Structure, stride: int = 1, damping: float = 0.0
 ) -> Hessian:
-    """Measure the Hessian of the rows' mean loss at `theta`, on one row in `step`."""
-    rows = objective.rows if step == 1 else objective.rows.select(partial(sampled, step=step))
+    """Measure the Hessian of the rows' mean loss at `theta`, on one row in `stride`."""
+    rows = objective.rows if stride == 1 else objective.rows.select(partial(sampled, stride=stride))
     curved = rows.reweighted(RowCurvature(objective.loss, theta, damping))
     return measure_hessian(curved, structure, rows.size.weight)
 
@@ -97,7 +97,7 @@ def linked_route(
     """The route for one target. It sets the accuracy's baseline and curvature, which take a look at y."""
     flat, accuracy.curvature = flat_model(objective, loss)
     rows = objective.rows
-    newton = LinkedNewton(objective, loss, accuracy, rows.size.weighted_rows // curvature_step(rows))
+    newton = LinkedNewton(objective, loss, accuracy, rows.size.weighted_rows // curvature_stride(rows))
     newton.begin(flat, start)
     test = SeparationTest(objective, loss, accuracy.geometry.structure)
     polish = accuracy.polish and is_small(rows)
@@ -199,7 +199,7 @@ class LinkedNewton(Newton):
         if self._retries_left:
             self._damping, self._retries_left = 1.0, 0
             return True
-        stronger = self._accuracy.geometry.stronger() if self._accuracy.geometry.step == 1 else None
+        stronger = self._accuracy.geometry.stronger() if self._accuracy.geometry.stride == 1 else None
         self._accuracy.geometry = stronger or self._accuracy.geometry
         return stronger is not None
 

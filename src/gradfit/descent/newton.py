@@ -83,7 +83,7 @@ def first_point(
         theta = np.maximum(start, penalty.lower_bounds)
         known = None if flat else accuracy.geometry.loss_from_sums(theta, targets)
         return objective.penalised(known) if known else objective.checked_at(theta)
-    geometry = accuracy.geometry = accuracy.geometry.trusted()
+    geometry = accuracy.geometry = accuracy.geometry.best_known()
     theta = geometry.flat_model()[targets]
     if not geometry.hessian.form.complete or (flat and not penalty.smooth):
         return flat or objective.checked_at(theta)
@@ -177,12 +177,12 @@ class Newton:
 
     def _new_sample(self) -> Rows:
         rows = self._objective.rows
-        return rows if self._stride == 1 else rows.select(partial(sampled, step=self._stride))
+        return rows if self._stride == 1 else rows.select(partial(sampled, stride=self._stride))
 
     @property
     def sampling(self) -> bool:
         """Whether the curvature comes from only some of the rows."""
-        return self._stride > 1 or (self._objective.loss.is_quadratic and self._accuracy.geometry.step > 1)
+        return self._stride > 1 or (self._objective.loss.is_quadratic and self._accuracy.geometry.stride > 1)
 
     def strengthen(self) -> bool:
         """Make better models from now on, if there is a way. Return whether there was.
@@ -202,7 +202,7 @@ class Newton:
                 self._damping /= _DAMPING_FALL**2
                 self._retries_left -= 1
                 return True
-            if geometry.step > 1:  # that sample is not the one in use
+            if geometry.stride > 1:  # that sample is not the one in use
                 return False
         stronger = geometry.stronger()
         self._accuracy.geometry = stronger or geometry
@@ -234,8 +234,8 @@ class Newton:
         """Whether the rows' curvatures differ so widely that real directions look null in the model."""
         if preconditioner.null is None:
             return False
-        table = self._accuracy.geometry.trusted().preconditioner
-        return table.exact and preconditioner.rank < table.rank
+        table = self._accuracy.geometry.best_known().preconditioner
+        return table.inverts and preconditioner.rank < table.rank
 
     @property
     def _row_share(self) -> float:
@@ -246,7 +246,7 @@ class Newton:
         """The rows' share of the model's Hessian under the squared loss, which is the same at every point."""
         accuracy, point = self._accuracy, self.point
         gradient = point.gradient - self._objective.penalty.ridge_gradient(point.theta)
-        accuracy.geometry = accuracy.geometry.trusted(gradient)
+        accuracy.geometry = accuracy.geometry.best_known(gradient)
         hessian = accuracy.geometry.hessian
         return hessian if self._row_share == 1 else hessian.scaled(self._row_share)
 

@@ -139,7 +139,7 @@ class SeparationTest:
             preconditioner = hessian.preconditioner(unpenalised, movable)
             for _ in range(_MOST_PROJECTIONS):
                 pull = hessian.precise_times(direction)
-                if preconditioner.exact:
+                if preconditioner.inverts:
                     direction = direction - preconditioner.solve(pull)
                 else:
                     solve = preconditioner.solve

@@ -65,7 +65,7 @@ class Task:
         """The same rows under a penalty of the same kind. What has been measured of them is shared."""
         if "geometry" not in vars(self):  # where the property is cached
             return Task(self.rows, self.settings, self.epsilons, penalty)
-        geometry = self.geometry.trusted()
+        geometry = self.geometry.best_known()
         return self.with_geometry(geometry.with_penalty(penalty.in_basis(geometry.rows.basis)))
 
     def loss(self, target: int) -> Loss:

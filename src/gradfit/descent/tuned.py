@@ -41,7 +41,7 @@ class Tuned(Stepper):
         self.objective = objective = task.objective(target)
         self._yardstick = Yardstick(task, target, _CONSTANT_SHARE)
         point = objective.checked_at(start)
-        geometry = task.geometry.trusted(point.gradient - objective.penalty.ridge_gradient(start))
+        geometry = task.geometry.best_known(point.gradient - objective.penalty.ridge_gradient(start))
         self._structure, self._rule, self._measured_at = geometry.structure, rule, float(point.value[0])
         if objective.loss.link:
             self._steps = steps = self._curved_steps(start, seed)

@@ -171,17 +171,17 @@ def write_terms(
 
 
 @kernel
-def spread_rows(n_rows: int, step: int, run: int) -> np.ndarray:
-    """A stratified sample of about one row in `step`: a run of `run` rows from each stretch of the table.
+def spread_rows(n_rows: int, stride: int, run: int) -> np.ndarray:
+    """A stratified sample of about one row in `stride`: a run of `run` rows from each stretch of the table.
 
     The run's place in its stretch varies, so that periodic rows do not fool it. It is the same on every call.
     """
-    stretches = n_rows // (step * run)
+    stretches = n_rows // (stride * run)
     rows = np.empty(stretches * run, np.int64)
     for stretch in range(stretches):
         bits = np.uint64(stretch + 1) * GOLDEN_GAMMA
         bits = (bits ^ bits >> np.uint64(29)) * FIRST_MIXER  # one round of mixing is enough here
-        first = (stretch * step + np.int64(uniform_below(step, bits))) * run
+        first = (stretch * stride + np.int64(uniform_below(stride, bits))) * run
         for i in range(run):
             rows[stretch * run + i] = first + i
     return rows

@@ -50,13 +50,13 @@ class NormalSums(NamedTuple):
         return NormalEquations(hessian, cross / weight, squares / weight)
 
 
-def measure(rows: Rows, structure: Structure, origin: np.ndarray, step: int = 1) -> NormalEquations:
+def measure(rows: Rows, structure: Structure, origin: np.ndarray, stride: int = 1) -> NormalEquations:
     """Measure the normal equations. `origin` is a value near each target's mean.
 
-    A dense form can come from a sample of one row in `step`."""
-    sums = _sums(rows, structure, origin, step)
+    A dense form can come from a sample of one row in `stride`."""
+    sums = _sums(rows, structure, origin, stride)
     equations = sums.averaged(rows)
-    if step == 1:
+    if stride == 1:
         return equations
     coverage = min(sums.form.total_weight / rows.size.weight, float(np.nextafter(1, 0)))
     return equations._replace(hessian=replace(equations.hessian, coverage=coverage, through_rows=None))
@@ -67,10 +67,10 @@ def measure_hessian(rows: Rows, structure: Structure, divisor: float) -> Hessian
     return _hessian(rows, _sums(rows, structure, NO_ORIGIN, 1).form, divisor)
 
 
-def _sums(rows: Rows, structure: Structure, origin: np.ndarray, step: int) -> NormalSums:
+def _sums(rows: Rows, structure: Structure, origin: np.ndarray, stride: int) -> NormalSums:
     size = rows.basis.size
     n_numbers = size * (size if structure.kind is Kind.DENSE else len(structure.dense) + 2)
-    sums = rows.total(partial(block_sums, structure, origin, step), NormalSums.merge, n_numbers)
+    sums = rows.total(partial(block_sums, structure, origin, stride), NormalSums.merge, n_numbers)
     return sums._replace(form=as_dense(sums.form)) if structure.written_out else sums
 
 
@@ -88,11 +88,11 @@ def product_through_rows(rows: Rows, weight: float, vectors: np.ndarray) -> np.n
     return np.asarray(sums[:, GRADIENT:] / weight).reshape(vectors.shape)
 
 
-def block_sums(structure: Structure, origin: np.ndarray, step: int, block: Block) -> NormalSums:
+def block_sums(structure: Structure, origin: np.ndarray, stride: int, block: Block) -> NormalSums:
     """One block's share of what `measure` gives."""
     size = block.basis.size
     if structure.kind is Kind.DENSE:
-        gram = block.gram(origin, step)
+        gram = block.gram(origin, stride)
         return NormalSums(DenseForm(gram[:size, :size]), gram[size:, :size], gram.diagonal()[size:])
     if structure.kind is Kind.LOW_RANK:
         return _low_rank_sums(sampled(block, 1), origin)

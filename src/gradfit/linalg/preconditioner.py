@@ -34,7 +34,7 @@ class Preconditioner(ABC):
     `negligible` is the value of Σ gⱼ²/Mⱼⱼ at which a gradient g is only rounding."""
 
     # Whether `solve` inverts M, but for `error`. Only `Hessian.exact` says that M is the whole table's.
-    exact = True
+    inverts = True
     iterates = False  # whether it has any use for `negligible`, which takes some working out
     error = 0.0  # about ‖I − M⁺M‖: what a Newton step leaves of the distance to the optimum
     collinear = False  # whether some combination of terms is known to be null

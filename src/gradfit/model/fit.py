@@ -69,8 +69,13 @@ def fit(
     with ExitStack() as stack:
         stack.enter_context(_blas_threads(task))
         basis = rows.basis if settings.textbook else task.geometry.rows.basis
-        start = _start(task, method, basis, coef_init, intercept_init, warm)
-        steppers = _steppers(task, batch, _from_path(task, basis, choice) if start is None else start)
+        start = _asked_start(task, basis, coef_init, intercept_init, warm)
+        steppers: Sequence[Stepper]
+        if method == "auto":
+            steppers = task.solvers(_from_path(task, basis, choice) if start is None else start)
+        else:
+            start = _default_start(task, basis) if start is None else start
+            steppers = _named_steppers(task, batch, start)
         stepper = steppers[0] if len(steppers) == 1 else Together(steppers)
 
         watchers: list[Watcher] = []
@@ -184,27 +189,21 @@ def _objectives(task: Task, raw_rows: Rows, basis: Basis) -> list[Objective]:
     return [Objective(rows, task.loss(j), Penalty(basis)).of_target(j) for j in range(rows.n_targets)]
 
 
-def _start(
-    task: Task,
-    method: str,
-    basis: Basis,
-    coef: ArrayLike | None,
-    intercept: ArrayLike | None,
-    warm: Model | None,
+def _asked_start(
+    task: Task, basis: Basis, coef: ArrayLike | None, intercept: ArrayLike | None, warm: Model | None
 ) -> np.ndarray | None:
-    """Where the steps start. None leaves that to the direct route."""
-    settings, n_targets = task.settings, task.rows.n_targets
-    scaled = settings.init == "random" and not settings.textbook
-    unit = np.sqrt(task.geometry.baseline)[:, None] if scaled and not settings.deviance else 1.0
-    start = starting_point(settings, basis, n_targets, coef, intercept, warm, unit)
-    if start is not None or method == "auto":
-        return start
-    # Under a link, a start of 0 could have a curvature that is a millionth of the optimum's.
-    return (
-        task.flat_model()
-        if settings.deviance and not settings.textbook
-        else np.zeros((n_targets, basis.size))
-    )
+    """The user's `starting_point`. A random one is in the target's units, but for textbook steps."""
+    settings = task.settings
+    scaled = settings.init == "random" and not (settings.textbook or settings.deviance)
+    unit = np.sqrt(task.geometry.baseline)[:, None] if scaled else 1.0
+    return starting_point(settings, basis, task.rows.n_targets, coef, intercept, warm, unit)
+
+
+def _default_start(task: Task, basis: Basis) -> np.ndarray:
+    """Zeros, but for tuned steps under a link: the curvature at 0 could be a millionth of the optimum's."""
+    if task.settings.deviance and not task.settings.textbook:
+        return task.flat_model()
+    return np.zeros((task.rows.n_targets, basis.size))
 
 
 def _from_path(task: Task, basis: Basis, choice: "Choice | None") -> np.ndarray | None:
@@ -252,14 +251,12 @@ def shuffle_seed(settings: Settings) -> int | None:
     return int(settings.generator().integers(2**63)) if settings.shuffle else None
 
 
-def _steppers(task: Task, batch: int, start: np.ndarray | None) -> Sequence[Stepper]:
-    """One for each target, or one for them all."""
+def _named_steppers(task: Task, batch: int, start: np.ndarray) -> Sequence[Stepper]:
+    """The steppers of batch, mini-batch or stochastic descent: one for each target, or one for them all."""
     settings, rows = task.settings, task.rows
     whole_batch, targets = batch >= rows.size.rows, range(rows.n_targets)
-    # The direct route: `_start` gives None only for method "auto", and plain whole batches with no given
-    # rate ask for nothing but the optimum.
-    if start is None or (not settings.textbook and whole_batch and settings.rule == Plain()):
-        return task.solvers(start)
+    if whole_batch and not settings.textbook and settings.rule == Plain():
+        return task.solvers(start)  # plain whole batches with no given rate ask for nothing but the optimum
 
     rule = step_rule(settings, min(batch, rows.size.rows), rows.size.weight / rows.size.rows)
     seed = None if whole_batch else shuffle_seed(settings)
@@ -279,10 +276,10 @@ def _statistics(
     task: Task, steppers: Sequence[Stepper], layout: Layout, basis: Basis, theta: np.ndarray
 ) -> SufficientStatistics:
     """What the rows amount to near the fitted parameters, which are in `basis`."""
-    geometry, squared = task.geometry.trusted(), task.settings.squared_loss
-    enough = 2 if geometry.step == 1 else _SAMPLED_ROWS_A_TERM * geometry.step
-    counts = count_rows(task.rows, layout, enough, geometry.hessian.moments if geometry.step == 1 else None)
-    if geometry.step > 1 and counts is not None and ((counts > 1) & (counts < enough)).any():
+    geometry, squared = task.geometry.best_known(), task.settings.squared_loss
+    enough = 2 if geometry.stride == 1 else _SAMPLED_ROWS_A_TERM * geometry.stride
+    counts = count_rows(task.rows, layout, enough, geometry.hessian.moments if geometry.stride == 1 else None)
+    if geometry.stride > 1 and counts is not None and ((counts > 1) & (counts < enough)).any():
         geometry = geometry.stronger() or geometry
     own_basis = geometry.rows.basis
     if basis is not own_basis:
@@ -311,7 +308,7 @@ def _statistics(
         for j, (each, (objective, at)) in enumerate(zip(steppers, parts, strict=True)):
             is_known = isinstance(each, DirectSolver) and each.point is points[j]
             known_hessian = each.hessian if is_known and isinstance(each, DirectSolver) else None
-            curved[j] = known_hessian or curved_hessian(objective, at, geometry.structure, geometry.step)
+            curved[j] = known_hessian or curved_hessian(objective, at, geometry.structure, geometry.stride)
     quadratics = tuple(
         summarise(objective, hessian, point, own)
         for (objective, _), point, own in zip(parts, points, curved, strict=True)

@@ -127,16 +127,16 @@ class Block(ABC):
         """Return A·θ, as (targets, rows), with no offset."""
 
     @abstractmethod
-    def gram(self, origin: np.ndarray, step: int = 1) -> np.ndarray:
-        """Return BᵀWB for B = [A, y − origin], over `sample(step)`. An empty origin leaves y out."""
+    def gram(self, origin: np.ndarray, stride: int = 1) -> np.ndarray:
+        """Return BᵀWB for B = [A, y − origin], over `sample(stride)`. An empty origin leaves y out."""
 
     @abstractmethod
     def term_moments(self) -> np.ndarray:
         """Return Σw·a and Σw·a², for each column a of A."""
 
     @abstractmethod
-    def ranges(self, step: int = 1) -> Ranges:
-        """Return the ranges of the raw inputs and the targets, over `sample(step)`."""
+    def ranges(self, stride: int = 1) -> Ranges:
+        """Return the ranges of the raw inputs and the targets, over `sample(stride)`."""
 
     @abstractmethod
     def times_matrix(self, matrix: PerRow, rows: PerRow) -> PerRow:
@@ -195,15 +195,15 @@ class Block(ABC):
         """Return an array of `xp`'s as a NumPy array."""
         return np.asarray(array)
 
-    def sample(self, step: int, run: int = 1) -> PerRow | None:
-        """Choose one row of positive weight in every `step`, the same on each call. None means all the rows.
+    def sample(self, stride: int, run: int = 1) -> PerRow | None:
+        """Choose one row of positive weight in every `stride`, the same each time. None means all rows.
 
         `run` is how many neighbouring rows cost no more to fetch than one."""
         rows = None if self.weight is None or self.weight.all() else np.flatnonzero(self.weight != 0)
         count = self.n_rows if rows is None else len(rows)
-        if step == 1 or count < step:
+        if stride == 1 or count < stride:
             return rows
-        picks = spread_rows(count, step, run if count > _FEWEST_RUNS * step * run else 1)
+        picks = spread_rows(count, stride, run if count > _FEWEST_RUNS * stride * run else 1)
         return picks if rows is None else rows[picks]
 
     def with_basis(self, basis: Basis) -> Block:

@@ -210,10 +210,10 @@ class CodedBlock(SparseBlock):
         border = self.border(np.concatenate([[0], 1 + self._numbers]), NO_ORIGIN)
         return np.array([border.products[0], border.diagonal])
 
-    def ranges(self, step: int = 1) -> Ranges:
+    def ranges(self, stride: int = 1) -> Ranges:
         """An indicator is said to range from 0 to 1 whatever the sample holds, so that it is never
         centred."""
-        some, n_features = sampled(self, step), self.x.shape[1]
+        some, n_features = sampled(self, stride), self.x.shape[1]
         if not some.n_rows:
             return Ranges.empty(n_features + len(self.y))
         weight = np.ones(some.n_rows) if some.weight is None else some.weight
@@ -228,8 +228,8 @@ class CodedBlock(SparseBlock):
             total[features] = np.bincount(codes, weight, n_levels)[1:]
         return Ranges(low, high, total, float(weight.sum()))
 
-    def gram(self, origin: np.ndarray, step: int = 1) -> np.ndarray:
-        return self._as_csr.gram(origin, step)
+    def gram(self, origin: np.ndarray, stride: int = 1) -> np.ndarray:
+        return self._as_csr.gram(origin, stride)
 
     def term_matrix(self) -> sparse.csr_array:
         return self._as_csr.term_matrix()

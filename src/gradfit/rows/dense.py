@@ -147,13 +147,13 @@ class DenseBlock(Block):
             lambda start, stop: precise_pass(*given, start, stop, predictions), spans, self.n_jobs
         )
 
-    def _sampled(self, step: int) -> tuple[np.ndarray, int]:
+    def _sampled(self, stride: int) -> tuple[np.ndarray, int]:
         """The rows of a sample as kernels take them, and how many they are."""
-        rows = self.sample(step, run=1 if self.cells.by_row else 2 * LANES)
+        rows = self.sample(stride, run=1 if self.cells.by_row else 2 * LANES)
         return (ALL_ROWS, self.n_rows) if rows is None else (rows, len(rows))
 
-    def gram(self, origin: np.ndarray, step: int = 1) -> np.ndarray:
-        rows, count = self._sampled(step)
+    def gram(self, origin: np.ndarray, stride: int = 1) -> np.ndarray:
+        rows, count = self._sampled(stride)
         size = self.basis.size + len(origin)
         time = self.costs().gram_time * count / max(self.n_rows, 1)
         spans = split(count, time, max(2, self.n_rows // (2 * _ROWS_A_SUM * size)))
@@ -208,8 +208,8 @@ class DenseBlock(Block):
         spans = split(self.n_rows, _TILE_PASSES * self.costs().pass_time, _ROWS_A_SUM)
         return parallel_sum(part, spans, self.n_jobs)
 
-    def ranges(self, step: int = 1) -> Ranges:
-        rows, count = self._sampled(step)
+    def ranges(self, stride: int = 1) -> Ranges:
+        rows, count = self._sampled(stride)
 
         def part(span: tuple[int, int]) -> Ranges:
             low, high, total = dense_ranges(self.cells, *self._y_and_weight, rows, *span)

@@ -92,15 +92,15 @@ class GpuBlock(Block):
     def predict(self, theta: np.ndarray) -> Tensor:
         return predictions(self.x, self._recipe, theta)
 
-    def sample(self, step: int, run: int = 1) -> Tensor | None:
+    def sample(self, stride: int, run: int = 1) -> Tensor | None:
         weight, device = self.weight, self.device
         rows = None if weight is None or weight.all() else weight.nonzero()[:, 0]
         count = self.n_rows if rows is None else len(rows)
-        if step == 1 or count < step:
+        if stride == 1 or count < stride:
             return rows
         generator = torch.Generator(device).manual_seed(0)
-        picks = torch.randint(step, (count // step,), generator=generator, device=device)
-        picks += torch.arange(0, len(picks) * step, step, device=device)
+        picks = torch.randint(stride, (count // stride,), generator=generator, device=device)
+        picks += torch.arange(0, len(picks) * stride, stride, device=device)
         return picks if rows is None else rows[picks]
 
     def pieces(self, rows: Tensor | None, n_columns: int) -> Iterable[Tensor]:
@@ -115,8 +115,8 @@ class GpuBlock(Block):
     def design(self) -> np.ndarray:
         return self.to_host(self.design_tile(torch.arange(self.n_rows, device=self.device), self.basis.size))
 
-    def gram(self, origin: np.ndarray, step: int = 1) -> np.ndarray:
-        size, sample = self.basis.size + len(origin), self.sample(step)
+    def gram(self, origin: np.ndarray, stride: int = 1) -> np.ndarray:
+        size, sample = self.basis.size + len(origin), self.sample(stride)
         given = self.x, self._recipe, self.y, self.weight, sent(origin, self.device) if len(origin) else None
         if size <= FUSED_COLUMNS:
             return self.to_host(fused_gram(*given, sample, size))
@@ -136,10 +136,10 @@ class GpuBlock(Block):
             moments += torch.stack([weighted.sum(0), (weighted * tile).sum(0)])
         return self.to_host(moments)
 
-    def ranges(self, step: int = 1) -> Ranges:
+    def ranges(self, stride: int = 1) -> Ranges:
         n_columns = self.x.shape[1] + len(self.y)
         ranges = Ranges.empty(n_columns)
-        for rows in self.pieces(self.sample(step), n_columns):
+        for rows in self.pieces(self.sample(stride), n_columns):
             cells = torch.cat([self.x[rows], self.y[:, rows].T, self.y.new_ones((len(rows), 1))], 1)
             sums = (cells if self.weight is None else cells * self.weight[rows, None]).sum(0)
             low, high, total = self.to_host(torch.stack([*cells.aminmax(dim=0), sums]))

@@ -108,17 +108,17 @@ def split_rows(rows: Rows, schema: Schema | None, settings: Settings, n_folds: i
     of few dates has fewer folds, and one in which nearly every row has the last date is dealt at random.
     `random_state` chooses the deal, and None chooses as 0 does, so that it is the same on every run."""
     if date := date_in_use(schema):
-        step = math.ceil(rows.size.weighted_rows / _SAMPLED_DATES)
-        days = np.sort(np.concatenate(list(rows.map(partial(_some_days, date, step)))))
+        stride = math.ceil(rows.size.weighted_rows / _SAMPLED_DATES)
+        days = np.sort(np.concatenate(list(rows.map(partial(_some_days, date, stride)))))
         if len(ends := _ends_of_stretches(days, n_folds)):
             return TimeSplit(date, ends)
     seeded = replace(settings, random_state=0) if settings.random_state is None else settings
     return RandomSplit(n_folds, int(seeded.generator().integers(_WORD)))
 
 
-def _some_days(date: DateColumn, step: int, block: Block) -> np.ndarray:
-    """Return the dates of one row in every `step`, among those of positive weight."""
-    is_chosen = _dealt(row_numbers(block), step, 0) == 0
+def _some_days(date: DateColumn, stride: int, block: Block) -> np.ndarray:
+    """Return the dates of one row in every `stride`, among those of positive weight."""
+    is_chosen = _dealt(row_numbers(block), stride, 0) == 0
     if block.weight is not None:
         is_chosen &= block.weight > 0
     return date.days(block).compress(block.to_host(is_chosen))

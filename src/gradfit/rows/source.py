@@ -110,8 +110,8 @@ class Rows(ABC):
             self._size = self.total(size_of, Size.merge)
         return self._size
 
-    def ranges(self, step: int = 1) -> Ranges:
-        return self.total(methodcaller("ranges", step), Ranges.merge, 3 * self.basis.terms.n_inputs)
+    def ranges(self, stride: int = 1) -> Ranges:
+        return self.total(methodcaller("ranges", stride), Ranges.merge, 3 * self.basis.terms.n_inputs)
 
     def evaluate(self, theta: np.ndarray, loss: Loss, detail: Detail = Detail.GRADIENT) -> np.ndarray:
         """One pass: see `Block.evaluate`."""

@@ -244,8 +244,8 @@ class CsrBlock(SparseBlock):
         products = [terms.matrix @ parameters[1:] for parameters in theta * terms.factors]
         return np.asarray(np.array(products) + theta[:, :1])
 
-    def gram(self, origin: np.ndarray, step: int = 1) -> np.ndarray:
-        rows = self.sample(step)
+    def gram(self, origin: np.ndarray, stride: int = 1) -> np.ndarray:
+        rows = self.sample(stride)
         count = self.n_rows if rows is None else len(rows)
         terms, picks = self._terms, ALL_ROWS if rows is None else rows
         given = terms.entries, *kernel_columns(self), origin, terms.factors, picks
@@ -292,8 +292,8 @@ class CsrBlock(SparseBlock):
         values = matrix.data * factors[matrix.indices]
         return csr_array((values, matrix.indices, matrix.indptr), shape=matrix.shape)
 
-    def ranges(self, step: int = 1) -> Ranges:
-        some = sampled(self, step)
+    def ranges(self, stride: int = 1) -> Ranges:
+        some = sampled(self, stride)
         if not some.n_rows:
             return Ranges.empty(self.x.shape[1] + len(self.y))
         entries, y = kernel_csr(some.x), some.y.reshape(-1, some.n_rows)

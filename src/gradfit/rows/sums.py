@@ -52,9 +52,9 @@ def where(block: Block, chosen: PerRow) -> Block:
     return block.take(block.xp.where(chosen)[0])
 
 
-def sampled(block: Block, step: int) -> Block:
-    """One row of positive weight in every `step`."""
-    rows = block.sample(step)
+def sampled(block: Block, stride: int) -> Block:
+    """One row of positive weight in every `stride`."""
+    rows = block.sample(stride)
     return block if rows is None else block.take(rows)
 
 

@@ -163,7 +163,7 @@ def sample_of(layout: Layout, rows: Rows) -> Sample:
     """Take a sample of some rows, in a pass of its own."""
     sampling = Sampling(layout, rows)
     blocks = rows.total(partial(sampling.of, residuals=None), sampling.merge).blocks[0]
-    return Sample(layout, blocks or [gathered(rows.select(partial(sampled, step=1))).block])
+    return Sample(layout, blocks or [gathered(rows.select(partial(sampled, stride=1))).block])
 
 
 def _other_columns(layout: Layout, provenance: Provenance | None) -> list[str]:

@@ -20,9 +20,9 @@ _MOST_POLISHING_STEPS = 4  # by then each has gained some digits, unless roundin
 _IMBALANCE_SHARE = 0.1  # of the tolerance, that rounding in the dual solution may take before it is refined
 
 
-def in_memory(objective: Objective, step: int = 1) -> Objective:
-    """The objective over one row of positive weight in every `step`, in one block on the host."""
-    return replace(objective, rows=gathered(objective.rows.select(partial(sampled, step=step))))
+def in_memory(objective: Objective, stride: int = 1) -> Objective:
+    """The objective over one row of positive weight in every `stride`, in one block on the host."""
+    return replace(objective, rows=gathered(objective.rows.select(partial(sampled, stride=stride))))
 
 
 def interior_steps(

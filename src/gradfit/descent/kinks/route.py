@@ -20,7 +20,7 @@ def kinked_route(
     """The route for one target. `flat` is the point that predicts the mean."""
     # The Hessian says which terms can move at all, so a sample must not have missed any. A gradient of ones
     # makes every term that looks constant count against it.
-    accuracy.geometry = accuracy.geometry.trusted(np.ones(objective.rows.basis.size))
+    accuracy.geometry = accuracy.geometry.best_known(np.ones(objective.rows.basis.size))
     point = first_point(objective, accuracy, start, flat)
     may_fit_exactly = point.value[0] < BASELINE_SHARE * flat.value[0]
     if may_fit_exactly and not (objective.penalty.shrinks or objective.prior):
