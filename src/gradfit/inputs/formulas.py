@@ -110,6 +110,8 @@ class FormulaRows(NamedTuple):
         )
         values = filled_values(inputs, columns, n_jobs)
         schema = learn(formula, inputs, Observed.of(formula, values, 0, len(self.X)), settings, rows_learnt)
+        if schema.inputs is not inputs:
+            values = filled_values(schema.inputs, columns, n_jobs)
         return schema, schema.encode_values(values, n_jobs)
 
     def known(self, schema: Schema, settings: Settings, rows_learnt: int | None) -> tuple[Schema, Encoded]:

@@ -27,7 +27,7 @@ from gradfit.linalg.structure import Kind, factor_time
 from gradfit.model.model import Model, RowsSeen
 from gradfit.model.privacy.counts import count_rows
 from gradfit.model.sufficient import SufficientStatistics, summarise
-from gradfit.model.tuning.spreads import measure_spreads, yes_no_factors
+from gradfit.model.tuning.spreads import measure_spreads
 from gradfit.model.watchers import EarlyStopping, State, progress_bar
 from gradfit.optimizers import Plain
 from gradfit.problem.basis import Basis
@@ -152,7 +152,7 @@ def task_for(rows: Rows, layout: Layout, settings: Settings) -> tuple[Task, "Cho
         return choice.task, choice
     penalty = Penalty.of(settings, rows.basis)
     if settings.standardizes:
-        penalty = penalty.with_spreads(yes_no_factors(layout, settings)).standardised(measure_spreads(rows))
+        penalty = penalty.with_spreads(measure_spreads(rows))
     return Task(rows, settings, penalty=penalty), None
 
 

@@ -41,12 +41,6 @@ class Penalty:
     def with_spreads(self, spreads: np.ndarray | None) -> Penalty:
         return replace(self, spreads=spreads)
 
-    def standardised(self, spreads: np.ndarray | None) -> Penalty:
-        """The same penalty on terms that are further divided by some spreads, if there are any."""
-        if spreads is None:
-            return self
-        return self.with_spreads(spreads if self.spreads is None else spreads * self.spreads)
-
     def in_basis(self, basis: Basis) -> Penalty:
         """The same penalty, as seen from another basis."""
         if basis is self.basis:

@@ -2,11 +2,14 @@
 
 import warnings
 
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.linear_model import ElasticNet
 
+import gradfit
 from gradfit import GDRegressor, UnitsWarning
 from tests.model.tuning.plain import some_signal, spreads, terms_of, with_categories
 
@@ -110,12 +113,67 @@ def test_it_says_nothing_once_the_user_has_chosen_or_if_only_levels_are_rare(giv
         assert GDRegressor(**{"alpha": 0.1} | given).fit(X.assign(constant=3.0), y).converged_
 
 
-@pytest.mark.parametrize(
-    "given", [{}, {"l1_ratio": 1}, {"alpha": 1, "standardize": True}, {"loss": "huber"}], ids=str
-)
-def test_two_levels_fit_alike_when_they_are_spelt_as_yes_and_no(given):
+WORDS = [("N", "Y"), ("yes", "no"), ("true", "false"), ("F", "T")]
+MODELS = [
+    {"l1_ratio": 0.5},
+    {"l1_ratio": 0.5, "formula": "y ~ side * area + side:kind + age"},
+    {"formula": "y ~ side * kind + side:area - 1"},
+    {"l1_ratio": 0.3, "degree": 2},
+    {"l1_ratio": 0.5, "positive": True, "fit_intercept": False},
+    {"l1_ratio": 0.5, "loss": "huber"},
+    {"loss": "poisson", "formula": "y ~ side * log(area) + kind"},
+    {"alpha": 0.05, "l1_ratio": 1, "standardize": True},
+]
+
+
+def fitted_from(source, frame, folder, **given):
+    """A model of the column y, and its predictions for the same rows."""
+    model, X = GDRegressor(**given), frame.drop(columns="y")
+    if source == "file":
+        frame.to_csv(folder / "rows.csv", index=False)
+        rows = gradfit.scan(folder / "rows.csv")
+        return model.fit(rows, None if "formula" in given else "y").predict(rows)
+    if source == "dask":
+        parts = dd.from_pandas(frame, 2)
+        return (
+            model.fit(parts).predict(X)
+            if "formula" in given
+            else model.fit(parts[list(X)], parts.y).predict(X)
+        )
+    model.fit(*([frame] if "formula" in given else [X, frame.y])).save(folder / "model.json")
+    return gradfit.load(folder / "model.json").predict(X)
+
+
+@pytest.mark.filterwarnings("ignore::gradfit.DataWarning")
+@pytest.mark.parametrize("source", ["frame", "file", "dask"])
+@pytest.mark.parametrize("case", range(len(MODELS)))
+def test_no_names_units_or_source_change_a_prediction(case, source, tmp_path):
+    rng = np.random.default_rng([case, len(source), source == "dask"])
+    X, y = with_categories(150, seed=case)
+    frame = X[["area", "age", "side", "kind"]].assign(y=np.exp(y / 4))
+    given = {"alpha": [0.3, 0.03, 0.003], **MODELS[case]}
+    if case % 2:
+        frame, given["missing"] = frame.assign(side=frame.side.mask(rng.random(150) < 0.1)), "fill"
+    words = dict(zip(["side00", "side01"], WORDS[rng.integers(len(WORDS))], strict=True))
+    kinds = dict(zip(sorted(set(X.kind)), rng.permutation(list("wxyz")), strict=True))
+    restated = frame.assign(side=frame.side.map(words), kind=frame.kind.map(kinds), age=frame.age * 365)
+    if "log" not in given.get("formula", ""):
+        restated["area"] *= 10 ** rng.uniform(-4, 4)
+    expected = fitted_from("frame", frame, tmp_path, **given)
+    np.testing.assert_allclose(fitted_from(source, restated, tmp_path, **given), expected, atol=1e-6)
+
+
+def test_a_column_of_yes_and_no_has_a_term_for_each_and_still_knows_their_other_words():
     X, y = with_categories()
-    yes_no = X.assign(side=X.side.map({"side00": "N", "side01": "Y"}))
-    first, second = (GDRegressor(**{"alpha": "cv"} | given).fit(each, y) for each in (X, yes_no))
-    assert len(second.coef_) == len(first.coef_) - 1
-    np.testing.assert_allclose(second.predict(yes_no), first.predict(X), atol=1e-6)
+    X = X[["area"]].assign(side=X.side.map({"side00": "N", "side01": "Y"}))
+    model = GDRegressor(alpha="cv").fit(X, y)
+    assert model.term_names_ == ["area", "side[N]", "side[Y]"]
+    for other in (X.side == "Y", (X.side == "Y").astype(int), X.side.map({"N": "no", "Y": "Yes"})):
+        np.testing.assert_array_equal(model.predict(X.assign(side=other)), model.predict(X))
+
+
+def test_a_column_of_the_type_bool_is_penalised_as_its_zeros_and_ones_are():
+    X, y = with_categories()
+    dummies = pd.get_dummies(X)
+    first, second = (GDRegressor(alpha="cv").fit(each, y) for each in (dummies, dummies.astype(float)))
+    np.testing.assert_allclose(first.coef_, second.coef_, atol=1e-9)

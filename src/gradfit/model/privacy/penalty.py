@@ -10,7 +10,6 @@ import numpy as np
 from gradfit.model.privacy.counts import PRESENT
 from gradfit.model.sufficient import SufficientStatistics
 from gradfit.model.tuning.results import Tuning
-from gradfit.model.tuning.spreads import YES_NO_FACTOR
 from gradfit.problem.penalty import Penalty
 
 _SAME = 1e-6  # a spread this near a term's standard deviation is that deviation, summed in another order
@@ -37,9 +36,8 @@ def shareable_spreads(
     # A rare term's spread is a share of its one value, which only a withheld term has from a withheld row.
     is_withheld = varies & shared.withheld[PRESENT, 1:]
     spreads[is_withheld] *= after[is_withheld] / before[is_withheld]
-    for factor in (1.0, YES_NO_FACTOR):
-        is_deviation = varies & np.isclose(penalty.spreads, factor * before, rtol=_SAME, atol=0)
-        spreads[is_deviation] = factor * after[is_deviation]
+    is_deviation = varies & np.isclose(penalty.spreads, before, rtol=_SAME, atol=0)
+    spreads[is_deviation] = after[is_deviation]
 
     old = penalty.in_basis(shared.basis)
     new = old.with_spreads(spreads)

@@ -72,7 +72,7 @@ def trials_from_columns(task: Task, folds: Folds) -> Trials:
         penalty = task.penalty.in_basis(basis)
         if task.settings.standardizes:
             sums = TermSums.of(on_side(sides[index], block), moments[index])
-            penalty = penalty.standardised(sums.spreads(basis))
+            penalty = penalty.with_spreads(sums.spreads(basis))
         tol = fold_tol if index else min(fold_tol, _ROUGHEST_REPORTED)
         rows = MemoryRows(raw_block.with_columns(weight=weights[index]), task.rows.names)
         return (

@@ -27,7 +27,7 @@ def trials_from_fits(task: Task, folds: Folds) -> Trials:
     """`task` has the raw rows, the penalty of alpha = 1, and the epsilons that every fit is to share."""
     standardizes, labelled = task.settings.standardizes, folds.labelled(task.rows)
     unit = task.penalty
-    task = task.with_penalty(unit.standardised(measure_spreads(task.rows) if standardizes else None))
+    task = task.with_penalty(unit.with_spreads(measure_spreads(task.rows) if standardizes else None))
     geometry = task.geometry
     basis, losses = geometry.rows.basis, [task.loss(target) for target in range(task.rows.n_targets)]
     flat = [task.objective(j).checked_at(task.flat_model()[j : j + 1]) for j in range(len(losses))]
@@ -37,7 +37,7 @@ def trials_from_fits(task: Task, folds: Folds) -> Trials:
         training = labelled.reweighted(partial(side_weights, training_side))
         testing = labelled.select(partial(copy_of_side, testing_side))
         if training.size.weighted_rows and testing.size.weighted_rows:
-            penalty = unit.standardised(measure_spreads(training) if standardizes else None)
+            penalty = unit.with_spreads(measure_spreads(training) if standardizes else None)
             path = WarmPath(Task(training, task.settings, task.epsilons, penalty), basis)
             trials.append(
                 Trial.scoring_minima(path, partial(_mean_losses, testing.with_basis(basis), losses))

@@ -84,7 +84,7 @@ def trials_from_sums(task: Task, folds: Folds) -> Trials:
 
     def penalty_of(side: _Sums) -> Penalty:
         spreads = side.terms.spreads(basis) if standardizes and side.terms else None
-        return penalty.in_basis(basis).standardised(spreads)
+        return penalty.in_basis(basis).with_spreads(spreads)
 
     @np.errstate(all="ignore")
     def trial(fold: int) -> Trial | None:

@@ -18,7 +18,6 @@ from gradfit.model.tuning.folds import Folds
 from gradfit.model.tuning.from_fits import trials_from_fits
 from gradfit.model.tuning.from_sums import fits_in_sums, trials_from_sums
 from gradfit.model.tuning.results import Tuning
-from gradfit.model.tuning.spreads import yes_no_factors
 from gradfit.model.tuning.trials import Trials
 from gradfit.model.watchers import alpha_bar
 from gradfit.problem.loss import LOSSES
@@ -64,9 +63,7 @@ def cross_validate(rows: Rows, layout: Layout, settings: Settings) -> Choice:
     direct = replace(direct, tol="auto", keep_path=False)
     folds = Folds.of(rows, layout, settings)
     with serial_blas():
-        task = Task(
-            rows, direct, penalty=Penalty.of(settings, rows.basis, 1.0, yes_no_factors(layout, settings))
-        )
+        task = Task(rows, direct, penalty=Penalty.of(settings, rows.basis, 1.0))
         trials = _trials(_with_epsilons(task, folds), folds)
         alphas = None if settings.alpha == "cv" else np.unique(settings.alpha)[::-1]
         points = _search(trials, alphas)

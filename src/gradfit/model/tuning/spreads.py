@@ -13,17 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.descent.conditioning import condition
-from gradfit.inputs.table import Layout
 from gradfit.problem.basis import Basis
 from gradfit.problem.moments import mean_and_variance
 from gradfit.problem.penalty import Penalty
-from gradfit.problem.settings import Settings
 from gradfit.rows.block import Block
 from gradfit.rows.source import Rows
 
 RARE_SHARE = 0.02  # on the Ames house prices, 1% to 5% did a little better than none, or than 50%
 LEAST_SPREAD = math.sqrt(RARE_SHARE * (1 - RARE_SHARE))  # of the distance between the two values
-YES_NO_FACTOR = math.sqrt(0.5)
 _TWO_VALUED = 1e-6  # by rounding, such a term may miss its greatest possible variance by this share
 _RESOLVED_VARIANCE = 1e-12  # of a mean square: a smaller difference of moments is rounding
 _NOISE_IN_EPSILONS = 2.0  # a column that varies by less, relative to its size, is constant
@@ -100,22 +97,6 @@ def measure_terms(rows: Rows) -> TermSums:
     sums = rows.total(TermSums.of, TermSums.merge, 4 * rows.basis.size)
     rows.require_finite(sums.moments)
     return sums
-
-
-def yes_no_factors(layout: Layout, settings: Settings) -> np.ndarray | None:
-    """Factors on the spreads that make a ridge treat a yes-or-no column as it would any other two levels.
-
-    Those have a term each, and share their difference between them, which halves its ridge."""
-    schema = layout.typed
-    if schema is None or settings.l1_ratio or not settings.standardizes:
-        return None
-    is_yes_no = np.array([column.kind == "boolean" for column in schema.columns])[
-        list(schema.feature_columns)
-    ]
-    is_yes_no[len(is_yes_no) - len(schema.marked) :] = False  # the indicators of gaps have no names to change
-    factors = np.ones(layout.raw.size - 1)
-    factors[np.flatnonzero(is_yes_no)] = YES_NO_FACTOR
-    return factors
 
 
 def measure_spreads(raw_rows: Rows) -> np.ndarray:

@@ -11,12 +11,14 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from gradfit.tables.cells.notation import MARKS, ORDERS
+from gradfit.tables.cells.notation import MARKS, NO, ORDERS, YES
 from gradfit.tables.cells.typed import Kind
 from gradfit.tables.kinds import problems
 from gradfit.tables.kinds.context import Context
 from gradfit.tables.kinds.tally import FEW, ZERO_OR_ONE, Example, Tally
+from gradfit.tables.spelling import fold, spell
 from gradfit.tables.terms.column import Column
+from gradfit.tables.terms.levels import Levels
 
 NEARLY_ALL = 0.9  # if this share of the cells are numbers, or dates, the rest are typos and never levels
 _LEADING_ZERO_SHARE = 0.1  # of codes that are dealt out evenly, one in ten starts with a zero
@@ -61,6 +63,8 @@ def decide(request: Request, tally: Tally, context: Context) -> Verdict:
         true_share = _true_share(tally) if is_boolean_input else None
         local_clock = kind == "date" and request.local_clock
         column = Column(request.name, kind, true_share=true_share, local_clock=local_clock)
+        if true_share is not None and tally.words:
+            column = replace(column, answers=_answers(tally, true_share))
     if column.kind == "category":
         return Verdict(column)
     acceptable: set[Kind] = {"date"} if column.kind == "date" else {"number", "boolean"}
@@ -139,6 +143,13 @@ def _are_yes_and_no(tally: Tally) -> bool:
 def _true_share(tally: Tally) -> float | None:
     total = tally.answers.total()
     return tally.answers[True] / total if total else None
+
+
+def _answers(tally: Tally, true_share: float) -> Levels:
+    """The levels for no and for yes, in the column's own words where it has them."""
+    no = min((spell(word) for word in tally.words if fold(word) in NO), default="no")
+    yes = min((spell(word) for word in tally.words if fold(word) in YES), default="yes")
+    return Levels((no, yes), [1 - true_share, true_share])
 
 
 def _as_boolean(column: Column, tally: Tally, context: Context) -> Verdict:

@@ -1,6 +1,6 @@
 """What a model knows about one of its input columns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gradfit.tables.cells.typed import Kind
 from gradfit.tables.terms.levels import Levels
@@ -20,6 +20,8 @@ class Column:
     true_share: float | None = None  # a boolean's mean in training, which a third answer counts as
     has_reference: bool = True  # whether a category's first level goes without a feature
     local_clock: bool = False  # whether a date with a time zone is read by that zone's clock, and not UTC's
+    # The levels that a boolean would have as a category, if it came as words. Only a new model needs them.
+    answers: Levels = field(default=_NO_LEVELS, compare=False)
 
     @property
     def shares(self) -> tuple[float, ...]:

@@ -17,12 +17,11 @@ import numpy as np
 from gradfit.kernels.threads import parallel_map, split
 from gradfit.problem.features import Features
 from gradfit.tables.cells.coded import Labels
-from gradfit.tables.terms.levels import UNSEEN, Levels
+from gradfit.tables.terms.levels import GAP_LEVEL, UNSEEN, Levels
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-GAP_LEVEL = "(missing)"
 ONLY_GAPS = Levels((GAP_LEVEL,), [1.0])  # of a category that had no label in training
 _LANES = 64  # a single column is totalled as this many side by side, so that no sum waits for the last
 _CELL_TIME = 1.0  # about the nanoseconds that a kernel takes for a cell

@@ -12,11 +12,12 @@ from numpy.typing import ArrayLike
 
 from gradfit.errors import InputError
 from gradfit.tables.cells.coded import Labels
+from gradfit.tables.cells.notation import NO, YES
 from gradfit.tables.spelling import fold, fold_zeros, spell
 from gradfit.tables.terms.order import level_ranks
 
 UNSEEN = -1  # the code of a label that is none of the model's levels
-SPARE_LEVEL = "(none yet)"
+SPARE_LEVEL, GAP_LEVEL = "(none yet)", "(missing)"
 MAX_LEVELS = 1_000_000  # each has a name and a coefficient in the model file, which is then about 50 MB
 
 
@@ -96,7 +97,12 @@ class Levels(Sequence[str]):
 
     @cached_property
     def _by_fold(self) -> dict[str, int]:
-        return self._by_key(fold)
+        """A category of no and yes knows every word for them, as a boolean does."""
+        codes = self._by_key(fold)
+        keys = [key for key in codes if key != GAP_LEVEL]
+        if len(keys) == 2 and keys[0] in NO and keys[1] in YES:
+            codes |= dict.fromkeys((*NO, "0"), codes[keys[0]]) | dict.fromkeys((*YES, "1"), codes[keys[1]])
+        return codes
 
     @cached_property
     def _by_fold_zeros(self) -> dict[str, int]:

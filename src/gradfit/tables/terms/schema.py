@@ -119,12 +119,33 @@ class Schema:
         """This schema with a feature for every level, or with a reference level in each category.
 
         Only a formula makes up for the lack of an `intercept`."""
-        if not self.categories or every_level == self.every_level:
+        schema = self.with_answers_as_levels() if every_level else self
+        columns = {j: schema.columns[j] for j in schema.categories}
+        return schema._with_columns(
+            {
+                j: replace(column, has_reference=not every_level)
+                for j, column in columns.items()
+                if column.has_reference == every_level
+            }
+        )
+
+    def with_answers_as_levels(self, but_for: Collection[str] = ()) -> Schema:
+        """This schema, with a category for each boolean that came as words. Its 0 and 1 are then codes."""
+        changes = {
+            j: Column(column.name, "category", column.answers)
+            for j, column in enumerate(() if self.all_numbers else self.columns)
+            if column.answers and column.name not in but_for
+        }
+        schema = self._with_columns(changes)
+        if changes and self.filling is not None:
+            return schema._filling_with(self.filling.values, self.filling.gaps)
+        return schema
+
+    def _with_columns(self, changes: Mapping[int, Column]) -> Schema:
+        """This schema with other columns in some places, or itself if there are none."""
+        if not changes:
             return self
-        columns = list(self.columns)
-        for j in self.categories:
-            columns[j] = replace(columns[j], has_reference=not every_level)
-        return replace(self, columns=tuple(columns))
+        return replace(self, columns=tuple(changes.get(j, column) for j, column in enumerate(self.columns)))
 
     def by_local_clocks(self, names: Collection[str]) -> Schema:
         """This schema, with some of its columns read by their own time zones' clocks, if they are dates."""
@@ -135,14 +156,14 @@ class Schema:
 
     def filled_from(self, totals: ColumnTotals) -> Schema:
         """This schema, having learnt from the totals of the training rows how to fill gaps."""
-        columns = self.columns
-        if with_gaps := [j for j in self.categories if totals.gaps[j]]:
-            changed = list(columns)
-            for j in with_gaps:
-                levels = with_gap_level(changed[j].levels, totals.gaps[j] / totals.n_rows)
-                changed[j] = replace(changed[j], levels=levels)
-            columns = tuple(changed)
-        return replace(self, columns=columns)._filling_with(totals.means, totals.gaps)
+        changes = {}
+        for j in () if self.all_numbers else np.flatnonzero(totals.gaps).tolist():
+            column, share = self.columns[j], totals.gaps[j] / totals.n_rows
+            if column.kind == "category":
+                changes[j] = replace(column, levels=with_gap_level(column.levels, share))
+            elif column.answers:
+                changes[j] = replace(column, answers=with_gap_level(column.answers, share))
+        return self._with_columns(changes)._filling_with(totals.means, totals.gaps)
 
     def _filling_with(self, means: np.ndarray, gaps: np.ndarray) -> Schema:
         values, has_indicator = means.copy(), gaps > 0
@@ -170,9 +191,7 @@ class Schema:
                 changes[j] = replace(
                     column, levels=with_late_labels(column.name, column.levels, labels, n_rows)
                 )
-        if not changes:
-            return self
-        return replace(self, columns=tuple(changes.get(j, column) for j, column in enumerate(self.columns)))
+        return self._with_columns(changes)
 
     def feature_places(self, wider: Schema) -> np.ndarray:
         """Where each feature is among those of a schema that `with_late_levels` made from this one."""
