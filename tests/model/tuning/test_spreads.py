@@ -172,6 +172,13 @@ def test_a_column_of_yes_and_no_has_a_term_for_each_and_still_knows_their_other_
         np.testing.assert_array_equal(model.predict(X.assign(side=other)), model.predict(X))
 
 
+def test_words_that_a_formula_does_arithmetic_on_stay_one_number():
+    X, y = with_categories()
+    frame = X.assign(side=X.side.map({"side00": "N", "side01": "Y"}), y=y)
+    model = GDRegressor(alpha="cv", formula="y ~ side + I(side * area) + I(side == 'Y'):age").fit(frame)
+    assert model.term_names_[0] == "side"
+
+
 def test_a_column_of_the_type_bool_is_penalised_as_its_zeros_and_ones_are():
     X, y = with_categories()
     dummies = pd.get_dummies(X)

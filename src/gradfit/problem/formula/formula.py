@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Set
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -97,9 +98,16 @@ class Formula:
     def number_columns(self) -> tuple[str, ...]:
         """The columns that a function needs as numbers or dates, though they may look like codes."""
         from_text = {name for factor in self.factors for name in compared_with_text(factor)}
-        calls = [
-            factor
-            for factor in self.factors
-            if isinstance(factor, Call) and not (factor.function == "C" and isinstance(factor.argument, Name))
-        ]
-        return tuple(name for name in columns_in(*calls) if name not in from_text)
+        return tuple(name for name in self.arithmetic_columns if name not in from_text)
+
+    @cached_property
+    def arithmetic_columns(self) -> tuple[str, ...]:
+        """The columns of which a function does more than test for a level."""
+        uses = Counter[str]()
+        for factor in self.factors:
+            if isinstance(factor, Call) and not (
+                factor.function == "C" and isinstance(factor.argument, Name)
+            ):
+                uses.update(part.name for part in parts(factor) if isinstance(part, Name))
+                uses.subtract(compared_with_text(factor))
+        return tuple(name for name, count in uses.items() if count)

@@ -43,7 +43,7 @@ class FormulaSchema(Schema):
     def of(cls, formula: Formula, inputs: Schema, learnt: Learnt, every_level: bool = False) -> FormulaSchema:
         """`inputs` has the columns that the formula's terms use."""
         if every_level:
-            inputs = inputs.with_answers_as_levels(but_for=formula.number_columns)
+            inputs = inputs.with_answers_as_levels(but_for=formula.arithmetic_columns)
         by_name = {column.name: column for column in inputs.columns}
         numeric_parts(formula, by_name)
         products = tuple(make_products(formula, by_name, learnt, every_level))
