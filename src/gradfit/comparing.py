@@ -1,5 +1,6 @@
 """`gradfit.compare`, whose result can draw itself and so belongs above both `analysis` and `plot`."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from gradfit.analysis.comparing.comparison import Comparison
@@ -26,12 +27,12 @@ def compare(
     """Fit the same rows in several ways, and set the results side by side.
 
     `settings` are `GDRegressor`'s parameters. Give a list for the one to vary, under its own name or as
-    `methods`, `learning_rates`, `schedules`, `batch_sizes`, `optimizers`, `degrees`, `alphas` or `losses`.
-    Several lists give every combination. With no list, it compares batch descent, mini-batch and SGD.
+    `methods`, `learning_rates`, `schedules`, `batch_sizes`, `optimizers`, `degrees`, `alphas`, `losses` or
+    `formulas`. Several lists give every combination. With none, it compares batch, mini-batch and SGD.
 
     Ways of descending are judged by time and excess loss. With no `learning_rate`, they take plain steps on
-    standardised columns. Degrees, penalties and losses are judged by held-out error. A run that diverges or
-    falls short is a row of the result, and neither raises nor warns.
+    standardised columns. Degrees, penalties, losses and formulas are judged by held-out error. A run that
+    diverges or falls short is a row of the result, and neither raises nor warns.
 
     Examples
     --------
@@ -39,6 +40,5 @@ def compare(
     >>> [run.status for run in compare(X, y, learning_rates=[1e-5, 0.2, 2])]
     ['too slow', 'converged', 'diverged']
     """
-    plan = Plan(settings)
-    found = plan.run(as_table(X, y, sample_weight, plan.shared, offset=offset))
+    found = Plan(settings).run(partial(as_table, X, y, sample_weight, offset=offset))
     return DrawableComparison(found.varied, found.runs, found.notes, found.data, found.optimum, found.error)

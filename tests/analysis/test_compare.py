@@ -1,4 +1,5 @@
 import json
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -130,7 +131,7 @@ def test_an_exact_fit_goes_to_the_lowest_degree_that_makes_it():
 
 def test_every_row_is_held_out_exactly_once():
     x, target = parabola(103, 0)
-    folds = Folds(as_table(x, target, None, Settings()).rows, [Settings(random_state=0)])
+    folds = Folds(as_table(x, target, None, Settings()), [Settings(random_state=0)])
     held = [row_numbers(held_out.block) for _, held_out in folds._pairs]
     assert sorted(np.concatenate(held)) == list(range(103))
     squares = 0.0
@@ -185,3 +186,34 @@ def test_with_a_date_each_stretch_is_predicted_from_the_days_before_it():
     assert result.best.label == "1"
     assert result.best.held_out_error == pytest.approx(np.sqrt(squares / 420))
     assert "the latest 420 rows by 'date', in 5 stretches" in str(result)
+
+
+def sales():
+    rng = np.random.default_rng(1)
+    table = pd.DataFrame({"day": pd.date_range("2020", periods=300), "size": rng.uniform(1, 3, 300)})
+    table["price"] = np.where(rng.random(300) < 0.2, np.nan, rng.integers(1, 5, 300))
+    table["sold"] = table["size"] * np.exp(np.arange(300) / 200 + rng.normal(0, 0.2, 300))
+    return table
+
+
+@pytest.mark.filterwarnings("ignore::gradfit.errors.DataWarning")
+def test_formulas_share_their_rows_and_folds_and_are_scored_in_the_same_units():
+    formulas = ["sold ~ size", "log(sold) ~ spline(day, 3) + offset(log(size))", "sqrt(sold) ~ C(price) - 1"]
+    result = compare(sales(), formulas=formulas, missing="drop")
+    complete = sales().dropna()
+    before_last = len(complete) - len(complete) // 5
+    cuts = [*(before_last * np.arange(1, 6) // 5), len(complete)]
+    for run, formula in zip(result, formulas, strict=True):
+        errors = []
+        for start, stop in pairwise(cuts):
+            model, later = GDRegressor(formula=formula).fit(complete[:start]), complete[start:stop]
+            errors += list(model.predict(later) - later.sold)
+        assert run.held_out_error == pytest.approx(np.sqrt(np.mean(np.square(errors))), rel=1e-9)
+        np.testing.assert_allclose(run.coef, GDRegressor(formula=formula).fit(complete).coef_, rtol=1e-9)
+    assert result.best.label == formulas[1]
+    assert "units of 'sold'" in result.text()
+
+
+def test_formulas_of_different_targets_are_refused():
+    with pytest.raises(InputError, match="predict 'sold' and 'size', whose errors cannot be compared"):
+        compare(sales(), formulas=["log(sold) ~ day", "size ~ day"])

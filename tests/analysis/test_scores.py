@@ -70,9 +70,10 @@ def test_beside_other_losses_an_outer_quantile_sets_the_criterion():
     assert (result.error, result.best.label) == ("pinball loss", "quantile")
 
 
-def test_a_spline_of_the_date_has_no_held_out_score():
-    table = pd.DataFrame({"day": pd.date_range("2020", periods=400), "y": y})
-    for formula, has_score in [("y ~ day", True), ("y ~ spline(day, 6)", False)]:
-        model = GDRegressor(formula=formula).fit(table).model_
-        found = held_out(model, as_table(table, None, None, model.settings, model.layout).rows)
-        assert (found is not None) == has_score
+def test_a_spline_of_the_date_is_scored_as_a_fit_to_the_earlier_rows_would_be():
+    table = pd.DataFrame({"day": pd.date_range("2020", periods=len(y)), "y": y})
+    model = GDRegressor(formula="y ~ spline(day, 6)").fit(table).model_
+    found = held_out(model, as_table(table, None, None, model.settings, model.layout).rows)
+    earlier, later = table[: -found.rows], table[-found.rows :]
+    errors = GDRegressor(formula="y ~ spline(day, 6)").fit(earlier).predict(later) - later.y
+    assert found.rmse == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-9)

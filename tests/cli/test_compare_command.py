@@ -1,8 +1,10 @@
 import json
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
+from gradfit import GDRegressor
 from gradfit.cli.process import run
 
 COMMAND = ["compare", str(Path(__file__).parents[2] / "examples" / "houses.csv"), "--target", "price"]
@@ -43,3 +45,15 @@ def test_any_outcome_has_a_report_with_pictures(tmp_path, options):
 def test_a_bad_value_in_a_list_gets_one_message(capsys):
     assert run([*COMMAND, "--degree", "1,two"]) == 1
     assert capsys.readouterr().err == "Error: degree must be a whole number from 1 to 1000, not 'two'.\n"
+
+
+def test_every_formula_is_compared(command, tmp_path):
+    formulas = ["price ~ area", "log(price) ~ . + poly(age, 2)", "price ~ spline(area, 3) + district"]
+    options = [word for formula in formulas for word in ("--formula", formula)]
+    runs = command("compare houses.csv --json --report page.html", *options).json["runs"]
+    assert [run["label"] for run in runs] == formulas
+    houses = pd.read_csv(tmp_path / "houses.csv")
+    for each in runs:
+        errors = GDRegressor(formula=each["label"]).fit(houses).predict(houses) - houses.price
+        assert each["train_error"] == pytest.approx((errors**2).mean() ** 0.5)
+    assert "a comparison by formula" in (tmp_path / "page.html").read_text("utf-8")

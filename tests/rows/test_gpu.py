@@ -358,6 +358,11 @@ print(gradfit.GDRegressor(device="cuda").fit([[1], [2], [3]], [5, 7, 9]).coef_.r
         formula = "log(y) ~ spline(x, 3) + weekday(day) + offset(size)"
         model = on_gpu(formula=formula).fit(frame)
         np.testing.assert_allclose(model.coef_, GDRegressor(formula=formula).fit(frame).coef_, atol=1e-8)
+        formulas = [formula, "y ~ spline(day, 3)"]
+        ours, cpus = (gradfit.compare(frame, formulas=formulas, device=each) for each in ("cuda", "cpu"))
+        np.testing.assert_allclose(
+            *([run.held_out_error for run in each] for each in (ours, cpus)), rtol=1e-7
+        )
         X, y, offset = (torch.tensor(frame[name].to_numpy(), device=DEVICE) for name in (["x"], "y", "size"))
         with pytest.raises(InputError, match="Pass a frame from the host"):
             model.predict(X)

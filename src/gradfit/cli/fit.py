@@ -77,7 +77,7 @@ def fit(
     inputs.check_output(output, "JSON", given["files"])
     inputs.check_output(report, "HTML", [*given["files"], output])
     dataset = inputs.read_dataset(given)
-    settings = inputs.checked_settings(inputs.with_default_loss(given, dataset))
+    settings = inputs.checked_settings(inputs.with_default_loss(given, dataset.classes))
     clusters = inputs.further_columns(dataset, cluster)
     noise = checked_noise(robust, clusters or None, lags)
     direct = settings.method_for(dataset.n_rows) == "auto"

@@ -88,6 +88,11 @@ def open_table(given: dict[str, Any]) -> Scan:
 def read_dataset(given: dict[str, Any]) -> Dataset:
     """From those and `options.columns`. It tells the user how the files were read."""
     table = open_table(given)
+    return select(table, **column_choices(table, given))
+
+
+def column_choices(table: Scan, given: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of `Scan.select`, from `options.columns`."""
     target = _columns(table, given["target"])
     formula = given["formula"]
     if len(target) != 1 and (target or formula is None or outline(formula).response is None):
@@ -96,7 +101,7 @@ def read_dataset(given: dict[str, Any]) -> Dataset:
     choices = {key: _columns(table, given[key]) for key in ("use", "drop", "categorical", "numeric")}
     missing = options.setting("missing", given["missing"] or "auto")
     choices |= {key: given[key] for key in ("formula", "weight", "offset")}
-    return select(table, target, missing=missing, classes=_classes(table, target, given), **choices)
+    return choices | {"target": target, "missing": missing, "classes": _classes(table, target, given)}
 
 
 def _classes(table: Scan, target: list[str], given: dict[str, Any]) -> Classes:
@@ -108,22 +113,30 @@ def _classes(table: Scan, target: list[str], given: dict[str, Any]) -> Classes:
     return checked_classes(found) if len(found) == 2 or (found and loss) else ()
 
 
-def with_default_loss(given: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
+def with_default_loss(given: dict[str, Any], classes: Classes) -> dict[str, Any]:
     """The options, with the logistic loss if the target is of two words and no loss was given."""
-    if given["loss"] or not dataset.classes:
+    if given["loss"] or not classes:
         return given
-    first, second = (listed([label]) for label in dataset.classes)
+    first, second = (listed([label]) for label in classes)
     console.note([f"The target is {first} or {second}, so this is a logistic fit of the chance of {second}."])
     return given | {"loss": "logistic"}
 
 
-def select(table: Scan, targets: Sequence[str], **choices: Any) -> Dataset:
-    with console.row_counter("reading") as progress:
-        dataset = table.select(list(targets), progress=progress, **choices)
-    kinds = [] if "schema" in choices else column_kinds(dataset.schema)  # a model's are no news
-    console.remark([how_read(dataset.reading), *kinds])
-    console.note(reading_notes(dataset.reading))
+def select(table: Scan, target: Sequence[str], **choices: Any) -> Dataset:
+    """Read some columns, and tell the user how that went."""
+    dataset = quietly_selected(table, target, **choices)
+    tell_of_reading(dataset, with_kinds="schema" not in choices)  # a model's are no news
     return dataset
+
+
+def quietly_selected(table: Scan, target: Sequence[str], **choices: Any) -> Dataset:
+    with console.row_counter("reading") as progress:
+        return table.select(list(target), progress=progress, **choices)
+
+
+def tell_of_reading(dataset: Dataset, with_kinds: bool = True) -> None:
+    console.remark([how_read(dataset.reading), *(column_kinds(dataset.schema) if with_kinds else [])])
+    console.note(reading_notes(dataset.reading))
 
 
 def further_columns(dataset: Dataset, words: Sequence[str]) -> list[str]:

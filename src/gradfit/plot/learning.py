@@ -1,7 +1,7 @@
 """Learning curves: a model's error as it is given more and more rows."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -30,20 +30,22 @@ def learning_curve(
     if not (isinstance(points, int | np.integer) and points >= 2):
         raise InputError(f"points must be a whole number, 2 or more, not {points!r}.")
     first_model(runs)
-    models = [
-        (each.label, each.result)
-        for each in subjects(runs)
-        if isinstance(each.result, Model) and not each.diverged
-    ]
-    rows, layout = table_for(runs, X, y)
+    fitted = [each for each in subjects(runs) if isinstance(each.result, Model) and not each.diverged]
+    models = [(each.label, cast(Model, each.result)) for each in fitted]
     variants = [_seeded(model.settings) for _, model in models]
-    folds = Folds(rows, variants, layout.typed, equal_sizes=True)
+    # A formula's features are its own, so each model has its table.
+    tables = [
+        (each.source or table_for(runs, X, y)) if X is None else table_for(each.result, X, y)
+        for each in fitted
+    ]
+    of_models = [Folds(table, variants, equal_sizes=True) for table in tables]
+    folds = of_models[0]
     shares = np.geomspace(max(_FEWEST_ROWS / folds.training_rows, _SMALLEST_SHARE), 1, points)
 
     ax = style.axes(ax)
     lines, labels, final_errors = [], [], []
     for at, (label, model) in enumerate(models):
-        found = [folds.on_share(model.layout, variants[at], share) for share in shares]
+        found = [of_models[at].on_share(model.layout, variants[at], share) for share in shares]
         counts, training, held_out = np.transpose(found)
         pen: dict[str, Any] = {"color": style.pen(at)["color"], "marker": style.marker(at), "markersize": 4.5}
         lines += ax.plot(counts, training, linestyle="--", markerfacecolor="white", **pen)

@@ -33,13 +33,14 @@ class Subject(NamedTuple):
     history: History
     result: Model | Minimum | None  # as far as it went; None if it diverged and left only its history
     diverged: bool = False
+    source: Table | None = None  # see `Run.source`
 
 
 def _subject(run: Any) -> Subject:
     if isinstance(run, Run):
         if run.divergence:
             return _subject(run.divergence)._replace(label=f"{run.label} (diverged)")
-        return Subject(run.label, run.history, run.model)
+        return Subject(run.label, run.history, run.model, source=run.source)
     if isinstance(run, DivergenceError):
         result = run.result if isinstance(run.result, Model | Minimum) else None
         return Subject("", run.history, result, diverged=True)

@@ -60,7 +60,9 @@ def _pictures(comparison: Comparison) -> Iterator[str]:
             partial(plot.comparison, shown),
             f"Error on the rows fitted and on held-out rows.{decides}{some}",
         )
-        if any(run.model for run in shown) and numeric_inputs(comparison.data.layout):
+        layout = comparison.data.layout
+        columns = {run.model.layout.schema.inputs.names for run in shown if run.model}
+        if columns == {layout.schema.inputs.names} and numeric_inputs(layout):
             yield picture(partial(plot.fit, shown), f"The rows, and each model's curve.{some}", height)
         return
     yield picture(

@@ -209,6 +209,10 @@ class Block(ABC):
     def with_basis(self, basis: Basis) -> Block:
         return self._rebuilt(self.x, self.columns, basis)
 
+    def with_inputs(self, x: Any, basis: Basis) -> Block:
+        """Return the same columns beside another `x`, of the same storage."""
+        return self._rebuilt(x, self.columns, basis)
+
     def with_columns(self, **columns: PerRow) -> Block:
         """Return the same rows with some columns added or replaced. One that is given as None is removed."""
         kept = {name: column for name, column in {**self.columns, **columns}.items() if column is not None}

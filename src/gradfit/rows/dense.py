@@ -209,6 +209,8 @@ class DenseBlock(Block):
         return parallel_sum(part, spans, self.n_jobs)
 
     def ranges(self, stride: int = 1) -> Ranges:
+        if not self.n_rows:  # as a fold may leave of a partition
+            return Ranges.empty(self.basis.terms.n_inputs + len(self.y))
         rows, count = self._sampled(stride)
 
         def part(span: tuple[int, int]) -> Ranges:

@@ -47,6 +47,14 @@ def on_host(block: Block) -> Block:
     return block_of(block.features(), columns, block.basis, block.n_jobs, block.first_row)
 
 
+def with_features(block: Block, x: Features, basis: Basis, columns: Columns) -> Block:
+    """The same rows on the same device, with other features and some new columns, given on the host."""
+    if block.xp is np:
+        return block_of(x, {**block.columns, **columns}, basis, block.n_jobs, block.first_row)
+    sent = {name: block.xp.asarray(column.copy(), device=block.device) for name, column in columns.items()}
+    return block.with_inputs(block.xp.asarray(_stacked([x]), device=block.device), basis).with_columns(**sent)
+
+
 def as_sparse(block: Block) -> "SparseBlock":
     """The same rows in sparse storage. Rows that are added to a sparse table's sums may have come dense."""
     from scipy.sparse import csr_array

@@ -128,6 +128,12 @@ class Rows(ABC):
         derived.basis = basis
         return derived
 
+    def with_features(self, change: Change, basis: Basis, sparse: bool, names: Names) -> Self:
+        """Return the same rows, with the other features that `change` gives each block."""
+        derived = self._derived(change, costly=True)
+        derived.basis, derived.sparse, derived.names, derived._size = basis, sparse, names, None
+        return derived
+
     def with_targets(self, targets: slice) -> Self:
         derived = self._derived(partial(_with_targets, targets), costly=False)
         derived.n_targets = len(range(self.n_targets)[targets])

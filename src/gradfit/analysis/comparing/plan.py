@@ -1,4 +1,4 @@
-"""The runs of a comparison: several methods, rates or degrees on the same rows."""
+"""The runs of a comparison: several methods, rates, degrees or formulas on the same rows."""
 
 import difflib
 import itertools
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gradfit.analysis.comparing.comparison import Comparison
+from gradfit.analysis.comparing.formulas import Reader, shared_tables
 from gradfit.analysis.comparing.runs import (
     SHAPE,
     Optimum,
@@ -25,6 +26,7 @@ from gradfit.analysis.validation.folds import Folds
 from gradfit.errors import InputError
 from gradfit.inputs.lookup import placed
 from gradfit.inputs.ranges import within_range
+from gradfit.inputs.relearning import rewritten
 from gradfit.inputs.table import Layout, Table, has_penalty
 from gradfit.model.fit import require_weight
 from gradfit.problem.penalty import Penalty
@@ -32,6 +34,7 @@ from gradfit.problem.settings import Settings
 from gradfit.rows.block import Block
 from gradfit.rows.source import Rows
 from gradfit.rows.sums import target_squares
+from gradfit.tables.terms.schema import Schema
 
 MAX_RUNS = 200  # more is likelier a slip, such as a product of long lists, than a wish
 _NAMES = [each.name for each in fields(Settings)]
@@ -45,13 +48,9 @@ _PLURALS = {
     "degrees": "degree",
     "alphas": "alpha",
     "losses": "loss",
+    "formulas": "formula",
 }
-_OF_THE_DATA = (
-    "formula",
-    "categorical",
-    "missing",
-    "cv",
-)  # all the runs share one table, so these cannot vary
+_OF_THE_DATA = ("categorical", "missing", "cv")  # all the runs share their rows and folds
 _UNNAMED_ARGUMENTS = ("a0", "rates")  # a schedule's first, which is written without its name
 _METHODS = ["batch", "minibatch", "sgd"]
 _DEFAULT_LABEL = "auto (default fit)"
@@ -75,7 +74,7 @@ class Plan:
         self.fixed, self.lists = _fixed_and_varied(given)
         self.fixed.setdefault("random_state", 0)
         self.shared = Settings.checked(**self.fixed)
-        if self.shared.formula is not None and "fit_intercept" in self.lists:
+        if (self.shared.formula is not None or "formula" in self.lists) and "fit_intercept" in self.lists:
             raise InputError(
                 "A formula's terms depend on fit_intercept, so compare cannot vary it. Fit each."
             )
@@ -102,11 +101,33 @@ class Plan:
         self.varied = ", ".join(self.lists).replace("_", " ")
 
     @np.errstate(all="ignore")
-    def run(self, table: Table) -> Comparison:
-        """Run every variant on a table."""
+    def run(self, read: Reader) -> Comparison:
+        """Run every variant on the table that `read` gives for some settings."""
+        if "formula" in self.lists:
+            return self._models(self._of_formulas(read))
+        table = self._ready(read(self.shared))
+        if not self.lists.keys() & SHAPE:
+            return self._descents(table)
+        columns = table.layout.typed or table.layout.raw.terms.n_inputs
+        return self._models([(table, _layout_like(table.layout, columns, each)) for _, each in self.variants])
+
+    def _ready(self, table: Table) -> Table:
         table = placed(table, self.shared)
         require_weight(table.rows)
-        return self._models(table) if self.lists.keys() & SHAPE else self._descents(table)
+        return table
+
+    def _of_formulas(self, read: Reader) -> list[tuple[Table, Layout]]:
+        by_formula = {
+            each.formula: replace(self.shared, formula=each.formula, fit_intercept=each.fit_intercept)
+            for _, each in self.variants
+        }
+        shared = dict(zip(by_formula, shared_tables(list(by_formula.values()), read), strict=True))
+        found = []
+        for _, settings in self.variants:
+            own = shared[settings.formula]
+            layout = _layout_like(own.table.layout, own.schema(settings), settings)
+            found.append((self._ready(own.table), layout))
+        return found
 
     def _descents(self, table: Table) -> Comparison:
         """Compare ways down one objective, by their time and their excess loss."""
@@ -143,42 +164,38 @@ class Plan:
         best = min(done, key=lambda run: run.time) if done else min(runs, key=lambda run: run.excess)
         return Comparison(self.varied, _marked(runs, best), notes, table, optimum)
 
-    def _models(self, table: Table) -> Comparison:
-        """Compare different objectives, by their error on held-out rows."""
-        rows, old = table.rows, table.layout
-        schema = old.typed or old.raw.terms.n_inputs
-        layouts = [
-            replace(
-                Layout.of(schema, each, old.targets, old.flat, old.named, old.precision), classes=old.classes
-            )
-            for _, each in self.variants
-        ]
-        if len({each.link for each in layouts}) > 1 and rows.total(_has_offset, or_):
+    def _models(self, sources: list[tuple[Table, Layout]]) -> Comparison:
+        """Compare different objectives by held-out error. Each has a table, and its own layout of that."""
+        rows, every = sources[0][0].rows, [each for _, each in self.variants]
+        is_mixed = len({layout.link for _, layout in sources}) > 1
+        if is_mixed and any(table.rows.total(_has_offset, or_) for table, _ in sources):
             raise InputError(
                 "An offset is a logarithm to a loss with a link, and an amount to the others, so they "
                 "cannot be compared with one."
             )
-        for _, settings in self.variants:
+        for (table, _), settings in zip(sources, every, strict=True):
             within_range(table, settings)
-        folds = Folds(rows, [each for _, each in self.variants], old.typed)
+        # The tables differ only in their left sides and offsets, so their folds have the same rows.
+        folds_of = {table: Folds(table, every) for table in dict(sources)}
         runs = []
         losses = {}
-        for (label, settings), layout in zip(self.variants, layouts, strict=True):
-            run = timed_run(label, Table(rows.with_basis(layout.raw), layout), settings)
+        for (label, settings), (table, layout) in zip(self.variants, sources, strict=True):
+            folds, own = folds_of[table], Table(rewritten(table.rows, table.layout, layout), layout)
+            run = replace(timed_run(label, own, settings), source=table)
             if run.model:
                 criterion = folds.criterion_for(settings)
                 on_folds, coverage = folds.judge(run.model)
                 run = replace(
                     run,
-                    train_error=criterion.error(criterion.mean_loss(run.model, rows)),
+                    train_error=criterion.error(criterion.mean_loss(run.model, own.rows)),
                     held_out_error=folds.error_of(on_folds, criterion),
                     coverage=coverage,
                 )
                 losses[run] = on_folds
             runs.append(run)
         notes, best = [folds.describe()], None
-        if old.transform:
-            notes.append(f"Errors are in the units of {listed(old.own_targets)}.")
+        if any(layout.transform for _, layout in sources):
+            notes.append(f"Errors are in the units of {listed(layout.own_targets)}.")
         if folds.criterion and folds.criterion.is_pinball:
             notes.append(
                 "Coverage is the share of held-out rows at or below the prediction. "
@@ -195,7 +212,17 @@ class Plan:
                     notes.append(
                         f"Degree {lowest.label} is ahead by too little to count, so the simpler model wins."
                     )
+        table, layout = sources[runs.index(best) if best else 0]
+        if "formula" in self.lists:
+            table = Table(rewritten(table.rows, table.layout, layout), layout)
         return Comparison(self.varied, _marked(runs, best), notes, table, error=folds.error)
+
+
+def _layout_like(old: Layout, columns: Schema | int, settings: Settings) -> Layout:
+    precision = old.precision if columns is old.typed or isinstance(columns, int) else None
+    return replace(
+        Layout.of(columns, settings, old.targets, old.flat, old.named, precision), classes=old.classes
+    )
 
 
 def _has_offset(block: Block) -> bool:

@@ -74,6 +74,7 @@ class Run:
     settings: Settings = field(default=Settings(), repr=False)
     history: History = field(default_factory=dict, repr=False)
     model: Model | None = field(default=None, repr=False)
+    source: Table | None = field(default=None, repr=False)  # whose folds judged it, if any did
     divergence: DivergenceError | None = field(default=None, repr=False)  # its `result` is the run so far
 
     @property

@@ -8,13 +8,13 @@ import numpy as np
 from gradfit.analysis.display import counted, listed
 from gradfit.analysis.scores import Criterion, coverage_of
 from gradfit.errors import DivergenceError, InputError
+from gradfit.inputs.relearning import fold_of, rewritten
 from gradfit.inputs.table import Layout, Table
 from gradfit.model.fit import fit
 from gradfit.model.model import Model
 from gradfit.problem.settings import Settings
 from gradfit.rows.holdout import FOLDS, Share, hold_out, split_rows
 from gradfit.rows.source import Rows
-from gradfit.tables.terms.schema import Schema
 
 _FEWEST_ROWS = 2 * FOLDS
 _ONE_FOLD_FROM = 50_000  # rows, a fifth of which is enough to judge by
@@ -23,18 +23,12 @@ _SLIGHT = 1e-3  # a gain in error too small to pay for a more flexible model
 _STANDARD_ERRORS = 0.9
 
 
-def _refit(rows: Rows, layout: Layout, settings: Settings) -> Model:
-    quiet = replace(settings, callback=None, verbose=False, keep_path=False)
-    return fit(Table(rows.with_basis(layout.raw), layout), quiet)
-
-
 class Folds:
     """The rows split into folds, and the error by which to judge `variants` on them."""
 
-    def __init__(
-        self, rows: Rows, variants: list[Settings], schema: Schema | None = None, equal_sizes: bool = False
-    ) -> None:
+    def __init__(self, table: Table, variants: list[Settings], equal_sizes: bool = False) -> None:
         """`equal_sizes` asks for folds with equally many training rows. Folds in time leave only the last."""
+        rows, self._layout = table
         n_rows = rows.size.weighted_rows
         if n_rows < _FEWEST_ROWS:
             raise InputError(
@@ -43,7 +37,7 @@ class Folds:
         self.criterion = Criterion.shared_by(variants)  # if there is none, each has its own
         names = {self.criterion_for(each).name for each in variants}
         self.error = " or ".join(sorted(names))
-        split = split_rows(rows, schema, variants[0])
+        split = split_rows(rows, table.layout.typed, variants[0])
         self._date, parts = split.date, split.held_out_parts
         if n_rows >= _ONE_FOLD_FROM or (equal_sizes and split.date):
             parts = parts[-1:]
@@ -68,15 +62,26 @@ class Folds:
     def judge(self, model: Model) -> tuple[np.ndarray, float]:
         """Fit as a model was fitted, to each fold's training rows. Return the mean loss on each fold's
         held-out rows, and for a quantile their coverage. The losses are infinite if one fit diverges."""
-        criterion, held_out = self.criterion_for(model.settings), [rows for _, rows in self._pairs]
-        try:
-            models = [_refit(rest, model.layout, model.settings) for rest, _ in self._pairs]
-        except DivergenceError:
-            return np.full(len(self._pairs), np.inf), math.nan
-        coverage = math.nan
-        if criterion.is_pinball:
-            coverage = float(np.average(list(map(coverage_of, models, held_out)), weights=self._weights))
-        return np.array(list(map(criterion.mean_loss, models, held_out))), coverage
+        criterion = self.criterion_for(model.settings)
+        losses, coverages = [], []
+        for training, testing in self._pairs:
+            try:
+                fitted, _, held_out = self._refit(model.layout, model.settings, training, testing)
+            except DivergenceError:
+                return np.full(len(self._pairs), np.inf), math.nan
+            losses.append(criterion.mean_loss(fitted, held_out))
+            coverages.append(coverage_of(fitted, held_out) if criterion.is_pinball else math.nan)
+        return np.array(losses), float(np.average(coverages, weights=self._weights))
+
+    def _refit(
+        self, layout: Layout, settings: Settings, training: Rows, testing: Rows
+    ) -> tuple[Model, Rows, Rows]:
+        """Fit some of the table's rows. Return the model, and those rows and the others as it takes them."""
+        table, held_out = fold_of(
+            layout, *(rewritten(rows, self._layout, layout) for rows in (training, testing))
+        )
+        quiet = replace(settings, callback=None, verbose=False, keep_path=False)
+        return fit(table, quiet), table.rows, held_out
 
     def criterion_for(self, settings: Settings) -> Criterion:
         return self.criterion or Criterion.of(settings)
@@ -91,13 +96,15 @@ class Folds:
         the rows held out. The errors are NaN if a fit diverges, or has too few rows."""
         parts = [hold_out(rest, Share(share, index))[1] for index, (rest, _) in enumerate(self._pairs)]
         count = float(np.mean([part.size.weighted_rows for part in parts]))
-        try:
-            models = [_refit(part, layout, settings) for part in parts]
-        except (DivergenceError, InputError):
-            return count, math.nan, math.nan
         criterion = self.criterion_for(settings)
-        training = np.array(list(map(criterion.mean_loss, models, parts)))
-        held_out = np.array(list(map(criterion.mean_loss, models, [rows for _, rows in self._pairs])))
+        losses = []
+        for part, (_, testing) in zip(parts, self._pairs, strict=True):
+            try:
+                model, *sides = self._refit(layout, settings, part, testing)
+            except (DivergenceError, InputError):
+                return count, math.nan, math.nan
+            losses.append([criterion.mean_loss(model, rows) for rows in sides])
+        training, held_out = np.transpose(losses)
         return count, self.error_of(training, criterion), self.error_of(held_out, criterion)
 
     def error_of(self, losses: np.ndarray, criterion: Criterion) -> float:

@@ -4,10 +4,9 @@ from dataclasses import dataclass, replace
 
 from gradfit.analysis.scores import RMSE, Scores
 from gradfit.errors import DivergenceError, InputError
-from gradfit.inputs.table import Table
+from gradfit.inputs.relearning import fold_of
 from gradfit.model.fit import fit
 from gradfit.model.model import Model
-from gradfit.problem.formula.expression import columns_in, is_call
 from gradfit.problem.settings import Settings
 from gradfit.rows.holdout import split_rows
 from gradfit.rows.source import Rows
@@ -40,13 +39,12 @@ def held_out(model: Model, rows: Rows) -> HeldOut | None:
     if rows.size.weighted_rows < _FEWEST_ROWS:
         return None
     split = split_rows(rows, model.layout.typed, model.settings)
-    if split.date and _has_knots_in(model, split.date.name):
-        return None
     training, testing = split.fold(rows, split.held_out_parts[-1])
     if min(training.size.weighted_rows, testing.size.weighted_rows) < 2:
         return None
     try:
-        scores = Scores.of(fit(Table(training, model.layout), _refit_settings(model)), testing)[0]
+        table, held = fold_of(model.layout, training, testing)
+        scores = Scores.of(fit(table, _refit_settings(model)), held)[0]
     except (DivergenceError, InputError):  # the fit to all the rows stands without this figure
         return None
     criterion = scores.criterion
@@ -65,12 +63,6 @@ def held_out(model: Model, rows: Rows) -> HeldOut | None:
         relative_error=scores.relative_error,
         auc=scores.auc,
     )
-
-
-def _has_knots_in(model: Model, date: str) -> bool:
-    """Whether a spline's knots lie among the latest dates. A fit without those rows would be wild there."""
-    factors = model.layout.formula.factors if model.layout.formula else ()
-    return any(is_call(factor, "spline") and date in columns_in(factor) for factor in factors)
 
 
 def _refit_settings(model: Model) -> Settings:

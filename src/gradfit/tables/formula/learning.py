@@ -103,10 +103,26 @@ class Observed:
             ),
         )
 
-    def _knots(self, call: Call) -> np.ndarray:
+    def knots_in_place_of(self, whole: Mapping[Expression, np.ndarray]) -> dict[Expression, np.ndarray]:
+        """Return the knots of a part of a table, which may have too few different values to be fitted alone.
+
+        Its knots are then evenly spaced, or for a single value those of the `whole` table."""
+        found: dict[Expression, np.ndarray] = {}
+        for call in self.samples:
+            knots = splines.place_knots(self._ordered(call), call.count)
+            if knots is None:
+                knots = np.linspace(*self.ranges[call], call.count + 1)
+            found[call] = knots if splines.are_usable(knots) else whole[call]
+        return found
+
+    def _ordered(self, call: Call) -> np.ndarray:
         ordered = np.concatenate(self.samples[call])
         ordered.sort()
         ordered[0], ordered[-1] = self.ranges[call]
+        return ordered
+
+    def _knots(self, call: Call) -> np.ndarray:
+        ordered = self._ordered(call)
         knots = splines.place_knots(ordered, call.count)
         if knots is None:
             raise InputError(

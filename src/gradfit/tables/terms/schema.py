@@ -154,6 +154,14 @@ class Schema:
         )
         return replace(self, columns=tuple(columns))
 
+    def restricted_to(self, names: Sequence[str]) -> Schema:
+        """The schema of some of these columns."""
+        places = [self.names.index(name) for name in names]
+        schema = replace(self, columns=tuple(self.columns[j] for j in places), filling=None)
+        if self.filling is None:
+            return schema
+        return schema._filling_with(self.filling.values[places], self.filling.gaps[places])
+
     def filled_from(self, totals: ColumnTotals) -> Schema:
         """This schema, having learnt from the totals of the training rows how to fill gaps."""
         changes = {}
