@@ -142,6 +142,16 @@ def merge_pairs(starts: np.ndarray, partners: np.ndarray, sums: np.ndarray, all_
 
 
 @kernel
+def first_to_share_a_row(pairs: Csr, start: int) -> int:
+    """The first column that a symmetric matrix pairs with an earlier one from `start` on, or its size."""
+    for column in range(start, pairs.n_columns):
+        for at in entries_of(pairs, column):
+            if start <= np.int64(pairs.columns[at]) < column:
+                return column
+    return pairs.n_columns
+
+
+@kernel
 def coupling_product(
     coupling: Csr, inverse_diagonal: np.ndarray, vectors: np.ndarray, start: int, stop: int
 ) -> np.ndarray:

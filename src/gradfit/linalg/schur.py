@@ -6,13 +6,20 @@ levels are well connected. Once their steps have cost as much as a factor would,
 never takes more than twice the better choice.
 """
 
+from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from gradfit.kernels.levels import coupling_diagonal, coupling_matrix, coupling_product, sparse_product
+from gradfit.kernels.levels import (
+    coupling_diagonal,
+    coupling_matrix,
+    coupling_product,
+    first_to_share_a_row,
+    sparse_product,
+)
 from gradfit.kernels.leverage import sparse_quadratic_forms
 from gradfit.kernels.simd import LANES, aligned_zeros
 from gradfit.kernels.threads import parallel_sum, split
@@ -25,6 +32,7 @@ from gradfit.rows.sparse import kernel_csr
 # S is a difference, so it is rounded like E. A column that keeps less than this of its square there depends
 # on the others, as the levels of a category do on one that is nested in it.
 _DEPENDENT = 1e-12
+_LEAST_RESISTANCE = 1e-8  # the same for a move that the preconditioner magnifies, with its rounding
 _SHIFT = 1e-10  # times E's diagonal, added so that a singular S has a sparse factor, to precondition with
 _USUAL_STEPS = 50  # that a fit takes in all on well-connected levels
 _MOST_STEPS = 5000  # in one solve; enough for a condition number of 10⁵
@@ -70,7 +78,6 @@ class SchurSolver:
         self.independent = False  # whether the free columns are known to be so
         self._steps_taken = 0
         self._factored = self._dense_time <= _USUAL_STEPS * self._step_time
-        self._precondition: Products = partial(np.multiply, self._inverse_own)
         self._has_sparse_factor = False
 
     @property
@@ -121,6 +128,21 @@ class SchurSolver:
             lambda start, stop: coupling_product(*given, start, stop), spans, self._n_jobs
         )
         return products.T
+
+    @cached_property
+    def _precondition(self) -> Products:
+        """S's diagonal, and an exact solve for the moves of all of a category's levels together.
+
+        Only the rows of its reference level resist such a move, and conjugate gradients would spend several
+        steps on finding each."""
+        together = np.zeros((LANES, len(self._diagonal)))
+        for move, columns in zip(together, _exclusive_runs(self._pairs), strict=False):
+            move[columns] = self._live[columns]
+        products, used = self._times(together), together.any(axis=1)
+        together, lengths = together[used], np.sqrt(together[used] @ self._diagonal)
+        curvatures = together @ products[used].T
+        moves = together.T @ Cholesky(curvatures, lengths, _LEAST_RESISTANCE).directions()[0]
+        return partial(_two_level_solve, self._inverse_own, moves)
 
     def _iterate(self, right_sides: np.ndarray, limits: np.ndarray) -> np.ndarray:
         """Up to eight solves side by side, which take as long as one."""
@@ -225,6 +247,20 @@ class SchurSolver:
     def _inverse(self) -> np.ndarray:
         size = len(self._diagonal)
         return self.solve(np.eye(size), np.zeros(size))
+
+
+def _exclusive_runs(pairs: sparse.csr_array) -> Iterator[slice]:
+    """Cut the columns into runs within which none shares a row with another, as a category's levels do."""
+    start, size = 0, pairs.shape[0]
+    while start < size:
+        stop = first_to_share_a_row(kernel_csr(pairs), start)
+        yield slice(start, stop)
+        start = stop
+
+
+def _two_level_solve(inverse_diagonal: np.ndarray, moves: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """`moves` are uncorrelated columns of unit curvature."""
+    return np.asarray(residuals * inverse_diagonal + (moves @ (moves.T @ residuals.T)).T)
 
 
 def _solve_live(factor: Any, live: np.ndarray, residuals: np.ndarray) -> np.ndarray:
