@@ -1,14 +1,15 @@
 """A fit on a Dask cluster of one process for each core, beside the fit in memory and dask-ml's."""
 
-import time
 import warnings
+from functools import partial
 
 import dask
 import dask.array as da
 import numpy as np
 from distributed import Client, LocalCluster, wait
 
-from benchmarks.harness import Row, best_time
+from benchmarks.harness import Race, YardstickRow, best_time
+from benchmarks.peers import Linear, optional
 from gradfit import GDRegressor
 from gradfit.inputs.lookup import as_table
 from gradfit.kernels.threads import thread_count
@@ -86,25 +87,26 @@ def memory():
             X, y = persisted(megabytes)
             ours, fitted = best_time(lambda X=X, y=y: GDRegressor().fit(X, y), 2.0)
             check = f"excess {excess(fitted):.2g}; {excess(model):.2g}. {traffic(X, y)}"
-            yield Row(job(megabytes), ours, "gradfit in memory", seconds, check, floor)
+            yield YardstickRow(job(megabytes), ours, "gradfit in memory", seconds, check, floor)
             del X, y
 
 
-def peer():
-    """dask-ml with its default solver, ADMM, and with L-BFGS. So large a C leaves no penalty."""
-    from dask_ml.linear_model import LinearRegression
+def normal_equations(X, y):
+    sums, gram, cross, total = dask.compute(X.sum(0), X.T @ X, X.T @ y, y.sum())
+    theta = np.linalg.solve(np.block([[len(y), sums], [sums[:, None], gram]]), np.r_[total, cross])
+    return Linear(theta[0], theta[1:])
 
+
+def peer():
+    """The normal equations in Dask's arrays, and dask-ml's quicker solver. So large a C leaves no penalty."""
     excess = in_memory()[2]
     with cluster() as processes, Client(processes), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         X, y = persisted(120)
-        ours, fitted = best_time(lambda: GDRegressor().fit(X, y), 2.0)
-        for solver in ("admm", "lbfgs"):
-            started = time.perf_counter()
-            theirs = LinearRegression(solver=solver, C=1e12).fit(X, y)
-            seconds = time.perf_counter() - started
-            check = f"excess {excess(fitted):.2g}; {excess(theirs):.2g}"
-            yield Row(job(120), ours, f"dask-ml ({solver})", seconds, check, 20)
+        peers = {"normal equations in `dask.array`": partial(normal_equations, X, y)}
+        if dask_ml := optional("dask_ml.linear_model"):
+            peers["dask-ml (admm)"] = partial(dask_ml.LinearRegression(solver="admm", C=1e12).fit, X, y)
+        yield Race(job(120), partial(GDRegressor().fit, X, y), peers, excess, 2).run()
 
 
 def rows():

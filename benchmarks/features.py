@@ -1,30 +1,25 @@
 """Each loss, penalty and option on a large table, beside the solver that specialises in it."""
 
+import sys
 from functools import partial
 
 import numpy as np
 from scipy import sparse
-from sklearn.linear_model import ElasticNet, HuberRegressor, Lasso, LinearRegression, Ridge, SGDRegressor
+from sklearn.linear_model import HuberRegressor, Lasso, LinearRegression, Ridge, SGDRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from sklearn.svm import LinearSVR
 
-from benchmarks.harness import Race, awkward, extra_memory
+from benchmarks.harness import Race, Skipped, awkward, extra_memory
+from benchmarks.peers import Linear, elastic_net, least_squares, optional, scaled_conjugate_gradients
+from benchmarks.r import rscript, time_in_r
 from gradfit import GDRegressor
 from tests.reference import objective
 
-
-class Linear:
-    """A peer's answer, in the shape of an estimator."""
-
-    def __init__(self, intercept, coef):
-        self.intercept_, self.coef_ = intercept, coef
-
-    def predict(self, X):
-        return X @ self.coef_ + self.intercept_
+R_TRIES = 3
 
 
-def race(job, X, y, settings, peers, floor=1.0, slow=(), w=None):
+def race(job, X, y, settings, peers, floor=1.0, w=None, **more):
     """Judged by how far each objective lies above the lowest that any contender reached."""
     meaning = {
         key: settings[key] for key in ("alpha", "l1_ratio", "loss", "epsilon", "quantile") if key in settings
@@ -39,7 +34,7 @@ def race(job, X, y, settings, peers, floor=1.0, slow=(), w=None):
         )
 
     ours = partial(GDRegressor(random_state=0, **settings).fit, X, y, w)
-    return Race(job, ours, peers, value, floor, "above the best", set(slow), relative=True).run()
+    return Race(job, ours, peers, value, floor, "above the best", relative=True, **more).run()
 
 
 def word_counts(n, d, per_row, seed=0):
@@ -59,8 +54,9 @@ def word_counts(n, d, per_row, seed=0):
 def sparse_data():
     n, d = 500_000, 100_000
     X, y = word_counts(n, d, 40)
-    peers = {f"Ridge ({s})": partial(Ridge(1.0, solver=s, tol=1e-7).fit, X, y) for s in ("sparse_cg", "lsqr")}
-    yield race(f"Sparse ridge, {n:,} × {d:,}", X, y, {"alpha": 1 / n}, peers, 3, peers)
+    # Ridge's own iterative solvers do not scale the columns, and take ten times as long.
+    peers = {"SciPy's CG, columns scaled": partial(scaled_conjugate_gradients, X, y, 1.0, 1e-7)}
+    yield race(f"Sparse ridge, {n:,} × {d:,}", X, y, {"alpha": 1 / n}, peers, 2)
     peer = SGDRegressor(
         alpha=1e-6, learning_rate="constant", eta0=0.003, max_iter=1, tol=None, random_state=0
     )
@@ -71,6 +67,11 @@ def sparse_data():
     X, y = word_counts(100_000, 20_000, 30, seed=1)
     by_column = X.tocsc()
     peers = {"Lasso": partial(Lasso(0.002, tol=1e-8).fit, by_column, y)}
+    if skglm := optional("skglm"):
+        peers["skglm"] = partial(
+            skglm.Lasso(0.002, tol=1e-7).fit, by_column := sparse.csc_matrix(by_column), y
+        )
+        skglm.Lasso(0.002).fit(by_column[:200], y[:200])  # compiles it
     yield race("Sparse lasso, 100,000 × 20,000", X, y, {"alpha": 0.002, "l1_ratio": 1}, peers)
 
 
@@ -93,8 +94,6 @@ def polynomials():
 
 
 def losses():
-    from statsmodels.regression.quantile_regression import QuantReg
-
     X, y = awkward(200_000, 50)
     y += np.random.default_rng(1).standard_t(2, len(y))
     huber = make_pipeline(StandardScaler(), HuberRegressor(alpha=0, max_iter=1000)).fit(X, y)
@@ -110,60 +109,53 @@ def losses():
         "R²",
     )
     yield row.run()
-
-    def quantreg():
-        theta = QuantReg(y, np.c_[np.ones(len(y)), X]).fit(q=0.7).params
-        return Linear(theta[0], theta[1:])
-
-    peers = {"statsmodels QuantReg": quantreg}
-    yield race("Quantile, 200,000 × 50", X, y, {"loss": "quantile", "quantile": 0.7}, peers, 30, peers)
     X, y = X[:50_000], y[:50_000]
     for loss, dual in (("squared_epsilon_insensitive", False), ("epsilon_insensitive", True)):
         svr = make_pipeline(StandardScaler(), LinearSVR(epsilon=0.5, loss=loss, dual=dual, random_state=0))
         peers = {"scaler + LinearSVR": partial(svr.fit, X, y)}
-        yield race(f"`{loss}`, 50,000 × 50", X, y, {"loss": loss, "epsilon": 0.5}, peers, slow=peers)
+        yield race(f"`{loss}`, 50,000 × 50", X, y, {"loss": loss, "epsilon": 0.5}, peers)
+
+
+def glmnet(X, y, alpha):
+    """The time and the answer of one lasso in R, if R is there."""
+    try:
+        program = rscript(["glmnet"])
+    except Skipped as reason:
+        print(f"Skipped the peer glmnet: {reason}.", file=sys.stderr)
+        return {}
+    call = f"glmnet::glmnet(X, c(y), lambda = {alpha}, standardize = FALSE, thresh = 1e-10, maxit = 1e7)"
+    timed = time_in_r(program, {"X": X, "y": y}, "", {"glmnet": call}, "coef(result)[, 1]", R_TRIES)
+    return {name: (seconds, Linear(theta[0], theta[1:])) for name, (seconds, theta) in timed.items()}
+
+
+def lasso(X, y, alpha):
+    job, settings = f"Lasso, {len(X):,} × {X.shape[1]:,}", {"alpha": alpha, "l1_ratio": 1}
+    return race(job, X, y, settings, elastic_net(X, y, alpha, 1), 2, timed=glmnet(X, y, alpha), tries=R_TRIES)
 
 
 def penalties():
-    import skglm
-
     X, y = awkward(500_000, 100)
     X = (X - X.mean(0)) / X.std(0)
-    by_column = np.asfortranarray(X)
-    skglm.Lasso(0.05).fit(by_column[:100].copy("F"), y[:100])  # compiles it
-    peers = {
-        "Lasso(precompute=True)": partial(
-            Lasso(0.05, precompute=True, tol=1e-6, max_iter=10**5).fit, by_column, y
-        ),
-        "skglm": partial(skglm.Lasso(0.05, tol=1e-6).fit, by_column, y),
-    }
-    yield race("Lasso, 500,000 × 100", X, y, {"alpha": 0.05, "l1_ratio": 1}, peers, 2, ["skglm"])
-    net = ElasticNet(0.05, precompute=True, tol=1e-6, max_iter=10**5)
-    peers = {"ElasticNet(precompute=True)": partial(net.fit, by_column, y)}
-    yield race("Elastic net, 500,000 × 100", X, y, {"alpha": 0.05, "l1_ratio": 0.5}, peers)
-    peers = {"Ridge (Cholesky)": partial(Ridge(0.05 * len(y), solver="cholesky").fit, X, y)}
-    yield race("Ridge, 500,000 × 100", X, y, {"alpha": 0.05}, peers)
+    yield lasso(X, y, 0.05)
+    net = {"alpha": 0.05, "l1_ratio": 0.5}
+    yield race("Elastic net, 500,000 × 100", X, y, net, elastic_net(X, y, **net))
+    yield race("Ridge, 500,000 × 100", X, y, {"alpha": 0.05}, least_squares(X, y, alpha=0.05))
     X, y = X[:100_000], y[:100_000]
     peers = {"LinearRegression (NNLS)": partial(LinearRegression(positive=True).fit, X, y)}
     yield race("`positive`, 100,000 × 100", X, y, {"positive": True}, peers)
     X, y = awkward(300, 3000, seed=2)
-    X = np.asfortranarray((X - X.mean(0)) / X.std(0))
-    peers = {
-        "Lasso": partial(Lasso(0.5, tol=1e-6, max_iter=5000).fit, X, y),
-        "skglm": partial(skglm.Lasso(0.5, tol=1e-4, max_epochs=2000).fit, X, y),
-    }
-    yield race("Lasso, 300 × 3,000", X, y, {"alpha": 0.5, "l1_ratio": 1}, peers, slow=peers)
+    yield lasso(np.asfortranarray((X - X.mean(0)) / X.std(0)), y, 0.5)
 
 
 def options():
     X, y = awkward(400_000, 40, seed=3)
-    rng, ridge = np.random.default_rng(0), Ridge(0, solver="cholesky")
+    rng = np.random.default_rng(0)
     w = rng.exponential(size=len(y))
-    yield race("Weights, 400,000 × 40", X, y, {}, {"Ridge (Cholesky)": partial(ridge.fit, X, y, w)}, w=w)
+    yield race("Weights, 400,000 × 40", X, y, {}, least_squares(X, y, w), w=w)
     Y = y[:, None] * rng.standard_normal(12) + rng.standard_normal((len(y), 12))
-    yield race("12 targets, 400,000 × 40", X, Y, {}, {"Ridge (Cholesky)": partial(ridge.fit, X, Y)})
+    yield race("12 targets, 400,000 × 40", X, Y, {}, least_squares(X, Y))
     twice = np.c_[X, X[:, :3]]
-    peers = {"LinearRegression": partial(LinearRegression().fit, twice, y)}
+    peers = least_squares(twice, y, alpha=1e-6)  # which is what makes their factors possible
     yield race("Duplicate columns, 400,000 × 43", twice, y, {}, peers)
     peers = {
         "scaler + SGDRegressor": partial(
@@ -172,7 +164,7 @@ def options():
     }
     for settings in ({"method": "sgd"}, {"method": "minibatch"}, {"optimizer": "adam"}, {"method": "batch"}):
         name = next(iter(settings.values()))
-        yield race(f"Untuned {name}, 400,000 × 40", X, y, settings, peers, slow=peers)
+        yield race(f"Untuned {name}, 400,000 × 40", X, y, settings, peers)
 
 
 def rows():

@@ -13,11 +13,13 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.harness import Row
+from benchmarks.harness import Row, YardstickRow
 
 HOUSES = Path(__file__).parents[1] / "examples" / "houses.csv"
 GRADFIT = [sys.executable, "-m", "gradfit"]
 COLUMNS, ROWS_IN_100_MB = 20, 493_500
+TRIES = 3
+LARGE_FILE = 1e7  # bytes, from which pandas reads several times slower than Polars
 
 # Data is made in a process of its own, since a child's peak memory starts at its parent's.
 WRITE = f"""
@@ -36,27 +38,37 @@ if sys.argv[3:]:
     lines = table.select(pl.concat_str("y", pl.lit("|"), *features, separator=" "))
     open(sys.argv[3], "w").write(lines.write_csv(include_header=False) * int(sys.argv[2]))
 """
-FIT = """
-from sklearn.linear_model import LinearRegression
-print(LinearRegression().fit(X, y).score(X, y))
-"""
-PEERS = {
-    "pandas + LinearRegression": """
+READ = {
+    "pandas": """
 import pandas as pd
 X = pd.read_csv(sys.argv[1])
 y = X.pop(sys.argv[2])
 X = pd.get_dummies(X, drop_first=True) if "district" in X else X
-"""
-    + FIT,
-    "Polars + LinearRegression": """
+""",
+    "Polars": """
 import polars as pl
-table = pl.read_csv(sys.argv[1])
-X, y = table.drop(sys.argv[2]).to_numpy(), table[sys.argv[2]].to_numpy()
-del table
-"""
-    + FIT,
+X = pl.read_csv(sys.argv[1])
+y = X.drop_in_place(sys.argv[2]).to_numpy()
+X = (X.to_dummies("district", drop_first=True) if "district" in X.columns else X).to_numpy()
+""",
 }
-PEERS["Polars + Ridge"] = PEERS["Polars + LinearRegression"].replace("LinearRegression", "Ridge")
+FIT = {
+    "Ridge": """
+from sklearn.linear_model import Ridge
+print(Ridge(0).fit(X, y).score(X, y))
+""",
+    "scikit-learn-intelex": """
+from sklearnex.linear_model import LinearRegression
+print(LinearRegression().fit(X, y).score(X, y))
+""",
+}
+# No library's estimator: it checks nothing, and gives no statistics and no model to save.
+BARE_FIT = """
+import numpy as np
+sums = np.ones(len(X)) @ X
+theta = np.linalg.solve(np.block([[len(X), sums], [sums[:, None], X.T @ X]]), np.r_[y.sum(), y @ X])
+print(1 - np.var(y - X @ theta[1:]) / np.var(y))
+"""
 PREDICT = """
 import json, polars as pl
 intercept, *coef = json.load(open(sys.argv[1]))["coefficients"][0]
@@ -86,6 +98,13 @@ class Run(NamedTuple):
         return printed["r2"] if isinstance(printed, dict) else printed
 
 
+def is_installed(name):
+    """Without importing it, which would add to every child's peak of memory."""
+    if not (found := importlib.util.find_spec(name)):
+        print(f"Skipped the peer {name}, which is not installed.", file=sys.stderr)
+    return bool(found)
+
+
 def script(code, *arguments):
     return [sys.executable, "-c", "import sys\n" + code, *map(str, arguments)]
 
@@ -113,31 +132,36 @@ def memory(ours, peer):
     return f"Memory {ours.mebibytes:,.0f}; {peer.mebibytes:,.0f} MiB"
 
 
-def compared(job, ours, name, peer, floor=1.0):
+def compared(job, ours, name, peer, floor=1.0, kind=Row):
     check = f"R² {ours.r2:.7f}; {peer.r2:.7f}. {memory(ours, peer)}"
-    return Row(job, ours.seconds, name, peer.seconds, check, floor)
+    return kind(job, ours.seconds, name, peer.seconds, check, floor)
+
+
+def against_scripts(job, path, target):
+    fits = [name for name in FIT if name == "Ridge" or is_installed("sklearnex")]
+    readers = READ if path.stat().st_size < LARGE_FILE else ["Polars"]
+    peers = {
+        f"{reader} + {name}": run(script(READ[reader] + FIT[name], path, target), TRIES)
+        for reader in readers
+        for name in fits
+    }
+    ours, name = fit(path, target, TRIES), min(peers, key=peers.get)
+    yield compared(job, ours, name, peers[name])
+    bare = run(script(READ["Polars"] + BARE_FIT, path, target), TRIES)
+    yield compared(job, ours, "Polars + NumPy normal equations", bare)
 
 
 def start_up():
-    name = "pandas + LinearRegression"
-    peer = run(script(PEERS[name], HOUSES, "price"), 5)
-    yield Row("`gradfit --help`", run([*GRADFIT, "--help"], 5).seconds, name, peer.seconds, "", 4)
-    yield compared("`gradfit fit`, 300 rows", fit(HOUSES, "price", 5), name, peer)
+    ours, nothing = run([*GRADFIT, "--help"], TRIES), run(script(""), TRIES)
+    yield YardstickRow("`gradfit --help`", ours.seconds, "starting Python", nothing.seconds, "", 0)
+    yield from against_scripts("`gradfit fit`, 300 rows", HOUSES, "price")
 
 
 def large():
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "large.csv")
         run(script(WRITE, path, 4))
-        peers = {name: run(script(code, path, "y"), 2) for name, code in PEERS.items()}
-        name = min(peers, key=peers.get)
-        yield compared(
-            f"`gradfit fit`, {path.stat().st_size / 1e6:.0f} MB CSV",
-            fit(path, "y", 3),
-            name,
-            peers[name],
-            1.25,
-        )
+        yield from against_scripts(f"`gradfit fit`, {path.stat().st_size / 1e6:.0f} MB CSV", path, "y")
 
 
 def predictions():
@@ -156,7 +180,7 @@ def predictions():
 
 def vowpal_wabbit():
     """Its one pass over the same numbers in its own format, which stops well short of the optimum."""
-    for hundreds in (1, 4) if importlib.util.find_spec("vowpalwabbit") else ():
+    for hundreds in (1, 4) if is_installed("vowpalwabbit") else ():
         with tempfile.TemporaryDirectory() as folder:
             path, wabbit = Path(folder, "table.csv"), Path(folder, "table.vw")
             run(script(WRITE, path, hundreds, wabbit))
@@ -173,7 +197,12 @@ def scaling():
         run(script(WRITE, path, 40))
         tenfold = small._replace(seconds=10 * small.seconds)
         yield compared(
-            "`gradfit fit`, 4 GB CSV", fit(path, "y"), "ten times its own time on 400 MB", tenfold, 0.9
+            "`gradfit fit`, 4 GB CSV",
+            fit(path, "y", 2),
+            "ten times its own time on 400 MB",
+            tenfold,
+            0.9,
+            YardstickRow,
         )
 
 

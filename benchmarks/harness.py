@@ -11,6 +11,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+_BUDGET, _LONG_CALL = 0.5, 4.0  # seconds: for all of a contender's tries, and for a call that gets only one
+_FEWEST_TRIES, _MOST_TRIES = 3, 500
+_HOPELESS = 3  # times the quickest peer's first call, and `_BUDGET` more: such a peer is not timed again
+
 
 class Skipped(Exception):
     """A group cannot run on this machine. The message says what it needs."""
@@ -47,15 +51,23 @@ class Row:
         return f"| {self.job} | {times} | {ratio}{flag} | {self.check} |"
 
 
+class YardstickRow(Row):
+    """gradfit beside something that is no rival: one read of X, a limit, or its own time on other rows."""
+
+    HEADER = "| Job | gradfit | Yardstick | Its time | Ratio | Answers |\n|---|--:|---|--:|--:|---|"
+
+
 def table(rows: list[Row]) -> str:
-    """Rows of one kind, in Markdown."""
-    if not rows:
-        return ""
-    return "\n".join([rows[0].HEADER, *(row.line() for row in sorted(rows, key=lambda row: row.order))])
+    """In Markdown, a table for each kind of row."""
+    tables = []
+    for kind in sorted({type(row) for row in rows}, key=lambda kind: kind is YardstickRow):
+        of_kind = sorted((row for row in rows if type(row) is kind), key=lambda row: row.order)
+        tables.append("\n".join([kind.HEADER, *(row.line() for row in of_kind)]))
+    return "\n\n".join(tables)
 
 
 def measure(name: str) -> list[Row]:
-    warnings.filterwarnings("ignore", module="sklearn|statsmodels|scipy|glum|skglm")
+    warnings.filterwarnings("ignore", module="sklearn|onedal|statsmodels|scipy|glum|skglm")
     warnings.filterwarnings("ignore", "Maximum number of iterations")
     module, _, section = name.partition(":")
     rows = []
@@ -72,28 +84,34 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1e6:.3g} µs"
 
 
-def best_time(call: Callable, budget: float = 0.5, tries: int = 0):
-    """The shortest of several calls, after one that compiles and warms up, and that call's result.
-
-    It makes `tries` calls, or else as many as fit in the `budget` of seconds.
-    It pauses first, since BLAS's threads spin for a while after another contender's last call."""
-    gc.collect()
-    time.sleep(0.15)
+def _timed(call: Callable):
     started = time.perf_counter()
     result = call()
-    times = [time.perf_counter() - started]
-    deadline = time.perf_counter() + budget
+    return time.perf_counter() - started, result
 
-    def wants_another() -> bool:
-        if tries:
-            return len(times) <= tries
-        return len(times) < 2 or (len(times) < 3 and times[-1] < 2 * budget) or time.perf_counter() < deadline
 
-    while wants_another():
-        started = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - started)
-    return min(times), result
+def warmed_up(call: Callable):
+    """About how long a call takes, and its first result. A quick one is repeated, as it may have imported."""
+    seconds, result = _timed(call)
+    return _timed(call)[0] if seconds < _BUDGET else seconds, result
+
+
+def tries_for(seconds: float, budget: float = _BUDGET) -> int:
+    """How many calls of about this length to time."""
+    return 1 if seconds > _LONG_CALL else min(max(int(budget / seconds), _FEWEST_TRIES), _MOST_TRIES)
+
+
+def least_time(call: Callable, tries: int) -> float:
+    """It pauses first, since BLAS's threads spin for a while after another contender's last call."""
+    gc.collect()
+    time.sleep(0.15)
+    return min(_timed(call)[0] for _ in range(tries))
+
+
+def best_time(call: Callable, budget: float = _BUDGET, tries: int = 0):
+    """The shortest of `tries` calls, or of as many as fit in `budget` seconds, and the first result."""
+    seconds, result = warmed_up(call)
+    return least_time(call, tries or tries_for(seconds, budget)), result
 
 
 def extra_memory(call) -> int:
@@ -108,7 +126,7 @@ def extra_memory(call) -> int:
 
 @dataclass
 class Race:
-    """gradfit against the fastest of some peers. `judge` turns any contender's result into a figure."""
+    """gradfit against the fastest of some peers, with as many tries. `judge` turns a result into a figure."""
 
     job: str
     ours: Callable
@@ -116,21 +134,19 @@ class Race:
     judge: Callable
     floor: float = 1.0
     label: str = "excess"
-    slow: set[str] = field(default_factory=set)  # peers that take many seconds, and are timed once
     relative: bool = False  # whether to show each figure's excess over the lowest of all
     timed: dict[str, tuple] = field(default_factory=dict)  # peers timed elsewhere: their seconds and results
-    tries: int = 0  # how many calls those had, which gradfit then gets too
+    tries: int = 0  # how many calls those had, which every other contender then gets too
+    kind: type[Row] = Row
 
     def run(self) -> Row:
-        seconds, result = best_time(self.ours, tries=self.tries)
-        timed = dict(self.timed)
+        timed = {name: warmed_up(call) for name, call in self.peers.items()} | self.timed
+        quickest = min(seconds for seconds, _ in timed.values())
+        tries = self.tries or tries_for(quickest)
         for name, call in self.peers.items():
-            if name in self.slow:
-                started = time.perf_counter()
-                answer = call()
-                timed[name] = time.perf_counter() - started, answer
-            else:
-                timed[name] = best_time(call)
+            if timed[name][0] < _HOPELESS * quickest + _BUDGET:
+                timed[name] = least_time(call, tries), timed[name][1]
+        seconds, result = best_time(self.ours, tries=tries)
         peer = min(timed, key=lambda name: timed[name][0])
         marks = [self.judge(answer) for answer in (result, timed[peer][1])]
         if self.relative:
@@ -139,7 +155,7 @@ class Race:
             )
             marks = [mark / lowest - 1 for mark in marks]
         figures = "; ".join(f"{mark:.2g}" for mark in marks)
-        return Row(self.job, seconds, peer, timed[peer][0], f"{self.label} {figures}", self.floor)
+        return self.kind(self.job, seconds, peer, timed[peer][0], f"{self.label} {figures}", self.floor)
 
 
 def awkward(n: int, d: int, seed: int = 0):

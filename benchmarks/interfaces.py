@@ -20,12 +20,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, StandardScaler
 
 from benchmarks.features import race
-from benchmarks.harness import Race, awkward, excess_of
+from benchmarks.harness import Race, YardstickRow, awkward, excess_of
+from benchmarks.peers import least_squares, scaled_conjugate_gradients
 from gradfit import GDRegressor
-
-
-def direct_solvers(X, y):
-    return {"Ridge (Cholesky)": partial(Ridge(0, solver="cholesky").fit, X, y)}
 
 
 def stores(X):
@@ -51,7 +48,7 @@ def storage():
             yield Race(
                 f"Default fit, {n:,} × {d}, {name}",
                 ours,
-                direct_solvers(stored, y),
+                least_squares(stored, y),
                 excess_of(values, y),
                 floor,
             ).run()
@@ -77,19 +74,20 @@ def shapes():
         yield Race(
             f"Default fit, {n:,} × {d:,}",
             partial(GDRegressor().fit, X, y),
-            direct_solvers(X, y),
+            least_squares(X, y),
             excess_of(X, y),
         ).run()
     for n, d in ((100, 2000), (800, 12_000)):
         X, y = awkward(n, d, seed=6)
         X /= X.std(0)
-        yield race(f"Ridge, {n} × {d:,}", X, y, {"alpha": 0.1}, {"Ridge": partial(Ridge(0.1 * n).fit, X, y)})
+        yield race(f"Ridge, {n} × {d:,}", X, y, {"alpha": 0.1}, least_squares(X, y, alpha=0.1))
     for n, d in ((2000, 50), (200_000, 600)):
         X = sparse.random_array((n, d), density=6 / d, rng=np.random.default_rng(7), format="csr")
         y = X @ np.cos(np.arange(d)) + np.random.default_rng(7).standard_normal(n)
         peers = {
             f"Ridge ({s})": partial(Ridge(1e-9, solver=s, tol=1e-6).fit, X, y) for s in ("lsqr", "sparse_cg")
         }
+        peers["SciPy's CG, columns scaled"] = partial(scaled_conjugate_gradients, X, y, 0.0, 1e-6)
         yield race(f"Default fit, sparse {n:,} × {d}", X, y, {}, peers)
 
 
@@ -109,14 +107,15 @@ def flights():
             )
             for s in ("lsqr", "sparse_cg")
         }
-        yield race(f"`flights`, {'4,160' if more else '124'} terms", frame, y, {}, peers, slow=peers)
+        yield race(f"`flights`, {'4,160' if more else '124'} terms", frame, y, {}, peers)
 
 
 def tiny():
     rng = np.random.default_rng(0)
     X = 2 * rng.random((100, 1))
     y = 4 + 3 * X[:, 0] + rng.standard_normal(100)
-    yield race("Default fit, 100 × 1", X, y, {}, {"LinearRegression": partial(LinearRegression().fit, X, y)})
+    peers = least_squares(X, y) | {"LinearRegression": partial(LinearRegression().fit, X, y)}
+    yield race("Default fit, 100 × 1", X, y, {}, peers)
     peer = SGDRegressor(
         penalty=None, learning_rate="constant", eta0=0.01, max_iter=500, tol=None, random_state=0
     )
@@ -152,6 +151,11 @@ def online():
     calls = partial(each_row, model.predict), {"SGDRegressor": partial(each_row, peer.predict)}
     yield Race("`predict`, one row, 1,000 times", *calls, lambda p: np.std(p - y[:1000]), 3, "RMSE").run()
 
+    frame = pd.DataFrame(X).add_prefix("x")
+    one, peer = frame.iloc[:1], Ridge().fit(frame, y)
+    calls = partial(GDRegressor().fit(frame, y).predict, one), {"Ridge": partial(peer.predict, one)}
+    yield Race("`predict`, one row of a pandas frame", *calls, lambda p: p[0], label="prediction").run()
+
     def chunks(kind, settings, size, count):
         model = kind(random_state=0, **settings)
         for start in range(0, size * count, size):
@@ -186,7 +190,9 @@ def scaling():
             ][-1]
         }
         job, ours = f"Default fit, 10,000,000 × 12, {name}", partial(GDRegressor().fit, large, y)
-        yield Race(job, ours, peer, lambda model: model.history_["loss"][-1], 0.7, "loss").run()
+        yield Race(
+            job, ours, peer, lambda model: model.history_["loss"][-1], 0.7, "loss", kind=YardstickRow
+        ).run()
 
 
 def rows():

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from scipy import optimize
-from sklearn.linear_model import LinearRegression, SGDRegressor
+from sklearn.linear_model import Ridge, SGDRegressor
 from sklearn.model_selection import KFold, ShuffleSplit, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 import gradfit
-from benchmarks.harness import Race, Row, awkward
+from benchmarks.harness import Race, YardstickRow, awkward
 
 DEGREES = [1, 2, 3, 5, 10]
 RATES = [1e-5, 1e-4, 1e-3]
@@ -35,7 +35,7 @@ def degrees(n):
     def peer():
         errors = []
         for degree in DEGREES:
-            model = make_pipeline(PolynomialFeatures(degree, include_bias=False), LinearRegression())
+            model = make_pipeline(PolynomialFeatures(degree, include_bias=False), Ridge(0, copy_X=False))
             errors.append(-cross_val_score(model, x, y, cv=folds, scoring="neg_mean_squared_error").mean())
             model.fit(x, y).score(x, y)
         return np.sqrt(min(errors))
@@ -43,7 +43,7 @@ def degrees(n):
     return Race(
         f"compare 5 degrees, {n:,} rows",
         lambda: gradfit.compare(x, y, degrees=DEGREES).best.held_out_error,
-        {"cross_val_score + LinearRegression": peer},
+        {"cross_val_score + Ridge": peer},
         float,
         label="held-out RMSE",
     )
@@ -54,7 +54,7 @@ def rates(n, d, epochs=10):
     X = StandardScaler().fit_transform(X)
 
     def peer():
-        lowest = np.mean((LinearRegression().fit(X, y).predict(X) - y) ** 2)
+        lowest = np.mean((Ridge(0).fit(X, y).predict(X) - y) ** 2)
         same = {
             "learning_rate": "constant",
             "penalty": None,
@@ -68,7 +68,7 @@ def rates(n, d, epochs=10):
     return Race(
         f"compare 3 rates of SGD, {n:,} × {d}",
         lambda: gradfit.compare(X, y, method="sgd", rates=RATES, max_iter=epochs, tol=None).best.excess,
-        {"SGDRegressor + LinearRegression": peer},
+        {"SGDRegressor + Ridge": peer},
         float,
     )
 
@@ -109,7 +109,7 @@ def report(command, file):
     size = page.stat().st_size
     assert size < REPORT_BYTES
     job = f"what --report adds to {command}, 1,000,000 × 10"
-    return Row(job, added, "the limit", REPORT_SECONDS, f"{size / 1e3:.0f} kB; 2,000 kB")
+    return YardstickRow(job, added, "the limit", REPORT_SECONDS, f"{size / 1e3:.0f} kB; 2,000 kB")
 
 
 def rows():

@@ -61,7 +61,7 @@ def publish(group: str, rows: list[Row]) -> None:
     """Replace the table under the group's comment, and draw the chart again if that changes it."""
     before = PAGE.read_text("utf-8")
     comment = f"<!-- benchmarks {group} -->\n"
-    after = re.sub(rf"{re.escape(comment)}(\n(\|.*\n)+)?", lambda _: f"{comment}\n{table(rows)}\n", before)
+    after = re.sub(rf"{re.escape(comment)}(\n(\|.*\n)+)*", lambda _: f"{comment}\n{table(rows)}\n", before)
     PAGE.write_text(after, "utf-8")
     if headlines(after) != headlines(before):
         chart(headlines(after)).savefig(CHART, dpi=100)

@@ -35,8 +35,7 @@ def summary(n, d, kind):
 
     job = f"Fit and `summarize`{'' if kind == 'nonrobust' else ', ' + kind}, {n:,} × {d}"
     peers = {"statsmodels": lambda: theirs("pinv"), "statsmodels (QR)": lambda: theirs("qr")}
-    slow = set(peers) if n * d > 1e6 else set()
-    return Race(job, ours, peers, furthest_from(theirs("qr")), label="std errors off by", slow=slow).run()
+    return Race(job, ours, peers, furthest_from(theirs("qr")), label="std errors off by").run()
 
 
 def diagnosed(n, d):
@@ -52,9 +51,7 @@ def diagnosed(n, d):
         return sum(p < 0.002 for p in tests) + (durbin_watson(fit.resid) < 1.5)
 
     peer, job = "statsmodels' three tests", f"Fit, `summarize` and diagnostics, {n:,} × {d}"
-    return Race(
-        job, ours, {peer: theirs}, float, label="faults found", slow={peer} if n * d > 1e6 else set()
-    ).run()
+    return Race(job, ours, {peer: theirs}, float, label="faults found").run()
 
 
 def diagnostics():
