@@ -33,6 +33,17 @@ def test_random_parts_are_equally_large_and_each_is_predicted_from_the_rest(n, n
         assert sorted([part, *split.training_parts(part)]) == list(range(n_folds))
 
 
+@pytest.mark.parametrize("n_rare", [5, 12, 150])
+def test_each_part_has_its_share_of_a_rare_class_whatever_its_name(n_rare):
+    X, y = np.ones((300, 1)), np.random.default_rng(0).permutation(300) < n_rare
+    parts = split_of(X, y, loss="logistic")[1]
+    assert np.ptp(np.bincount(parts[y], minlength=5)) <= 1
+    assert np.ptp(np.bincount(parts)) <= 1
+    assert parts.tolist() == split_of(X, ~y, loss="logistic")[1].tolist()
+    chunked = dd.from_pandas(pd.DataFrame({"x": X[:, 0]}), 4)
+    assert parts.tolist() == split_of(chunked, y, loss="logistic")[1].tolist()
+
+
 def test_the_deal_is_the_same_on_every_run_and_random_state_gives_another():
     first, again, zero, other = (split_of(np.ones((500, 1)), random_state=s)[1] for s in (None, None, 0, 1))
     assert first.tolist() == again.tolist() == zero.tolist()

@@ -68,11 +68,15 @@ class Task:
         geometry = self.geometry.best_known()
         return self.with_geometry(geometry.with_penalty(penalty.in_basis(geometry.rows.basis)))
 
-    def loss(self, target: int) -> Loss:
+    def epsilon(self, target: int) -> float:
+        """A target's epsilon, or 0 if the loss has none."""
         if self._family.auto_epsilon is not None and target not in self.epsilons:
             epsilon = self.settings.epsilon
             self.epsilons[target] = self._auto_epsilon(target) if epsilon == "auto" else float(epsilon)
-        return self.settings.loss_with(self.epsilons.get(target, 0.0))
+        return self.epsilons.get(target, 0.0)
+
+    def loss(self, target: int) -> Loss:
+        return self.settings.loss_with(self.epsilon(target))
 
     def objective(self, target: int, loss: Loss | None = None) -> Objective:
         """One target's objective in the geometry's basis, with its own loss unless another is given."""

@@ -39,7 +39,7 @@ from gradfit.rows.source import Rows
 from gradfit.rows.sums import target_squares
 
 if TYPE_CHECKING:
-    from gradfit.model.tuning.search import Choice
+    from gradfit.model.tuning.choice import Choice
 
 # BLAS's own threads pay for a factor of this many terms, if it takes this share of the Hessian's time.
 _LARGE_FACTOR_TERMS, _FACTOR_SHARE = 1200, 0.2
@@ -146,7 +146,7 @@ def require_weight(rows: Rows) -> None:
 def task_for(rows: Rows, layout: Layout, settings: Settings) -> tuple[Task, "Choice | None"]:
     """The problem to solve, once the rows have given what the settings leave to them of the penalty."""
     if settings.cross_validates:
-        from gradfit.model.tuning.search import cross_validate  # which other fits need not import
+        from gradfit.model.tuning.choice import cross_validate  # which other fits need not import
 
         choice = cross_validate(rows, layout, settings)
         return choice.task, choice

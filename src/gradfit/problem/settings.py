@@ -1,7 +1,7 @@
 """Everything that a user can set, checked once."""
 
 import math
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Iterable, Sized
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -76,6 +76,8 @@ class Settings:
             return _DEFAULTS
         if _is_list(changed.get("alpha")):
             changed["alpha"] = tuple(map(float, changed["alpha"]))
+        if "cv" in changed:
+            changed["cv"] = _folds(changed["cv"])
         settings = cls(**changed)
         if settings.batch_size != "auto" and settings.method in ("batch", "sgd"):
             raise InputError(
@@ -218,7 +220,15 @@ def _is_alpha(value: Any) -> bool:
 def _is_cv(value: Any) -> bool:
     if isinstance(value, str):  # which has a `split` of its own
         return False
-    return (_is_count(value) and value > 1) or hasattr(value, "split") or isinstance(value, list | tuple)
+    is_number = value is None or (_is_count(value) and value > 1)
+    return is_number or hasattr(value, "split") or isinstance(value, Iterable)
+
+
+def _folds(cv: Any) -> Any:
+    """As in scikit-learn, None is the default, and a generator of folds is read once."""
+    if cv is None:
+        return Settings.cv
+    return cv if isinstance(cv, int) or hasattr(cv, "split") else list(cv)
 
 
 def _is_rate(value: object) -> bool:
@@ -264,9 +274,7 @@ _RULES = {
     "quantile": _FRACTION,
     "power": _Rule(lambda v: _is_number(v) and 1 <= v <= 2, "a number from 1 (Poisson) to 2 (gamma)"),
     "alpha": _Rule(_is_alpha, "a number, 0 or more; a list of those to choose from; or 'cv'"),
-    "cv": _Rule(
-        _is_cv, "2 or more folds, a splitter, or a list of index pairs such as list(splitter.split(X))"
-    ),
+    "cv": _Rule(_is_cv, "2 or more folds, a splitter, or pairs of indices such as splitter.split(X)"),
     "standardize": _Rule(lambda v: _is_auto(v) or _FLAG.holds(v), "'auto', True or False"),
     "l1_ratio": _Rule(lambda v: _is_number(v) and v <= 1, "a number from 0 to 1"),
     "positive": _FLAG,

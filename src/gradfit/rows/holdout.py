@@ -21,6 +21,7 @@ from gradfit.tables.terms.schema import Schema
 FOLDS = 5
 _GOLDEN_SECTION = (math.sqrt(5) - 1) / 2
 _SAMPLED_DATES = 100_000  # enough to place a fold's first date to a tenth of a per cent of the rows
+_MOST_RARE_ROWS = 10_000  # with more of each class, a part has its share of them to within 2%
 # Odd, and below 2³¹, so that the product with 32 bits fits the signed integers that PyTorch has too.
 _MIXERS = (0x21F0AAAD, 0x735A2D97)
 _WORD_BITS = 32
@@ -81,6 +82,20 @@ class RandomSplit(Split):
         return [part for part in range(self.n_parts) if part != held_out]
 
 
+@dataclass(frozen=True, eq=False)
+class StratifiedSplit(RandomSplit):
+    """The same, with the rows of a rare class dealt first, so that each part has its share of them."""
+
+    rare: np.ndarray  # the numbers of those rows, in order
+
+    def parts(self, block: Block) -> PerRow:
+        numbers = block.to_host(row_numbers(block))
+        rare_before = np.searchsorted(self.rare, numbers)
+        is_rare = self.rare.take(rare_before, mode="clip") == numbers
+        turns = np.where(is_rare, rare_before, len(self.rare) + numbers - rare_before)
+        return block.xp.asarray(_dealt(turns, self.n_parts, self.seed), device=block.device)
+
+
 class TimeSplit(Split):
     """Stretches of time. Each but the first is predicted from all those before it."""
 
@@ -113,7 +128,26 @@ def split_rows(rows: Rows, schema: Schema | None, settings: Settings, n_folds: i
         if len(ends := _ends_of_stretches(days, n_folds)):
             return TimeSplit(date, ends)
     seeded = replace(settings, random_state=0) if settings.random_state is None else settings
-    return RandomSplit(n_folds, int(seeded.generator().integers(_WORD)))
+    seed = int(seeded.generator().integers(_WORD))
+    if settings.loss == "logistic" and len(rare := _rare_class(rows)):
+        return StratifiedSplit(n_folds, seed, rare)
+    return RandomSplit(n_folds, seed)
+
+
+def _rare_class(rows: Rows) -> np.ndarray:
+    """Return the numbers of the rows in the smaller class, or none if chance would share them out well.
+
+    Of two classes that are as large, it is the first row's, so that their names do not matter."""
+    n_rows, n_ones = rows.size.rows, rows.total(lambda block: int(block.y[0].sum()))
+    if min(n_ones, n_rows - n_ones) > _MOST_RARE_ROWS:
+        return np.zeros(0, np.int64)
+    labels = [label for label, count in enumerate([n_rows - n_ones, n_ones]) if 2 * count <= n_rows]
+    classes = [np.sort(np.concatenate(list(rows.map(partial(_rows_of_class, label))))) for label in labels]
+    return min(classes, key=lambda numbers: numbers[:1].tolist())
+
+
+def _rows_of_class(label: int, block: Block) -> np.ndarray:
+    return block.to_host(row_numbers(block)[block.y[0] == label])
 
 
 def _some_days(date: DateColumn, stride: int, block: Block) -> np.ndarray:

@@ -73,16 +73,19 @@ def test_nor_on_the_targets_units(l1_ratio):
     np.testing.assert_allclose(second.predict(X), 1e6 * first.predict(X), rtol=1e-8)
 
 
-@pytest.mark.parametrize("loss", [{}, {"loss": "huber", "epsilon": 1.0}], ids=str)
+@pytest.mark.parametrize("loss", [{}, {"loss": "huber"}, {"missing": "fill"}], ids=str)
 @pytest.mark.parametrize("d", [5, 150])
 def test_nothing_is_learned_from_rows_that_are_held_out(d, loss):
     """Rows that are in no fold's training rows, however wild, leave the other held-out rows' loss alone."""
     X, y = some_signal(60, d)
     X[:, 3] = np.arange(60) == 7
-    wild = X.copy()
-    wild[50:] = 1000 * np.random.default_rng(0).standard_normal((10, d))
+    X[::6, 0] = np.nan if "missing" in loss else 0
+    wild_X, wild_y = X.copy(), y.copy()
+    wild_X[50:], wild_y[50:] = 1000 * np.random.default_rng(0).standard_normal((10, d)), 100
     given = {"alpha": [1, 0.1], "cv": [(np.arange(40), np.arange(40, 50))], **loss}
-    first, second = (GDRegressor(**given).fit(each, y).cv_results_["loss"] for each in (X, wild))
+    first, second = (
+        GDRegressor(**given).fit(*each).cv_results_["loss"] for each in [(X, y), (wild_X, wild_y)]
+    )
     np.testing.assert_allclose(second, first, rtol=1e-6)
 
 

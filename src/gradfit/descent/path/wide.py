@@ -54,6 +54,11 @@ class WeightedTable(NamedTuple):
         vectors[:, :count] = weighted_residuals.T
         return term_products(self.terms, vectors)[:, :count].T
 
+    def flat_gradients(self, fit_intercept: bool) -> np.ndarray:
+        """The squared loss's gradient for each target, where every coefficient is 0."""
+        residuals = (fit_intercept * self.targets @ self.weight)[:, None] - self.targets
+        return self.gradients(residuals * self.weight)
+
     def mean_losses(self, minima: np.ndarray) -> np.ndarray:
         """The squared loss of the set of rows, for each alpha and target of a path."""
         flat = minima.reshape(-1, minima.shape[-1])
@@ -80,9 +85,8 @@ class ScreenedPath(Path):
         self._rows = np.flatnonzero(table.weight)
         self._root_weight = np.sqrt(table.weight[self._rows])
         self._theta = np.zeros(penalty.basis.size)
-        residuals = penalty.fit_intercept * (table.targets @ table.weight) - table.targets
         # How near each term is to entering, by the latest check. It is only compared between terms.
-        self._promise = entry_weights(penalty, table.gradients(residuals * table.weight))[0]
+        self._promise = entry_weights(penalty, table.flat_gradients(penalty.fit_intercept))[0]
         self._working, self._n_stalls = np.zeros(0, np.int64), 0
 
     def minima(self, alphas: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,15 +18,23 @@ from gradfit.rows.holdout import split_rows
 from gradfit.rows.source import MemoryRows, Rows
 from gradfit.rows.sums import row_numbers, weighted, where
 
+EVERY_ROW = 0  # the side that has all the rows
+
+
+class Fold(NamedTuple):
+    """The numbers of two sides."""
+
+    training: int
+    testing: int
+
 
 @dataclass(frozen=True, eq=False)
 class Folds:
     """A *side* is some of the rows: how many times it holds those of each part."""
 
     parts: Callable[[Block], PerRow]  # gives the part of each raw row
-    training: np.ndarray  # a side for each fold
-    testing: np.ndarray
-    date: str | None = None  # the column by which they follow one another, if they do
+    sides: np.ndarray  # all the rows, and then each fold's training and held-out ones
+    date: str | None = None  # the column by which the folds follow one another, if they do
 
     @classmethod
     def of(cls, rows: Rows, layout: Layout, settings: Settings) -> Folds:
@@ -35,13 +43,30 @@ class Folds:
             return _given_folds(rows, layout, settings.cv)
         split = split_rows(rows, layout.typed, settings, min(settings.cv, max(rows.size.rows, 2)))
         each_part = np.eye(split.n_parts, dtype=np.int64)
-        training = [each_part[split.training_parts(part)].sum(axis=0) for part in split.held_out_parts]
-        testing = each_part[list(split.held_out_parts)]
-        return cls(split.parts, np.array(training), testing, split.date.name if split.date else None)
+        sides = [each_part.sum(axis=0)]
+        for part in split.held_out_parts:
+            sides += [each_part[split.training_parts(part)].sum(axis=0), each_part[part]]
+        return cls(split.parts, np.array(sides), split.date.name if split.date else None)
+
+    @property
+    def each(self) -> list[Fold]:
+        return [Fold(training, training + 1) for training in range(1, len(self.sides), 2)]
+
+    def only(self, fold: Fold) -> Folds:
+        """One of the folds, alone."""
+        return Folds(self.parts, self.sides[[EVERY_ROW, *fold]], self.date)
 
     def labelled(self, rows: Rows) -> Rows:
-        """Return the raw rows with the column "part", which `side_weights` reads."""
+        """Return the raw rows with the column "part", which the functions of a side read."""
         return rows.with_column("part", self.parts)
+
+    def weighted_for(self, side: int, labelled: Rows) -> Rows:
+        """Return labelled rows in which only a side's have weight."""
+        return labelled if side == EVERY_ROW else labelled.reweighted(partial(side_weights, self.sides[side]))
+
+    def copied(self, side: int, labelled: Rows) -> Rows:
+        """Return a side's labelled rows alone."""
+        return labelled.select(partial(_copy_of_side, self.sides[side]))
 
 
 def side_weights(side: np.ndarray, block: Block) -> PerRow:
@@ -53,11 +78,11 @@ def side_weights(side: np.ndarray, block: Block) -> PerRow:
 def on_side(side: np.ndarray, block: Block) -> Block:
     """The rows of one side. Dense ones stay where they are, and the others get no weight."""
     if block.sparse:
-        return copy_of_side(side, block)
+        return _copy_of_side(side, block)
     return block.with_columns(weight=side_weights(side, block))
 
 
-def copy_of_side(side: np.ndarray, block: Block) -> Block:
+def _copy_of_side(side: np.ndarray, block: Block) -> Block:
     weight = side_weights(side, block)
     return where(block.with_columns(weight=weight), weight > 0)
 
@@ -65,7 +90,7 @@ def copy_of_side(side: np.ndarray, block: Block) -> Block:
 def _given_folds(rows: Rows, layout: Layout, cv: Any) -> Folds:
     """The folds of a scikit-learn splitter, or of a list of pairs of indices."""
     n_rows = rows.size.rows
-    parts, sides = np.zeros(n_rows, np.int64), np.zeros((1, 0), np.int64)  # `sides` has a row for each part
+    parts, sides = np.zeros(n_rows, np.int64), np.ones((1, 1), np.int64)  # `sides` has a row for each part
     for pair in _pairs(rows, layout, cv):
         training, testing = _counts(pair, n_rows)
         # Cut each part by how often this fold trains on a row, and tests on it.
@@ -75,10 +100,10 @@ def _given_folds(rows: Rows, layout: Layout, cv: Any) -> Folds:
         parts = (occurs.cumsum() - 1)[kinds]
         old_parts, *counts = np.unravel_index(np.flatnonzero(occurs), shape)
         sides = np.column_stack([sides[old_parts], *counts])
-    if not sides.size:
-        raise InputError("cv gave no folds.")
+    if sides.shape[1] == 1:
+        raise InputError("cv gave no folds. If it is a generator, it may be used up: pass a list of them.")
     numbers = None if rows.is_whole else np.concatenate(list(rows.map(_numbers)))
-    return Folds(partial(_looked_up, parts, numbers), sides[:, ::2].T, sides[:, 1::2].T)
+    return Folds(partial(_looked_up, parts, numbers), sides.T)
 
 
 def _pairs(rows: Rows, layout: Layout, cv: Any) -> Iterable[Any]:

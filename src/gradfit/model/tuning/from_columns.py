@@ -8,22 +8,21 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gradfit.descent.conditioning import condition
-from gradfit.descent.path.base import EachTarget, Path, Relay
+from gradfit.descent.path.base import EachTarget, Path, Relay, entry_weights
 from gradfit.descent.path.dual import DualPath
 from gradfit.descent.path.sweeps import SweptPath, SweptTable
 from gradfit.descent.path.warm import WarmPath
 from gradfit.descent.path.wide import KernelRidgePath, ScreenedPath, WeightedTable
 from gradfit.descent.task import Task
 from gradfit.kernels.screening import POINTS
-from gradfit.kernels.threads import parallel_map
 from gradfit.linalg.structure import is_wide
-from gradfit.model.tuning.folds import Folds, on_side, side_weights
+from gradfit.model.tuning.folds import EVERY_ROW, Folds, on_side, side_weights
+from gradfit.model.tuning.scheme import Scheme, Scorer
 from gradfit.model.tuning.spreads import TermSums, unmixed
-from gradfit.model.tuning.trials import Trial, Trials
 from gradfit.problem.penalty import Penalty
 from gradfit.rows.block import Block
-from gradfit.rows.host import as_sparse, joined, on_host
-from gradfit.rows.source import MemoryRows, Rows
+from gradfit.rows.host import as_sparse, gathered
+from gradfit.rows.source import Rows
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -44,71 +43,81 @@ def fits_in_columns(task: Task) -> bool:
     return has_many_terms and rows.size.pass_time <= _MOST_PASS_TIME
 
 
-def trials_from_columns(task: Task, folds: Folds) -> Trials:
-    """`task` has the raw rows, and the penalty of alpha = 1."""
-    raw_block = _gathered(task, folds)
-    basis, origin = condition(MemoryRows(raw_block, task.rows.names), task.penalty)
-    basis, origin = unmixed(basis), origin * task.penalty.fit_intercept
-    block = raw_block.with_basis(basis)
-    terms, targets = _by_term(block), block.y - origin[:, None]
+class FromColumns(Scheme):
+    """Every side reads the same copy of the table, under weights of its own."""
 
-    everything = np.ones(folds.testing.shape[1], np.int64)
-    sides = [everything]
-    weights, held_out = [side_weights(everything, block)], []
-    for training, testing in zip(folds.training, folds.testing, strict=True):
-        training_weight, testing_weight = side_weights(training, block), side_weights(testing, block)
-        if training_weight.any() and testing_weight.any():
-            sides.append(training)
-            weights.append(training_weight)
-            held_out.append(WeightedTable(terms, targets, origin, testing_weight / testing_weight.sum()))
-    moments = _moments(terms, np.array(weights))
-    task.rows.require_finite(np.append(moments[0], np.vecdot(targets, targets)))
+    def __init__(self, task: Task, folds: Folds) -> None:
+        super().__init__(task, folds)
+        self._raw_rows = gathered(folds.labelled(task.rows))
+        basis, origin = condition(self._raw_rows, task.penalty)
+        self.basis, self._origin = unmixed(basis), origin * task.penalty.fit_intercept
+        self.stride = _STRIDE if _has_few_rows(task.rows) else _SWEPT_STRIDE
+        self.n_jobs = task.rows.n_jobs
 
-    fold_tol = float(np.exp(np.interp(np.log(task.rows.size.pass_time), np.log(_PASS_TIMES), np.log(_TOLS))))
+        self._block = block = self._raw_rows.block.with_basis(self.basis)
+        self._terms, self._targets = _by_term(block), block.y - self._origin[:, None]
+        fitted = [EVERY_ROW, *(fold.training for fold in folds.each)]
+        moments = _moments(self._terms, np.array([self._weights(side) for side in fitted]))
+        self._moments = dict(zip(fitted, moments, strict=True))
+        task.rows.require_finite(np.append(moments[0], np.vecdot(self._targets, self._targets)))
 
-    @np.errstate(all="ignore")
-    def prepared(index: int) -> tuple[WeightedTable, Penalty, Path]:
-        table = WeightedTable(terms, targets, origin, weights[index] / weights[index].sum())
-        penalty = task.penalty.in_basis(basis)
-        if task.settings.standardizes:
-            sums = TermSums.of(on_side(sides[index], block), moments[index])
-            penalty = penalty.with_spreads(sums.spreads(basis))
-        tol = fold_tol if index else min(fold_tol, _ROUGHEST_REPORTED)
-        rows = MemoryRows(raw_block.with_columns(weight=weights[index]), task.rows.names)
-        return (
-            table,
-            penalty,
-            _path(Task(rows, task.settings, penalty=penalty), table, penalty, moments[index], tol),
+    def _weights(self, side: int) -> np.ndarray:
+        return np.asarray(side_weights(self.folds.sides[side], self._block))
+
+    def _table(self, side: int) -> WeightedTable:
+        weights = self._weights(side)
+        return WeightedTable(self._terms, self._targets, self._origin, weights / weights.sum())
+
+    def has_rows(self, side: int) -> bool:
+        return bool(self._weights(side).any())
+
+    def spreads(self, side: int) -> np.ndarray:
+        return TermSums.of(on_side(self.folds.sides[side], self._block), self._moments[side]).spreads(
+            self.basis
         )
 
-    (table, penalty, whole), *others = parallel_map(prepared, range(len(sides)), task.rows.n_jobs)
-    residuals = (targets @ table.weight * penalty.fit_intercept)[:, None] - targets
-    return Trials(
-        task.with_penalty(penalty),
-        basis,
-        whole,
-        [_trial(path, rows) for (_, _, path), rows in zip(others, held_out, strict=True)],
-        TermSums(moments[0], np.zeros(0), np.zeros(0)).deviations(basis),
-        partial(table.gradients, residuals * table.weight),
-        stride=_STRIDE if _has_few_rows(task.rows) else _SWEPT_STRIDE,
-        n_jobs=task.rows.n_jobs,
-    )
+    def path(self, side: int, penalty: Penalty) -> Path:
+        """Each method hands over to the next where it grows slow."""
+        table, rows = self._table(side), self.folds.weighted_for(side, self._raw_rows)
 
+        def direct(targets: slice, start: np.ndarray | None) -> Path:
+            task = Task(rows.with_targets(targets), self.task.settings, penalty=penalty)
+            return WarmPath(task, self.basis, start)
 
-def _trial(path: Path, held_out: WeightedTable) -> Trial:
-    if isinstance(path, KernelRidgePath):
-        return Trial(path, lambda alphas: held_out.losses_of(path.predictions(alphas)))
-    if not isinstance(held_out.terms, np.ndarray):
-        held_out = held_out.without_other_rows()
-    return Trial.scoring_minima(path, held_out.mean_losses)
+        has_few_rows = _has_few_rows(rows)
+        if penalty.smooth and has_few_rows:
+            are_alike = _are_alike(self._moments[side], penalty)
+            return KernelRidgePath(table, penalty) if are_alike else direct(slice(None), None)
 
+        swept = None if has_few_rows else SweptTable.of(table, penalty)
 
-def _gathered(task: Task, folds: Folds) -> Block:
-    """All the raw rows as one labelled block on the host."""
-    blocks = list(folds.labelled(task.rows).map(on_host))
-    if len(blocks) == 1:
-        return blocks[0]
-    return joined(*blocks).with_columns(part=np.concatenate([block.columns["part"] for block in blocks]))
+        def of_target(target: int) -> Path:
+            one, last = table.of_target(target), partial(direct, slice(target, target + 1))
+            if swept:
+                return Relay([lambda start: SweptPath(swept, target, penalty, self._sweeps_tol(side)), last])
+            return Relay([lambda start: ScreenedPath(one, penalty), partial(DualPath, one, penalty), last])
+
+        return EachTarget([of_target(target) for target in range(len(table.targets))])
+
+    def _sweeps_tol(self, side: int) -> float:
+        log_tol = np.interp(np.log(self.task.rows.size.pass_time), np.log(_PASS_TIMES), np.log(_TOLS))
+        return min(float(np.exp(log_tol)), _ROUGHEST_REPORTED if side == EVERY_ROW else np.inf)
+
+    def scorer(self, side: int, path: Path) -> Scorer:
+        held_out = self._table(side)
+        if isinstance(path, KernelRidgePath):
+            return lambda alphas: held_out.losses_of(path.predictions(alphas))
+        if not isinstance(held_out.terms, np.ndarray):
+            held_out = held_out.without_other_rows()
+        return lambda alphas: held_out.mean_losses(path.minima(alphas))
+
+    def deviations(self) -> np.ndarray:
+        return TermSums.of(self._block, self._moments[EVERY_ROW], with_ends=False).deviations(self.basis)
+
+    def entry_weight(self, penalty: Penalty) -> float:
+        return float(
+            entry_weights(penalty, self._table(EVERY_ROW).flat_gradients(penalty.fit_intercept)).max()
+        )
 
 
 def _by_term(block: Block) -> np.ndarray | csr_array:
@@ -130,29 +139,6 @@ def _moments(terms: np.ndarray | csr_array, weights: np.ndarray) -> np.ndarray:
 def _has_few_rows(rows: Rows) -> bool:
     """Whether so few have weight, among not many more, that dense pieces of the table are small."""
     return not rows.sparse or max(rows.size.weighted_rows, rows.size.rows / 2) <= _FEW_SPARSE_ROWS
-
-
-def _path(task: Task, table: WeightedTable, penalty: Penalty, moments: np.ndarray, tol: float) -> Path:
-    """The path of one side, whose rows `task` has. Each method hands over where it grows slow."""
-
-    def direct(targets: slice, start: np.ndarray | None) -> Path:
-        return WarmPath(
-            Task(task.rows.with_targets(targets), task.settings, penalty=penalty), penalty.basis, start
-        )
-
-    has_few_rows = _has_few_rows(task.rows)
-    if penalty.smooth and has_few_rows:
-        return KernelRidgePath(table, penalty) if _are_alike(moments, penalty) else direct(slice(None), None)
-
-    swept = None if has_few_rows else SweptTable.of(table, penalty)
-
-    def of_target(target: int) -> Path:
-        one, last = table.of_target(target), partial(direct, slice(target, target + 1))
-        if swept:
-            return Relay([lambda start: SweptPath(swept, target, penalty, tol), last])
-        return Relay([lambda start: ScreenedPath(one, penalty), partial(DualPath, one, penalty), last])
-
-    return EachTarget([of_target(target) for target in range(len(table.targets))])
 
 
 def _are_alike(moments: np.ndarray, penalty: Penalty) -> bool:

@@ -6,73 +6,98 @@ from functools import partial
 
 import numpy as np
 
-from gradfit.descent.objective import Objective
-from gradfit.descent.path.base import entry_weights
+from gradfit.descent.objective import Objective, Point
+from gradfit.descent.path.base import Path, entry_weights
 from gradfit.descent.path.warm import WarmPath
 from gradfit.descent.task import Task
 from gradfit.kernels.loss import VALUE
-from gradfit.model.tuning.folds import Folds, copy_of_side, side_weights
+from gradfit.model.tuning.folds import EVERY_ROW, Folds
+from gradfit.model.tuning.scheme import Scheme, Scorer
 from gradfit.model.tuning.spreads import measure_spreads, measure_terms
-from gradfit.model.tuning.trials import Trial, Trials
 from gradfit.problem.loss import Loss
 from gradfit.problem.penalty import Penalty
 from gradfit.rows.block import Block, Detail
 from gradfit.rows.source import Rows
 
-_N_ALPHAS = 30  # each takes a fit, and at seven to a power of ten the least loss is missed by little
 _FAR_ABOVE = 100  # times the L1 weight that holds the mean's model at 0: enough for the best constant too
+# Under a loss with kinks, the entry is sought between these multiples of its estimate, to within 3%.
+_ENTRY_BRACKET, _BISECTIONS = (1e-2, 1e1), 8
 
 
-def trials_from_fits(task: Task, folds: Folds) -> Trials:
-    """`task` has the raw rows, the penalty of alpha = 1, and the epsilons that every fit is to share."""
-    standardizes, labelled = task.settings.standardizes, folds.labelled(task.rows)
-    unit = task.penalty
-    task = task.with_penalty(unit.with_spreads(measure_spreads(task.rows) if standardizes else None))
-    geometry = task.geometry
-    basis, losses = geometry.rows.basis, [task.loss(target) for target in range(task.rows.n_targets)]
-    flat = [task.objective(j).checked_at(task.flat_model()[j : j + 1]) for j in range(len(losses))]
+class FromFits(Scheme):
+    """Every minimum is refined on the rows, and so is as precise as can be."""
 
-    trials = []
-    for training_side, testing_side in zip(folds.training, folds.testing, strict=True):
-        training = labelled.reweighted(partial(side_weights, training_side))
-        testing = labelled.select(partial(copy_of_side, testing_side))
-        if training.size.weighted_rows and testing.size.weighted_rows:
-            penalty = unit.with_spreads(measure_spreads(training) if standardizes else None)
-            path = WarmPath(Task(training, task.settings, task.epsilons, penalty), basis)
-            trials.append(
-                Trial.scoring_minima(path, partial(_mean_losses, testing.with_basis(basis), losses))
-            )
+    n_alphas = 30  # each takes a fit, and at seven to a power of ten the least loss is missed by little
+    stride = 1
 
-    def first_gradient() -> np.ndarray:
-        at_flat = np.concatenate([point.gradient for point in flat])
-        holding = _FAR_ABOVE * float(entry_weights(geometry.penalty, abs(at_flat)).max())
-        if not holding:
-            return at_flat
-        theta = WarmPath(task, basis).minima(np.array([holding / task.penalty.l1]))[0]
-        objectives = [Objective(geometry.rows, loss, Penalty(basis)) for loss in losses]
-        return np.concatenate(
-            [each.of_target(j).at(theta[j : j + 1]).gradient for j, each in enumerate(objectives)]
-        )
+    def __init__(self, task: Task, folds: Folds) -> None:
+        super().__init__(task, folds)
+        self.basis = task.geometry.rows.basis
+        self._losses = [task.loss(target) for target in range(task.rows.n_targets)]
+        labelled = folds.labelled(task.rows)
+        self._sides = {EVERY_ROW: task.rows}
+        for training, testing in folds.each:
+            self._sides[training] = folds.weighted_for(training, labelled)
+            self._sides[testing] = folds.copied(testing, labelled)
 
-    curvatures = [
-        loss.mean_curvature(float(point.value[0])) for loss, point in zip(losses, flat, strict=True)
-    ]
-    return Trials(
-        task,
-        basis,
-        WarmPath(task, basis),
-        trials,
-        measure_terms(geometry.rows).deviations(basis),
-        first_gradient,
-        max((each for each in curvatures if 0 < each < np.inf), default=1.0),
-        _N_ALPHAS,
-        stride=1,
-        uses_rows=True,
-    )
+    def has_rows(self, side: int) -> bool:
+        return bool(self._sides[side].size.weighted_rows)
+
+    def spreads(self, side: int) -> np.ndarray:
+        return measure_spreads(self._sides[side])
+
+    def path(self, side: int, penalty: Penalty) -> Path:
+        if side == EVERY_ROW:
+            return WarmPath(self.whole_task(penalty), self.basis)
+        return WarmPath(Task(self._sides[side], self.task.settings, self.task.epsilons, penalty), self.basis)
+
+    def scorer(self, side: int, path: Path) -> Scorer:
+        return scorer_on_rows(self._sides[side].with_basis(self.basis), self._losses, path)
+
+    def deviations(self) -> np.ndarray:
+        return measure_terms(self.task.geometry.rows).deviations(self.basis)
+
+    def curvature(self) -> float:
+        at_flat = self._unpenalised_at(self.task.flat_model())
+        curvatures = [
+            loss.mean_curvature(point.value.item()) for loss, point in zip(self._losses, at_flat, strict=True)
+        ]
+        return max((each for each in curvatures if 0 < each < np.inf), default=1.0)
+
+    def entry_weight(self, penalty: Penalty) -> float:
+        path = self.path(EVERY_ROW, penalty)
+
+        def minimum(l1: float) -> np.ndarray:
+            return np.asarray(path.minima(np.array([l1 / penalty.l1]))[0])
+
+        at_flat = self._gradients(self.task.flat_model())
+        if not (holding := _FAR_ABOVE * float(entry_weights(penalty, abs(at_flat)).max())):
+            return 0.0
+        estimate = float(entry_weights(penalty, self._gradients(minimum(holding))).max())
+        if not (estimate and self._losses[0].hinges):
+            return estimate
+        # Rows on a kink can take any slope between two, so the gradient does not tell when a term enters.
+        low, high = np.multiply(_ENTRY_BRACKET, estimate)
+        for _ in range(_BISECTIONS):
+            middle = np.sqrt(low * high)
+            low, high = (middle, high) if minimum(middle)[:, 1:].any() else (low, middle)
+        return float(high)
+
+    def _gradients(self, theta: np.ndarray) -> np.ndarray:
+        return np.concatenate([point.gradient for point in self._unpenalised_at(theta)])
+
+    def _unpenalised_at(self, theta: np.ndarray) -> list[Point]:
+        """Measure each target's loss on all the rows."""
+        rows, no_penalty = self.task.geometry.rows, Penalty(self.basis)
+        return [
+            Objective(rows, loss, no_penalty).of_target(j).checked_at(theta[j : j + 1])
+            for j, loss in enumerate(self._losses)
+        ]
 
 
-def _mean_losses(rows: Rows, losses: list[Loss], minima: np.ndarray) -> np.ndarray:
-    return np.asarray(rows.total(partial(_summed_losses, losses, minima)) / rows.size.weight)
+def scorer_on_rows(rows: Rows, losses: list[Loss], path: Path) -> Scorer:
+    """Score a path by a pass over some rows, which are in its basis. Each target has its own loss."""
+    return lambda alphas: rows.total(partial(_summed_losses, losses, path.minima(alphas))) / rows.size.weight
 
 
 def _summed_losses(losses: list[Loss], minima: np.ndarray, block: Block) -> np.ndarray:

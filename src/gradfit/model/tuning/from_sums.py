@@ -9,15 +9,17 @@ import numpy as np
 
 from gradfit.descent.conditioning import condition
 from gradfit.descent.geometry import Geometry
+from gradfit.descent.path.base import Path, entry_weights
 from gradfit.descent.path.gram import gram_path, mean_losses
 from gradfit.descent.task import Task
-from gradfit.kernels.threads import parallel_map
 from gradfit.linalg.hessian import Hessian
 from gradfit.linalg.measure import NormalEquations, NormalSums, block_sums
 from gradfit.linalg.structure import DENSE, can_be_dense, is_wide
-from gradfit.model.tuning.folds import Folds, on_side
+from gradfit.model.tuning.folds import EVERY_ROW, Folds, on_side
+from gradfit.model.tuning.from_fits import scorer_on_rows
+from gradfit.model.tuning.scheme import Scheme, Scorer
 from gradfit.model.tuning.spreads import TermSums, unmixed
-from gradfit.model.tuning.trials import Trial, Trials
+from gradfit.problem.loss import SQUARED
 from gradfit.problem.penalty import Penalty
 from gradfit.rows.block import Block
 
@@ -28,28 +30,17 @@ _MOST_NUMBERS = 1 << 29  # in all the matrices together: 4 GiB
 _MATRICES_A_FOLD = 4  # a part's, both sides', and a factor or the eigenvectors
 _THREADED_TERMS = 48  # with fewer, a path takes less time than waking a thread
 _QUICK_TERMS, _SLOW_STRIDE = 1000, 10  # with more, a lasso's paths take over a second
+_LEAST_LOSS_SHARE = 1e-8  # of the targets' mean square: that leaves a loss seven digits
 
 
 class _Sums(NamedTuple):
     """All that is needed of some rows."""
 
     normal: NormalSums
-    terms: TermSums | None  # only under `standardize`, or for a polynomial
+    terms: TermSums
 
     def merge(self, other: _Sums) -> _Sums:
-        return _Sums(
-            self.normal.merge(other.normal), self.terms and other.terms and self.terms.merge(other.terms)
-        )
-
-    @property
-    def weight(self) -> float:
-        return self.normal.form.total_weight
-
-    def averaged(self) -> NormalEquations:
-        form, cross, squares = self.normal
-        return NormalEquations(
-            Hessian(form.scaled(1 / self.weight)), cross / self.weight, squares / self.weight
-        )
+        return _Sums(self.normal.merge(other.normal), self.terms.merge(other.terms))
 
 
 def fits_in_sums(task: Task, folds: Folds) -> bool:
@@ -59,65 +50,98 @@ def fits_in_sums(task: Task, folds: Folds) -> bool:
     is_large = rows.sparse and size > (_MOST_SPARSE_NET_TERMS if is_net else _MOST_SPARSE_TERMS)
     if is_large or is_wide(rows.size.weighted_rows, size):
         return False
-    return can_be_dense(rows) and _MATRICES_A_FOLD * len(folds.testing) * size * size <= _MOST_NUMBERS
+    return can_be_dense(rows) and _MATRICES_A_FOLD * len(folds.each) * size * size <= _MOST_NUMBERS
 
 
-def trials_from_sums(task: Task, folds: Folds) -> Trials:
-    """`task` has the raw rows, and the penalty of alpha = 1."""
-    penalty, standardizes = task.penalty, task.settings.standardizes
-    basis, origin = condition(task.rows, penalty)
-    if not penalty.fit_intercept:
-        basis, origin = unmixed(basis), np.zeros(len(origin))
-    rows = task.rows.with_basis(basis)
+class FromSums(Scheme):
+    """A side's sums are those of its parts, added up. None is a difference, which would lose digits."""
 
-    # Sum each part once. Where folds overlap so as to make many parts, sum each side instead.
-    n_folds, n_parts = folds.testing.shape
-    sides = np.vstack([np.ones(n_parts, np.int64), folds.training, folds.testing])
-    groups, recipes = np.eye(n_parts, dtype=np.int64), sides
-    if n_parts > len(sides):
-        groups, recipes = sides, np.eye(len(sides), dtype=np.int64)
-    measure = partial(_group_sums, groups, origin, standardizes or basis.mixes_terms)
-    sums = folds.labelled(task.rows).with_basis(basis).total(measure, _merged, len(groups) * basis.size**2)
+    def __init__(self, task: Task, folds: Folds) -> None:
+        super().__init__(task, folds)
+        basis, origin = condition(task.rows, task.penalty)
+        if not task.penalty.fit_intercept:
+            basis, origin = unmixed(basis), np.zeros(len(origin))
+        self.basis, self._origin, self._rows = basis, origin, task.rows.with_basis(basis)
+        self.n_jobs = task.rows.n_jobs if basis.size >= _THREADED_TERMS else 1
+        if basis.size > _QUICK_TERMS and not task.penalty.smooth:
+            self.stride = _SLOW_STRIDE
 
-    def side_sums(recipe: np.ndarray) -> _Sums:
-        return reduce(_Sums.merge, [sums[group] for group in np.arange(len(sums)).repeat(recipe)])
+        # Sum each part once. Where there are more parts than sides, sum each side instead.
+        n_sides, n_parts = folds.sides.shape
+        groups, self._recipes = np.eye(n_parts, dtype=np.int64), folds.sides
+        if n_parts > n_sides:
+            groups, self._recipes = folds.sides, np.eye(n_sides, dtype=np.int64)
+        measure = partial(_group_sums, groups, origin, task.settings.standardizes)
+        labelled = folds.labelled(task.rows).with_basis(basis)
+        self._groups = labelled.total(measure, _merged, len(groups) * basis.size**2)
+        self._whole = self._normal_sums(EVERY_ROW).averaged(self._rows)
 
-    def penalty_of(side: _Sums) -> Penalty:
-        spreads = side.terms.spreads(basis) if standardizes and side.terms else None
-        return penalty.in_basis(basis).with_spreads(spreads)
+    def _groups_of(self, side: int) -> list[_Sums]:
+        return [self._groups[group] for group in np.arange(len(self._groups)).repeat(self._recipes[side])]
 
-    @np.errstate(all="ignore")
-    def trial(fold: int) -> Trial | None:
-        training, testing = side_sums(recipes[1 + fold]), side_sums(recipes[1 + n_folds + fold])
-        if not (training.weight and testing.weight):
-            return None
-        path = gram_path(training.averaged(), origin, penalty_of(training))
-        return Trial.scoring_minima(path, partial(mean_losses, testing.averaged(), origin))
+    def _normal_sums(self, side: int) -> NormalSums:
+        return reduce(NormalSums.merge, [group.normal for group in self._groups_of(side)])
 
-    whole = side_sums(recipes[0])
-    equations = whole.normal.averaged(rows)
-    geometry = Geometry(rows, penalty_of(whole), origin, DENSE, equations=equations)
-    terms = whole.terms or TermSums(whole.normal.form.moments, np.zeros(0), np.zeros(0))
-    n_jobs = rows.n_jobs if basis.size >= _THREADED_TERMS else 1
-    return Trials(
-        task.with_geometry(geometry),
-        basis,
-        gram_path(equations, origin, geometry.penalty),
-        [each for each in parallel_map(trial, range(n_folds), n_jobs) if each],
-        terms.deviations(basis),
-        geometry.gradient_at_flat_model,
-        stride=Trials.stride if basis.size <= _QUICK_TERMS or penalty.smooth else _SLOW_STRIDE,
-        n_jobs=n_jobs,
-    )
+    def _equations(self, side: int) -> NormalEquations:
+        """A fold's have no way back to the rows, which would keep them in memory."""
+        if side == EVERY_ROW:
+            return self._whole
+        form, cross, squares = self._normal_sums(side)
+        weight = form.total_weight
+        return NormalEquations(Hessian(form.scaled(1 / weight)), cross / weight, squares / weight)
+
+    def _term_sums(self, side: int) -> TermSums:
+        return reduce(TermSums.merge, [group.terms for group in self._groups_of(side)])
+
+    def _geometry(self, penalty: Penalty) -> Geometry:
+        return Geometry(self._rows, penalty, self._origin, DENSE, equations=self._whole)
+
+    def has_rows(self, side: int) -> bool:
+        return any(group.normal.form.total_weight for group in self._groups_of(side))
+
+    def spreads(self, side: int) -> np.ndarray:
+        return self._term_sums(side).spreads(self.basis)
+
+    def path(self, side: int, penalty: Penalty) -> Path:
+        return gram_path(self._equations(side), self._origin, penalty)
+
+    def scorer(self, side: int, path: Path) -> Scorer:
+        losses_at = partial(mean_losses, self._equations(side), self._origin)
+        return lambda alphas: losses_at(path.minima(alphas))
+
+    def deviations(self) -> np.ndarray:
+        return self._term_sums(EVERY_ROW).deviations(self.basis)
+
+    def entry_weight(self, penalty: Penalty) -> float:
+        return float(entry_weights(penalty, self._geometry(penalty).gradient_at_flat_model()).max())
+
+    def whole_task(self, penalty: Penalty) -> Task:
+        return self.task.with_geometry(self._geometry(penalty))
+
+    def has_digits_for(self, loss: float) -> bool:
+        """Whether sums can give a held-out loss so small. It is a difference of some as large as y's."""
+        return bool(loss >= _LEAST_LOSS_SHARE * self._whole.target_squares.mean())
 
 
-def _group_sums(groups: np.ndarray, origin: np.ndarray, with_terms: bool, block: Block) -> list[_Sums]:
+class ScoredOnRows(FromSums):
+    """The same paths, where the fit is so close that its loss must be summed row by row."""
+
+    def __init__(self, task: Task, folds: Folds) -> None:
+        super().__init__(task, folds)
+        self.n_jobs = 1  # a pass has threads of its own
+
+    def scorer(self, side: int, path: Path) -> Scorer:
+        rows = self.folds.copied(side, self.folds.labelled(self.task.rows)).with_basis(self.basis)
+        return scorer_on_rows(rows, [SQUARED] * rows.n_targets, path)
+
+
+def _group_sums(groups: np.ndarray, origin: np.ndarray, with_ends: bool, block: Block) -> list[_Sums]:
     """A labelled block's share of the sums of each group, which is a side."""
     sums = []
     for group in groups:
         some = on_side(group, block)
         normal = block_sums(DENSE, origin, 1, some)
-        sums.append(_Sums(normal, TermSums.of(some, normal.form.moments) if with_terms else None))
+        sums.append(_Sums(normal, TermSums.of(some, normal.form.moments, with_ends)))
     return sums
 
 

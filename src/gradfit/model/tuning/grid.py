@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from gradfit.descent.path.base import entry_weights
-from gradfit.model.tuning.trials import Trials
+from gradfit.model.tuning.scheme import Scheme
+from gradfit.problem.loss import LOSSES
+from gradfit.problem.penalty import Penalty
 
 # With L1 the grid starts where the first term enters, and ends this far below, as glmnet's does. With more
 # terms than rows, a smaller alpha fits every row.
@@ -18,21 +19,25 @@ _ROUNDING = 1e-14  # of the greatest loss on the grid, which is about the size o
 _JUST_ABOVE = 1 + 1e-9  # the alpha at which a term enters, so that rounding does not let it in
 
 
-def first_grid(trials: Trials) -> np.ndarray:
-    """The alphas to start with, from the largest down."""
-    task = trials.task
-    penalty, n_rows = task.penalty.in_basis(trials.basis), task.rows.size.weighted_rows
-    standardised = trials.deviations / (1.0 if penalty.spreads is None else penalty.spreads)
-    curvatures = trials.curvature * standardised[standardised > 0] ** 2
+def first_grid(scheme: Scheme, penalty: Penalty) -> np.ndarray:
+    """The alphas to start with, from the largest down. `penalty` is that of all the rows at alpha = 1."""
+    n_rows = scheme.task.rows.size.weighted_rows
+    standardised = scheme.deviations() / (1.0 if penalty.spreads is None else penalty.spreads)
+    curvatures = scheme.curvature() * standardised[standardised > 0] ** 2
     if not len(curvatures):  # every term is constant
         curvatures = np.ones(1)
-    training_rows = n_rows * (1 - 1 / max(len(trials.folds), 2))  # about as many as a fold fits
+    training_rows = n_rows * (1 - 1 / max(len(scheme.folds.each), 2))  # about as many as a fold fits
     top = _ABOVE_CURVATURES * curvatures.sum()
     bottom = curvatures.min() * min(_BELOW_CURVATURE, _BELOW_ONE_ROW / n_rows)
-    if penalty.l1 and (entry := entry_weights(penalty, trials.first_gradient()).max()) > 0:
+    if penalty.l1 and (entry := scheme.entry_weight(penalty)) > 0:
         top = _JUST_ABOVE * entry / penalty.l1
-        bottom = entry * (_TALL_RATIO if training_rows > len(standardised) else _WIDE_RATIO)
-    return np.asarray(np.geomspace(top, bottom, trials.n_alphas))
+        ratio = _TALL_RATIO if training_rows > len(standardised) else _WIDE_RATIO
+        if LOSSES[
+            scheme.task.settings.loss
+        ].has_kinks:  # a penalty under one row's pull moves next to nothing
+            ratio = max(ratio, 1 / max(n_rows, 2))
+        bottom = entry * ratio
+    return np.asarray(np.geomspace(top, bottom, scheme.n_alphas))
 
 
 def extension(alphas: np.ndarray, losses: np.ndarray, n_kept: np.ndarray) -> np.ndarray:

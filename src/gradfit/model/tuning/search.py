@@ -1,45 +1,38 @@
-"""Choosing alpha by cross-validation."""
+"""The search through the alphas: which scheme finds the paths, and what each fold learns for itself."""
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gradfit.descent.task import Task
-from gradfit.errors import InputError, UnitsWarning
+from gradfit.errors import InputError
+from gradfit.inputs.relearning import learns_from_rows, relearnt, rewritten
 from gradfit.inputs.table import Layout
-from gradfit.kernels.threads import parallel_map, serial_blas
+from gradfit.kernels.threads import parallel_map
 from gradfit.model.tuning import grid
-from gradfit.model.tuning.folds import Folds
-from gradfit.model.tuning.from_fits import trials_from_fits
-from gradfit.model.tuning.from_sums import fits_in_sums, trials_from_sums
-from gradfit.model.tuning.results import Tuning
-from gradfit.model.tuning.trials import Trials
+from gradfit.model.tuning.folds import EVERY_ROW, Fold, Folds
+from gradfit.model.tuning.from_fits import FromFits
+from gradfit.model.tuning.from_sums import FromSums, ScoredOnRows, fits_in_sums
+from gradfit.model.tuning.scheme import Scheme, Trial
+from gradfit.model.tuning.spreads import measure_spreads
 from gradfit.model.watchers import alpha_bar
 from gradfit.problem.loss import LOSSES
 from gradfit.problem.penalty import Penalty
 from gradfit.problem.settings import Settings
+from gradfit.rows.holdout import FOLDS
 from gradfit.rows.source import Rows
 
 _MOST_EXTENSIONS = 8  # which make the grid six times as long, and reach the end of a lasso's digits
-_UNLIKE_TARGETS = 100  # times another's variance, at which a target all but chooses alpha alone
 _ROWS_A_TERM = 10  # with so many, the residuals of a fit without a penalty are within 5% of the noise
+_FLATTENING_RIDGE = 100  # for each standardised term: it shrinks every direction a hundredfold
 
 
-class Choice(NamedTuple):
-    """The outcome of a search."""
-
-    task: Task  # of all the rows, at the chosen alpha
-    tuning: Tuning
-    raw: np.ndarray  # the path's parameters there
-    warning: str
-
-
-class _Points(NamedTuple):
+class Points(NamedTuple):
     """Some alphas, with what was found at each."""
 
     alphas: np.ndarray
@@ -47,7 +40,7 @@ class _Points(NamedTuple):
     losses: np.ndarray  # (alphas, folds)
 
     @classmethod
-    def joined(cls, pieces: list[_Points]) -> _Points:
+    def joined(cls, pieces: list[Points]) -> Points:
         """Put runs of falling alphas end to end."""
         pieces = sorted(pieces, key=lambda piece: -piece.alphas[0])
         return pieces[0] if len(pieces) == 1 else cls(*map(np.concatenate, zip(*pieces, strict=True)))
@@ -57,139 +50,133 @@ class _Points(NamedTuple):
         return np.asarray(np.count_nonzero(self.raw[:, :, 1:].any(axis=1), axis=1))
 
 
-def cross_validate(rows: Rows, layout: Layout, settings: Settings) -> Choice:
-    """Choose alpha for some raw rows. Whatever the method, the paths are of optima, by the direct route."""
-    direct = replace(settings, method="auto", learning_rate="auto", optimizer="auto", batch_size="auto")
-    direct = replace(direct, tol="auto", keep_path=False)
+def searched(
+    rows: Rows, layout: Layout, settings: Settings, alphas: np.ndarray | None
+) -> tuple[Search, Points]:
+    """Search by the quickest scheme, and again by a more precise one if that lacked the digits."""
     folds = Folds.of(rows, layout, settings)
-    with serial_blas():
-        task = Task(rows, direct, penalty=Penalty.of(settings, rows.basis, 1.0))
-        trials = _trials(_with_epsilons(task, folds), folds)
-        alphas = None if settings.alpha == "cv" else np.unique(settings.alpha)[::-1]
-        points = _search(trials, alphas)
-        if trials.fell_short and not trials.uses_rows:  # the columns are too nearly collinear for sums
-            trials = trials_from_fits(task, folds)
-            points = _search(trials, alphas)
-
-    n_folds = len(trials.folds)
-    errors = np.full(len(points.alphas), np.nan)
-    if n_folds > 1:
-        errors = points.losses.std(axis=1, ddof=1) / np.sqrt(n_folds)
-    losses, coefficients = points.losses.mean(axis=1), points.raw[:, :, 1:]
-    tuning = Tuning(points.alphas, losses, errors, coefficients, points.n_kept, n_folds, folds.date)
-    warning = ""
-    if trials.fell_short:
-        warning = (
-            "Some of the fits behind the choice of alpha did not converge, so cv_results_ may be off. Drop "
-            "columns that are nearly collinear, or give a list of larger alphas."
-        )
-    elif alphas is None and len(grid.extension(points.alphas, losses, points.n_kept)):
-        warning = (
-            f"The held-out loss was still falling at alpha={tuning.alpha:.3g}, where the search ended. "
-            "To try beyond it, give a list of alphas."
-        )
-    if rows.n_targets > 1:
-        _warn_of_unlike_targets(trials.task.geometry.baseline, layout)
-    chosen = Task(rows, settings, trials.task.epsilons, trials.task.penalty.scaled(tuning.alpha))
-    if settings.method_for(rows.size.rows) == "auto":  # other methods want a geometry of their own
-        chosen = chosen.with_geometry(trials.task.with_penalty(chosen.penalty).geometry)
-    return Choice(chosen, tuning, points.raw[tuning.best], warning)
-
-
-def _warn_of_unlike_targets(variances: np.ndarray, layout: Layout) -> None:
-    varying = np.flatnonzero(variances > 0)
-    if len(varying) and variances.max() > _UNLIKE_TARGETS * variances[varying].min():
-        least, most = layout.targets[varying[variances[varying].argmin()]], layout.targets[variances.argmax()]
-        warnings.warn(
-            f"The targets share one alpha, and {most!r} varies so much more than {least!r} that the choice "
-            "suits only the first. Fit them one by one, or scale them alike.",
-            UnitsWarning,
-            stacklevel=6,  # the caller of `fit`
-        )
-
-
-def _trials(task: Task, folds: Folds) -> Trials:
-    """Take the quickest way that the loss and the table allow."""
-    if task.settings.squared_loss and fits_in_sums(task, folds):
-        trials = trials_from_sums(task, folds)
+    task = Task(rows, settings, _epsilons(rows, layout, settings), Penalty.of(settings, rows.basis, 1.0))
+    search = Search(_quickest_scheme(task, folds)(task, folds), layout)
+    points = search.run(alphas)
+    scheme = search.scheme
+    if search.fell_short and not isinstance(scheme, FromFits):  # the columns are too nearly collinear
+        search = Search(FromFits(task, folds), layout)
+    elif isinstance(scheme, FromSums) and not scheme.has_digits_for(points.losses.mean(axis=1).min()):
+        search = Search(ScoredOnRows(task, folds), layout)
     else:
-        from gradfit.model.tuning import from_columns  # SciPy's sparse matrices take long to import
-
-        by_columns = task.settings.squared_loss and from_columns.fits_in_columns(task)
-        trials = (
-            from_columns.trials_from_columns(task, folds) if by_columns else trials_from_fits(task, folds)
-        )
-    if not trials.folds:
-        raise InputError(
-            f"alpha cannot be cross-validated on {task.rows.size.weighted_rows} sample(s): no fold has rows "
-            "of some weight both to fit and to hold out. Give alpha a number."
-        )
-    return trials
+        return search, points
+    return search, search.run(alphas)
 
 
-def _with_epsilons(task: Task, folds: Folds) -> Task:
-    """Settle `epsilon="auto"` once, so that every fold and alpha is scored by the same loss.
+def _quickest_scheme(task: Task, folds: Folds) -> type[Scheme]:
+    if not task.settings.squared_loss:
+        return FromFits
+    if fits_in_sums(task, folds):
+        return FromSums
+    from gradfit.model.tuning import from_columns  # SciPy's sparse matrices take long to import
+
+    return from_columns.FromColumns if from_columns.fits_in_columns(task) else FromFits
+
+
+def _learns_epsilon(settings: Settings) -> bool:
+    return settings.epsilon == "auto" and LOSSES[settings.loss].auto_epsilon is not None
+
+
+def _epsilons(rows: Rows, layout: Layout, settings: Settings) -> dict[int, float]:
+    """Settle `epsilon="auto"` for some rows, so that every alpha is fitted and scored by the same loss.
 
     The noise is judged by the residuals of a fit without a penalty, unless that would fit the noise too. Then
     it is the lesser of two bounds: the target's own robust spread, and the squared loss's held-out error."""
-    rows, settings = task.rows, task.settings
-    multiple = LOSSES[settings.loss].auto_epsilon
-    if multiple is None or settings.epsilon != "auto":
-        return task
-    is_tall = rows.size.weighted_rows >= _ROWS_A_TERM * rows.basis.size
-    for_squares = replace(settings, loss="squared_error", verbose=False)
-    unpenalised = Task(rows, settings, task.epsilons, task.penalty.scaled(0.0))
-    for target in range(rows.n_targets):
-        if is_tall:
-            unpenalised.loss(target)
-            continue
-        one = rows.with_targets(slice(target, target + 1))
-        squared = _trials(Task(one, for_squares, penalty=task.penalty), folds)
-        points = _search(squared, None)
-        flat = Task(one, settings, penalty=squared.task.penalty.scaled(points.alphas[0]))
-        flat.loss(0)
+    if not _learns_epsilon(settings):
+        return {}
+    n_rows, size = rows.size.weighted_rows, rows.basis.size
+    is_tall, penalty = n_rows >= _ROWS_A_TERM * size, Penalty.of(settings, rows.basis, 0.0)
+    if not is_tall:
+        penalty = penalty.with_ridge(_FLATTENING_RIDGE * size).with_spreads(measure_spreads(rows))
+    task = Task(rows, settings, penalty=penalty)
+    epsilons = {target: task.epsilon(target) for target in range(rows.n_targets)}
+    if is_tall or n_rows < FOLDS:
+        return epsilons
+    multiple = LOSSES[settings.loss].auto_epsilon or 0.0
+    for_squares = replace(settings, loss="squared_error", cv=FOLDS, verbose=False)
+    for target in epsilons:
+        _, points = searched(rows.with_targets(slice(target, target + 1)), layout, for_squares, None)
         held_out_error = float(np.sqrt(2 * points.losses.mean(axis=1).min()))
-        task.epsilons[target] = min(flat.epsilons[0], multiple * held_out_error or np.inf)
-    return task
+        epsilons[target] = min(epsilons[target], multiple * held_out_error or np.inf)
+    return epsilons
 
 
-def _search(trials: Trials, alphas: np.ndarray | None) -> _Points:
-    """Try the given alphas; or else a grid, which is extended while the best lies at its end."""
-    n_extensions = _MOST_EXTENSIONS if alphas is None else 0
-    alphas = grid.first_grid(trials) if alphas is None else alphas
-    with alpha_bar(bool(trials.task.settings.verbose)) as report:
-        points = _solved(trials, alphas, report)
-        for _ in range(n_extensions):
-            more = grid.extension(points.alphas, points.losses.mean(axis=1), points.n_kept)
-            if not len(more):
-                break
-            n_old, is_downward = len(points.alphas), more[0] < points.alphas[-1]
-            points = _Points.joined([points, _solved(trials, more, report)])
-            if is_downward:
-                length = grid.useful_length(points.losses.mean(axis=1), n_old)
-                points = _Points(*(each[:length] for each in points))
-    if not np.isfinite(points.losses).all():
-        trials.task.rows.require_finite(points.losses)
-    return points
+def _relearnt_trial(scheme: Scheme, layout: Layout, fold: Fold) -> Trial | None:
+    """A fold with the knots, the means for gaps and the epsilon that its own training rows give."""
+    if not all(map(scheme.has_rows, fold)):
+        return None
+    task, folds = scheme.task, scheme.folds
+    own = relearnt(layout, folds.weighted_for(fold.training, folds.labelled(task.rows)))
+    rows = rewritten(task.rows, layout, own)
+    epsilons = {}
+    if _learns_epsilon(task.settings):
+        epsilons = _epsilons(folds.copied(fold.training, folds.labelled(rows)), own, task.settings)
+    alone = folds.only(fold)
+    return type(scheme)(Task(rows, task.settings, epsilons, task.penalty), alone).trial(*alone.each)
 
 
-def _solved(trials: Trials, alphas: np.ndarray, report: Callable[[int, int], None]) -> _Points:
-    """Follow every path through some falling alphas."""
+class Search:
+    """The paths of all the rows and of each fold, under one scheme."""
 
-    @np.errstate(all="ignore")
-    def follow(job: tuple[int, np.ndarray]) -> np.ndarray:
-        index, some = job
-        if not index:
-            minima = trials.whole.minima(some)
-            return trials.basis.to_raw(minima.reshape(-1, trials.basis.size)).reshape(minima.shape)
-        return np.asarray(trials.folds[index - 1].held_out_losses(some).mean(axis=1))
+    def __init__(self, scheme: Scheme, layout: Layout) -> None:
+        self.scheme, self.penalty = scheme, scheme.penalty(EVERY_ROW)
+        if learns_from_rows(layout) or _learns_epsilon(scheme.task.settings):
+            trials = [_relearnt_trial(scheme, layout, fold) for fold in scheme.folds.each]
+        else:
+            trials = parallel_map(np.errstate(all="ignore")(scheme.trial), scheme.folds.each, scheme.n_jobs)
+        self.trials = [trial for trial in trials if trial]
+        if not self.trials:
+            raise InputError(
+                f"alpha cannot be cross-validated on {scheme.task.rows.size.weighted_rows} sample(s): no "
+                "fold has rows of some weight both to fit and to hold out. Give alpha a number."
+            )
+        self._whole = scheme.path(EVERY_ROW, self.penalty)
 
-    pieces = []
-    report(0, len(alphas))
-    for first in range(0, len(alphas), trials.stride):
-        some = alphas[first : first + trials.stride]
-        jobs = [(index, some) for index in range(1 + len(trials.folds))]
-        raw, *losses = parallel_map(follow, jobs, trials.n_jobs)
-        pieces.append(_Points(some, raw, np.column_stack(losses)))
-        report(len(some), len(alphas) - first - len(some))
-    return _Points.joined(pieces)
+    @property
+    def fell_short(self) -> bool:
+        """Whether some minimum so far may be off."""
+        return any(path.n_unsolved for path in [self._whole, *(trial.path for trial in self.trials)])
+
+    def run(self, alphas: np.ndarray | None) -> Points:
+        """Try the given alphas; or else a grid, which is extended while the best lies at its end."""
+        task, n_extensions = self.scheme.task, _MOST_EXTENSIONS if alphas is None else 0
+        alphas = grid.first_grid(self.scheme, self.penalty) if alphas is None else alphas
+        with alpha_bar(bool(task.settings.verbose)) as report:
+            points = self._solved(alphas, report)
+            for _ in range(n_extensions):
+                more = grid.extension(points.alphas, points.losses.mean(axis=1), points.n_kept)
+                if not len(more):
+                    break
+                n_old, is_downward = len(points.alphas), more[0] < points.alphas[-1]
+                points = Points.joined([points, self._solved(more, report)])
+                if is_downward:
+                    length = grid.useful_length(points.losses.mean(axis=1), n_old)
+                    points = Points(*(each[:length] for each in points))
+        task.rows.require_finite(points.losses)
+        return points
+
+    def _solved(self, alphas: np.ndarray, report: Callable[[int, int], None]) -> Points:
+        """Follow every path through some falling alphas."""
+        followers = [self._raw_minima, *(trial.held_out_losses for trial in self.trials)]
+        pieces, stride = [], self.scheme.stride
+        report(0, len(alphas))
+        for first in range(0, len(alphas), stride):
+            some = alphas[first : first + stride]
+            raw, *losses = parallel_map(partial(_follow, some), followers, self.scheme.n_jobs)
+            pieces.append(Points(some, raw, np.mean(losses, axis=2).T))
+            report(len(some), len(alphas) - first - len(some))
+        return Points.joined(pieces)
+
+    def _raw_minima(self, alphas: np.ndarray) -> np.ndarray:
+        minima, basis = self._whole.minima(alphas), self.scheme.basis
+        return basis.to_raw(minima.reshape(-1, basis.size)).reshape(minima.shape)
+
+
+@np.errstate(all="ignore")  # which each thread must set for itself
+def _follow(alphas: np.ndarray, follower: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    return follower(alphas)

@@ -35,11 +35,12 @@ class TermSums(NamedTuple):
     high: np.ndarray
 
     @classmethod
-    def of(cls, block: Block, moments: np.ndarray | None = None) -> TermSums:
-        """Sum a block. Its own `moments`, if they are known, spare a pass."""
-        if block.basis.mixes_terms:
+    def of(cls, block: Block, moments: np.ndarray | None = None, with_ends: bool = True) -> TermSums:
+        """Sum a block. Its own `moments`, if they are known, spare a pass. Only `spreads` needs the ends."""
+        if moments is None or block.basis.mixes_terms:
             moments = block.with_basis(unmixed(block.basis)).term_moments()
-        return cls(block.term_moments() if moments is None else moments, *_ends(block))
+        low, high = _ends(block) if with_ends else (np.zeros(0), np.zeros(0))
+        return cls(moments, low, high)
 
     def merge(self, other: TermSums) -> TermSums:
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
