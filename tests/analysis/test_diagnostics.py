@@ -330,3 +330,33 @@ def test_in_a_million_rows_a_trivial_fault_is_not_worth_a_word():
     table = pd.DataFrame({"x": x, "day": day, "y": 10 + x + 0.1 * x * x + 0.03 * (day.month > 6) + noise})
     assert summary_of(table, formula="y ~ poly(x, 2) + day").terms["x^2"].p_value < 1e-20
     assert kinds(summary_of(table)) == []
+
+
+def test_a_bend_in_a_date_gets_no_polynomial():
+    rng = np.random.default_rng(0)
+    table = bent(rng).assign(day=pd.date_range("2020", periods=600))
+    table["y"] += np.linspace(-2, 2, 600) ** 3
+    in_x, in_time = summary_of(table).diagnostics
+    assert in_x.remedies[0].options == {"formula": ["y ~ poly(x, 2) + z + day"]}
+    assert in_time.remedies[0].options == {"formula": ["y ~ x + z + spline(day, 4)"]}
+    assert "For forecasts keep the straight line" in in_time.finding
+
+
+def test_the_advice_to_use_few_clusters_has_the_caveat_that_they_then_draw():
+    table = schools(np.random.default_rng(0), n_schools=12, size=60)
+    (advice,), (caveat,) = (
+        summary_of(table, formula="y ~ x", cluster=each).warnings() for each in (None, "school")
+    )
+    assert caveat.startswith("With only 12 clusters")
+    assert caveat in advice
+
+
+def test_without_a_date_groups_that_come_in_runs_get_clusters_before_lags():
+    rng = np.random.default_rng(0)
+    school = np.repeat(np.arange(40), 20)
+    x, effects = rng.normal(size=800), np.sort(rng.normal(size=40))  # so neighbouring schools are alike too
+    table = pd.DataFrame(
+        {"school": [f"s{j}" for j in school], "x": x, "y": x + 2 * effects[school] + rng.normal(size=800)}
+    )
+    (found,) = summary_of(table, formula="y ~ x").diagnostics
+    assert [next(iter(each.options)) for each in found.remedies] == ["cluster", "hac"]

@@ -77,3 +77,17 @@ def test_a_spline_of_the_date_is_scored_as_a_fit_to_the_earlier_rows_would_be():
     earlier, later = table[: -found.rows], table[-found.rows :]
     errors = GDRegressor(formula="y ~ spline(day, 6)").fit(earlier).predict(later) - later.y
     assert found.rmse == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-9)
+
+
+def test_under_a_logarithm_one_huge_prediction_does_not_make_a_model_worse_than_the_mean():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=500)})
+    settings = Settings.checked(formula="log(y) ~ x")
+    rows = as_table(table.assign(y=1.0), None, None, settings).rows
+    held = np.flatnonzero(split_rows(rows, None, settings).parts(rows.block) == 4)[0]
+    table["y"] = np.exp(table.x + rng.normal(0, 0.1, 500))
+    table.loc[held, "x"] += 6
+    model = GDRegressor(formula=settings.formula).fit(table).model_
+    found = held_out(model, as_table(table, None, None, settings).rows)
+    assert found.error > 2 * found.baseline_error
+    assert not found.is_worse_than_constant

@@ -124,8 +124,11 @@ def test_the_log_of_a_negative_number_names_its_row(source, column, missing):
         copy.copy(model).fit(source(frame))
     with pytest.raises(InputError, match=message.format("at line 702" if source.is_file else "in row 700")):
         model.score(source(frame))
-    if column != "y":
-        with pytest.raises(InputError, match=message.format("(at line 702|in row 700|in row 25)")):
+    if column != "y" and source.is_file:
+        with pytest.warns(gradfit.DataWarning, match=rf"'log\({column}\)' has no finite value at line 702"):
+            assert np.isnan(model.predict(source(frame))[700])
+    elif column != "y":
+        with pytest.raises(InputError, match=message.format("(in row 700|in row 25)")):
             np.asarray(model.predict(source(frame)))  # a Dask frame counts within the partition that it names
 
 
@@ -355,10 +358,10 @@ def test_a_selection_is_fitted_only_by_its_own_formula(tmp_path):
             GDRegressor(formula=other).fit(selection)
 
 
-def test_compare_reads_the_rows_once_and_so_takes_one_formula():
+def test_compare_takes_formulas_without_a_left_side_beside_a_y():
     frame = table()
-    with pytest.raises(InputError, match="formula"):
-        gradfit.compare(frame.drop(columns="y"), frame.y, formula=["x", "x + z"])
+    result = gradfit.compare(frame.drop(columns="y"), frame.y, formula=["x", "x + z"])
+    np.testing.assert_allclose(result["x"].coef, np.polyfit(frame.x, frame.y, 1)[:1])
 
 
 @pytest.mark.parametrize(
@@ -401,3 +404,10 @@ def test_a_yes_or_no_column_can_be_compared_with_its_words(source, test, sign):
 def test_a_name_in_the_index_is_explained():
     with pytest.raises(InputError, match=r"no column 'day'.*reset_index"):
         GDRegressor(formula="y ~ month(day)").fit(table().set_index("day"))
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.from_pandas, lambda table: dd.from_pandas(table, 2)])
+def test_a_formula_may_have_no_term_but_an_intercept_and_an_offset(kind):
+    table = pd.DataFrame({"claims": [1.0, 0, 4, 2], "years": [1.0, 2, 5, 6]})
+    model = GDRegressor(formula="claims ~ offset(log(years))", loss="poisson").fit(kind(table))
+    np.testing.assert_allclose(np.asarray(model.predict(kind(table))), table.years / 2)

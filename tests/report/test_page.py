@@ -93,7 +93,7 @@ def test_a_fit_that_falls_short_says_so_at_the_top(tmp_path):
 def test_chinese_names_are_in_the_pictures_without_a_font_for_them(tmp_path, odd_names, monkeypatch):
     monkeypatch.setattr(lettering, "_fallbacks", lambda characters: [])
     texts = re.findall(r">([^<]*)</text>", report(tmp_path, "fit", odd_names, "--target", TARGET))
-    assert {"面積", "$a$"} <= set(texts)
+    assert {"面積", "$a$ +1"} <= set(texts)
 
 
 def test_the_page_stays_small_however_many_rows(tmp_path):
@@ -152,7 +152,7 @@ def test_under_a_log_effects_are_in_per_cent_and_errors_in_the_columns_units(tmp
     opening, page = opening_of(tmp_path, table, "--formula", formula)
     fit = smf.ols(formula.replace("log", "np.log"), table).fit()
     assert "<h1>Predicting wage</h1>" in page
-    assert f"off by {abs(np.exp(fit.fittedvalues) - table.wage).mean():,.0f}, or about " in opening
+    assert f"off by {abs(np.exp(fit.fittedvalues) - table.wage).mean():,.0f}. In relative terms" in opening
     assert f"{100 * np.expm1(fit.params.years):.3g}% higher for each rise of 1 in 'years'" in opening
     assert (
         f"{100 * (1.01 ** fit.params['np.log(size)'] - 1):.3g}% higher for each rise of 1% in 'size'"

@@ -262,7 +262,7 @@ def test_a_penalised_fit_does_not_depend_on_the_levels_names():
         ("y ~ C(a, reference='centre')", "'centre' is no level.*'p', 'q', 'r'"),
         ("y ~ I(a == 'centre')", "'centre' is no level.*'p', 'q', 'r'"),
         ("y ~ I(x * 'z')", "backticks, not in quotes"),
-        ("y ~ 1", "no term to fit"),
+        ("y ~ 0", "no term to fit"),
         ("x + z", "requires y"),
         ("y ~ C(x):C(z):firm:a", "limit is 2,000,000"),
         ("y ~ spline(x, 99):spline(z, 99):poly(k, 3)", "products of numbers"),

@@ -9,6 +9,14 @@ Advice = Callable[[str, Sequence[str]], str]  # from an option and its values to
 
 _OF_SUMMARIZE = ("robust", "cluster", "hac")
 _NUMBERS = ("hac", "degree")
+_FEW_CLUSTERS = 20  # with fewer, a test at 5% rejects a true hypothesis clearly more often than that
+
+
+def few_clusters_caveat(count: int) -> str:
+    """Return what goes both with the advice to cluster and with clustered errors, if the clusters are few."""
+    if count >= _FEW_CLUSTERS:
+        return ""
+    return f"With only {count} clusters, even clustered errors are rough, and tend to be too small."
 
 
 def in_python(option: str, values: Sequence[str]) -> str:

@@ -11,6 +11,7 @@ _ZERO_WIDTH = {"Mn", "Me", "Cf"}  # marks on the character before, and invisible
 
 _REORDERING = {*range(0x202A, 0x202F), *range(0x2066, 0x206A)}  # overrides of the writing direction
 _LONGEST_WHOLE = 1e12  # from which a number is easier to read with an exponent
+_FIVE_DIGITS = 9999.5
 _LISTED_WIDTH = 60  # of a name in a sentence, which has more room than a table's cell
 
 
@@ -46,6 +47,12 @@ def number(value: float | None, digits: int = 4) -> str:
     if value is None or not math.isfinite(value):
         return "-"
     return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < _LONGEST_WHOLE else f"{value:.{digits}g}"
+
+
+def cell_value(value: float, digits: int = 4) -> str:
+    """Write a column's value as `number` does, but with no comma in four digits, since it may be a year."""
+    text = number(value, digits)
+    return text.replace(",", "") if abs(value) < _FIVE_DIGITS else text
 
 
 def per_cent(share: float) -> str:

@@ -10,7 +10,7 @@ from gradfit.analysis.advice import Advice
 from gradfit.analysis.columns.codes import Suggestion, better_as_categories
 from gradfit.analysis.columns.order import counters, sorted_by_target
 from gradfit.analysis.diagnostics import lone_rows
-from gradfit.analysis.display import counted, listed, number
+from gradfit.analysis.display import counted, listed, number, per_cent
 from gradfit.analysis.inference.assumption import CLASSICAL, Noise
 from gradfit.analysis.penalty import choice_data
 from gradfit.analysis.scores import Criterion
@@ -34,7 +34,6 @@ SAMPLE_ROWS = 50_000  # a fifth of which gives the held-out error to about 1%
 _ROWS_A_TERM = 200  # a fit to this many has an error within about 0.3% of a fit to all
 _RUNS = 1024  # of rows, in a sample: enough to cover a sorted table evenly
 _GAPPY = 0.2  # the share of missing cells at which a column may cost more than it gives
-_CLEARLY_WORSE = 1.01  # times the error of predicting a constant, which a model with no signal about equals
 _SHOWN_SUGGESTIONS = 3
 
 
@@ -70,8 +69,7 @@ class Findings:
                 f"add --missing fill, or {advice('drop', gappy)}"
             )
         found += self.summary.warnings(advice)
-        held = self.held_out
-        if held and held.error > _CLEARLY_WORSE * held.baseline_error > 0:
+        if self.held_out and self.held_out.is_worse_than_constant:
             found.append(
                 f"On the held-out rows, this model does worse than predicting the {self.criterion.constant}."
             )
@@ -110,6 +108,8 @@ class Findings:
         baseline = f"{number(held.baseline_error)} for predicting the {self.criterion.constant}"
         coverage = "" if held.coverage is None else f"; coverage {held.coverage:.1%}"
         coverage += "" if held.auc is None else f"; AUC {number(held.auc)}"
+        if held.relative_error is not None and held.coverage is None:
+            coverage += f"; typically off by {per_cent(held.relative_error)}"
         return f"Held out ({rows}): {held.measure} {number(held.error)}, against {baseline}{coverage}"
 
     def to_dict(self) -> dict[str, Any]:

@@ -3,13 +3,19 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gradfit.analysis.advice import Diagnostic
-from gradfit.analysis.columns.collinearity import Collinearity, collinearity
+from gradfit.analysis.columns.collinearity import (
+    Collinearity,
+    collinearity,
+    inflated_columns,
+    without_weakest,
+)
 from gradfit.analysis.columns.importance import Share, leading_columns
 from gradfit.analysis.columns.leakage import give_aways
 from gradfit.analysis.diagnostics.diagnose import StandardErrors, diagnose
@@ -33,7 +39,7 @@ from gradfit.analysis.survey.sample import Samples, Sampling
 from gradfit.analysis.survey.sums import Survey
 from gradfit.errors import InputError
 from gradfit.inputs.lookup import as_table
-from gradfit.inputs.table import Layout
+from gradfit.inputs.table import Layout, has_penalty
 from gradfit.kernels.threads import serial_blas_for
 from gradfit.model.fit import require_weight
 from gradfit.model.intervals import checked_level, not_least_squares, t_quantile
@@ -204,6 +210,7 @@ class _Writer:
         if freedom and is_noisy and not self._objections[target]:
             of_errors |= self._information_criteria(error * weight, freedom)
 
+        inflated = inflated_columns(layout, of_errors.get("columns", {}))
         has_l1 = model.settings.alpha and model.settings.l1_ratio
         overflows = layout.raw.size > SHOWN_TERMS and not has_l1  # an L1 penalty shortens the table itself
         large = columns_of_levels(layout, least_terms=MOST_LISTED_LEVELS) if overflows else []
@@ -234,6 +241,8 @@ class _Writer:
             reference_levels=references,
             date_columns=[] if schema.all_numbers else [c.name for c in schema.columns if c.kind == "date"],
             filled=schema.filled_cells,
+            not_identified=self._not_identified(),
+            inflated=inflated,
             collinear=collinear.groups,
             collinear_levels=collinear.levels,
             constant_columns=collinear.constant,
@@ -241,15 +250,29 @@ class _Writer:
             give_away=give_aways(survey, target),
             n_columns=len(schema.columns),
             own_terms=_misses(survey, target),
-            leading=self._leading(target),
+            leading=self._leading(target, inflated),
             diagnostics=self._diagnostics(target, of_errors) if is_noisy else [],
             **of_errors,
         )
 
-    def _leading(self, target: int) -> Sequence[Share]:
+    def _not_identified(self) -> list[str]:
+        """A penalty settles every coefficient, though it only shares an effect out among collinear terms."""
+        undetermined = self._collinear.undetermined
+        if has_penalty(self._survey.model.settings) or not undetermined.any():
+            return []
+        first = 0 if self._survey.model.settings.fit_intercept else 1
+        return [self._names[place] for place in np.flatnonzero(undetermined).tolist() if place >= first]
+
+    def _leading(self, target: int, inflated: Mapping[str, float]) -> Sequence[Share]:
         model, samples = self._survey.model, self._samples
         if not (samples and model.converged and len(model.layout.schema.inputs.columns) > 1):
             return []
+        survey, theta = self._survey, self._collinear.without_spares  # a spare column's part is arbitrary
+        if inflated and self._information:
+            start = survey.theta if theta is None else theta
+            theta = without_weakest(survey, self._information, start, target, inflated)
+        if theta is not None:
+            model = replace(model, basis=survey.rows.basis, theta=theta)
         return LazyList(partial(leading_columns, model, target, samples.spread, samples.n_rows))
 
     def _diagnostics(self, target: int, of_errors: Mapping[str, Any]) -> Sequence[Diagnostic]:

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, fields
 from itertools import islice, zip_longest
 from typing import Any
 
-from gradfit.analysis.advice import Advice, Diagnostic, in_python
+from gradfit.analysis.advice import Advice, Diagnostic, few_clusters_caveat, in_python
 from gradfit.analysis.columns.importance import Share
 from gradfit.analysis.display import (
     clipped,
@@ -27,7 +27,6 @@ _SHOWN_COLUMNS = 20  # whose tests are printed
 _SHOWN_SHARES = 4
 _SHOWN_INFLATIONS = 3
 _DISTANCE_DIGITS = 2
-_FEW_CLUSTERS = 20  # with fewer, a test at 5% rejects a true hypothesis clearly more often than that
 _LEAST_P = 0.001  # smaller p-values lead to the same conclusion
 # Poisson errors are too small by the root of the dispersion: from here on by a tenth, which is worth a word
 # if it is also this many standard errors above 1.
@@ -147,6 +146,8 @@ class Summary:
     reference_levels: Mapping[str, str] = field(default_factory=dict)
     date_columns: list[str] = field(default_factory=list)
     filled: dict[str, int] = field(default_factory=dict)  # the gaps that training filled, by column
+    not_identified: list[str] = field(default_factory=list)  # terms whose coefficients the rows do not settle
+    inflated: dict[str, float] = field(default_factory=dict)  # the huge VIFs, the least significant first
     collinear: list[list[str]] = field(default_factory=list)
     # For each of those groups, the levels that coincide, if no spare column accounts for them.
     collinear_levels: list[list[str]] = field(default_factory=list)
@@ -214,9 +215,13 @@ class Summary:
             f"{level} high",
         ]
         rows = [header]
+        unsettled = set(self.not_identified)
         for name in islice(self._table_terms(limit), limit):
             term = self.terms[name]
-            rows.append([clipped(name), *(term.ratio_cells() if ratio else term.cells())])
+            cells = term.ratio_cells() if ratio else term.cells()
+            if name in unsettled:
+                cells = ["not identified", *"-" * (len(cells) - 1)]
+            rows.append([clipped(name), *cells])
         for name, n_terms in self.summed_up.items() if limit else ():
             rows.append([f"{clipped(name)}[...]", counted(n_terms, "term"), *[""] * (len(header) - 2)])
         return rows if self.covariance else [row[:2] + row[5 : 5 + len(ratio)] for row in rows]
@@ -311,6 +316,11 @@ class Summary:
             )
         if limit and self.zero_terms:
             notes.append(f"Not shown: {counted(self.zero_terms, 'term')} that the penalty set to 0.")
+        if self.not_identified:
+            notes.append(
+                "Not identified: any value would fit equally well, as other terms can make up for it. "
+                "The model holds an arbitrary one."
+            )
         if levels := [f"{name}[{level}]" for name, level in self.reference_levels.items()]:
             notes.append(f"Levels are measured against {listed(levels)}.")
         if self.ratio_name and self.covariance:
@@ -370,11 +380,10 @@ class Summary:
             found.append(
                 f"{listed(constant)} {verb}, so there is no effect to measure: {advice('drop', constant)}"
             )
-        if self.clusters and (count := min(self.clusters.values())) < _FEW_CLUSTERS:
-            found.append(
-                f"With only {count} clusters, clustered errors are unreliable, and usually too small. They "
-                "need a few dozen."
-            )
+        if self.inflated:
+            found.append(self._inflation_warning(advice))
+        if self.clusters and (caveat := few_clusters_caveat(min(self.clusters.values()))):
+            found.append(caveat)
         if self.not_ordered_by:
             found.append(
                 f"The rows are not in order of {listed([self.not_ordered_by])}, and several share a date, so "
@@ -406,6 +415,17 @@ class Summary:
             f"{listed(columns)} {verb} the target away: it can be worked out from {source} alone. "
             f"If that will not be known when you predict, {advice('drop', columns)}"
         )
+
+    def _inflation_warning(self, advice: Advice) -> str:
+        names, largest = list(self.inflated), max(self.inflated.values())
+        finding = (
+            f"{listed(names)} can nearly be worked out from the other columns (VIF "
+            f"{'up to ' if len(names) > 1 else ''}{number(largest, 3)}), which widens a standard "
+            f"error {number(math.sqrt(largest), 2)} times. That harms coefficients, not predictions."
+        )
+        if len(names) == 1:
+            return finding
+        return f"{finding} To do without the one that adds least, {advice('drop', names[:1])}"
 
     def _collinear_warning(self, group: list[str], levels: list[str], advice: Advice) -> str:
         spare = [name for name in group if name in self.spare_columns]

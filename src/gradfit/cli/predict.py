@@ -39,7 +39,8 @@ def predict(
 ) -> None:
     """Add a saved model's predictions to a table, as CSV.
 
-    Columns are matched by name. Every row is kept, in order; one that lacks an input gets no prediction.
+    Columns are matched by name. Every row is kept, in order; one that lacks an input gets no prediction,
+    nor does one in which the formula has no value, as for log(0).
     If the table has the column that --weight named in the fit, each interval is for its row's weight.
 
     \b
@@ -159,6 +160,8 @@ def _true_values(scan: "Scan", layout: "Layout") -> "np.ndarray":
     import numpy as np
 
     from gradfit.errors import InputError
+    from gradfit.tables.formula.values import Values
+    from gradfit.tables.terms.column import Column
     from gradfit.tables.terms.outcomes import Outcomes
 
     if layout.classes:
@@ -172,7 +175,11 @@ def _true_values(scan: "Scan", layout: "Layout") -> "np.ndarray":
     columns = _numbers(scan, layout, names)
     if not is_computed:
         return columns
-    has_gap = np.isnan(columns).any(axis=0)
+    assert layout.formula
+    assert layout.formula.response
+    has_gap, _ = Values([Column(name) for name in left_side], columns).undefined_rows(
+        [layout.formula.response]
+    )
     fitted = Outcomes(layout.formula).response(columns, has_gap)
     return np.where(has_gap, np.nan, fitted[None] if layout.link else layout.to_own_units(fitted[None]))
 

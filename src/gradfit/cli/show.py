@@ -96,7 +96,7 @@ def _print_inputs_and_settings(model: "Model") -> None:
     schema = model.layout.schema
     lines = [
         "",
-        "Inputs",
+        "Inputs" if schema.inputs.columns else "No inputs",
         *column_kinds(schema, len(schema.inputs.columns)),
         *([] if model.layout.offset_column is None else [f"  Offset: {model.layout.offset_column}"]),
         f"Settings: {', '.join(chosen) or 'the defaults'}",

@@ -1,6 +1,7 @@
 """A formula on a table in memory, or on one partition of a larger one."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -108,7 +109,7 @@ class FormulaRows(NamedTuple):
         inputs, columns = frames.schema_and_values(
             self.X, settings.categorical, formula.calendar_columns, fill, n_jobs
         )
-        values = filled_values(inputs, columns, n_jobs)
+        values = filled_values(inputs, self._with_height(columns), n_jobs)
         schema = learn(formula, inputs, Observed.of(formula, values, 0, len(self.X)), settings, rows_learnt)
         if schema.inputs is not inputs:
             values = filled_values(schema.inputs, columns, n_jobs)
@@ -122,7 +123,7 @@ class FormulaRows(NamedTuple):
 
     def encoded(self, schema: Schema, n_jobs: int | None) -> Encoded:
         columns, unseen = frames.values(self.X, schema.inputs, self.first_row)
-        encoded = schema.encode(columns, n_jobs)
+        encoded = schema.encode(self._with_height(columns), n_jobs)
         for note in unseen_notes(unseen | encoded.unseen):
             warn_once(note)
         return encoded
@@ -130,9 +131,13 @@ class FormulaRows(NamedTuple):
     def observe(self, formula: Formula, inputs: Schema, n_rows: int) -> Observed:
         """Observe these rows, as one partition of a table of `n_rows`."""
         columns, _ = frames.values(self.X, inputs, self.first_row)
-        return Observed.of(formula, filled_values(inputs, columns), self.first_row, n_rows)
+        return Observed.of(formula, filled_values(inputs, self._with_height(columns)), self.first_row, n_rows)
 
     def unseen_labels(self, schema: Schema) -> dict[str, Counter[str]]:
         """By column or expression, the rows of each label that is none of the schema's levels."""
         columns, unseen = frames.values(self.X, schema.inputs, self.first_row)
-        return unseen | schema.unseen_values(columns)
+        return unseen | schema.unseen_values(self._with_height(columns))
+
+    def _with_height(self, columns: Sequence[np.ndarray]) -> Sequence[np.ndarray] | np.ndarray:
+        """`y ~ 1` has no column by which to count the rows."""
+        return columns or np.empty((0, len(self.X)))

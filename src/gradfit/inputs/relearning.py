@@ -122,7 +122,7 @@ def _observed(layout: Layout, inputs: Schema, n_rows: int, block: Block) -> Obse
 
 def _encoded_again(layout: Layout, other: Layout, block: Block) -> Block:
     columns = _input_columns(layout, other.schema.inputs.names, on_host(block))
-    encoded = other.schema.encode(columns, block.n_jobs)
+    encoded = other.schema.encode(columns or np.empty((0, block.n_rows)), block.n_jobs)
     return with_features(block, encoded.features, other.raw, encoded.carried)
 
 

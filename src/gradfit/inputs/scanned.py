@@ -20,6 +20,7 @@ from gradfit.problem.settings import Settings
 from gradfit.rows.host import block_of, make_block
 from gradfit.rows.source import MemoryRows
 from gradfit.rows.stream import StreamRows
+from gradfit.tables.files.scoring import Undefined
 from gradfit.tables.names import listing
 from gradfit.tables.notes import unseen_notes
 from gradfit.tables.scan import Batch, Dataset, Scan
@@ -178,7 +179,8 @@ class Scoring:
         self.scan = scan
         self._offset = layout.offset_column if offset is None else offset
         self.rows = 0  # so far, with the latest batch
-        self.missing = 0  # those of them that lack an input
+        self.missing = 0  # those of them that get no prediction
+        self._undefined: list[Undefined] = []
         self._schema = layout.schema
         self._unseen: dict[str, Counter[str]] = defaultdict(Counter)
 
@@ -186,6 +188,7 @@ class Scoring:
         for batch in self.scan.rows(self._schema, self._offset):
             self.rows += len(batch.missing)
             self.missing += int(batch.missing.sum())
+            self._undefined += [batch.undefined] if batch.undefined else []
             for name, labels in batch.unseen.items():
                 self._unseen[name].update(labels)
             if len(batch.missing):
@@ -194,7 +197,12 @@ class Scoring:
             raise InputError("The file has a header but no rows of data.")
 
     def warnings(self) -> list[str]:
-        notes = unseen_notes(self._unseen)
-        if self.missing:
-            notes.insert(0, gaps.unanswered_note(self.missing, self.rows))
-        return notes
+        notes, n_undefined = [], sum(each.n_rows for each in self._undefined)
+        if self.missing > n_undefined:
+            notes.append(gaps.unanswered_note(self.missing - n_undefined, self.rows))
+        if n_undefined:
+            notes.append(
+                f"No prediction for {n_undefined:,} of {self.rows:,} rows, where the formula fails: "
+                f"{self._undefined[0].first}{', for one' if n_undefined > 1 else ''}."
+            )
+        return notes + unseen_notes(self._unseen)

@@ -62,7 +62,7 @@ class Layout:
             schema, n_features = None, columns
         else:
             schema, n_features = columns, columns.n_features
-        if not n_features:
+        if not n_features and not (schema and schema.formula and not schema.formula.terms):
             raise InputError(
                 "There is nothing to fit on: no column is left, or each is a category of one level."
             )
@@ -141,6 +141,8 @@ class Layout:
     def coefficients_by_column(self) -> dict[str, np.ndarray]:
         """For each of the schema's columns, the parameters of the terms that it is in. 0 is the intercept."""
         terms, names = self.raw.terms, self.schema.names
+        if not names:
+            return {}
         latest = np.array(self.schema.feature_columns)[:, None]  # the columns in each term of one degree
         pairs = [latest[:, 0] * self.raw.size + np.arange(1, 1 + terms.n_inputs)]
         column_of_input = latest[:, 0]

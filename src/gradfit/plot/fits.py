@@ -56,7 +56,7 @@ def predicted(
     name, is_logarithmic = fitted.layout.own_targets[j], fitted.layout.transform in LOG_UNITS
     ax = style.axes(ax)
     cloud.draw(ax, actual, prediction, log_x=is_logarithmic, log_y=is_logarithmic)
-    ends = [actual.min(), actual.max()]
+    ends = [prediction.min(), prediction.max()]  # a few huge actual values must not squash the other axis
     line = ax.plot(ends, ends, **_GUIDE)
     style.label(ax, f"actual {name}", f"predicted {name}")
     style.legend(ax, line, ["predicted = actual"])

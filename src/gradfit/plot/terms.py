@@ -63,7 +63,7 @@ def coefficients(
     multiplies each by its term's standard deviation, so that columns in different units can be compared."""
     spreads = None
     if isinstance(model, Summary):
-        terms, level = model.terms, model.level
+        terms, level = _identified(model), model.level
     else:
         fitted = first_model(model)
         j = position(fitted.layout.targets, target, "target")
@@ -71,13 +71,18 @@ def coefficients(
             terms = plain_terms(fitted, j)
         else:
             rows = table_for(model, X, y, sample_weight).rows.with_basis(fitted.layout.raw)
-            terms = summaries_of(fitted, rows, level=checked_level(level))[j].terms
+            terms = _identified(summaries_of(fitted, rows, level=checked_level(level))[j])
             spreads = term_steps(fitted, term_spreads(rows, fitted.basis)) if standardize else None
     if standardize and spreads is None:
         raise InputError("standardize needs the data: pass the model, X and y.")
     return draw_terms(
         ax, terms, level, spreads, top, "standardised coefficient" if standardize else "coefficient"
     )
+
+
+def _identified(summary: Summary) -> Mapping[str, Term]:
+    """The terms, with no dot for a coefficient that is arbitrary."""
+    return {**summary.terms, **dict.fromkeys(summary.not_identified, Term(np.nan))}
 
 
 def draw_effects(

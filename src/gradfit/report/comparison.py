@@ -71,7 +71,7 @@ def _pictures(comparison: Comparison) -> Iterator[str]:
         height,
     )
     yield picture(partial(plot.loss, shown, x="time"), "The same, by the time taken.", height)
-    if comparison.best:
+    if comparison.best and comparison.data.layout.schema.n_features:
         yield picture(
             # Bare contours keep the page quick to write, and half the size.
             partial(plot.contours, shown, shade=False, values=False),

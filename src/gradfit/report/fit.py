@@ -2,21 +2,24 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from operator import or_
 
 import numpy as np
 
 from gradfit import plot
 from gradfit.analysis.advice import Advice
 from gradfit.analysis.columns.importance import handful, inputs_of_terms
-from gradfit.analysis.display import counted
+from gradfit.analysis.display import counted, number
 from gradfit.analysis.findings import Findings
 from gradfit.analysis.penalty import choice_lines
 from gradfit.analysis.survey.sample import sample_of
 from gradfit.inputs.table import Table
 from gradfit.plot.section import numeric_inputs
-from gradfit.plot.terms import draw_effects, numeric_features, term_spreads, term_steps
-from gradfit.report.opening import opening
+from gradfit.plot.terms import draw_effects, numeric_features, term_spreads
+from gradfit.report.opening import entangled_inputs, opening, target_words
 from gradfit.report.page import gallery, page, paragraphs, picture, score_lines, section, table
+from gradfit.rows.block import Block
+from gradfit.rows.sums import feature_values
 
 _LISTED_TERMS = 500  # in the table of coefficients
 _DRAWN_TERMS = 15  # in their picture
@@ -30,7 +33,7 @@ def fit_report(findings: Findings, reading: Sequence[str], advice: Advice) -> st
     warnings = findings.warnings(advice)
     formula = [f"Formula: {layout.schema.formula}"] if layout.schema.formula else []
     return page(
-        f"Predicting {layout.own_targets[0]}",
+        f"Predicting {target_words(layout)}",
         opening(findings, sample_of(layout, findings.sample)),
         paragraphs([_caution(warnings)], "caution"),
         section("How the file was read", paragraphs([*reading, *findings.reading_notes()])),
@@ -113,7 +116,8 @@ def _pictures(findings: Findings) -> Iterator[str]:
 
 
 def _along_leading_columns(findings: Findings, data: Table) -> Iterator[str]:
-    model, numeric = findings.model, numeric_inputs(findings.model.layout)
+    model, entangled = findings.model, entangled_inputs(findings)
+    numeric = [name for name in numeric_inputs(model.layout) if name not in entangled]
     leading = [each.column for each in findings.summary.leading if each.column in numeric]
     for column in leading[:_DRAWN_COLUMNS] or numeric[:1]:
         caption = "The rows and the fit."
@@ -131,7 +135,7 @@ def _coefficients(findings: Findings) -> Iterator[str]:
     """Draw the terms that mean something by themselves, and that more than a handful of rows have."""
     model, summary = findings.model, findings.summary
     schema = model.layout.schema
-    if model.settings.degree > 1:
+    if model.settings.degree > 1 or not schema.n_features:
         return
     spreads, n_rows = term_spreads(findings.sample, model.basis), summary.rows_used
     # An indicator's variance is p·(1 − p), where p is its share of the rows.
@@ -142,16 +146,41 @@ def _coefficients(findings: Findings) -> Iterator[str]:
     in_products = {name for names in inputs_of_terms(model.layout) if len(names) > 1 for name in names}
     is_alone = np.array([in_products.isdisjoint(names) for names in inputs_of_terms(model.layout)])
     is_alone &= [column.kind != "compound" for column in schema.columns]
-    shown = np.flatnonzero(is_alone[list(schema.feature_columns)] & ~is_rare)
+    names = list(summary.terms)[-len(spreads) :]
+    is_identified = ~np.isin(names[: schema.n_features], summary.not_identified)
+    entangled = entangled_inputs(findings)  # which covers absorbed levels too
+    is_alone &= [entangled.keys().isdisjoint(inputs) for inputs in inputs_of_terms(model.layout)]
+    shown = np.flatnonzero(is_alone[list(schema.feature_columns)] & ~is_rare & is_identified)
     if len(shown) < 2:
         return
-    names = list(summary.terms)[-len(spreads) :]
     drawn = shown[np.argsort(-abs(model.raw[0, 1 + shown]) * spreads[shown], kind="stable")[:_DRAWN_TERMS]]
-    terms = {names[at]: summary.terms[names[at]] for at in drawn}
-    steps = term_steps(model, spreads)[drawn]
-    which = f" These are the {len(drawn)} that explain most." if len(drawn) < len(shown) else ""
-    yield picture(
-        partial(draw_effects, terms=terms, level=summary.level, steps=steps, layout=model.layout),
-        "How far the prediction moves for a rise of one standard deviation in a column, or for a level "
-        f"against {'a typical one' if schema.every_level else 'its reference'}.{which}",
-    )
+    steps, labels = zip(*(_step(findings, at, names[at], spreads[at]) for at in drawn), strict=True)
+    terms = {label: summary.terms[names[at]] for at, label in zip(drawn, labels, strict=True)}
+    sentences = ["What each column does to the prediction, with the others unchanged."]
+    if numeric_features(model.layout)[drawn].any():
+        sentences.append("A number rises by the amount shown, which is a usual step for it.")
+    if any(schema.columns[schema.feature_columns[at]].kind == "category" for at in drawn):
+        base = "a typical one" if schema.every_level else "the one named under the coefficients"
+        sentences.append(f"A level is set against {base}.")
+    if summary.covariance:
+        sentences.append("Where a line crosses 0, the effect could be chance.")
+    if len(drawn) < len(shown):
+        sentences.append(f"These are the {len(drawn)} that explain most.")
+    draw = partial(draw_effects, terms=terms, level=summary.level, steps=np.array(steps), layout=model.layout)
+    yield picture(draw, " ".join(sentences))
+
+
+def _step(findings: Findings, feature: int, name: str, spread: float) -> tuple[float, str]:
+    """Return a round step of about one standard deviation in a feature, and its name with that step."""
+    layout = findings.model.layout
+    if not numeric_features(layout)[feature]:
+        return 1.0, name
+    step = float(f"{spread:.1g}")
+    if step < 1 and not findings.sample.total(partial(_has_fractions, feature), or_):  # such as 0 and 1
+        step = 1.0
+    is_date = layout.schema.columns[layout.schema.feature_columns[feature]].kind == "date"
+    return step, f"{name} +{number(step)}{' days' if is_date else ''}"
+
+
+def _has_fractions(feature: int, block: Block) -> bool:
+    return bool((feature_values(feature, block) % 1).any())

@@ -1,12 +1,14 @@
 """The first screen of a fit's report: how well the model predicts, and what matters most, in plain words."""
 
 from gradfit.analysis.columns.effects import Effects
-from gradfit.analysis.columns.importance import leading_columns
+from gradfit.analysis.columns.importance import inputs_of_terms, leading_columns
 from gradfit.analysis.display import counted, listed, number, per_cent
 from gradfit.analysis.findings import Findings
 from gradfit.analysis.scores import MAE
 from gradfit.analysis.summary import Summary
 from gradfit.analysis.survey.sample import Sample
+from gradfit.inputs.table import Layout
+from gradfit.problem.formula.expression import Call
 from gradfit.report.page import bars, paragraphs
 
 _TOLD_COLUMNS = 5
@@ -18,6 +20,16 @@ def opening(findings: Findings, sample: Sample) -> str:
     return paragraphs([_quality(findings), _on_new_rows(findings)], "result") + _leading(findings, sample)
 
 
+def target_words(layout: Layout) -> str:
+    """The target's name, without the I() that a formula needs round arithmetic."""
+    response = layout.formula.response if layout.formula and not layout.transform else None
+    return (
+        str(response.argument)
+        if isinstance(response, Call) and response.function == "I"
+        else layout.own_targets[0]
+    )
+
+
 def _quality(findings: Findings) -> str:
     """Say how well the model fits its own rows."""
     summary, settings, own = findings.summary, findings.model.settings, findings.summary.own_terms
@@ -26,7 +38,9 @@ def _quality(findings: Findings) -> str:
     if settings.degree > 1:
         shape = f"A polynomial of degree {settings.degree}"
     columns, rows = counted(len(layout.schema.inputs.names), "column"), counted(summary.rows_used, "row")
-    model, target = f"{shape} of {columns}, fitted to {rows},", layout.own_targets[0]
+    if not layout.schema.n_features:
+        columns = "no column"
+    model, target = f"{shape} of {columns}, fitted to {rows},", target_words(layout)
     if own and layout.classes:
         sentences = [f"{model} predicts the chance that {target} is {layout.classes[1]}.", _ranking(own.auc)]
     elif own and own.quantile is not None:
@@ -63,7 +77,7 @@ def _typical_miss(summary: Summary) -> str:
     own = summary.own_terms
     miss = f"On average it is off by {number((own or summary).mae, 3)}"
     if own and own.relative_error is not None:
-        return f"{miss}, or about {per_cent(own.relative_error)}."
+        return f"{miss}. In relative terms, a typical row is off by {per_cent(own.relative_error)}."
     return f"{miss}."
 
 
@@ -85,8 +99,8 @@ def _on_new_rows(findings: Findings) -> str:
         )
     if held.coverage is not None:
         return (
-            f"{start} {held.coverage:.1%} were. Its pinball loss there (lower is better) was {error}, "
-            f"against {baseline} for always guessing the {criterion.constant}."
+            f"{start} {held.coverage:.1%} were at or below it. Its pinball loss there (lower is better) was "
+            f"{error}, against {baseline} for always guessing the {criterion.constant}."
         )
     miss = f"{start} it was off by {number(held.mae, 3)}"
     if criterion == MAE:
@@ -101,24 +115,40 @@ def _leading(findings: Findings, sample: Sample) -> str:
     """The columns that explain most, each with its share and with what it does to the prediction."""
     summary, model = findings.summary, findings.model
     subject = f"odds of {model.layout.classes[1]} are" if model.layout.classes else "prediction is"
-    effects = Effects(model, sample, summary.rows_used)
+    effects = Effects(model, sample, summary.rows_used, summary.not_identified)
     if len(model.layout.schema.inputs.names) == 1:
         is_real = summary.converged and leading_columns(model, 0, sample, summary.rows_used)
         words = effects.of(model.layout.schema.inputs.names[0]) if is_real else ""
         return paragraphs([words and f"The {subject} {words}. That shows association, not cause."], "result")
-    rows = [
-        (each.column, each.share, _entangled(summary, each.column) or effects.of(each.column))
-        for each in summary.leading[:_TOLD_COLUMNS]
-    ]
+    rows, entangled = [], entangled_inputs(findings)
+    for each in summary.leading[:_TOLD_COLUMNS]:
+        if others := entangled.get(each.column):
+            words = f"changed by it, but its effect cannot be told apart from that of {listed(others, 3)}"
+        else:
+            words = effects.of(each.column) or "changed by it"
+            words += ", though that could be chance" if _could_be_chance(findings, each.column) else ""
+        rows.append((each.column, each.share, words))
     if not rows:
         return ""
     header = "What matters most", "Share of what is explained", f"Other columns unchanged, the {subject}"
     return bars(header, rows) + paragraphs(["These show association, not cause."], "aside")
 
 
-def _entangled(summary: Summary, column: str) -> str:
-    """Say so if a column's coefficient means nothing by itself, and not just those of a few levels."""
+def _could_be_chance(findings: Findings, column: str) -> bool:
+    """Whether every term of an input fails its test, with the standard errors that were asked for."""
+    summary, layout = findings.summary, findings.model.layout
+    terms = zip(layout.schema.names, inputs_of_terms(layout), strict=True)
+    tests = [summary.columns.get(term) for term, inputs in terms if column in inputs]
+    return all(test and test.p_value is not None and test.p_value > 1 - summary.level for test in tests)
+
+
+def entangled_inputs(findings: Findings) -> dict[str, list[str]]:
+    """For each input that is collinear with others, and not just in a few of its levels, those others."""
+    summary, layout = findings.summary, findings.model.layout
+    inputs = dict(zip(layout.schema.names, inputs_of_terms(layout), strict=True))
+    found: dict[str, list[str]] = {}
     for group, levels in zip(summary.collinear, summary.collinear_levels, strict=True):
-        if column in group and len(group) > 1 and not levels:
-            return f"changed by it together with {listed([name for name in group if name != column], 3)}"
-    return ""
+        names = list(dict.fromkeys(name for term in group for name in inputs[term]))
+        if len(names) > 1 and not levels:
+            found |= {name: [other for other in names if other != name] for name in names}
+    return found

@@ -4,17 +4,23 @@ A *relation* is a combination of terms that is 0 in every row: a null direction 
 """
 
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from gradfit.analysis.columns.importance import LEAST_SHARE, inputs_of_terms
 from gradfit.analysis.columns.order import counters
 from gradfit.analysis.inference.information import Information
+from gradfit.analysis.summary import ColumnTest
 from gradfit.analysis.survey.sums import Survey
+from gradfit.inputs.table import Layout
 
 _NEGLIGIBLE = 1e-6  # of a relation's largest entry: what is smaller is rounding, even in float32
 _LEAST_PIVOT = 1e-3  # of the same: dividing by less would lift rounding above that
 _ALREADY_ZERO = 1e-12  # of the same: an entry that is not worth eliminating
+# The textbooks' 10 is common in sound models. This one makes a standard error seven times as large.
+_HUGE_INFLATION = 50
 _SHARE_DECIMALS = 5  # levels whose shares in a relation agree to this many have the same share
 
 
@@ -29,6 +35,8 @@ class Collinearity(NamedTuple):
     levels: list[list[str]]  # for each group, the levels that coincide and that no spare column accounts for
     constant: list[str]
     spare: list[str]  # columns that can be dropped without changing the fit
+    # The survey's parameters with the spare terms at 0, as R would give them. None if nothing is collinear.
+    without_spares: np.ndarray | None = None
 
 
 def collinearity(survey: Survey, information: Information | None) -> Collinearity:
@@ -83,7 +91,45 @@ def collinearity(survey: Survey, information: Information | None) -> Collinearit
 
     undetermined = raw_moves.any(axis=0) | unvarying
     of_listed = undetermined[listed], unvarying[listed], raw_moves[:, listed]
-    return Collinearity(*of_listed, list(map(names, groups)), levels, names(constant), names(spare))
+    steps = survey.theta[:, pivots] / moves[range(len(pivots)), pivots]
+    return Collinearity(
+        *of_listed,
+        list(map(names, groups)),
+        levels,
+        names(constant),
+        names(spare),
+        survey.theta - steps @ moves,
+    )
+
+
+def inflated_columns(layout: Layout, tests: Mapping[str, ColumnTest]) -> dict[str, float]:
+    """Return the VIF of each column that is nearly collinear, the least significant first.
+
+    Terms that share an input, as x and x:z do, are alike by design, and so are passed over."""
+    large = {name: test.vif for name, test in tests.items() if test.vif and test.vif > _HUGE_INFLATION}
+    if not large:
+        return {}
+    inputs = dict(zip(layout.schema.names, inputs_of_terms(layout), strict=True))
+    uses = Counter(name for names in inputs.values() for name in names)
+    unshared = [term for term in large if all(uses[name] == 1 for name in inputs[term])]
+    return {term: large[term] for term in sorted(unshared, key=lambda term: tests[term].f or 0.0)}
+
+
+def without_weakest(
+    survey: Survey, information: Information, theta: np.ndarray, target: int, inflated: Iterable[str]
+) -> np.ndarray:
+    """Return some parameters as a fit without the first inflated term would have them, if it adds little.
+
+    Beside a category that nearly settles it, such a term and the levels have large parts that cancel."""
+    parameters = survey.model.layout.coefficients_by_column[next(iter(inflated))]
+    if len(parameters) > 1 or survey.rows.basis.mixes_terms:
+        return theta
+    own = information.whitening[parameters[0]]
+    step = theta[target, parameters[0]] / (own @ own)
+    explained = survey.target_variance[target] - survey.mean_square[target]
+    if step * theta[target, parameters[0]] >= LEAST_SHARE * explained:
+        return theta
+    return np.asarray(theta - step * (information.whitening @ own))
 
 
 def _most_dispensable_first(survey: Survey, null: np.ndarray) -> list[int]:

@@ -1,11 +1,12 @@
 """What one input column does to the prediction, in words and in the target's own units."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from gradfit.analysis.columns.importance import handful, predicted_with, terms_of_input
-from gradfit.analysis.display import listed, number, per_cent
+from gradfit.analysis.display import cell_value, listed, number, per_cent
 from gradfit.analysis.scores import LOG_UNITS, log_unit_of
 from gradfit.analysis.survey.sample import Sample
 from gradfit.errors import InputError
@@ -26,7 +27,8 @@ _AT_A_TIME = {"quarter": "in", "month": "in", "weekday": "on", "hour": "at hour"
 class Effects:
     """The effects of a model of one target, with the other columns unchanged. It has `n_rows` rows."""
 
-    def __init__(self, model: Model, sample: Sample, n_rows: int) -> None:
+    def __init__(self, model: Model, sample: Sample, n_rows: int, not_identified: Sequence[str] = ()) -> None:
+        self._not_identified = set(not_identified)
         self._model, self._sample, self._n_rows = model, sample, n_rows
         self._averaged = sample.thinned(_AVERAGED_ROWS)
         self._log_unit = log_unit_of(model.layout)
@@ -65,6 +67,8 @@ class Effects:
         coefficients = self._model.raw[0, layout.coefficients_by_column[column.name][: column.width]]
         factor = formula.terms[term][0] if formula else Name(source.name)
         if column.kind == "category":
+            if self._not_identified:
+                coefficients[[name in self._not_identified for name in column.feature_names]] = np.nan
             values = np.append(np.zeros(column.first_code), coefficients)
             return self._contrast(
                 column,
@@ -140,7 +144,7 @@ class Effects:
             return ""
         name = listed([column.name])
         at = [
-            str(np.datetime64(int(each), "D")) if column.kind == "date" else number(each, 3)
+            str(np.datetime64(int(each), "D")) if column.kind == "date" else cell_value(each, 3)
             for each in places
         ]
         for turn, extreme in ((int(means.argmax()), "highest"), (int(means.argmin()), "lowest")):

@@ -16,7 +16,7 @@ from gradfit.model.model import Model
 from gradfit.problem.moments import mean_and_variance
 
 HANDFUL = 9  # rows, which are too few to speak for a table
-_LEAST_SHARE = 0.01
+LEAST_SHARE = 0.01
 _MOST_SHARES = 8
 _CANDIDATES = 50  # the columns with the largest terms, among which those are looked for
 _RIDGE = 1e-9  # on correlations, so that of two columns that are the same one gets everything
@@ -106,7 +106,7 @@ def _shares(model: Model, target: int, sample: Sample, n_rows: int) -> list[Shar
     shares = [
         Share(name, round(float(loss / covariances[-1, -1]), _DECIMALS))
         for name, loss in zip(parts, _losses_in_turn(covariances), strict=True)
-        if loss >= _LEAST_SHARE * covariances[-1, -1]
+        if loss >= LEAST_SHARE * covariances[-1, -1]
         and loss > noise * chdtri(len(parameters[name]), _BY_CHANCE)
     ]
     return sorted(shares, key=lambda each: -each.share)[:_MOST_SHARES]

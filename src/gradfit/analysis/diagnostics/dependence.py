@@ -58,6 +58,12 @@ class Groups:
         """Whether each group's rows follow one another."""
         return bool(np.count_nonzero(np.diff(self.codes)) < len(self.counts))
 
+    def comes_in_runs(self, series: Series) -> bool:
+        """Whether most neighbours are of one group."""
+        return bool(
+            2 * np.count_nonzero(self.codes[series.earlier] == self.codes[series.later]) > len(series.later)
+        )
+
     def sums(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.codes, values)
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.analysis.advice import Diagnostic, Remedy
+from gradfit.analysis.advice import Diagnostic, Remedy, few_clusters_caveat
+from gradfit.analysis.columns.importance import inputs_of_terms
 from gradfit.analysis.diagnostics.dependence import Groups, Series, hac_lags
 from gradfit.analysis.diagnostics.examination import Examination, Misfits
 from gradfit.analysis.diagnostics.formulas import can_be_written, changed_formula
@@ -62,9 +63,10 @@ def diagnose(model: Model, target: int, samples: Samples, errors: StandardErrors
         seasons = misfits.seasons
         if samples.head and further and not seasons:
             seasons = further[0].misfits(further[0].trial).seasons
-        bend = _bend(model, misfits.bends, samples.takes_formula)
+        bends, trends = _apart_from_trends(model, misfits.bends)
+        shape = [_season(model, seasons), _bend(model, bends, samples.takes_formula), _trend(model, trends)]
         lone_row = decisive_row(errors.influential_rows, samples.n_rows, errors.freedom)
-        return list(filter(None, [_season(model, seasons), bend, noise, dependence, lone_row]))
+        return list(filter(None, [*shape, noise, dependence, lone_row]))
 
 
 def _has_noise(examination: Examination) -> bool:
@@ -94,14 +96,35 @@ def _season(model: Model, seasons: list[Season]) -> Diagnostic | None:
     return Diagnostic("season", [seasons[0].date], finding, [remedy])
 
 
+def _apart_from_trends(model: Model, bends: list[Bend]) -> tuple[list[Bend], list[Bend]]:
+    """Return the bends along terms that have no date in them, and those along the others."""
+    schema = model.layout.schema
+    dates = {column.name for column in schema.inputs.columns if column.kind == "date"} if bends else set()
+    inputs = dict(zip(schema.names, inputs_of_terms(model.layout), strict=False)) if dates else {}
+    trends = [each for each in bends if dates.intersection(inputs.get(each.term, ()))]
+    return [each for each in bends if each not in trends], trends
+
+
+def _trend(model: Model, trends: list[Bend]) -> Diagnostic | None:
+    """Every forecast lies beyond the last date. A polynomial runs wild there, and a spline goes straight."""
+    if not trends:
+        return None
+    terms = [each.term for each in trends]
+    finding = (
+        f"The trend in {listed(terms)} is not straight: a curve accounts for {_total_share(trends)}. For "
+        "forecasts keep the straight line, unless a curve has the lower held-out error."
+    )
+    splines = [each._replace(curve="spline") for each in trends]
+    return Diagnostic(
+        "bend", terms, finding, [Remedy("To describe the past", changed_formula(model, bends=splines))]
+    )
+
+
 def _bend(model: Model, bends: list[Bend], takes_formula: bool) -> Diagnostic | None:
     if not bends:
         return None
     terms = [each.term for each in bends]
     finding = f"The errors bend along {listed(terms)}: a curve accounts for {_total_share(bends)}."
-    schema = model.layout.schema
-    if any(schema.columns[schema.names.index(term)].kind == "date" for term in terms):
-        finding += " A polynomial in a date describes the past, and is no good for forecasts."
     options = changed_formula(model, bends=bends) if takes_formula else {"degree": ["2"]}
     return Diagnostic("bend", terms, finding, [Remedy("To fit the bend", options)])
 
@@ -119,12 +142,11 @@ def _noise(
         of_logs = examination.misfits(examination.trial.refitted(logs))
         left = examination.unevenness(of_logs.after, logs)
         if not left or left.ratio < _MORE_EVEN * uneven.ratio:
-            options = changed_formula(model, of_logs.seasons, of_logs.bends, log_target=True)
+            bends, _ = _apart_from_trends(model, of_logs.bends)
+            options = changed_formula(model, of_logs.seasons, bends, log_target=True)
             if left and needs_robust:
                 options["robust"] = []
-            remedies.append(
-                Remedy("To even it out" + (" and fit its curves" if of_logs.bends else ""), options)
-            )
+            remedies.append(Remedy("To even it out" + (" and fit its curves" if bends else ""), options))
             still_bent = {each.term for each in of_logs.bends}
             misfits = misfits._replace(bends=[each for each in misfits.bends if each.term in still_bent])
     if needs_robust:
@@ -154,21 +176,23 @@ def _dependences(
     series, clusters = main.series, main.clusters(trial)
     correlation = None if main.is_sorted_by_target else series.autocorrelation(trial.residuals)
     if correlation is None:
-        yield from map(_clustered, (groups.name for groups in clusters))
+        yield from map(_clustered, clusters)
         for each in further:
-            yield from map(_clustered, (groups.name for groups in each.clusters(each.trial)))
+            yield from map(_clustered, each.clusters(each.trial))
         return
     labels = [each.groups for each in main.groupings if not each.numbered]
-    yield from (_clustered(each.name) for each in (*clusters, *labels) if _is_panel(each, series, trial))
+    yield from (_clustered(each) for each in (*clusters, *labels) if _is_panel(each, series, trial))
     for each in further:
         found = each.clusters(each.trial)
-        yield from (_clustered(groups.name) for groups in found if _is_panel(groups, each.series, each.trial))
+        yield from (_clustered(groups) for groups in found if _is_panel(groups, each.series, each.trial))
+    hac = {"hac": [str(hac_lags(correlation, n_rows))]}
+    # Without a date nothing says that the order is one of time, and groups that come in runs explain as much.
+    for groups in () if series.date else clusters:
+        if groups.comes_in_runs(series):
+            yield _clustered(groups, Remedy("If the rows are one series in order of time", hac))
     order = f"rows that follow one another in {listed([series.date])}" if series.date else "neighbouring rows"
     finding = f"The errors of {order} are alike (autocorrelation {correlation:.2f}), {_NARROW}."
-    remedy = Remedy(
-        "To allow for that" if series.date else "If they are in order of time",
-        {"hac": [str(hac_lags(correlation, n_rows))]},
-    )
+    remedy = Remedy("To allow for that" if series.date else "If they are in order of time", hac)
     yield Diagnostic("autocorrelation", [series.date] if series.date else [], finding, [remedy])
 
 
@@ -182,6 +206,8 @@ def _is_panel(groups: Groups, series: Series, trial: Trial) -> bool:
     return between.correlation(trial.residuals) < max(series.correlation(trial.residuals) / 2, by_chance)
 
 
-def _clustered(name: str) -> Diagnostic:
-    finding = f"The errors of rows with the same {listed([name])} are alike, {_NARROW}."
-    return Diagnostic("clusters", [name], finding, [Remedy("To allow for that", {"cluster": [name]})])
+def _clustered(groups: Groups, *others: Remedy) -> Diagnostic:
+    name, caveat = groups.name, few_clusters_caveat(len(groups.counts))
+    finding = f"The errors of rows with the same {listed([name])} are alike, {_NARROW}. {caveat}".strip()
+    remedy = Remedy("To allow for most of that" if caveat else "To allow for that", {"cluster": [name]})
+    return Diagnostic("clusters", [name], finding, [remedy, *others])

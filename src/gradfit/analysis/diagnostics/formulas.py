@@ -13,7 +13,7 @@ from gradfit.problem.formula.formula import Formula, Term
 from gradfit.tables.terms.column import Column
 
 _SPELT_OUT = 12  # terms. More are written as a dot, if the model has all the columns that a dot stands for.
-_DEGREES = {"square": 2, "cube": 3}
+_CURVES = {"square": ("poly", 2), "cube": ("poly", 3), "log": ("log", 0), "spline": ("spline", 4)}
 _TRIED_LEVELS = 5
 
 
@@ -40,8 +40,8 @@ def _changed(model: Model, seasons: Sequence[Season], bends: Sequence[Bend], log
     curves: dict[Expression, Expression] = {}
     for bend in bends:
         (factor,) = formula.terms[names.index(bend.term)]
-        is_log = bend.curve == "log"
-        curves[factor] = Call("log", factor) if is_log else Call("poly", factor, _DEGREES[bend.curve])
+        function, count = _CURVES[bend.curve]
+        curves[factor] = Call(function, factor, count) if count else Call(function, factor)
     added = [Call(season.cycle, Name(season.date)) for season in seasons]
 
     if _is_all_columns(model, formula):

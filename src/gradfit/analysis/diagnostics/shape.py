@@ -18,7 +18,7 @@ _THURSDAY = 3  # the weekday of 1970-01-01, from Monday
 _HOURS_A_DAY = 24
 _TICK = 1e-6  # of an hour, by which a time that is counted in days may fall short of it
 
-Curve = Literal["square", "cube", "log"]
+Curve = Literal["square", "cube", "log", "spline"]
 
 
 class Bend(NamedTuple):

@@ -12,6 +12,7 @@ from gradfit.rows.holdout import split_rows
 from gradfit.rows.source import Rows
 
 _FEWEST_ROWS = 20  # of which four are held out: an error from fewer says nothing
+_CLEARLY_WORSE = 1.01  # times the error of predicting a constant, which a model with no signal about equals
 _MANY_TERMS = 1000  # past which further digits cost many passes,
 _ROUGH_TOL = 1e-7  # and this gives the four that are shown
 
@@ -32,6 +33,7 @@ class HeldOut:
     coverage: float | None  # these are as in `Misses`
     relative_error: float | None
     auc: float | None = None
+    is_worse_than_constant: bool = False
 
 
 def held_out(model: Model, rows: Rows) -> HeldOut | None:
@@ -44,11 +46,17 @@ def held_out(model: Model, rows: Rows) -> HeldOut | None:
         return None
     try:
         table, held = fold_of(model.layout, training, testing)
-        scores = Scores.of(fit(table, _refit_settings(model)), held)[0]
+        trial = fit(table, _refit_settings(model))
+        scores = Scores.of(trial, held)[0]
     except (DivergenceError, InputError):  # the fit to all the rows stands without this figure
         return None
     criterion = scores.criterion
     baselines = {each: each.baseline(model.layout, training, testing) for each in {RMSE, criterion}}
+    is_worse = scores.error > _CLEARLY_WORSE * baselines[criterion] > 0
+    if is_worse and model.layout.transform:  # once a logarithm is undone, one huge row may be all the error
+        as_fitted = replace(trial.layout, typed=None)
+        error = criterion.error(criterion.mean_loss(replace(trial, layout=as_fitted), held))
+        is_worse = error > _CLEARLY_WORSE * criterion.baseline(as_fitted, training, testing)
     return HeldOut(
         rows=scores.rows_used,
         of_rows=int(rows.size.weighted_rows),
@@ -62,6 +70,7 @@ def held_out(model: Model, rows: Rows) -> HeldOut | None:
         coverage=scores.coverage,
         relative_error=scores.relative_error,
         auc=scores.auc,
+        is_worse_than_constant=bool(is_worse),
     )
 
 

@@ -151,6 +151,7 @@ def shareable_summary(
         for name, term in summary["terms"].items()
     }
     tests: dict[str, Any] = {"f": None, "f_p_value": None, "columns": {}, "influential_rows": []}
+    tests["inflated"] = {}
     if summary.get("deviance") is not None:  # these tell of a target even if it is fitted exactly
         tests |= {"null_deviance": None, "aic": None, "bic": None}
     scores = {name: summary[name] and round(summary[name], _SCORE_DECIMALS) for name in ("r2", "adjusted_r2")}

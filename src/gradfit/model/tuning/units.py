@@ -18,7 +18,7 @@ def uneven_penalty(model: Model) -> str:
     basis, moments = statistics.basis, statistics.hessian.moments
     means, variances = mean_and_variance(moments[:, 1 : 1 + basis.terms.n_inputs], moments[0, 0])
     deviations = np.sqrt(variances) * basis.scale
-    if deviations.max() <= _WIDELY_DIFFERENT * deviations.min():
+    if deviations.max(initial=0) <= _WIDELY_DIFFERENT * deviations.min(initial=np.inf):
         return ""
     # An indicator counts as evenly split, since its rarity is no matter of units.
     raw_means = means * basis.scale + basis.centre

@@ -36,7 +36,7 @@ class Account:
         """The columns that have gaps, the one with the most first."""
         return dict((+Counter(self.gaps)).most_common())
 
-    def check_usable(self, files: FileSet, n_inputs: int) -> None:
+    def check_usable(self, files: FileSet, lacks_inputs: bool) -> None:
         """Raise if nothing is left to fit."""
         if not self.rows_read:
             raise no_rows(files)
@@ -51,7 +51,7 @@ class Account:
                 f"{files.label} has no complete row: of its {self.rows_read:,} rows, "
                 f"{', '.join(worst)}. {remedy}"
             )
-        if not n_inputs:
+        if lacks_inputs:
             reasons = [f"{name!r} was left out: {why}." for name, why in self.left_out.items()][:_SHOWN]
             remedy = " ".join(files.gap_causes()) or (
                 "Choose some with --use, or check --separator (in Python, use= and separator=)."

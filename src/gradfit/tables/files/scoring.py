@@ -16,8 +16,12 @@ from gradfit.tables.faults import numbered
 from gradfit.tables.files.account import check_some_level_is_known
 from gradfit.tables.files.fileset import FileSet, Piece
 from gradfit.tables.formats.reader import Wanted
+from gradfit.tables.formula.learning import numeric_parts
+from gradfit.tables.formula.schema import filled_values
+from gradfit.tables.formula.values import Values
 from gradfit.tables.kinds.rule import Request, Verdict
 from gradfit.tables.kinds.tally import Origin, Tally
+from gradfit.tables.terms.column import Column
 from gradfit.tables.terms.gaps import find_gaps, zero_gaps
 from gradfit.tables.terms.levels import UNSEEN
 from gradfit.tables.terms.outcomes import Outcomes
@@ -27,14 +31,24 @@ from gradfit.tables.threads import in_order
 _MAX_BATCH_ENTRIES = 4_000_000  # 32 MB of features
 
 
+class Undefined(NamedTuple):
+    """Rows in which a formula has no value, as for the logarithm of 0."""
+
+    n_rows: int
+    first: str  # what is amiss with the first, and where
+
+
 class Batch(NamedTuple):
     """Some of a table's rows, to be predicted."""
 
     cells: pa.Table  # the original cells as text; an empty one may be null
     X: Features  # finite everywhere, but meaningless where `missing`
-    missing: np.ndarray  # True for each row that lacks an input, unless the model fills it
+    missing: (
+        np.ndarray
+    )  # True for each row that lacks an input that the model does not fill, or is `undefined`
     unseen: dict[str, Counter[str]]  # per column, the rows of each level that the model never met
     offset: np.ndarray | None = None
+    undefined: Undefined | None = None
 
 
 class _ParsedPiece(NamedTuple):
@@ -101,7 +115,8 @@ class Scorer:
     def _convert(self, piece: _ParsedPiece, verdicts: list[Verdict]) -> tuple[np.ndarray, Batch]:
         """A piece's inputs, with a row for each column, and the piece as one batch of those values."""
         columns, unseen = pipeline.convert_cells(piece.tallied.cells, verdicts)
-        values, inputs = np.array(columns, dtype=np.float64), self._schema.inputs
+        values = np.array(columns, dtype=np.float64).reshape(len(columns), len(piece.text))
+        inputs = self._schema.inputs
         if (infinite := np.isinf(values)).any():
             j, row = np.argwhere(infinite)[0].tolist()
             fault = f"Column {self._requests[j].name!r} has an infinite number"
@@ -115,8 +130,28 @@ class Scorer:
         unanswered = np.zeros_like(gaps.rows) if fills else gaps.rows
         if len(of_offset):
             unanswered |= find_gaps(of_offset).rows
+        without_value, undefined = self._undefined(piece.origin, values, of_offset, unanswered)
+        unanswered = unanswered | without_value
         offset = self._outcomes.offset(of_offset, unanswered)
-        return values, Batch(piece.text, values.T, unanswered, unseen, offset)
+        return values, Batch(piece.text, values.T, unanswered, unseen, offset, undefined)
+
+    def _undefined(
+        self, origin: Origin, values: np.ndarray, of_offset: np.ndarray, skipped: np.ndarray
+    ) -> tuple[np.ndarray, Undefined | None]:
+        """Find the rows in which a formula's terms or offsets have no value."""
+        formula, inputs = self._schema.formula, self._schema.inputs
+        if formula is None:
+            return np.zeros_like(skipped), None
+        of_terms = filled_values(inputs, values, skipped=skipped)
+        rows, fault = of_terms.undefined_rows(numeric_parts(formula, of_terms.columns))
+        if formula.offsets:
+            columns = [Column(name) for name in formula.offset_columns]
+            more, other = Values(columns, of_offset[: len(columns)], skipped).undefined_rows(formula.offsets)
+            rows, fault = rows | more, fault or other
+        if fault is None:
+            return rows, None
+        where = self._files.locate(self._wanted, origin, fault.row)
+        return rows, Undefined(int(rows.sum()), f"{fault.fault} at {where}")
 
     def _expand(self, values: np.ndarray, batch: Batch) -> Iterator[Batch]:
         """A batch with features, in slices, since a row with an unseen level fills all of its indicators."""
@@ -133,6 +168,7 @@ class Scorer:
             with numbered(start):
                 X, _, unseen = schema.encode(values[:, start:stop], skipped=missing)
             offset = None if batch.offset is None else batch.offset[start:stop]
-            yield Batch(
-                batch.cells[start:stop], X, missing, unseen if start else batch.unseen | unseen, offset
-            )
+            if start:
+                yield Batch(batch.cells[start:stop], X, missing, unseen, offset)
+            else:  # the first slice tells of the whole batch
+                yield Batch(batch.cells[:stop], X, missing, batch.unseen | unseen, offset, batch.undefined)

@@ -119,7 +119,7 @@ def _by_formula(files: FileSet, selection: Selection, text: str, dropped: set[st
         known = listing([term_label(term) for term in formula.terms])
         raise InputError(f"The formula has no term {shorten(min(unknown))} to drop. Its terms are {known}.")
     formula = formula.without(dropped)
-    if not formula.terms:
+    if dropped and not formula.terms:
         raise InputError(f"Without {listing(sorted(dropped))}, the formula has no term to fit.")
     left_side = [files.names.find(name) for name in formula.response_columns]
     if selection.targets and any(at is not None for at in left_side) and left_side != selection.targets:

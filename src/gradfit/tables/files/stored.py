@@ -23,6 +23,7 @@ from gradfit.tables.terms.schema import Schema
 from gradfit.tables.threads import in_order
 
 T = TypeVar("T")
+_Inputs = list[np.ndarray] | np.ndarray  # the values of each; without any, an array of shape (0, rows)
 
 _RUN_CELLS = 1 << 19  # 4 MiB of rows at a time, which stay in cache
 
@@ -56,8 +57,10 @@ class StoredRows:
     def outcome_columns(self, runs: Runs) -> dict[str, np.ndarray]:
         return outcome_columns(self.outcomes.rows(runs, self.n_outcomes), self.recipe, self.weighted)
 
-    def values(self, runs: Runs) -> list[np.ndarray]:
+    def values(self, runs: Runs) -> _Inputs:
         """Each input's values, of which a category's are its levels' codes."""
+        if not self.n_inputs:
+            return np.empty((0, sum(stop - start for start, stop in runs)))
         values = list(self.inputs.rows(runs, self.n_inputs).T)
         for j, codes in self.level_codes.items():
             values[j] = codes.take(values[j].astype(np.intp))
@@ -67,7 +70,7 @@ class StoredRows:
 def learn_formula(formula: Formula, inputs: Schema, stored: StoredRows, store: Store) -> Schema:
     """The schema of a formula on all the stored rows."""
 
-    def observe(values: list[np.ndarray], first_row: int) -> Observed:
+    def observe(values: _Inputs, first_row: int) -> Observed:
         return Observed.of(formula, filled_values(inputs, values), first_row, store.rows_kept)
 
     return FormulaSchema.of(
@@ -84,9 +87,9 @@ def unseen_values(schema: Schema, stored: StoredRows, store: Store) -> dict[str,
     return unseen
 
 
-def _each_run(visit: Callable[[list[np.ndarray], int], T], stored: StoredRows, store: Store) -> Iterator[T]:
+def _each_run(visit: Callable[[_Inputs, int], T], stored: StoredRows, store: Store) -> Iterator[T]:
     """Visit the inputs of every row. A row in which the formula has no value is named by its line."""
-    height = max(_RUN_CELLS // stored.n_inputs, 1)
+    height = max(_RUN_CELLS // max(stored.n_inputs, 1), 1)
 
     def visit_run(start: int) -> T:
         runs = [(start, min(start + height, store.rows_kept))]

@@ -41,7 +41,7 @@ def load_wide(files: FileSet, reader: Libsvm, selection: Selection) -> Dataset:
     dropped = found.unfillable if fills else found.incomplete
     n_rows = reader.n_rows - len(dropped)
     outcome = Account(reader.n_rows, n_rows, found.by_column, left_out={}, fills=fills)
-    outcome.check_usable(files, len(selection.inputs))
+    outcome.check_usable(files, lacks_inputs=not selection.inputs)
     schema = selection.model or Schema.numeric([names[at] for at in selection.inputs], stored_sparse=True)
     notes = []
     if fills and selection.model is None:

@@ -29,13 +29,15 @@ _SMALL = 20_000  # cells, below which one copy costs less than a call for each c
 class ColumnDict:
     """Arrays by name: the frame of rows that came as dicts or as an array, and need no library."""
 
-    def __init__(self, arrays: dict[str, np.ndarray]) -> None:
+    def __init__(self, arrays: dict[str, np.ndarray], n_rows: int = 0) -> None:
+        """`n_rows` is needed only if there is no array, as for the inputs of `y ~ 1`."""
         self.arrays = arrays
+        self._n_rows = len(next(iter(arrays.values()))) if arrays else n_rows
         self.columns = list(arrays)
         self.dtypes = [array.dtype for array in arrays.values()]
 
     def __len__(self) -> int:
-        return len(next(iter(self.arrays.values()), ()))
+        return self._n_rows
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -44,10 +46,10 @@ class ColumnDict:
     # The rest are as an Arrow table has them.
 
     def select(self, names: Sequence[str]) -> ColumnDict:
-        return ColumnDict({name: self.arrays[name] for name in names})
+        return ColumnDict({name: self.arrays[name] for name in names}, len(self))
 
     def take(self, rows: np.ndarray) -> ColumnDict:
-        return ColumnDict({name: array[rows] for name, array in self.arrays.items()})
+        return ColumnDict({name: array[rows] for name, array in self.arrays.items()}, len(rows))
 
     def filter(self, kept: np.ndarray) -> ColumnDict:
         return self.take(np.flatnonzero(kept))
@@ -101,6 +103,8 @@ class Frame:
     def select(self, places: Sequence[int], names: Sequence[str]) -> Any:
         """A frame of the same library with some of the columns, under other names. No cell is copied."""
         X, renamed = self._native, dict(zip(names, places, strict=True))
+        if not renamed:  # not every library's frame keeps its height then
+            return X.iloc[:, :0] if self._library == "pandas" else ColumnDict({}, len(self))
         if self._library == "pandas":
             return sys.modules["pandas"].DataFrame(
                 {n: X.iloc[:, at] for n, at in renamed.items()}, copy=False

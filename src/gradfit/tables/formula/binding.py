@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gradfit.errors import InputError
 from gradfit.problem.formula.formula import Formula
-from gradfit.problem.formula.parsing import outline, parse
+from gradfit.problem.formula.parsing import has_dot, outline, parse
 from gradfit.tables.names import Names
 
 NAMED_BY_FORMULA = ", which the formula names"
@@ -22,6 +22,6 @@ def bind(text: str, names: Names, others: Sequence[str], has_target: bool) -> Fo
         return names.names[names.match([name], NAMED_BY_FORMULA)[0]]
 
     formula = parse(text, others, resolve)
-    if not formula.terms:
+    if not formula.terms and (has_dot(text) or not formula.intercept):
         raise InputError("The formula has no term to fit. Name a column to the right of ~, as in y ~ x.")
     return formula

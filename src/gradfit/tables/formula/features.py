@@ -42,7 +42,7 @@ class FeatureMaker:
     def __init__(self, values: Values, n_jobs: int | None) -> None:
         self.unseen: dict[str, Counter[str]] = {}  # values of expressions that are none of their levels
         self._values, self._n_jobs = values, n_jobs
-        self._n_rows = len(next(iter(values.arrays.values())))
+        self._n_rows = values.n_rows
         self._columns: dict[tuple[Expression, int], Sequence[np.ndarray]] = {}
         self._codes: dict[Expression, np.ndarray] = {}
 

@@ -74,7 +74,10 @@ class Values:
         arrays: Sequence[np.ndarray] | np.ndarray,
         skipped: np.ndarray | None = None,
     ) -> None:
-        """`skipped` marks the rows that get no result. Every expression is 0 in them."""
+        """`skipped` marks the rows that get no result. Every expression is 0 in them.
+
+        Without any column, `arrays` is of shape (0, rows)."""
+        self.n_rows = arrays.shape[1] if isinstance(arrays, np.ndarray) else len(arrays[0])
         self.columns = {column.name: column for column in columns}
         self.arrays = dict(zip(self.columns, arrays, strict=True))
         self.skipped = skipped if skipped is not None and skipped.any() else None
@@ -90,6 +93,20 @@ class Values:
             self.require_finite(expression, result)
             self._known[expression] = result
         return self._known[expression]
+
+    def undefined_rows(self, expressions: Sequence[Expression]) -> tuple[np.ndarray, RowError | None]:
+        """Return a mask of the rows in which some expression has no finite value, and the first fault."""
+        undefined, faults = np.zeros(self.n_rows, bool), []
+        for expression in expressions:
+            try:
+                self.numbers(expression)
+            except RowError as fault:
+                faults.append(fault)
+                with np.errstate(all="ignore"):
+                    undefined |= ~np.isfinite(self._evaluate(expression))
+        if self.skipped is not None:
+            undefined &= ~self.skipped
+        return undefined, min(faults, key=lambda fault: fault.row, default=None)
 
     def _evaluate(self, expression: Expression) -> np.ndarray:
         if isinstance(expression, Name):
