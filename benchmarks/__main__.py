@@ -10,10 +10,13 @@ path in RSCRIPT.
 """
 
 import argparse
+import compileall
 import multiprocessing
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
+import gradfit
 from benchmarks.harness import Skipped, measure, table
 from benchmarks.publish import groups, publish
 
@@ -23,6 +26,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="GROUP[:SECTION]")
     parser.add_argument("--publish", action="store_true")
     arguments = parser.parse_args()
+    compileall.compile_dir(Path(gradfit.__file__).parent, quiet=1)  # as pip has done for the peers
     published = groups()
     if arguments.publish and not set(arguments.names) <= set(published):
         parser.error(f"--publish takes whole groups: {', '.join(published)}")
