@@ -58,10 +58,13 @@ def test_the_fenchel_gap_bounds_the_true_one(name):
     eta, t = RNG.normal(0, 3, 500), RNG.uniform(-0.3, 0.3, 500)
     y, loss = outcome(eta / 2, name, RNG), named_loss(name, 0, 0)
     value, slope = loss.value_and_slope(eta + t, y)
-    true_gap, bound = loss.value(eta, y) - (value - slope * t), loss.fenchel_gap(eta, y, slope)
+    true_gap, bound = (
+        loss.value(eta, y) - (value - slope * t),
+        loss.fenchel_gap(eta, y, slope - loss.slope(eta, y)),
+    )
     assert (true_gap <= bound + 1e-12).all()
     assert (bound <= 2 * true_gap + 1e-12).all()
-    assert np.isinf(loss.fenchel_gap(eta, y, loss.slope(eta, y) + loss.curvature(eta, y))).all()
+    assert np.isinf(loss.fenchel_gap(eta, y, loss.curvature(eta, y))).all()
 
 
 def test_a_pass_keeps_the_digits_of_counts_in_the_billions():

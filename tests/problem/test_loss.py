@@ -66,7 +66,7 @@ def test_the_fenchel_gap_is_the_height_above_a_tangent(loss, given):
     for slope in slope_of(np.array([-2.5, -0.2, 0.3, 2.0]), **given) * [1, 0.5, 0.5, 1]:
         conjugate = (slope * grid - loss_of(grid, **given)).max()
         expected = loss_of(RESIDUALS, **given) + conjugate - slope * RESIDUALS
-        np.testing.assert_allclose(loss.fenchel_gap(ETA, Y, slope), expected, atol=1e-6)
+        np.testing.assert_allclose(loss.fenchel_gap(ETA, Y, slope - loss.slope(ETA, Y)), expected, atol=1e-6)
 
 
 def test_a_loss_with_kinks_is_the_sum_of_its_hinges(loss, given):

@@ -13,7 +13,7 @@ import numpy as np
 from gradfit.analysis.comparing.runs import model_loss
 from gradfit.analysis.display import number, per_cent
 from gradfit.analysis.survey.piece import Piece
-from gradfit.descent.linked import flat_model
+from gradfit.descent.flat import flat_model
 from gradfit.descent.objective import Objective
 from gradfit.inputs.table import Layout
 from gradfit.model.model import Errors, Model

@@ -1,7 +1,8 @@
-"""The route for a loss with a link: Newton's method, as in `newton.py`, with three differences.
+"""The route for a loss with a link: that of `newton.py`, with three differences.
 
-Its curvature changes smoothly, so a Hessian serves for as long as the steps are short. On a large table the
-steps start from a sample's own optimum. And there may be no optimum: see `separation.py`.
+The steps start from a discriminant or, on a large table, from a sample's own optimum. The curvature changes
+smoothly, so a Hessian is kept for as long as that saves time. And there may be no optimum: see
+`separation.py`.
 
 The evidence is again the duality gap of the model's slopes. It is finite only if each of those slopes lies
 well within the ones that its row's loss takes, which also proves that there is an optimum.
@@ -11,78 +12,105 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from gradfit.descent.accuracy import BASELINE_SHARE, Accuracy, Progress
 from gradfit.descent.active_set import ModelMinimum
-from gradfit.descent.geometry import curvature_stride, is_small, sample_misleads
-from gradfit.descent.newton import POLISH, Newton, RowCurvature
+from gradfit.descent.flat import FlatModel, discriminant, flat_model
+from gradfit.descent.geometry import curvature_stride
+from gradfit.descent.newton import Newton, RowCurvature, Sample
 from gradfit.descent.objective import Objective, Point, lower
 from gradfit.descent.separation import Separation, SeparationTest
 from gradfit.linalg.hessian import Hessian
 from gradfit.linalg.measure import measure_hessian
 from gradfit.linalg.preconditioner import Preconditioner
-from gradfit.linalg.structure import Structure
+from gradfit.linalg.structure import PASS_OVERHEAD, Kind, Structure, direct_time
 from gradfit.problem.link import Link
 from gradfit.problem.loss import Deviance
 from gradfit.rows.block import Block
-from gradfit.rows.source import Rows
-from gradfit.rows.sums import sampled, weighted
 
 _ROUGH_ROWS_A_TERM = 40  # for the curvature, in fitting a sample: each step divides its excess by about this
 _MOST_ROUGH_STEPS = 10  # a sample that needs more is separated, or nearly so
 _FEWEST_EVENTS_A_TERM = 10  # the usual rule for when a logistic or Poisson fit can be trusted
-# A Hessian is kept while the falls since it was measured add up to less than this share of J. A step with it
-# then divides the gap by about a million, as a new one's would. A sample's own error allows more.
-_FRESH_FALL = 1e-6
-_SLOW_FALL = 0.05  # of the step before. Near the optimum, a sound sample's steps fall far faster.
+
+# A step's *pace* is the share of J − J* that it leaves.
+_SLOW_PACE = 0.05  # near the optimum, a sound Hessian does far better
+_SAMPLE_PACE = 4  # times the terms for each row, at worst: the edge of Marchenko and Pastur's law, squared
 _NEAR_FALL = 0.01  # of J: a step that falls by less is near the optimum
 _STEPS_BEFORE_SUSPICION = 4  # by then, Newton's method has usually begun to square its error
 _LEAST_FALL = 1e-12  # of J, to which separated fits go on, so that their other coefficients are right
-
-
-class FlatModel(NamedTuple):
-    """The model that has only an intercept, and the size of the loss's curvature there."""
-
-    theta: np.ndarray
-    curvature: float
-
-
-def flat_model(objective: Objective, loss: Deviance) -> FlatModel:
-    """Predict the mean target. With an offset, a log link makes the totals agree, and a logit the middles."""
-    rows = objective.rows
-    total, of_offset = rows.total(partial(_flat_sums, loss.link)) / rows.size.weight
-    half_a_row = 0.5 / rows.size.weighted_rows  # stands in for a class or an event that never occurs
-    mean = total or half_a_row
-    if loss.link is Link.LOGIT:
-        mean = mean if mean < 1 else 1 - half_a_row
-    theta = np.zeros((1, rows.basis.size))
-    rows.require_finite(np.array(total))
-    if objective.penalty.fit_intercept and math.isfinite(of_offset):
-        shift = math.log(of_offset or 1.0) if loss.link is Link.LOG else of_offset
-        theta[0, 0] = loss.link.eta(mean) - shift
-    return FlatModel(theta, float(loss.curvature_at_mean(mean)))
-
-
-def _flat_sums(link: Link, block: Block) -> np.ndarray:
-    """Σw·y, and then Σw·e^offset for a log link, or Σw·offset."""
-    total = float(weighted(block, block.y[0]).sum())
-    if block.offset is not None:
-        offsets = block.xp.exp(block.offset) if link is Link.LOG else block.offset
-        return np.array([total, float(weighted(block, offsets).sum())])
-    weight = block.n_rows if block.weight is None else float(block.weight.sum())
-    return np.array([total, weight if link is Link.LOG else 0.0])
+_POLISHED_FALL = 1e-18  # of J. On 10,000 rows, that leaves each coefficient within 1e-7 standard errors.
 
 
 def curved_hessian(
     objective: Objective, theta: np.ndarray, structure: Structure, stride: int = 1, damping: float = 0.0
 ) -> Hessian:
     """Measure the Hessian of the rows' mean loss at `theta`, on one row in `stride`."""
-    rows = objective.rows if stride == 1 else objective.rows.select(partial(sampled, stride=stride))
+    rows = Sample.every(stride, objective.rows).rows
     curved = rows.reweighted(RowCurvature(objective.loss, theta, damping))
     return measure_hessian(curved, structure, rows.size.weight)
+
+
+def linked_route(
+    objective: Objective, loss: Deviance, accuracy: Accuracy, start: np.ndarray | None
+) -> Iterator[Progress]:
+    """The route for one target. It sets the accuracy's baseline and curvature, which take a look at y."""
+    rows, flat = objective.rows, flat_model(objective, loss)
+    is_dense = accuracy.geometry.structure.kind is Kind.DENSE
+    sample = Sample.every(curvature_stride(rows) if is_dense else 1, rows)
+    of_sample = replace(objective, rows=sample.rows, prior=None)
+    at_flat = of_sample.at(flat.theta)
+    if not _is_finite(at_flat):
+        at_flat = objective.checked_at(flat.theta)
+    accuracy.curvature = flat.curvature
+    accuracy.baseline = at_flat.value * (sample.rows.size.weight / rows.size.weight)
+
+    if start is not None:
+        point = objective.at(np.maximum(start, objective.penalty.lower_bounds))
+    elif objective.prior:
+        point = objective.checked_at(flat.theta)
+    elif sample.stride == 1:
+        point = _first_guess(objective, accuracy, flat, at_flat)
+    else:
+        point = objective.at(_sample_optimum(of_sample, loss, accuracy, flat, at_flat))
+        if not point.value[0] < at_flat.value[0]:
+            point = lower(objective.checked_at(flat.theta), point)
+    if not _is_finite(point):
+        point = objective.checked_at(flat.theta)
+    yield from LinkedNewton(objective, loss, accuracy, point, sample, flat).route(has_moved=start is None)
+
+
+def _is_finite(point: Point) -> bool:
+    return math.isfinite(point.value[0] + point.gradient.sum())
+
+
+def _first_guess(objective: Objective, accuracy: Accuracy, flat: FlatModel, at_flat: Point) -> Point:
+    """The better of the flat model and the discriminant, which needs an intercept."""
+    if not objective.penalty.fit_intercept:
+        return at_flat
+    return lower(at_flat, objective.at(discriminant(objective, flat, at_flat, accuracy.geometry.hessian)))
+
+
+def _sample_optimum(
+    objective: Objective, loss: Deviance, accuracy: Accuracy, flat: FlatModel, at_flat: Point
+) -> np.ndarray:
+    """Fit a sample about as well as it fits the table. With too few events, stay at the flat model."""
+    rows, size = objective.rows, objective.rows.basis.size
+    n_sinking, n_others = rows.total(partial(_count_ways, loss))
+    n_events = min(n_sinking, n_others) if loss.link is Link.LOGIT else n_others
+    if n_events < _FEWEST_EVENTS_A_TERM * size:
+        return flat.theta
+    sample = Sample.of_about(_ROUGH_ROWS_A_TERM * size, objective, accuracy.geometry.structure)
+    point = _first_guess(objective, accuracy, flat, at_flat)
+    rough = LinkedNewton(objective, loss, accuracy, point, sample, flat)
+    for _ in range(_MOST_ROUGH_STEPS):
+        minimum = rough.plan()
+        if minimum.fall <= rough.point.value[0] * size / rows.size.weighted_rows:
+            return minimum.theta[None]
+        if not rough.search():
+            break
+    return flat.theta
 
 
 def _count_ways(loss: Deviance, block: Block) -> np.ndarray:
@@ -91,157 +119,145 @@ def _count_ways(loss: Deviance, block: Block) -> np.ndarray:
     return np.array([sinking, block.n_rows - sinking])
 
 
-def linked_route(
-    objective: Objective, loss: Deviance, accuracy: Accuracy, start: np.ndarray | None
-) -> Iterator[Progress]:
-    """The route for one target. It sets the accuracy's baseline and curvature, which take a look at y."""
-    flat, accuracy.curvature = flat_model(objective, loss)
-    rows = objective.rows
-    newton = LinkedNewton(objective, loss, accuracy, rows.size.weighted_rows // curvature_stride(rows))
-    newton.begin(flat, start)
-    test = SeparationTest(objective, loss, accuracy.geometry.structure)
-    polish = accuracy.polish and is_small(rows)
-    separation: Separation | None = None
-    length, moved, was_within = 1.0, start is None, False
-    while True:
-        point, minimum = newton.point, newton.plan()
-        value, gap = float(point.value[0]), np.array([np.inf]) if separation else newton.duality_gap()
-        within = accuracy.within(point, gap)
-        if not (within or separation) and newton.may_be_separated:
-            separation = test.of_step((minimum.theta - point.theta)[0])
-        polished = not polish or was_within or bool(gap[0] <= POLISH * accuracy.tol * value)
-        progress = Progress(point, gap, length, polished, newton.hessian, separation)
-        if moved or within:
-            yield progress
-        is_spent = minimum.fall <= _LEAST_FALL * value or value <= BASELINE_SHARE * accuracy.baseline[0]
-        length = 0.0 if separation and is_spent else newton.search()
-        moved, was_within = True, within
-        if not (length or within or separation or objective.prior):
-            separation = test.of_journey((point.theta - flat)[0])
-        if not length and (separation or not newton.strengthen()):
-            yield progress._replace(rate=0.0, polished=True, separation=separation)
-            return
-
-
 class LinkedNewton(Newton):
-    """Call `begin`, and then go on as with `Newton`."""
+    """Newton's method with a Hessian that is kept, and a watch for separation."""
 
-    hessian: Hessian  # the rows' share of the last model's
+    _hessian: Hessian  # the rows' share of the last model's
 
-    def __init__(self, objective: Objective, loss: Deviance, accuracy: Accuracy, sample_rows: float) -> None:
-        nowhere = np.zeros((1, objective.rows.basis.size))
-        super().__init__(objective, accuracy, Point(nowhere, np.zeros(1), nowhere), sample_rows)
-        self._loss, self._damping = loss, 0.0  # the curvature is nowhere 0
+    def __init__(
+        self,
+        objective: Objective,
+        loss: Deviance,
+        accuracy: Accuracy,
+        point: Point,
+        sample: Sample,
+        flat: FlatModel,
+    ) -> None:
+        super().__init__(objective, accuracy, point, sample)
+        self._damping = 0.0  # the curvature is nowhere 0
+        self._flat, self._test = flat, SeparationTest(objective, loss, accuracy.geometry.structure)
+        self._separation: Separation | None = None
+        self._least_value = -math.inf  # that J has been proven to have
         self._preconditioner: Preconditioner | None = None
-        self._fall_since_measured = math.inf
         self._falls: list[float] = []  # that each model has promised
+        self._n_kept = 0  # how many of those, from the last, came from a Hessian that may serve again
         self._length = 1.0  # of the last step
 
-    def begin(self, flat: np.ndarray, start: np.ndarray | None) -> None:
-        """Go to the `start` if there is one, and otherwise to the better of a sample's optimum and `flat`."""
-        objective, accuracy, sample = self._objective, self._accuracy, self._sample
-        of_sample = replace(objective, rows=sample, prior=None)
-        at_flat = of_sample.at(flat)
-        if not np.isfinite(at_flat.value + at_flat.gradient.sum()).all():
-            at_flat = objective.checked_at(flat)
-        accuracy.baseline = at_flat.value * (sample.size.weight / objective.rows.size.weight)
-        if start is None and self.sampling and not objective.prior:
-            start = self._sample_optimum(of_sample, at_flat)
-            if start is not None:
-                self.point = objective.at(start)
-                if self.point.value[0] < at_flat.value[0] and np.isfinite(self.point.gradient).all():
-                    return
-                self.point = lower(objective.checked_at(flat), self.point)
-                return
-        if start is not None:
-            self.point = objective.at(np.maximum(start, objective.penalty.lower_bounds))
-            if np.isfinite(self.point.value + self.point.gradient.sum()).all():
-                return
-        self.point = (
-            at_flat if sample is objective.rows and not objective.prior else objective.checked_at(flat)
-        )
+    def _progress(self, gap: np.ndarray, length: float, polished: bool) -> Progress:
+        return Progress(self.point, gap, length, polished, self._hessian, self._separation)
 
-    def _sample_optimum(self, objective: Objective, flat: Point) -> np.ndarray | None:
-        """Fit the sample about as well as it fits the table, if it has events enough to be worth that."""
-        rows, size = objective.rows, objective.rows.basis.size
-        n_sinking, n_others = rows.total(partial(_count_ways, self._loss))
-        n_events = min(n_sinking, n_others) if self._loss.link is Link.LOGIT else n_others
-        if n_events < _FEWEST_EVENTS_A_TERM * size:
-            return None
-        rough = LinkedNewton(objective, self._loss, self._accuracy, _ROUGH_ROWS_A_TERM * size)
-        rough.point = flat
-        for _ in range(_MOST_ROUGH_STEPS):
-            minimum = rough.plan()
-            if minimum.fall <= rough.point.value[0] * size / rows.size.weighted_rows:
-                return minimum.theta[None]
-            if not rough.search():
-                break
-        return None
+    def _is_polished(self, gap: np.ndarray, was_within: bool) -> bool:
+        is_rounding = was_within and self._pace > _SLOW_PACE
+        return is_rounding or self._falls[-1] <= _POLISHED_FALL * float(self.point.value[0])
 
     @property
-    def may_be_separated(self) -> bool:
-        """Whether the steps keep their pace, or ask to be lengthened, when they should have settled."""
-        falls = self._falls
-        if self._objective.prior or len(falls) < _STEPS_BEFORE_SUSPICION:
+    def _pace(self) -> float:
+        """That of the step before the last plan."""
+        return self._falls[-1] / self._falls[-2] if len(self._falls) > 1 and self._falls[-2] else 0.0
+
+    def plan(self) -> ModelMinimum:
+        is_near = self._steps_on_sample > 1 and self._falls[-2] < _NEAR_FALL * self.point.value[0]
+        if self.sampling and is_near and self._pace > _SLOW_PACE and self._n_kept < 2:
+            self.strengthen()
+        minimum = super().plan()
+        self._falls.append(abs(minimum.fall))
+        self._n_kept += 1
+        return minimum
+
+    def _curved_hessian(self) -> tuple[Hessian, Preconditioner | None]:
+        if self._n_kept and self._is_worth_keeping():
+            return self._hessian, self._preconditioner
+        objective, self._n_kept = self._objective, 0
+        while self.sampling:
+            self._hessian = self._measure(self._damping)[0]
+            self._preconditioner = self._sound_preconditioner(self._hessian)
+            if self._preconditioner:
+                return self._hessian, self._preconditioner
+            self.strengthen()
+        self._hessian, self._preconditioner = self._measure(self._damping)[0], None
+        if objective.penalty.smooth and not objective.prior:
+            self._preconditioner = self._hessian.preconditioner(objective.penalty)
+        return self._hessian, self._preconditioner
+
+    def _is_worth_keeping(self) -> bool:
+        """Whether the last Hessian would finish sooner than one that has yet to be measured.
+
+        A row's curvature changes by a share of no more than its η has moved. So a Hessian's pace is about the
+        mean square of the moves since it was measured, which is twice the fall over the mean curvature."""
+        rows, sample = self._objective.rows, self._sample.rows
+        curvature = self._hessian.form.total_weight / self._row_share
+        if not curvature > 0:
             return False
-        return self._length > 1 or falls[-1] > _SLOW_FALL * falls[-2]
+        of_sample = _SAMPLE_PACE * rows.basis.size / sample.size.weighted_rows if self.sampling else 0.0
+        drift = 2 * sum(self._falls[-self._n_kept :]) / curvature
+        pace = max(of_sample + drift, self._pace if self._n_kept > 1 else 0.0)
+        if not pace < _SLOW_PACE + of_sample or pace >= 1:
+            return False
+        fall = pace * self._falls[-1]
+        aim = (_POLISHED_FALL if self._polishes else self._accuracy.tol) * float(self.point.value[0])
+        if not 0 < aim < fall:
+            return True
+        fresh_pace = of_sample + 2 * fall / curvature
+        steps_saved = math.log(aim / fall) * (1 / math.log(pace) - 1 / math.log(fresh_pace))
+        return steps_saved < self._hessian_passes()
+
+    def _hessian_passes(self) -> float:
+        """How many passes take as long as a new Hessian. None do, if each step takes many."""
+        rows, structure = self._objective.rows, self._accuracy.geometry.structure
+        if structure.kind is Kind.DIAGONAL:
+            return 0.0
+        overhead = rows.visit_time + PASS_OVERHEAD
+        return (direct_time(self._sample.rows, structure) + overhead) / (rows.size.pass_time + overhead)
+
+    def duality_gap(self) -> np.ndarray:
+        """Also look for separation, where there is no evidence of an optimum."""
+        point, minimum = self.point, self._minimum
+        if self._objective.prior:  # which is only an approximation, and may keep rows from being separated
+            return np.array([minimum.gap])
+        if self._separation:
+            return np.array([np.inf])
+        gap: np.ndarray = np.maximum(point.value - self._least_value, self._falls[-1])
+        if self._least_value > -math.inf and self._accuracy.within(point, gap):
+            return gap
+        gap = super().duality_gap()
+        if self._n_kept > 1 and gap[0] == np.inf and self._accuracy.within(point, minimum.gap):
+            self._n_kept = 0  # some rows' curvatures have changed too much for a proof
+        self._least_value = max(self._least_value, float(point.value[0] - gap[0]))
+        if self._least_value == -math.inf and self._keeps_going():
+            self._separation = self._test.of_step((minimum.theta - point.theta)[0])
+        return gap
+
+    def _keeps_going(self) -> bool:
+        """Whether the steps keep their pace, or ask to be lengthened, when they should have settled."""
+        return len(self._falls) >= _STEPS_BEFORE_SUSPICION and (self._length > 1 or self._pace > _SLOW_PACE)
+
+    def search(self) -> float:
+        value = float(self.point.value[0])
+        is_perfect = value <= BASELINE_SHARE * self._accuracy.baseline[0]
+        if self._separation and (is_perfect or self._falls[-1] <= _LEAST_FALL * value):
+            return 0.0
+        was_damped, self._length = self._damping, super().search()
+        if self._length and (was_damped or self._length != 1):
+            self._n_kept = 0
+        if self._length >= 1:  # damping would only keep the slopes from being a proof
+            self._damping = 0.0
+        if not (self._length or self._separation or self._objective.prior) and self._least_value == -math.inf:
+            self._separation = self._test.of_journey((self.point.theta - self._flat.theta)[0])
+        return self._length
 
     def strengthen(self) -> bool:
-        """The ways, in turn: a new Hessian; no damping; a larger sample; damping, once; a stronger form."""
-        is_old = 0 < self._fall_since_measured < math.inf and not self.sampling
-        self._fall_since_measured = math.inf
-        if self.sampling:
-            return super().strengthen()
-        self._n_idle, self._least_fall = 0, np.inf
-        if is_old or self._damping:
+        """A new Hessian comes before the other ways. Nothing helps rows that are separated."""
+        if self._separation:
+            return False
+        is_old, self._n_kept = self._n_kept > 1, 0
+        return (is_old and not self.sampling) or super().strengthen()
+
+    def _change_damping(self) -> bool:
+        """Try none, and then the most, once."""
+        if self._damping:
             self._damping = 0.0
             return True
         if self._retries_left:
             self._damping, self._retries_left = 1.0, 0
             return True
-        stronger = self._accuracy.geometry.stronger() if self._accuracy.geometry.stride == 1 else None
-        self._accuracy.geometry = stronger or self._accuracy.geometry
-        return stronger is not None
-
-    def _curved_hessian(self) -> tuple[Hessian, Preconditioner | None]:
-        objective, point = self._objective, self.point
-        error = objective.rows.basis.size / self._sample.size.weighted_rows if self.sampling else _FRESH_FALL
-        while not self._fall_since_measured <= error * point.value[0]:
-            self._curvature = RowCurvature(self._loss, point.theta, self._damping)
-            curved: Rows = self._sample.reweighted(self._curvature)
-            divisor = self._sample.size.weight / self._row_share
-            self.hessian = measure_hessian(curved, self._accuracy.geometry.structure, divisor)
-            self._preconditioner, self._fall_since_measured = None, 0.0
-            if self.sampling:
-                self._preconditioner = Hessian(self.hessian.form).preconditioner(objective.penalty)
-                if sample_misleads(self.hessian, self._preconditioner, point.gradient, objective.penalty):
-                    self.strengthen()
-            elif objective.penalty.smooth and not objective.prior:
-                self._preconditioner = self.hessian.preconditioner(objective.penalty)
-        return self.hessian, self._preconditioner
-
-    def plan(self) -> ModelMinimum:
-        falls = self._falls[len(self._falls) - self._steps_on_sample :]
-        is_near = len(falls) > 1 and falls[-2] < _NEAR_FALL * self.point.value[0]
-        if self.sampling and is_near and falls[-1] > _SLOW_FALL * falls[-2]:
-            self.strengthen()
-        minimum = super().plan()
-        self._falls.append(abs(minimum.fall))
-        return minimum
-
-    def duality_gap(self) -> np.ndarray:
-        if (
-            self._objective.prior
-        ):  # which is only an approximation, and may keep rows from ever being separated
-            return np.array([self._minimum.gap])
-        return super().duality_gap()
-
-    def search(self) -> float:
-        was_damped, self._length = self._damping, super().search()
-        if self._length == 1 and not was_damped:
-            self._fall_since_measured += self._falls[-1]
-        elif self._length:
-            self._fall_since_measured = math.inf
-        if self._length >= 1:  # damping would only keep the slopes from being a proof
-            self._damping = 0.0
-        return self._length
+        return False

@@ -23,7 +23,7 @@ from gradfit.descent.objective import Objective, Point, lower
 from gradfit.linalg.hessian import Hessian
 from gradfit.linalg.measure import measure_hessian
 from gradfit.linalg.preconditioner import Preconditioner
-from gradfit.linalg.structure import Kind
+from gradfit.linalg.structure import Kind, Structure
 from gradfit.problem.loss import Loss, PerRow
 from gradfit.rows.block import Block
 from gradfit.rows.source import Rows
@@ -46,7 +46,7 @@ _SAMPLE_GROWTH = 4
 # A sample's rows stand for many others, so the dual solution magnifies their change of slope. Those within
 # this share of a limit are left out, which keeps it feasible.
 _SLOPE_MARGIN = 0.02
-POLISH = 1e-4  # of the tolerance. The coefficients have only half the digits that J has.
+_POLISH = 1e-4  # of the tolerance. The coefficients have only half the digits that J has.
 _MOST_IDLE_STEPS = 10  # that lower neither J nor the model's promise: then rounding is all that is left
 
 
@@ -55,23 +55,7 @@ def newton_route(
 ) -> Iterator[Progress]:
     """The route for one target. `flat` is the point that predicts the mean, if it has been measured."""
     newton = Newton(objective, accuracy, first_point(objective, accuracy, start, flat))
-    polish = accuracy.polish and is_small(objective.rows)
-    length, moved, was_within = 1.0, start is None, False
-    while True:
-        point = newton.point
-        if accuracy.fits_exactly(point):
-            yield Progress(point, point.value, length)
-            return
-        newton.plan()
-        gap = newton.duality_gap()
-        within = accuracy.within(point, gap)
-        polished = not polish or was_within or bool(gap[0] <= POLISH * accuracy.tol * point.value[0])
-        if moved or within:
-            yield Progress(point, gap, length, polished)
-        length, moved, was_within = newton.search(), True, within
-        if not length and not newton.strengthen():
-            yield Progress(point, gap, 0.0)
-            return
+    yield from newton.route(has_moved=start is None)
 
 
 def first_point(
@@ -122,6 +106,26 @@ class RowCurvature:
         return weighted(block, self.at(counted_eta(block, self.theta, self.loss)[0], block.y[0]))
 
 
+class Sample(NamedTuple):
+    """The rows on which the curvature is measured: one in `stride`."""
+
+    rows: Rows
+    stride: int
+
+    @classmethod
+    def every(cls, stride: int, rows: Rows) -> "Sample":
+        return cls(rows if stride == 1 else rows.select(partial(sampled, stride=stride)), stride)
+
+    @classmethod
+    def of_about(cls, n_rows: float, objective: Objective, structure: Structure) -> "Sample":
+        """About so many rows, or all of them where a sample would save nothing."""
+        rows = objective.rows
+        is_dear = structure.kind is Kind.DENSE and rows.size.gram_time > WORTH_SAMPLING
+        if not is_dear or objective.loss.is_quadratic:
+            return cls(rows, 1)
+        return cls.every(max(int(rows.size.weighted_rows / n_rows), 1), rows)
+
+
 class _DualSums(NamedTuple):
     """What some rows say of the dual solution that a step of the model gives."""
 
@@ -144,69 +148,97 @@ def _dual_sums(
     slope_change = magnification * curvature.at(measured_at, y) * change
     if block.weight is not None:
         slope_change *= block.weight > 0
+    gaps = loss.fenchel_gap(eta, y, slope_change) - slope_change * change / 2
+    extra_gap = float(weighted(block, gaps).sum())
+    if loss.link:  # its gap is finite only within the limits
+        return _DualSums(extra_gap, 0.0)
     slope, (least, greatest) = loss.slope(eta, y) + slope_change, loss.slope_limits
-    gaps = weighted(block, loss.fenchel_gap(eta, y, slope) - slope_change * change / 2)
     if block.weight is not None:
         slope *= block.weight > 0
-    return _DualSums(float(gaps.sum()), max(float(slope.min()) / least, float(slope.max()) / greatest))
+    return _DualSums(extra_gap, max(float(slope.min()) / least, float(slope.max()) / greatest))
 
 
 class Newton:
-    """Newton's method for one target. Call `plan` at each point, and then `search`."""
+    """Newton's method for one target. Follow its `route`; or call `plan` at each point, and then `search`."""
 
     _curvature: RowCurvature  # of the last plan
     _minimum: ModelMinimum
 
     def __init__(
-        self, objective: Objective, accuracy: Accuracy, point: Point, sample_rows: float | None = None
+        self, objective: Objective, accuracy: Accuracy, point: Point, sample: Sample | None = None
     ) -> None:
-        """`sample_rows` is how many rows to measure the curvature on at first, if the table is large."""
+        """`sample` is where to measure the curvature at first."""
         self._objective, self._accuracy, self.point = objective, accuracy, point
-        rows, is_dense = objective.rows, accuracy.geometry.structure.kind is Kind.DENSE
+        structure = accuracy.geometry.structure
         # Only a dense factor shows at once whether the curved rows alone determine a step.
-        self._damping = 0.0 if is_dense and objective.penalty.smooth else _FIRST_DAMPING
+        self._damping = 0.0 if structure.kind is Kind.DENSE and objective.penalty.smooth else _FIRST_DAMPING
         self._retries_left = _RETRIES
         self._misses_directions = False  # whether the last plan did, so that it proves nothing
         self._n_idle, self._least_fall = 0, np.inf
+        self._polishes = accuracy.polish and is_small(objective.rows)
 
-        self._stride = 1  # the sample has one row in so many
-        if is_dense and rows.size.gram_time > WORTH_SAMPLING and not objective.loss.is_quadratic:
-            sample_rows = sample_rows or 2 * CURVED_ROWS_A_TERM * rows.basis.size  # if half are curved
-            self._stride = max(int(rows.size.weighted_rows / sample_rows), 1)
-        self._sample, self._steps_on_sample = self._new_sample(), 0
+        n_rows = 2 * CURVED_ROWS_A_TERM * objective.rows.basis.size  # if half are curved
+        self._sample = sample or Sample.of_about(n_rows, objective, structure)
+        self._steps_on_sample = 0
 
-    def _new_sample(self) -> Rows:
-        rows = self._objective.rows
-        return rows if self._stride == 1 else rows.select(partial(sampled, stride=self._stride))
+    def route(self, has_moved: bool) -> Iterator[Progress]:
+        """Take steps until none helps. A first point that is the user's own start counts as no epoch."""
+        length, was_within = 1.0, False
+        while True:
+            if not self._objective.loss.link and self._accuracy.fits_exactly(self.point):
+                yield Progress(self.point, self.point.value, length)
+                return
+            self.plan()
+            gap = self.duality_gap()
+            within = self._accuracy.within(self.point, gap)
+            if has_moved or within:
+                yield self._progress(gap, length, not self._polishes or self._is_polished(gap, was_within))
+            length, has_moved, was_within = self.search(), True, within
+            if not length and not self.strengthen():
+                yield self._progress(gap, 0.0, polished=True)
+                return
+
+    def _progress(self, gap: np.ndarray, length: float, polished: bool) -> Progress:
+        return Progress(self.point, gap, length, polished)
+
+    def _is_polished(self, gap: np.ndarray, was_within: bool) -> bool:
+        return was_within or bool(gap[0] <= _POLISH * self._accuracy.tol * self.point.value[0])
 
     @property
     def sampling(self) -> bool:
         """Whether the curvature comes from only some of the rows."""
-        return self._stride > 1 or (self._objective.loss.is_quadratic and self._accuracy.geometry.stride > 1)
+        if self._objective.loss.is_quadratic:
+            return self._accuracy.geometry.stride > 1
+        return self._sample.stride > 1
 
     def strengthen(self) -> bool:
         """Make better models from now on, if there is a way. Return whether there was.
 
-        The ways, in turn: a larger sample; damping; far less damping; and a stronger form of the Hessian."""
+        The ways, in turn: a larger sample; other damping; and a stronger form of the Hessian."""
         self._n_idle, self._least_fall, self._steps_on_sample = 0, np.inf, 0
-        if self._stride > 1:
-            self._stride = max(self._stride // _SAMPLE_GROWTH, 1)
-            self._sample = self._new_sample()
+        if (stride := self._sample.stride) > 1:
+            self._sample = Sample.every(max(stride // _SAMPLE_GROWTH, 1), self._objective.rows)
             return True
         geometry = self._accuracy.geometry
         if not self._objective.loss.is_quadratic:
-            if not self._damping:
-                self._damping = _FIRST_DAMPING
-                return True
-            if self._damping > _LEAST_DAMPING and self._retries_left:
-                self._damping /= _DAMPING_FALL**2
-                self._retries_left -= 1
+            if self._change_damping():
                 return True
             if geometry.stride > 1:  # that sample is not the one in use
                 return False
         stronger = geometry.stronger()
         self._accuracy.geometry = stronger or geometry
         return stronger is not None
+
+    def _change_damping(self) -> bool:
+        """Try damping, and then far less of it. Return whether there was anything left to try."""
+        if not self._damping:
+            self._damping = _FIRST_DAMPING
+            return True
+        if self._damping > _LEAST_DAMPING and self._retries_left:
+            self._damping /= _DAMPING_FALL**2
+            self._retries_left -= 1
+            return True
+        return False
 
     def plan(self) -> ModelMinimum:
         """Make the model at the present point, and minimise it."""
@@ -254,21 +286,31 @@ class Newton:
         """The rows' share of the model's Hessian under another loss, and its preconditioner if that was made.
 
         An undamped Hessian, as a sample's always is, is used only if it determines every direction."""
-        objective, point = self._objective, self.point
         while True:
-            damping, margin = (0.0, _SLOPE_MARGIN) if self._stride > 1 else (self._damping, 0.0)
-            self._curvature = RowCurvature(objective.loss, point.theta, damping, margin)
-            curved = self._sample.reweighted(self._curvature)
-            divisor = self._sample.size.weight / self._row_share
-            hessian = measure_hessian(curved, self._accuracy.geometry.structure, divisor)
+            damping, margin = (0.0, _SLOPE_MARGIN) if self.sampling else (self._damping, 0.0)
+            hessian, curved = self._measure(damping, margin)
             if damping:
                 return hessian, None
-            if curved.size.weighted_rows >= _FEWEST_CURVED_ROWS_A_TERM * objective.rows.basis.size:
-                sums_alone = Hessian(hessian.form)  # weak directions are not worth a pass here
-                preconditioner = sums_alone.preconditioner(objective.penalty)
-                if not sample_misleads(hessian, preconditioner, point.gradient, objective.penalty):
-                    return hessian, preconditioner
+            has_rows = curved.size.weighted_rows >= _FEWEST_CURVED_ROWS_A_TERM * curved.basis.size
+            if has_rows and (preconditioner := self._sound_preconditioner(hessian)):
+                return hessian, preconditioner
             self.strengthen()
+
+    def _measure(self, damping: float, margin: float = 0.0) -> tuple[Hessian, Rows]:
+        """The rows' share of the Hessian at the present point, and the sample weighted by curvature."""
+        sample = self._sample.rows
+        self._curvature = RowCurvature(self._objective.loss, self.point.theta, damping, margin)
+        curved = sample.reweighted(self._curvature)
+        divisor = sample.size.weight / self._row_share
+        return measure_hessian(curved, self._accuracy.geometry.structure, divisor), curved
+
+    def _sound_preconditioner(self, hessian: Hessian) -> Preconditioner | None:
+        """That of a Hessian of some of the rows, if they determine every direction."""
+        penalty = self._objective.penalty
+        sums_alone = Hessian(hessian.form)  # weak directions are not worth a pass here
+        preconditioner = sums_alone.preconditioner(penalty)
+        misleads = sample_misleads(hessian, preconditioner, self.point.gradient, penalty)
+        return None if misleads else preconditioner
 
     def duality_gap(self) -> np.ndarray:
         """Bound J − J* at the present point. That takes a pass, so it waits until the model is hopeful."""
@@ -277,11 +319,11 @@ class Newton:
             return np.array([gap / self._accuracy.geometry.hessian.coverage])
         if self._misses_directions or not self._accuracy.within(point, gap):
             return np.array([np.inf])
-        magnification = objective.rows.size.weight / self._sample.size.weight
+        magnification = objective.rows.size.weight / self._sample.rows.size.weight
         sums = partial(
             _dual_sums, self._curvature, magnification, point.theta, self._minimum.theta - point.theta
         )
-        extra, largest_ratio = self._sample.total(sums, _DualSums.merge)
+        extra, largest_ratio = self._sample.rows.total(sums, _DualSums.merge)
         # Dividing all the slopes by 1 + overshoot brings them within their limits. The dual value is concave,
         # and not negative at slopes of 0, so it is then at least (J − gap) / (1 + overshoot).
         if not extra < np.inf:  # slopes outside the dual's domain prove nothing

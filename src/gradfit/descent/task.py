@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from gradfit.descent.direct import DirectSolver
+from gradfit.descent.flat import flat_model
 from gradfit.descent.geometry import Geometry
-from gradfit.descent.linked import flat_model
 from gradfit.descent.loop import descend
 from gradfit.descent.objective import Objective
 from gradfit.linalg.structure import FEW_SPARSE_TERMS

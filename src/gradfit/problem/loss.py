@@ -87,9 +87,9 @@ class Loss(ABC):
         """The curvature of a parabola that touches the loss at η and nowhere lies below it."""
 
     @abstractmethod
-    def fenchel_gap(self, eta: PerRow, y: PerRow, slope: PerRow) -> PerRow:
-        """How far the loss at η lies above its tangent of that slope: loss(η) + conjugate(slope) −
-        slope·η."""
+    def fenchel_gap(self, eta: PerRow, y: PerRow, change: PerRow) -> PerRow:
+        """How far the loss at η lies above the tangent whose slope s differs from its own there by `change`:
+        loss(η) + conjugate(s) − s·η."""
 
     @property
     @abstractmethod
@@ -167,9 +167,11 @@ class PiecewiseQuadratic(Loss):
         distance = abs(eta - y) - self.dead_zone
         return 1 / (distance / self.steepest).clip(1 / self.constants.curvature, None)
 
-    def fenchel_gap(self, eta: PerRow, y: PerRow, slope: PerRow) -> PerRow:
+    def fenchel_gap(self, eta: PerRow, y: PerRow, change: PerRow) -> PerRow:
+        value, slope = self.value_and_slope(eta, y)
+        slope = slope + change
         conjugate = self.dead_zone * abs(slope) + slope * slope * self.constants.half_inverse_curvature
-        return self.value(eta, y) + conjugate - slope * (eta - y)
+        return value + conjugate - slope * (eta - y)
 
     @cached_property
     def slope_limits(self) -> tuple[float, float]:
@@ -236,12 +238,12 @@ class Deviance(Loss):
     def curvature_on_the_way(self, eta: PerRow, y: PerRow) -> PerRow:
         """The greatest curvature between η and where the row's loss is least."""
 
-    def fenchel_gap(self, eta: PerRow, y: PerRow, slope: PerRow) -> PerRow:
+    def fenchel_gap(self, eta: PerRow, y: PerRow, change: PerRow) -> PerRow:
         """An upper bound, which is infinite unless the slope is well within those that the loss takes.
 
         If the slope is off by a share r of the curvature h, self-concordance bounds the gap by
         h·(r + (1 − r)·log(1 − r)), which is at most h·r² / (2·(1 − r))."""
-        xp, change, curvature = library_of(eta), abs(slope - self.slope(eta, y)), self.curvature(eta, y)
+        xp, change, curvature = library_of(eta), abs(change), self.curvature(eta, y)
         is_near = change <= _FURTHEST_SLOPE * curvature
         room = xp.where(is_near & (change > 0), curvature - change, 1.0)
         return xp.where(is_near, change * change / (2 * room), math.inf)

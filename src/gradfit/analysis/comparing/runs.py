@@ -9,7 +9,7 @@ import numpy as np
 
 from gradfit.descent.accuracy import excess_scale
 from gradfit.descent.diagnosis import WOBBLING, rises_often
-from gradfit.descent.linked import flat_model
+from gradfit.descent.flat import flat_model
 from gradfit.descent.loop import History
 from gradfit.descent.objective import Objective
 from gradfit.descent.separation import NO_OPTIMUM

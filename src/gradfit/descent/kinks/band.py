@@ -18,7 +18,7 @@ import numpy as np
 
 from gradfit.descent.accuracy import Accuracy, Progress
 from gradfit.descent.kinks.in_memory import LEAST_MEDIAN_SHARE, in_memory, interior_steps, median_share
-from gradfit.descent.newton import Newton
+from gradfit.descent.newton import Newton, Sample
 from gradfit.descent.objective import Objective, Point, lower
 from gradfit.kernels.loss import GRADIENT, VALUE
 from gradfit.linalg.quadratic import Quadratic
@@ -134,8 +134,10 @@ def _rounded_fit(
     if objective.penalty.fit_intercept:
         offset[0, 0] = rounding.width * (least + greatest) / (greatest - least) / 2
     rounded = replace(objective, loss=loss.rounded(rounding.width))
-    sample_rows = _CURVED_ROWS_A_TERM * size / rounding.share
-    newton = Newton(rounded, replace(accuracy, loss=rounded.loss), rounded.at(theta + offset), sample_rows)
+    sample = Sample.of_about(
+        _CURVED_ROWS_A_TERM * size / rounding.share, rounded, accuracy.geometry.structure
+    )
+    newton = Newton(rounded, replace(accuracy, loss=rounded.loss), rounded.at(theta + offset), sample)
 
     noise_cost = loss.steepest * rounding.share * rounding.spread / n_rows  # to any fit, for each parameter
     for _ in range(_MOST_ROUGH_STEPS):

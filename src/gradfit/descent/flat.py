@@ -1,0 +1,67 @@
+"""First guesses under a link, which need only the target's mean and the least-squares Hessian."""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from gradfit.descent.active_set import minimise_model
+from gradfit.descent.objective import Objective, Point
+from gradfit.linalg.hessian import Hessian
+from gradfit.problem.link import Link
+from gradfit.problem.loss import Deviance
+from gradfit.rows.block import Block
+from gradfit.rows.sums import weighted
+
+_MOST_EXPLAINED = 0.75  # of the classes' variance. Beyond it the guess would hang on the columns' far tails.
+
+
+class FlatModel(NamedTuple):
+    """The model that has only an intercept, with the mean that it predicts and the loss's curvature there."""
+
+    theta: np.ndarray
+    mean: float
+    curvature: float
+
+
+def flat_model(objective: Objective, loss: Deviance) -> FlatModel:
+    """Predict the mean target. With an offset, a log link makes the totals agree, and a logit the middles."""
+    rows = objective.rows
+    mean, of_offset = rows.total(partial(_flat_sums, loss.link)) / rows.size.weight
+    rows.require_finite(np.array(mean))
+    half_a_row = 0.5 / rows.size.weighted_rows  # stands in for a class or an event that never occurs
+    mean = mean or half_a_row
+    if loss.link is Link.LOGIT and mean >= 1:
+        mean = 1 - half_a_row
+    theta = np.zeros((1, rows.basis.size))
+    if objective.penalty.fit_intercept and math.isfinite(of_offset):
+        shift = math.log(of_offset or 1.0) if loss.link is Link.LOG else of_offset
+        theta[0, 0] = loss.link.eta(mean) - shift
+    return FlatModel(theta, float(mean), float(loss.curvature_at_mean(mean)))
+
+
+def _flat_sums(link: Link, block: Block) -> np.ndarray:
+    """Σw·y, and then Σw·e^offset for a log link, or Σw·offset."""
+    total = float(weighted(block, block.y[0]).sum())
+    if block.offset is not None:
+        offsets = block.xp.exp(block.offset) if link is Link.LOG else block.offset
+        return np.array([total, float(weighted(block, offsets).sum())])
+    weight = block.n_rows if block.weight is None else float(block.weight.sum())
+    return np.array([total, weight if link is Link.LOG else 0.0])
+
+
+def discriminant(objective: Objective, flat: FlatModel, at_flat: Point, squares: Hessian) -> np.ndarray:
+    """The optimum if the columns were normal: for two classes, Fisher's linear discriminant.
+
+    It is the Newton step from the flat model, whose Hessian is a multiple of that of least `squares`, with
+    two corrections. The variance within the classes is only 1 − R² of the whole, which lengthens the step.
+    And the mean of e^η is e to the mean of η plus half its variance, which the intercept must give back."""
+    hessian = squares.scaled(flat.curvature)
+    minimum = minimise_model(hessian, objective.penalty, flat.theta[0], at_flat.gradient[0])
+    length, skew = 1.0, 1.0
+    if objective.loss.link is Link.LOGIT:
+        length, skew = 1 / (1 - min(2 * minimum.fall, _MOST_EXPLAINED)), 1 - 2 * flat.mean
+    theta: np.ndarray = flat.theta + length * (minimum.theta - flat.theta)
+    theta[0, 0] -= skew * length * minimum.fall / flat.curvature
+    return theta
