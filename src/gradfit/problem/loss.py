@@ -384,6 +384,10 @@ class LossFamily(NamedTuple):
     def has_kinks(self) -> bool:
         return bool(self.make(1.0, 0.5, 1.5).hinges)
 
+    @property
+    def has_link(self) -> bool:
+        return self.make(1.0, 0.5, 1.5).link is not None
+
 
 LOSSES = {
     "squared_error": LossFamily(lambda *_: SQUARED),
