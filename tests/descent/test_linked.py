@@ -217,6 +217,30 @@ def test_a_level_with_no_events_is_named_and_the_rest_is_fitted(loss, n_levels):
     assert model.n_iter_ < 25
 
 
+def with_a_rare_level(n_levels, place, outcomes):
+    """A rare class, and a level of three rows. The first step moves those by thousands in η."""
+    rng, n = np.random.default_rng(0), 60_000
+    codes, y = np.arange(n) % (n_levels - 1) + (place == 0), np.zeros(n)
+    y[10 : 9 + n_levels] = 1
+    codes[:3], y[:3] = place, outcomes
+    return pd.DataFrame({"x": rng.normal(size=n), "g": pd.Categorical(codes)}), y
+
+
+@pytest.mark.parametrize(("n_levels", "place"), [(2, 0), (4, 0), (4, 3), (400, 0), (400, 399)])
+def test_a_level_that_one_step_takes_out_of_sight_is_named_even_if_it_is_the_reference(n_levels, place):
+    with pytest.warns(ConvergenceWarning, match=rf"3 rows can be told without error from 'g\[{place}\]'\."):
+        model = GDClassifier().fit(*with_a_rare_level(n_levels, place, [1, 1, 1]))
+    assert not model.converged_
+
+
+@pytest.mark.parametrize(("n_levels", "place"), [(4, 0), (4, 3), (400, 0), (400, 399)])
+def test_a_rare_level_of_a_rare_class_gets_its_own_share(n_levels, place):
+    X, y = with_a_rare_level(n_levels, place, [1, 1, 0])
+    model = GDClassifier().fit(X, y)
+    assert model.converged_
+    assert model.predict_proba(X[:3])[:, 1].sum() == pytest.approx(2, abs=1e-3)
+
+
 def test_counts_that_are_all_zero_have_no_optimum_even_under_a_penalty():
     with pytest.warns(ConvergenceWarning, match="every target is 0"):
         GDRegressor(loss="poisson", alpha=1.0).fit(tame()[0], np.zeros(60))

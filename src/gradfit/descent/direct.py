@@ -16,7 +16,7 @@ from gradfit.descent.linked import linked_route
 from gradfit.descent.loop import Epochs, History, Stepper
 from gradfit.descent.newton import newton_route
 from gradfit.descent.objective import Objective, Point
-from gradfit.descent.separation import Separation
+from gradfit.descent.separation import NO_OPTIMUM, Separation
 from gradfit.linalg.hessian import Hessian
 from gradfit.problem.loss import Deviance
 
@@ -102,7 +102,7 @@ class DirectSolver(Stepper):
 
     def shortfall(self, history: History) -> str:
         if self.separation:
-            return str(self.separation)
+            return NO_OPTIMUM
         value, gap = self.point.value, self._progress.gap
         size = "How far it is from the optimum is not known. "
         if (gap < value).all() and (excess := float(np.max(gap / self.accuracy.scale(value, gap)))) > 0:

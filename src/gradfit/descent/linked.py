@@ -39,6 +39,7 @@ _SLOW_PACE = 0.05  # near the optimum, a sound Hessian does far better
 _SAMPLE_PACE = 4  # times the terms for each row, at worst: the edge of Marchenko and Pastur's law, squared
 _NEAR_FALL = 0.01  # of J: a step that falls by less is near the optimum
 _STEPS_BEFORE_SUSPICION = 4  # by then, Newton's method has usually begun to square its error
+_FAINT_CURVATURE = 1e-9  # of the usual. A direction is lost only with a ten-thousandth of that.
 _LEAST_FALL = 1e-12  # of J, to which separated fits go on, so that their other coefficients are right
 _POLISHED_FALL = 1e-18  # of J. On 10,000 rows, that leaves each coefficient within 1e-7 standard errors.
 
@@ -223,9 +224,23 @@ class LinkedNewton(Newton):
         if self._n_kept > 1 and gap[0] == np.inf and self._accuracy.within(point, minimum.gap):
             self._n_kept = 0  # some rows' curvatures have changed too much for a proof
         self._least_value = max(self._least_value, float(point.value[0] - gap[0]))
-        if self._least_value == -math.inf and self._keeps_going():
+        if self._least_value == -math.inf and not self._separation and self._keeps_going():
             self._separation = self._test.of_step((minimum.theta - point.theta)[0])
         return gap
+
+    def _overlooks_rows(self, least_curvature: float) -> bool:
+        """One long step can take a rare level's rows so far that they seem to be absent. Then they are either
+        separated, or have been left on the wrong side. A sample has been seen to miss no direction."""
+        if self.sampling or least_curvature > _FAINT_CURVATURE * self._flat.curvature:
+            return False
+        self._test_journey()
+        model = self._preconditioner
+        if self._separation or not (model and model.inverts):
+            return bool(self._separation)
+        return model.rank < self._accuracy.geometry.best_known().preconditioner.rank
+
+    def _test_journey(self) -> None:
+        self._separation = self._test.of_journey((self.point.theta - self._flat.theta)[0])
 
     def _keeps_going(self) -> bool:
         """Whether the steps keep their pace, or ask to be lengthened, when they should have settled."""
@@ -242,7 +257,7 @@ class LinkedNewton(Newton):
         if self._length >= 1:  # damping would only keep the slopes from being a proof
             self._damping = 0.0
         if not (self._length or self._separation or self._objective.prior) and self._least_value == -math.inf:
-            self._separation = self._test.of_journey((self.point.theta - self._flat.theta)[0])
+            self._test_journey()
         return self._length
 
     def strengthen(self) -> bool:

@@ -130,10 +130,15 @@ class _DualSums(NamedTuple):
     """What some rows say of the dual solution that a step of the model gives."""
 
     extra_gap: float  # what the true loss adds to the model's own duality gap
-    largest_ratio: float  # of a slope to its limit
+    largest_ratio: float = 0.0  # of a slope to its limit
+    least_curvature: float = np.inf  # of any row, under a link
 
     def merge(self, other: "_DualSums") -> "_DualSums":
-        return _DualSums(self.extra_gap + other.extra_gap, max(self.largest_ratio, other.largest_ratio))
+        return _DualSums(
+            self.extra_gap + other.extra_gap,
+            max(self.largest_ratio, other.largest_ratio),
+            min(self.least_curvature, other.least_curvature),
+        )
 
 
 def _dual_sums(
@@ -141,17 +146,18 @@ def _dual_sums(
 ) -> _DualSums:
     """The step is from `theta`. The model's curvature may have been measured elsewhere."""
     if not block.n_rows:
-        return _DualSums(0.0, 0.0)
+        return _DualSums(0.0)
     loss, y = curvature.loss, block.y[0]
     eta, change = counted_eta(block, theta, loss)[0], block.predict(step)[0]
     measured_at = eta if curvature.theta is theta else counted_eta(block, curvature.theta, loss)[0]
-    slope_change = magnification * curvature.at(measured_at, y) * change
+    curvatures = curvature.at(measured_at, y)
+    slope_change = magnification * curvatures * change
     if block.weight is not None:
         slope_change *= block.weight > 0
     gaps = loss.fenchel_gap(eta, y, slope_change) - slope_change * change / 2
     extra_gap = float(weighted(block, gaps).sum())
     if loss.link:  # its gap is finite only within the limits
-        return _DualSums(extra_gap, 0.0)
+        return _DualSums(extra_gap, least_curvature=float(curvatures.min()))
     slope, (least, greatest) = loss.slope(eta, y) + slope_change, loss.slope_limits
     if block.weight is not None:
         slope *= block.weight > 0
@@ -323,13 +329,17 @@ class Newton:
         sums = partial(
             _dual_sums, self._curvature, magnification, point.theta, self._minimum.theta - point.theta
         )
-        extra, largest_ratio = self._sample.rows.total(sums, _DualSums.merge)
+        extra, largest_ratio, least_curvature = self._sample.rows.total(sums, _DualSums.merge)
+        if not extra < np.inf or self._overlooks_rows(least_curvature):
+            return np.array([np.inf])
         # Dividing all the slopes by 1 + overshoot brings them within their limits. The dual value is concave,
         # and not negative at slopes of 0, so it is then at least (J − gap) / (1 + overshoot).
-        if not extra < np.inf:  # slopes outside the dual's domain prove nothing
-            return np.array([np.inf])
         gap, overshoot = gap + max(extra, 0.0) / objective.weight, max(largest_ratio - 1, 0.0)
         return np.array([(gap + overshoot * point.value.item()) / (1 + overshoot)])
+
+    def _overlooks_rows(self, least_curvature: float) -> bool:
+        """Whether rows with next to no curvature may matter, though the model cannot see them."""
+        return False
 
     def search(self) -> float:
         """Move along the planned step, and return the length. It is 0 if no step makes progress."""

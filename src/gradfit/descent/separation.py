@@ -16,11 +16,10 @@ from gradfit.descent.objective import Objective
 from gradfit.linalg.iterative import solve_roughly
 from gradfit.linalg.measure import measure_hessian
 from gradfit.linalg.structure import Structure
-from gradfit.problem.link import Link
+from gradfit.problem.basis import Basis
 from gradfit.problem.loss import Deviance, PerRow
 from gradfit.rows.block import Block
 from gradfit.rows.sums import weighted
-from gradfit.tables.names import listing
 
 NO_OPTIMUM = "There is no optimum"  # how each warning of it begins
 
@@ -33,28 +32,15 @@ _FAR_MOVE = 15.0  # from the start: a row that has gone so far has under a milli
 _ROUNDING, _TERM_ROUNDING, _MOST_ROUNDING = 1e-9, 1e-13, 1e-6
 _MOST_PROJECTIONS = 3  # each refines the last
 _INNER_FALL, _MOST_INNER_STEPS = 1e-12, 200  # where a projection is by conjugate gradients
-_NAMED_SHARE, _MOST_NAMED = 1e-6, 5  # of the largest move of a parameter, which is more than rounding
+_COUNTED_SHARE = 1e-6  # of the furthest row's move, which is more than rounding
 
 
 class Separation(NamedTuple):
-    """What a user needs to know of a direction that separates."""
+    """A direction that separates."""
 
-    terms: list[str]  # that it moves, the furthest first
+    direction: np.ndarray
+    basis: Basis  # that it is in
     n_rows: int  # whose loss it takes to 0
-    link: Link
-
-    def __str__(self) -> str:
-        rows = "1 row" if self.n_rows == 1 else f"{self.n_rows:,} rows"
-        if not self.terms:
-            what = "of one class" if self.link is Link.LOGIT else "0"
-            return f"{NO_OPTIMUM}, because every target is {what}. Fit on rows whose targets differ."
-        names = listing(self.terms, _MOST_NAMED)
-        found = f"the class of {rows}" if self.link is Link.LOGIT else f"the target of 0 in {rows}"
-        return (
-            f"{NO_OPTIMUM}, because of separation: {found} can be told without error from {names}. "
-            "Those coefficients would grow without bound, so their sizes mean nothing. Add a ridge, as with "
-            "alpha='cv'; or drop those terms, or merge a level whose rows are all alike into another."
-        )
 
 
 class _Moves(NamedTuple):
@@ -97,12 +83,8 @@ class SeparationTest:
     """Tries to make a proof of separation out of a direction, for one target."""
 
     def __init__(self, objective: Objective, loss: Deviance, structure: Structure) -> None:
-        self._rows, self._penalty, self._loss, self._structure = (
-            objective.rows,
-            objective.penalty,
-            loss,
-            structure,
-        )
+        self._rows, self._penalty = objective.rows, objective.penalty
+        self._loss, self._structure = loss, structure
 
     def of_step(self, step: np.ndarray) -> Separation | None:
         """Try a Newton step."""
@@ -152,11 +134,5 @@ class SeparationTest:
         leaves_bounds = self._penalty.positive and direction[1:].min() < -_ROUNDING * abs(direction).max()
         if leaves_bounds or not moves.separates(direction):
             return None
-        n_rows = self._moves_of(direction, _NAMED_SHARE * moves.falling).n_falling
-        return Separation(self._names(direction), n_rows, self._loss.link)
-
-    def _names(self, direction: np.ndarray) -> list[str]:
-        terms, sizes = self._rows.basis.terms, abs(direction[1:])
-        names = terms.names(self._rows.names()[: terms.n_inputs])
-        moved = np.flatnonzero(sizes > _NAMED_SHARE * abs(direction).max())
-        return [names[j] for j in moved[np.argsort(-sizes[moved], kind="stable")]]
+        n_rows = self._moves_of(direction, _COUNTED_SHARE * moves.falling).n_falling
+        return Separation(direction, self._rows.basis, n_rows)

@@ -12,6 +12,7 @@ from gradfit.descent.diagnosis import diagnose
 from gradfit.descent.loop import Epochs, History, Stepper
 from gradfit.descent.objective import Objective, Point
 from gradfit.descent.remedy import ShortRun
+from gradfit.descent.separation import NO_OPTIMUM, Separation
 from gradfit.descent.stability import Stability
 from gradfit.descent.yardstick import Yardstick
 from gradfit.kernels.update import THETA, Rule
@@ -180,10 +181,14 @@ class Textbook(Stepper):
         rising = bool((np.diff(recent) > _RISE * recent[1:]).all())
         return rising and bool(history["learning_rate"][-1] > _NEAR_THE_LIMIT * self._stability.largest_rate)
 
+    @property
+    def separation(self) -> Separation | None:
+        return self.yardstick.separation
+
     def shortfall(self, history: History) -> str:
         assert self._start is not None
-        if separation := self.yardstick.separation:
-            return str(separation)
+        if self.separation:
+            return NO_OPTIMUM
         run = ShortRun(self._stability, self.yardstick, self._start, history, self._tol, self._rehearse)
         return diagnose(run)
 

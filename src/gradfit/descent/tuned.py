@@ -12,6 +12,7 @@ from gradfit.descent.linked import curved_hessian
 from gradfit.descent.loop import Epochs, History, Stepper
 from gradfit.descent.objective import Point
 from gradfit.descent.preconditioned import PreconditionedSteps, preconditioned_steps
+from gradfit.descent.separation import NO_OPTIMUM, Separation
 from gradfit.descent.task import Task
 from gradfit.descent.yardstick import Yardstick
 from gradfit.kernels.update import SECOND_BIAS, SECOND_MOMENT, UPDATES, Rule
@@ -148,9 +149,13 @@ class Tuned(Stepper):
     def within(self, tol: float) -> bool:
         return self._yardstick.within(float(self.point.value[0]), tol)
 
+    @property
+    def separation(self) -> Separation | None:
+        return self._yardstick.separation
+
     def shortfall(self, history: History) -> str:
-        if separation := self._yardstick.separation:
-            return str(separation)
+        if self.separation:
+            return NO_OPTIMUM
         return (
             f"The excess loss is {self._yardstick.excess(float(self.point.value[0])):.1e}. Raise max_iter or "
             "tol; or, for the exact optimum, leave method and optimizer at 'auto'."

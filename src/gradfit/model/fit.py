@@ -26,6 +26,7 @@ from gradfit.linalg.hessian import Hessian
 from gradfit.linalg.structure import Kind, factor_time
 from gradfit.model.model import Model, RowsSeen
 from gradfit.model.privacy.counts import count_rows
+from gradfit.model.separation import separation_warning
 from gradfit.model.sufficient import SufficientStatistics, summarise
 from gradfit.model.tuning.spreads import measure_spreads
 from gradfit.model.watchers import EarlyStopping, State, progress_bar
@@ -127,6 +128,8 @@ def fit(
                 error.result = model_at(stepper.theta, error.history, False, str(error))
             raise
 
+        if warning and settings.deviance:
+            warning = _separation_warnings(steppers, layout) or warning
         theta, converged = stepper.theta, ending is Ending.CONVERGED
         if tol is None and isinstance(steppers[0], DirectSolver):
             converged = stepper.within(replace(settings, tol="auto").tolerance(stochastic=False) or 0.0)
@@ -134,6 +137,14 @@ def fit(
             history["validation_loss"] = np.array(early_stopping.losses)
             theta, converged = early_stopping.best, converged and np.array_equal(early_stopping.best, theta)
         return model_at(theta, history, converged, warning)
+
+
+def _separation_warnings(steppers: Sequence[Stepper], layout: Layout) -> str:
+    return " ".join(
+        separation_warning(each.separation, layout, target)
+        for target, each in enumerate(steppers)
+        if isinstance(each, DirectSolver | Tuned | Textbook) and each.separation
+    )
 
 
 def require_weight(rows: Rows) -> None:
