@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from sklearn import linear_model, pipeline, preprocessing, svm
+from sklearn.base import is_classifier
 
-from gradfit import GDRegressor, schedules
+from gradfit import GDClassifier, GDRegressor, schedules
 
 PAGE = (Path(__file__).parents[1] / "docs" / "from-scikit-learn.md").read_text("utf-8")
 _, OPTIMA, STEPS, DEFAULTS, _ = PAGE.split("\n## ")
@@ -16,18 +17,17 @@ PAIR = r"^\| `(.*)` \| `(.*)` \|$"
 rng = np.random.default_rng(0)
 X = rng.normal(size=(203, 3))
 y = 1 + X @ [2, -1, 0.05] + rng.normal(size=len(X))
-NAMES = {"m": len(X), "GDRegressor": GDRegressor}
+NAMES = {"m": len(X), "GDRegressor": GDRegressor, "GDClassifier": GDClassifier}
 for module in (linear_model, pipeline, preprocessing, svm, schedules):
     NAMES |= vars(module)
 
 
 def predictions(call, **settings):
     model = eval(call, NAMES)
-    return (
-        model.set_params(**{k: v for k, v in settings.items() if k in model.get_params()})
-        .fit(X, y)
-        .predict(X)
-    )
+    model.set_params(**{k: v for k, v in settings.items() if k in model.get_params()})
+    if is_classifier(model):
+        return model.fit(X, y > 1).predict_proba(X)
+    return model.fit(X, abs(y) if "poisson" in call.lower() else y).predict(X)
 
 
 @pytest.mark.parametrize(("theirs", "ours"), re.findall(PAIR, OPTIMA, re.MULTILINE))

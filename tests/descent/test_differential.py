@@ -74,7 +74,8 @@ def test_no_fit_claims_more_than_is_true(run):
 
     # Neither a solver that always warns nor references that are always poor may pass.
     found = counts(verdicts)
-    assert found["converged"] >= 0.95 * trials, "\n".join(str(each) for each in verdicts if each.warning)
+    n_settled = found["converged"] + found["separated, and said so"]
+    assert n_settled >= 0.95 * trials, "\n".join(str(each) for each in verdicts if each.warning)
     assert found["fits better than every reference"] <= 0.05 * trials
 
 

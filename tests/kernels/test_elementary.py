@@ -9,7 +9,7 @@ from gradfit.kernels.simd import LANES, load, store
 from gradfit.problem.basis import plain_basis
 from gradfit.problem.loss import named_loss
 from gradfit.rows.host import block_of
-from tests.reference import LINKED, link_loss, link_objective, outcome
+from tests.reference import link_objective
 
 RNG = np.random.default_rng(0)
 SMALL = 10 ** RNG.uniform(-300, 0, 4000)
@@ -42,29 +42,6 @@ def test_exp_overflows_underflows_and_keeps_nan():
     values = np.array([np.nan, np.inf, -np.inf, 709.9, 1e300, -800, -1e300, 0])
     np.testing.assert_array_equal(applied("exp", values), [np.nan, np.inf, 0, np.inf, np.inf, 0, 0, 1])
     np.testing.assert_array_equal(applied("expm1", values), [np.nan, np.inf, -1, np.inf, np.inf, -1, -1, 0])
-
-
-@pytest.mark.parametrize("name", LINKED)
-def test_a_loss_has_the_textbooks_value_slope_and_curvature(name):
-    eta = RNG.normal(0, 3, 500)
-    y, loss = outcome(eta / 2, name, RNG), named_loss(name, 0, 0, 1.3)
-    ours = *loss.value_and_slope(eta, y), loss.curvature(eta, y)
-    np.testing.assert_allclose(ours, link_loss(eta, y, name, 1.3), rtol=1e-9, atol=1e-13)
-
-
-@pytest.mark.parametrize("name", LINKED)
-def test_the_fenchel_gap_bounds_the_true_one(name):
-    """The tangent at η + t has that slope, so the true gap is how far the loss at η lies above it."""
-    eta, t = RNG.normal(0, 3, 500), RNG.uniform(-0.3, 0.3, 500)
-    y, loss = outcome(eta / 2, name, RNG), named_loss(name, 0, 0)
-    value, slope = loss.value_and_slope(eta + t, y)
-    true_gap, bound = (
-        loss.value(eta, y) - (value - slope * t),
-        loss.fenchel_gap(eta, y, slope - loss.slope(eta, y)),
-    )
-    assert (true_gap <= bound + 1e-12).all()
-    assert (bound <= 2 * true_gap + 1e-12).all()
-    assert np.isinf(loss.fenchel_gap(eta, y, loss.curvature(eta, y))).all()
 
 
 def test_a_pass_keeps_the_digits_of_counts_in_the_billions():

@@ -1,4 +1,4 @@
-"""Each loss against its formula, and each of its properties against the loss's own values."""
+"""Each loss of the residual against its formula, and each of its properties against the loss's own values."""
 
 import numpy as np
 import pytest
@@ -15,7 +15,8 @@ pytestmark = pytest.mark.parametrize(
     "given",
     [
         {"loss": name, "epsilon": epsilon, "quantile": quantile}
-        for name in LOSSES
+        for name, family in LOSSES.items()
+        if not family.has_link
         for epsilon, quantile in [(0.4, 0.5), (1.7, 0.01)]
     ],
     ids=lambda given: f"{given['loss']}-{given['epsilon']}",

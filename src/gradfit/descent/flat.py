@@ -14,7 +14,9 @@ from gradfit.problem.loss import Deviance
 from gradfit.rows.block import Block
 from gradfit.rows.sums import weighted
 
-_MOST_EXPLAINED = 0.75  # of the classes' variance. Beyond it the guess would hang on the columns' far tails.
+# Beyond these, the guess would hang on the columns' far tails, which are seldom normal.
+_MOST_EXPLAINED = 0.75  # R², of the classes
+_MOST_VARIANCE = 12.0  # of η, which is what that R² gives two equal classes
 
 
 class FlatModel(NamedTuple):
@@ -62,6 +64,9 @@ def discriminant(objective: Objective, flat: FlatModel, at_flat: Point, squares:
     length, skew = 1.0, 1.0
     if objective.loss.link is Link.LOGIT:
         length, skew = 1 / (1 - min(2 * minimum.fall, _MOST_EXPLAINED)), 1 - 2 * flat.mean
+    variance = 2 * length * minimum.fall / flat.curvature  # of η, within a class
+    if variance > _MOST_VARIANCE:
+        length, variance = length * math.sqrt(_MOST_VARIANCE / variance), _MOST_VARIANCE
     theta: np.ndarray = flat.theta + length * (minimum.theta - flat.theta)
-    theta[0, 0] -= skew * length * minimum.fall / flat.curvature
+    theta[0, 0] -= skew * variance / 2
     return theta

@@ -28,6 +28,7 @@ from gradfit.linalg.preconditioner import Preconditioner
 from gradfit.linalg.structure import PASS_OVERHEAD, Kind, Structure, direct_time
 from gradfit.problem.link import Link
 from gradfit.problem.loss import Deviance
+from gradfit.problem.penalty import Penalty
 from gradfit.rows.block import Block
 
 _ROUGH_ROWS_A_TERM = 40  # for the curvature, in fitting a sample: each step divides its excess by about this
@@ -65,7 +66,11 @@ def linked_route(
     if not _is_finite(at_flat):
         at_flat = objective.checked_at(flat.theta)
     accuracy.curvature = flat.curvature
-    accuracy.baseline = at_flat.value * (sample.rows.size.weight / rows.size.weight)
+    baseline = at_flat.value
+    if not objective.penalty.fit_intercept:  # a target far from 1 must not loosen the tolerance
+        with_intercept = replace(of_sample, penalty=Penalty(rows.basis))
+        baseline = np.minimum(baseline, with_intercept.at(flat_model(with_intercept, loss).theta).value)
+    accuracy.baseline = baseline * (sample.rows.size.weight / rows.size.weight)
 
     if start is not None:
         point = objective.at(np.maximum(start, objective.penalty.lower_bounds))
@@ -191,7 +196,9 @@ class LinkedNewton(Newton):
             return False
         of_sample = _SAMPLE_PACE * rows.basis.size / sample.size.weighted_rows if self.sampling else 0.0
         drift = 2 * sum(self._falls[-self._n_kept :]) / curvature
-        pace = max(of_sample + drift, self._pace if self._n_kept > 1 else 0.0)
+        # Where the curvatures differ widely, the steps so far tell more. Newton's method squares its pace,
+        # and a second step with the same Hessian leaves twice the distance that the first did.
+        pace = max(of_sample + drift, self._pace if self._n_kept > 1 else 4 * self._pace**2)
         if not pace < _SLOW_PACE + of_sample or pace >= 1:
             return False
         fall = pace * self._falls[-1]
@@ -226,6 +233,8 @@ class LinkedNewton(Newton):
         self._least_value = max(self._least_value, float(point.value[0] - gap[0]))
         if self._least_value == -math.inf and not self._separation and self._keeps_going():
             self._separation = self._test.of_step((minimum.theta - point.theta)[0])
+            if not self._separation and self._is_perfect:
+                self._test_journey()
         return gap
 
     def _overlooks_rows(self, least_curvature: float) -> bool:
@@ -234,10 +243,11 @@ class LinkedNewton(Newton):
         if self.sampling or least_curvature > _FAINT_CURVATURE * self._flat.curvature:
             return False
         self._test_journey()
-        model = self._preconditioner
-        if self._separation or not (model and model.inverts):
+        penalty = self._objective.penalty
+        if self._separation or penalty.l1 or penalty.l2:
             return bool(self._separation)
-        return model.rank < self._accuracy.geometry.best_known().preconditioner.rank
+        model = self._preconditioner or self._hessian.preconditioner(penalty)
+        return model.inverts and model.rank < self._accuracy.geometry.best_known().preconditioner.rank
 
     def _test_journey(self) -> None:
         self._separation = self._test.of_journey((self.point.theta - self._flat.theta)[0])
@@ -246,10 +256,12 @@ class LinkedNewton(Newton):
         """Whether the steps keep their pace, or ask to be lengthened, when they should have settled."""
         return len(self._falls) >= _STEPS_BEFORE_SUSPICION and (self._length > 1 or self._pace > _SLOW_PACE)
 
+    @property
+    def _is_perfect(self) -> bool:
+        return bool(self.point.value[0] <= BASELINE_SHARE * self._accuracy.baseline[0])
+
     def search(self) -> float:
-        value = float(self.point.value[0])
-        is_perfect = value <= BASELINE_SHARE * self._accuracy.baseline[0]
-        if self._separation and (is_perfect or self._falls[-1] <= _LEAST_FALL * value):
+        if self._separation and (self._is_perfect or self._falls[-1] <= _LEAST_FALL * self.point.value[0]):
             return 0.0
         was_damped, self._length = self._damping, super().search()
         if self._length and (was_damped or self._length != 1):

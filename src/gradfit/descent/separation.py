@@ -113,26 +113,30 @@ class SeparationTest:
         return self._rows.total(partial(_moves, self._loss, direction, threshold), _Moves.merge)
 
     def _proof(self, direction: np.ndarray, moves: _Moves, threshold: float) -> Separation | None:
-        """Keep the part of a direction that leaves the rows alone which fall by no more than `threshold`."""
-        rest = self._rows.reweighted(partial(_weights_of_the_rest, self._loss, direction, threshold))
-        if rest.size.weighted_rows:
-            hessian = measure_hessian(rest, self._structure, rest.size.weight)
-            unpenalised, movable = self._penalty.without_shrinkage(), self._movable(direction)
-            preconditioner = hessian.preconditioner(unpenalised, movable)
-            for _ in range(_MOST_PROJECTIONS):
-                pull = hessian.precise_times(direction)
-                if preconditioner.inverts:
-                    direction = direction - preconditioner.solve(pull)
-                else:
-                    solve = preconditioner.solve
-                    direction = direction - solve_roughly(
-                        hessian.precise_times, solve, pull, _INNER_FALL, _MOST_INNER_STEPS
-                    )
-                moves = self._moves_of(direction)
-                if moves.falling < _CLEAR_MOVE or moves.separates(direction):
-                    break
+        """`threshold` is the furthest that a row may fall, and yet be taken for one that is not separated."""
+        if not moves.separates(direction):
+            direction, moves = self._projected(direction, moves, threshold)
         leaves_bounds = self._penalty.positive and direction[1:].min() < -_ROUNDING * abs(direction).max()
         if leaves_bounds or not moves.separates(direction):
             return None
         n_rows = self._moves_of(direction, _COUNTED_SHARE * moves.falling).n_falling
         return Separation(direction, self._rows.basis, n_rows)
+
+    def _projected(self, direction: np.ndarray, moves: _Moves, threshold: float) -> tuple[np.ndarray, _Moves]:
+        """The part of a direction that leaves the rows alone which fall by no more than `threshold`."""
+        rest = self._rows.reweighted(partial(_weights_of_the_rest, self._loss, direction, threshold))
+        if not rest.size.weighted_rows:
+            return direction, moves
+        hessian = measure_hessian(rest, self._structure, rest.size.weight)
+        preconditioner = hessian.preconditioner(self._penalty.without_shrinkage(), self._movable(direction))
+        products, solve = hessian.precise_times, preconditioner.solve
+        for _ in range(_MOST_PROJECTIONS):
+            pull = products(direction)
+            if preconditioner.inverts:
+                direction = direction - solve(pull)
+            else:
+                direction = direction - solve_roughly(products, solve, pull, _INNER_FALL, _MOST_INNER_STEPS)
+            moves = self._moves_of(direction)
+            if moves.falling < _CLEAR_MOVE or moves.separates(direction):
+                break
+        return direction, moves

@@ -11,6 +11,7 @@ N_CONSTANTS = tl.constexpr(len(PiecewiseConstants._fields))  # no loss has more
 SQUARES, PIECEWISE, LOGISTIC, TWEEDIE = map(tl.constexpr, range(4))
 _FORMULAS = {PiecewiseConstants: PIECEWISE, LogisticConstants: LOGISTIC, TweedieConstants: TWEEDIE}
 _LEAST_TARGET = tl.constexpr(LEAST_TARGET)
+_NEAR_ZERO = tl.constexpr(0.25)
 
 
 def formula_of(loss: Loss) -> int:
@@ -42,10 +43,11 @@ def _piecewise(constants: tl.tensor, residual: tl.tensor) -> tuple[tl.tensor, ..
 
 @jit
 def _expm1(x: tl.tensor) -> tl.tensor:
-    """Near 0, dividing by the logarithm of the rounded e^x cancels its rounding (Kahan's device)."""
-    grown = tl.exp(x)
-    near_zero = tl.where(grown == 1, x, (grown - 1) * x / tl.log(grown))
-    return tl.where(tl.abs(x) < 1, near_zero, grown - 1)
+    """Near 0 it is Taylor's series, whose next term is below a double's last digit."""
+    series = 1 + x / 12
+    for k in tl.static_range(11, 1, -1):
+        series = 1 + x * series * tl.full((), 1 / k, tl.float64)
+    return tl.where(tl.abs(x) < _NEAR_ZERO, x * series, tl.exp(x) - 1)
 
 
 @jit
@@ -60,20 +62,19 @@ def _logistic(eta: tl.tensor, y: tl.tensor) -> tuple[tl.tensor, ...]:
 
 @jit
 def _tweedie(constants: tl.tensor, eta: tl.tensor, y: tl.tensor) -> tuple[tl.tensor, ...]:
+    """The slope is worked out apart, so that steps, which need no value, have registers enough."""
     power = tl.load(constants)
     is_positive = y > tl.full((), _LEAST_TARGET, tl.float64)
+    of_mean = tl.exp((2 - power) * eta)
+    slope = of_mean - y * tl.exp(tl.where(is_positive, (1 - power) * eta, 0.0))
+
     log_target = tl.log(tl.where(is_positive, y, 1.0))
     ratio = eta - log_target
-    rising, falling = _expm1((2 - power) * ratio), _expm1((1 - power) * ratio)
+    rising = tl.where(power == 2, ratio, _expm1((2 - power) * ratio) / (2 - power))
+    falling = tl.where(power == 1, ratio, _expm1((1 - power) * ratio) / (1 - power))
     size = tl.where(power == 1, y, tl.exp((2 - power) * log_target))
-    value = tl.where(power == 2, ratio, rising / (2 - power)) - tl.where(
-        power == 1, ratio, falling / (1 - power)
-    )
-    at_zero = tl.where(power == 2, 0.0, tl.exp((2 - power) * eta))
-    return (
-        tl.where(is_positive, size * value, at_zero / tl.where(power == 2, 1.0, 2 - power)),
-        tl.where(is_positive, size * (rising - falling), at_zero),
-    )
+    at_zero = of_mean / tl.where(power == 2, 1.0, 2 - power)
+    return tl.where(is_positive, size * (rising - falling), at_zero), slope
 
 
 @jit
