@@ -119,6 +119,35 @@ def test_errors_are_left_out_where_they_would_mislead():
         GDRegressor(loss="poisson").fit(X, y).predict_interval(X)
 
 
+@pytest.mark.parametrize("robust", [False, True])
+@pytest.mark.parametrize(
+    ("loss", "n_levels", "empty"), [("logistic", 4, 2), ("poisson", 4, 0), ("poisson", 300, 7)]
+)
+def test_a_level_with_no_events_leaves_the_other_terms_their_errors(loss, n_levels, empty, robust):
+    rng = np.random.default_rng(0)
+    codes = np.arange(30 * n_levels) % n_levels
+    frame = pd.DataFrame({"x": rng.normal(size=len(codes)), "g": pd.Categorical(codes)})
+    y, kept = outcome(0.3 * frame.x.to_numpy(), loss, rng) * (codes != empty), codes != empty
+    with pytest.warns(ConvergenceWarning):
+        summary = gradfit.summarize(estimator(loss).fit(frame, y), frame, y, robust=robust)
+    A = np.c_[frame.x, np.delete(np.eye(n_levels)[codes], empty, 1)][kept]
+    peer = sm.GLM(y[kept], A, FAMILIES[loss]).fit(tol=1e-13, cov_type="HC0" if robust else "nonrobust")
+    small_sample = np.sqrt(len(A) / peer.df_resid) if robust else 1
+    assert summary.terms["x"].std_error == pytest.approx(peer.bse[0] * small_sample, rel=1e-6)
+    assert summary.aic == pytest.approx(peer.aic)
+    assert summary.terms[f"g[{empty or 1}]"].std_error is None
+    assert (summary.rows_used, summary.separated_rows, summary.converged) == (len(y), 30, False)
+    assert "leave out 30 separated rows" in repr(summary)
+    assert not summary.warnings()
+
+
+def test_a_ratio_near_one_is_printed_with_digits_that_differ_from_it():
+    X, y = linked(tame, 200, 1, "logistic")
+    model = GDClassifier().fit(X * 1e5, y)
+    printed = float(gradfit.summarize(model, X * 1e5, y).table()[2][5])
+    assert np.log(printed) == pytest.approx(model.coef_[0], rel=0.01)
+
+
 @pytest.mark.parametrize(("loss", "advice"), [("logistic", "GDClassifier"), ("poisson", "loss='poisson'")])
 def test_least_squares_on_classes_or_small_counts_suggests_their_loss(loss, advice):
     X, y = linked(tame, 200, 2, loss)

@@ -20,6 +20,7 @@ from gradfit.analysis.lazy import LazyMapping
 from gradfit.analysis.scores import Scores, best_constant
 from gradfit.analysis.summary import ColumnTest, Summary, Term
 from gradfit.descent.separation import NO_OPTIMUM
+from gradfit.kernels.loss import VALUE
 from gradfit.model.intervals import not_least_squares
 from gradfit.model.model import Model
 from gradfit.problem.loss import GAMMA, LOGISTIC, POISSON, Deviance, PerRow
@@ -28,15 +29,20 @@ from gradfit.rows.source import Rows
 from gradfit.rows.sums import counted_eta, weighted
 
 _LEAST_CURVATURE = 1e-60  # so that a row whose mean is all but 0 or 1 still counts as a row
+_SEPARATED_SHARE = 1e-10  # of the whole loss. A fit goes on until separated rows have a hundredth of that.
+_LEAST_MEAN_LOSS = 1e-6  # below which a fit that separates has left no row to learn from
 
 
-def working_model(model: Model, target: int) -> Model:
-    """Return one target's model, as if it had been fitted by least squares."""
-    layout = replace(model.layout, targets=model.layout.targets[target : target + 1], link=None, classes=())
-    settings = replace(model.settings, loss="squared_error")
-    return replace(
-        model, layout=layout, settings=settings, theta=model.theta[target : target + 1], statistics=None
-    )
+def of_target(model: Model, target: int) -> Model:
+    """Return the model of one target alone."""
+    layout = replace(model.layout, targets=model.layout.targets[target : target + 1])
+    return replace(model, layout=layout, theta=model.theta[target : target + 1], statistics=None)
+
+
+def working_model(model: Model) -> Model:
+    """Return a model as if it had been fitted by least squares."""
+    layout = replace(model.layout, link=None, classes=())
+    return replace(model, layout=layout, settings=replace(model.settings, loss="squared_error"))
 
 
 def likelihood_objection(model: Model) -> str:
@@ -48,25 +54,41 @@ def likelihood_objection(model: Model) -> str:
     return "" if model.converged else "the fit did not converge"
 
 
-def working_rows(model: Model, loss: Deviance, rows: Rows, target: int, noise: Noise) -> Rows:
-    """Return raw rows with their working targets and weights.
+def without_separated(model: Model, loss: Deviance, rows: Rows) -> Rows | None:
+    """Return one target's raw rows with no weight on those that are separated, if some are and some are not.
 
-    Classical errors rest on the curvature to be expected, and a sandwich on the one that is observed. Where
-    there are to be no errors, the weights stay as they are."""
-    one = rows.with_targets(slice(target, target + 1))
-    kind = "none" if likelihood_objection(model) else "expected" if noise.kind == "classical" else "observed"
-    return one.restated(
-        partial(_working, replace(model.bare(), theta=model.theta[target : target + 1]), loss, kind)
-    )
+    The terms that tell them have no optimum. The others have that of the rows that remain."""
+    if NO_OPTIMUM not in model.warning or not_least_squares(replace(model.settings, loss="squared_error")):
+        return None
+    total = rows.with_basis(model.basis).evaluate(model.theta, loss)[0, VALUE]
+    if not total > _LEAST_MEAN_LOSS * rows.size.weight:
+        return None
+    rest = rows.restated(partial(_unless_separated, model.bare(), loss, _SEPARATED_SHARE * total))
+    return rest if 0 < rest.size.weighted_rows < rows.size.weighted_rows else None
 
 
 @np.errstate(all="ignore")
-def _working(model: Model, loss: Deviance, kind: str, block: Block) -> Block:
+def _unless_separated(model: Model, loss: Deviance, least_loss: float, block: Block) -> Block:
+    eta, y = counted_eta(block.with_basis(model.basis), model.theta, loss)[0], block.y[0]
+    stays = (loss.falling_way(y) == 0) | (weighted(block, loss.value(eta, y)) > least_loss)
+    return block.with_columns(weight=weighted(block, block.xp.asarray(stays, dtype=block.xp.float64)))
+
+
+def working_rows(model: Model, loss: Deviance, rows: Rows, noise: Noise | None) -> Rows:
+    """Return one target's raw rows with their working targets and weights.
+
+    Classical errors rest on the curvature to be expected, and a sandwich on the one that is observed. Where
+    there are to be no errors, `noise` is None, and the weights stay as they are."""
+    return rows.restated(partial(_working, model.bare(), loss, noise))
+
+
+@np.errstate(all="ignore")
+def _working(model: Model, loss: Deviance, noise: Noise | None, block: Block) -> Block:
     eta, y = counted_eta(block.with_basis(model.basis), model.theta, loss), block.y
     fitted = eta if block.offset is None else eta - block.offset
-    if kind == "none":
+    if noise is None:
         return block.with_columns(y=fitted, offset=None)
-    curvature = _expected_curvature(loss, eta) if kind == "expected" else loss.curvature(eta, y)
+    curvature = _expected_curvature(loss, eta) if noise.kind == "classical" else loss.curvature(eta, y)
     curvature = curvature.clip(_LEAST_CURVATURE, None)
     return block.with_columns(
         y=fitted - loss.slope(eta, y) / curvature, weight=weighted(block, curvature[0]), offset=None
@@ -97,13 +119,14 @@ def _saturated(loss: Deviance, dispersion: float, block: Block) -> float:
     return float(np.sum(shape * np.log(shape) - shape - gammaln(shape) - np.log(y)))
 
 
-def of_likelihood(working: Summary, model: Model, loss: Deviance, rows: Rows, target: int) -> Summary:
+def of_likelihood(working: Summary, model: Model, loss: Deviance, rows: Rows) -> Summary:
     """Turn the summary of a target's working problem into its own."""
-    rows = rows.with_targets(slice(target, target + 1))
-    layout = replace(model.layout, targets=(working.target,))
-    model = replace(
-        model.bare(), layout=layout, settings=model.settings, theta=model.theta[target : target + 1]
-    )
+    if n_separated := rows.size.weighted_rows - working.rows_used:
+        unexplained: dict[str, Any] = {
+            name: [] for name in ("collinear", "collinear_levels", "constant_columns", "spare_columns")
+        }
+        working = replace(working, separated_rows=n_separated, **unexplained)
+    rank = working.rows_used - (working.degrees_of_freedom or 0)
     scores, weight = Scores.of(model, rows)[0], rows.size.weight
     deviance, freedom = 2 * weight * scores.mean_loss, working.degrees_of_freedom
     dispersion = None
@@ -112,6 +135,7 @@ def of_likelihood(working: Summary, model: Model, loss: Deviance, rows: Rows, ta
     because = working.no_std_errors_because
     summary = replace(
         working,
+        rows_used=rows.size.weighted_rows,
         r2=scores.r2,
         rmse=scores.rmse,
         mae=scores.mae,
@@ -127,7 +151,7 @@ def of_likelihood(working: Summary, model: Model, loss: Deviance, rows: Rows, ta
         deviance=deviance,
         null_deviance=2 * weight * best_constant(loss, rows)[1],
         dispersion=dispersion,
-        **_information_criteria(loss, rows, deviance, dispersion, freedom),
+        **_information_criteria(loss, rows, deviance, dispersion, rank),
     )
     if not (summary.covariance and loss in (LOGISTIC, POISSON)):
         return summary
@@ -140,18 +164,17 @@ def of_likelihood(working: Summary, model: Model, loss: Deviance, rows: Rows, ta
 
 
 def _information_criteria(
-    loss: Deviance, rows: Rows, deviance: float, dispersion: float | None, freedom: int | None
+    loss: Deviance, rows: Rows, deviance: float, dispersion: float | None, rank: int
 ) -> dict[str, Any]:
     """AIC and BIC, as in statsmodels. A Tweedie density between Poisson and gamma has no closed form."""
-    if not freedom or dispersion is None or loss not in (LOGISTIC, POISSON, GAMMA):
+    if dispersion is None or loss not in (LOGISTIC, POISSON, GAMMA):
         return {"aic": None, "bic": None}
     if loss == GAMMA and not dispersion:
         return {"aic": None, "bic": None}
     misfit = deviance / dispersion if loss == GAMMA else deviance
     if loss != LOGISTIC:
         misfit -= 2 * rows.total(partial(_saturated, loss, dispersion))
-    n_rows = rows.size.weighted_rows
-    return {"aic": misfit + 2 * (n_rows - freedom), "bic": misfit + math.log(n_rows) * (n_rows - freedom)}
+    return {"aic": misfit + 2 * rank, "bic": misfit + math.log(rows.size.weighted_rows) * rank}
 
 
 def _by_the_normal_law(summary: Summary, estimated: float) -> Summary:

@@ -135,6 +135,8 @@ def best_constant(loss: Deviance, rows: Rows) -> tuple[float, float]:
         if not slope * slope > _CONSTANT_FALL * value * curvature:
             break
         level -= slope / max(curvature, abs(slope))  # Newton's step, if that is no longer than 1
+    else:  # the targets are all of one class or all 0, and the loss has no floor but 0
+        value = 0.0 if value < _CONSTANT_FALL else value
     return level, value
 
 

@@ -31,7 +31,14 @@ from gradfit.analysis.inference.influence import influential_rows
 from gradfit.analysis.inference.information import Information
 from gradfit.analysis.inference.wald import Tests
 from gradfit.analysis.lazy import LazyList, LazyMapping
-from gradfit.analysis.likelihood import likelihood_objection, of_likelihood, working_model, working_rows
+from gradfit.analysis.likelihood import (
+    likelihood_objection,
+    of_likelihood,
+    of_target,
+    without_separated,
+    working_model,
+    working_rows,
+)
 from gradfit.analysis.scores import ErrorSums, Misses
 from gradfit.analysis.summary import SHOWN_TERMS, InfluentialRow, Summaries, Summary, Term
 from gradfit.analysis.survey.piece import Piece
@@ -44,6 +51,7 @@ from gradfit.kernels.threads import serial_blas_for
 from gradfit.model.fit import require_weight
 from gradfit.model.intervals import checked_level, not_least_squares, t_quantile
 from gradfit.model.model import Model
+from gradfit.problem.loss import Deviance
 from gradfit.rows.source import Rows
 
 _ONLY_ROUNDING = 1e-26  # of the target's variance: residuals of 1e-13 of its spread are not noise
@@ -96,10 +104,28 @@ def summaries_of(model: Model, rows: Rows, noise: Noise = CLASSICAL, level: floa
         return summaries(surveyed(model, rows, noise), noise, level)
     found = []
     for target in range(rows.n_targets):
-        survey = surveyed(working_model(model, target), working_rows(model, loss, rows, target, noise), noise)
-        (working,) = summaries(survey, noise, level, likelihood_objection(model))
-        found.append(of_likelihood(working, model, loss, rows, target))
+        found.append(
+            _linked_summary(
+                of_target(model, target), loss, rows.with_targets(slice(target, target + 1)), noise, level
+            )
+        )
     return found
+
+
+def _linked_summary(model: Model, loss: Deviance, rows: Rows, noise: Noise, level: float) -> Summary:
+    """That of one target, by way of its working problem."""
+
+    def summary(rows: Rows, refusal: str) -> Summary:
+        survey = surveyed(
+            working_model(model), working_rows(model, loss, rows, None if refusal else noise), noise
+        )
+        return summaries(survey, noise, level, refusal)[0]
+
+    rest = without_separated(model, loss, rows)
+    working = summary(rest, "") if rest else None
+    if not (working and working.covariance):
+        working = summary(rows, likelihood_objection(model))
+    return of_likelihood(working, model, loss, rows)
 
 
 def surveyed(model: Model, rows: Rows, noise: Noise = CLASSICAL) -> Survey:

@@ -32,6 +32,7 @@ _LEAST_P = 0.001  # smaller p-values lead to the same conclusion
 # if it is also this many standard errors above 1.
 _OVERDISPERSED, _BEYOND_CHANCE = 1.2, 3
 _LARGEST_EXPONENT = 700  # of a ratio that a double can hold
+_MOST_RATIO_DIGITS = 10
 _LONG_T = 1e4  # from which a t is shown with an exponent
 
 
@@ -58,8 +59,14 @@ class Term:
         """Return `cells` with e to the power of the coefficient, whose interval is then the one shown."""
         return [
             *self.cells()[:4],
-            *(number(_ratio(each), 5) for each in (self.coef, self.ci_low, self.ci_high)),
+            *map(_ratio_text, (self.coef, self.ci_low, self.ci_high)),
         ]
+
+
+def _ratio_text(coef: float | None) -> str:
+    """Five digits; or, for a ratio near 1, enough for three of its distance from 1."""
+    digits = 3 - math.floor(math.log10(abs(coef))) if coef and math.isfinite(coef) else 0
+    return number(_ratio(coef), min(max(digits, 5), _MOST_RATIO_DIGITS))
 
 
 def _ratio(coef: float | None) -> float | None:
@@ -164,6 +171,7 @@ class Summary:
     deviance: float | None = None
     null_deviance: float | None = None  # of the intercept and any offset alone
     dispersion: float | None = None  # Pearson's χ² over its degrees of freedom
+    separated_rows: int = 0  # that the fit tells without error, and that the standard errors leave out
 
     @property
     def ratio_name(self) -> str | None:
@@ -316,7 +324,12 @@ class Summary:
             )
         if limit and self.zero_terms:
             notes.append(f"Not shown: {counted(self.zero_terms, 'term')} that the penalty set to 0.")
-        if self.not_identified:
+        if self.separated_rows:
+            notes.append(
+                f"The standard errors leave out {counted(self.separated_rows, 'separated row')}. Without "
+                "those, a term that is not identified has no best value."
+            )
+        elif self.not_identified:
             notes.append(
                 "Not identified: any value would fit equally well, as other terms can make up for it. "
                 "The model holds an arbitrary one."

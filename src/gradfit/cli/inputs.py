@@ -110,7 +110,7 @@ def _classes(table: Scan, target: list[str], given: dict[str, Any]) -> Classes:
     if loss not in (None, "logistic"):
         return ()
     found = table.classes(target, given["formula"])
-    return checked_classes(found) if len(found) == 2 or (found and loss) else ()
+    return checked_classes(found) if len(found) > 1 or (found and loss) else ()
 
 
 def with_default_loss(given: dict[str, Any], classes: Classes) -> dict[str, Any]:

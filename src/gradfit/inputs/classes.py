@@ -55,8 +55,8 @@ def checked_classes(labels: Any) -> Classes:
         )
     raise InputError(
         "Only binary classification is supported, and the target has more than two classes, among them "
-        f"{listing(list(map(str, classes)), 5)}. For one model of each class against the others, use "
-        "sklearn.multiclass.OneVsRestClassifier(GDClassifier())."
+        f"{listing(list(map(str, classes)), 5)}. Correct any that is a mistake; or, for one model of each "
+        "class against the others, use sklearn.multiclass.OneVsRestClassifier(GDClassifier())."
     )
 
 

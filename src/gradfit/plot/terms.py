@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from gradfit.analysis.comparing.comparison import Comparison
-from gradfit.analysis.display import width
+from gradfit.analysis.display import number, width
 from gradfit.analysis.scores import log_unit_of
 from gradfit.analysis.statistics import plain_terms, summaries_of
 from gradfit.analysis.summary import Summary, Term
@@ -24,6 +24,8 @@ from gradfit.rows.source import Rows
 _LABEL_CELLS = 28  # of a term's name, on one line
 _ROOM_TO_WRAP = 9  # terms; more than this leave no room for names on two lines
 _ROOMY_TERMS, _ROOMY_CELLS = 12, 20  # more terms, or longer names, get smaller letters
+_WIDE_CHANGE = np.log(4)  # beyond which one rise in per cent would crowd every fall against the axis
+_MOST_MARKS, _MOST_DOUBLINGS = 5, 1000  # the second is near the largest that a double can hold
 
 
 def numeric_features(layout: Layout) -> np.ndarray:
@@ -89,17 +91,31 @@ def draw_effects(
     ax: Axes, terms: Mapping[str, Term], level: float, steps: np.ndarray, layout: Layout
 ) -> Axes:
     """Draw how far a step in each term moves the prediction: in per cent, if that is a logarithm."""
-    target = layout.targets[0]
-    if log_unit := log_unit_of(layout):
-        figures = np.array([[each.coef, each.ci_low, each.ci_high] for each in terms.values()], dtype=float)
-        changes = (100 * np.expm1(log_unit * figures * steps[:, None])).tolist()
-        terms = {
-            name: Term(coef, ci_low=low, ci_high=high)
-            for name, (coef, low, high) in zip(terms, changes, strict=True)
-        }
-        changed = f"the odds of {layout.classes[1]}" if layout.classes else layout.own_targets[0]
-        target, steps = f"{changed}, in per cent", np.ones(len(terms))
-    return draw_terms(ax, terms, level, steps, len(terms), f"change in {target}", keep_order=True)
+    if not (log_unit := log_unit_of(layout)):
+        return draw_terms(
+            ax, terms, level, steps, len(terms), f"change in {layout.targets[0]}", keep_order=True
+        )
+    figures = np.array([[each.coef, each.ci_low, each.ci_high] for each in terms.values()], dtype=float)
+    logarithms = log_unit * figures * steps[:, None]
+    is_wide = bool((abs(logarithms) > _WIDE_CHANGE).any())
+    shown = logarithms if is_wide else 100 * np.expm1(logarithms)
+    terms = {
+        name: Term(coef, ci_low=low, ci_high=high)
+        for name, (coef, low, high) in zip(terms, shown.tolist(), strict=True)
+    }
+    changed = f"the odds of {layout.classes[1]}" if layout.classes else layout.own_targets[0]
+    ax = draw_terms(ax, terms, level, None, len(terms), f"change in {changed}, in per cent", keep_order=True)
+    if is_wide:
+        _mark_in_per_cent(ax)
+    return ax
+
+
+def _mark_in_per_cent(ax: Axes) -> None:
+    """Mark an axis of logarithms at some powers of two, on which a halving is as long as a doubling."""
+    low, high = np.clip(np.array(ax.get_xlim()) / np.log(2), -_MOST_DOUBLINGS, _MOST_DOUBLINGS)
+    stride = np.ceil((high - low) / _MOST_MARKS)
+    powers = stride * np.arange(np.ceil(low / stride), np.floor(high / stride) + 1)
+    ax.set_xticks(powers * np.log(2), [number(100 * (2**power - 1), 4) for power in powers])
 
 
 def draw_terms(
