@@ -63,7 +63,7 @@ class Accuracy:
     baseline: np.ndarray  # the loss of predicting the mean
     polish: bool = False  # whether to go beyond `tol` where that is cheap
     tol: float = 0.0
-    curvature: float | None = None  # a typical one, for a loss whose greatest says nothing of its units
+    curvature: float | None = None  # the rows' mean, under a link, where the greatest says little
 
     @cached_property
     def _most_squared_rounding(self) -> np.ndarray:
@@ -104,7 +104,9 @@ class Accuracy:
         resolution = self._cost_of(squared_rounding)
         if loss.hinges:
             return resolution
-        slope = min(math.sqrt(2 * (self.curvature or loss.greatest_curvature) * abs(value)), loss.steepest)
+        is_unbounded = loss.greatest_curvature == math.inf
+        curvature = self.curvature if self.curvature and is_unbounded else loss.greatest_curvature
+        slope = min(math.sqrt(2 * curvature * abs(value)), loss.steepest)
         n_rows = self.geometry.rows.size.weighted_rows
         of_sum = EPS * math.sqrt(n_rows) * abs(value)
         return resolution + slope * math.sqrt(squared_rounding / n_rows) + of_sum

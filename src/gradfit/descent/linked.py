@@ -161,6 +161,10 @@ class LinkedNewton(Newton):
         """That of the step before the last plan."""
         return self._falls[-1] / self._falls[-2] if len(self._falls) > 1 and self._falls[-2] else 0.0
 
+    @property
+    def _mean_curvature(self) -> float:
+        return self._hessian.form.total_weight / self._row_share
+
     def plan(self) -> ModelMinimum:
         is_near = self._steps_on_sample > 1 and self._falls[-2] < _NEAR_FALL * self.point.value[0]
         if self.sampling and is_near and self._pace > _SLOW_PACE and self._n_kept < 2:
@@ -168,6 +172,7 @@ class LinkedNewton(Newton):
         minimum = super().plan()
         self._falls.append(abs(minimum.fall))
         self._n_kept += 1
+        self._accuracy.curvature = self._mean_curvature or self._flat.curvature
         return minimum
 
     def _curved_hessian(self) -> tuple[Hessian, Preconditioner | None]:
@@ -190,8 +195,7 @@ class LinkedNewton(Newton):
 
         A row's curvature changes by a share of no more than its η has moved. So a Hessian's pace is about the
         mean square of the moves since it was measured, which is twice the fall over the mean curvature."""
-        rows, sample = self._objective.rows, self._sample.rows
-        curvature = self._hessian.form.total_weight / self._row_share
+        rows, sample, curvature = self._objective.rows, self._sample.rows, self._mean_curvature
         if not curvature > 0:
             return False
         of_sample = _SAMPLE_PACE * rows.basis.size / sample.size.weighted_rows if self.sampling else 0.0

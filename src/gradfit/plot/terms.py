@@ -25,7 +25,7 @@ _LABEL_CELLS = 28  # of a term's name, on one line
 _ROOM_TO_WRAP = 9  # terms; more than this leave no room for names on two lines
 _ROOMY_TERMS, _ROOMY_CELLS = 12, 20  # more terms, or longer names, get smaller letters
 _WIDE_CHANGE = np.log(4)  # beyond which one rise in per cent would crowd every fall against the axis
-_MOST_MARKS, _MOST_DOUBLINGS = 5, 1000  # the second is near the largest that a double can hold
+_MOST_MARKS, _MOST_DOUBLINGS = 6, 1000  # the second is near the largest that a double can hold
 
 
 def numeric_features(layout: Layout) -> np.ndarray:
