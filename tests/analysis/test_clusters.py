@@ -7,6 +7,7 @@ import pytest
 from scipy import sparse, stats
 
 from gradfit import GDRegressor, InputError, summarize
+from gradfit.analysis.inference import clusters
 from tests.analysis.peers import cluster_meat, partialled_out, real, sandwich, statistics, theirs, wls
 
 
@@ -176,3 +177,15 @@ def test_the_reference_levels_own_slope_has_no_clustered_error(settings, with_er
     X = table[["beertax", "unemp", "state"]]
     ours = summarize(GDRegressor(**settings).fit(X, table.rate), X, table.rate, cluster="state")
     assert [name for name, term in ours.terms.items() if term.std_error is not None] == with_errors
+
+
+@pytest.mark.parametrize("n_levels", [5, 300], ids=["dense", "coded"])
+def test_sums_over_parts_of_the_rows_add_up_to_the_same_errors(monkeypatch, n_levels):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(size=3000), "kind": pd.Categorical(rng.integers(n_levels, size=3000))})
+    y, weights, groups = rng.normal(size=3000), rng.uniform(1, 2, 3000), rng.integers(40, size=3000)
+    model = GDRegressor().fit(X, y, weights)
+    whole = summarize(model, X, y, weights, cluster=groups)
+    monkeypatch.setattr(clusters, "split", lambda *_: [(0, 1024), (1024, 2048), (2048, 3000)])
+    in_parts = summarize(model, X, y, weights, cluster=groups)
+    assert in_parts.terms["x"].std_error == pytest.approx(whole.terms["x"].std_error, rel=1e-12)

@@ -130,9 +130,9 @@ def _linked_summary(model: Model, loss: Deviance, rows: Rows, noise: Noise, leve
 
 def surveyed(model: Model, rows: Rows, noise: Noise = CLASSICAL) -> Survey:
     """Go through some raw rows once, for all that a summary tells. The model's loss has no link."""
-    pieces: list[Piece[Any]] = (
-        [] if rows.on_gpu else [Sampling(model.layout, rows)]
-    )  # a GPU's rows stay there
+    pieces: list[Piece[Any]] = []
+    if not rows.on_gpu:  # a GPU's rows stay there
+        pieces.append(Sampling(model.layout, rows, by_level=not noise.is_correlated))
     if model.layout.transform or not model.settings.squared_loss:
         pieces.append(ErrorSums(model, rows))
     absorbs = noise.is_correlated and Absorbed.of(model.layout)
@@ -284,7 +284,7 @@ class _Writer:
     def _not_identified(self) -> list[str]:
         """A penalty settles every coefficient, though it only shares an effect out among collinear terms."""
         undetermined = self._collinear.undetermined
-        if has_penalty(self._survey.model.settings) or not undetermined.any():
+        if not np.count_nonzero(undetermined) or has_penalty(self._survey.model.settings):
             return []
         first = 0 if self._survey.model.settings.fit_intercept else 1
         return [self._names[place] for place in np.flatnonzero(undetermined).tolist() if place >= first]

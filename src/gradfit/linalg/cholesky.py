@@ -96,8 +96,8 @@ class Cholesky:
         directions = np.zeros((size, size))
         if rank >= _LARGE_FACTOR:
             directions[self._independent, :rank] = np.triu(lapack.dtrtri(self._independent_part)[0])
-        elif rank:  # three times the arithmetic, which here takes less time than `triu` does
-            directions[self._independent, :rank] = lapack.dtrtrs(self._independent_part, np.eye(rank))[0]
+        elif rank:  # three times the arithmetic, but no `triu`. LAPACK's own solve would wake its threads.
+            directions[self._independent, :rank] = blas.dtrsm(1.0, self._independent_part, np.eye(rank))
         if rank < size:
             directions[:, rank:] = directions[:, :rank] @ -self._upper[:rank, rank:]
             directions[self.dependent, np.arange(rank, size)] = 1.0

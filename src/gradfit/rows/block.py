@@ -170,12 +170,15 @@ class Block(ABC):
         """Return `predict` to within rounding, in a way that suits a few rows and has nothing to compile."""
         return self.predict(theta)
 
-    def tiles_times(self, matrix: np.ndarray) -> Iterator[tuple[slice, PerRow]]:
-        """Yield A·matrix for one run of rows after another. A tile may be overwritten by the next."""
+    def tiles_times(
+        self, matrix: np.ndarray, span: tuple[int, int] | None = None
+    ) -> Iterator[tuple[slice, PerRow]]:
+        """Yield A·matrix for run after run of the rows, or of a span. The next tile may overwrite one."""
+        first, end = span or (0, self.n_rows)
         xp, height = self.xp, max(_TILE_CELLS // max(matrix.shape[1], 1), 1)
         matrix = xp.asarray(matrix, device=self.device)
-        for start in range(0, self.n_rows, height):
-            stop = min(start + height, self.n_rows)
+        for start in range(first, end, height):
+            stop = min(start + height, end)
             yield slice(start, stop), self.times_matrix(matrix, xp.arange(start, stop, device=self.device))
 
     def squared_lengths(self, matrix: np.ndarray) -> PerRow:

@@ -237,8 +237,10 @@ class CodedBlock(SparseBlock):
     def times_matrix(self, matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return self._as_csr.times_matrix(matrix, rows)
 
-    def tiles_times(self, matrix: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-        for rows, tile in self._tiles(self._in_vectors(matrix), 0, self.n_rows):
+    def tiles_times(
+        self, matrix: np.ndarray, span: tuple[int, int] | None = None
+    ) -> Iterator[tuple[slice, np.ndarray]]:
+        for rows, tile in self._tiles(self._in_vectors(matrix), *(span or (0, self.n_rows))):
             yield rows, tile[:, : matrix.shape[1]]
 
     def squared_lengths(self, matrix: np.ndarray) -> np.ndarray:

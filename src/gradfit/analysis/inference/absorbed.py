@@ -103,7 +103,8 @@ def parameters_outside(layout: Layout, names: list[str]) -> np.ndarray:
 def _fitted_form(survey: Survey, listed: np.ndarray, eliminated: range) -> Form | None:
     """Return the form that the fit measured, if it will serve and is that of these very rows.
 
-    One pass with a random vector tells (Freivalds's test), where measuring it again takes about ten."""
+    Measuring it again takes about ten passes. A sum of squared residuals that has all the digits of the fit's
+    shows that the rows are the same. Failing that, one pass with a random vector tells (Freivalds's test)."""
     statistics, rows = survey.model.statistics, survey.rows
     if not (statistics and statistics.hessian.exact and statistics.basis.same_as(rows.basis)):
         return None
@@ -115,6 +116,13 @@ def _fitted_form(survey: Survey, listed: np.ndarray, eliminated: range) -> Form 
         or not np.isin(dense, listed).all()
     ):
         return None
+    fitted, size = statistics.quadratics[0], rows.size
+    is_whole = statistics.withheld is None and (fitted.n_rows, fitted.weight) == (
+        size.weighted_rows,
+        size.weight,
+    )
+    if is_whole and (abs(2 * fitted.value - survey.mean_square) < _SAME_SUMS * survey.mean_square).all():
+        return form
     vector = np.random.default_rng(0).uniform(-1, 1, rows.basis.size)
     lengths = np.sqrt(form.moments[1])
     differences = form.times(vector) - product_through_rows(rows, rows.size.weight, vector)

@@ -19,6 +19,7 @@ from gradfit.analysis.survey.sums import Survey
 from gradfit.errors import InputError
 from gradfit.inputs.table import Layout
 from gradfit.kernels.leverage import add_by_group, note_groups, number_pairs
+from gradfit.kernels.threads import parallel_map, split
 from gradfit.problem.basis import Basis
 from gradfit.rows.block import Block
 from gradfit.rows.source import Rows
@@ -27,6 +28,8 @@ from gradfit.tables.cells.typed import coded_integers
 
 _WAYS = ("first cluster", "second cluster")  # the blocks' columns
 _UNWEIGHTED = -2  # stands for the cluster of a row that has no weight, and so is in none
+# A thread's part of the rows has sums of its own, which pay if it has this many rows for each group.
+_ROWS_A_GROUP, _MOST_PARTS = 4, 8
 _KEY_BITS = 32  # of a cluster's number
 
 
@@ -84,9 +87,21 @@ def _block_sums(ways: tuple[str, ...], scores: Scores, block: Block) -> _Parts:
         places, examples = number_pairs(in_first, len(first.keys), in_second, len(second.keys))
         pair_keys = keys[0][examples].astype(np.int64) << _KEY_BITS | keys[1][examples]
         groups.append((_GroupSums(pair_keys, np.zeros((len(examples), width))), places))
-    for rows, tile, factors in scores.tiles(block):
-        for sums, places in groups:
-            add_by_group(sums.sums, places[rows], tile, factors)
+
+    def sums_of(span: tuple[int, int]) -> list[np.ndarray]:
+        own = [whole.sums if span[0] == 0 else np.zeros_like(whole.sums) for whole, _ in groups]
+        for rows, tile, factors in scores.tiles(block, span):
+            for sums, (_, places) in zip(own, groups, strict=True):
+                add_by_group(sums, places[rows], tile, factors)
+        return own
+
+    n_groups = sum(len(whole.keys) for whole, _ in groups)
+    most_parts = block.n_rows // (_ROWS_A_GROUP * n_groups + 1) if block.xp is np else 1
+    spans = split(block.n_rows, block.costs().pass_time, min(most_parts, _MOST_PARTS))
+    first_part, *other_parts = parallel_map(sums_of, spans, block.n_jobs)
+    for part in other_parts:
+        for total, sums in zip(first_part, part, strict=True):
+            total += sums
     return [[sums] for sums, _ in groups]
 
 

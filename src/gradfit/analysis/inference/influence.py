@@ -13,6 +13,7 @@ from gradfit.analysis.inference.information import Information, Leverages, lever
 from gradfit.analysis.inference.sandwich import LEVERAGE_ROUNDING, rows_of_leverage_one
 from gradfit.analysis.summary import InfluentialRow
 from gradfit.analysis.survey.sums import RESIDUAL, Survey
+from gradfit.problem.basis import Basis
 from gradfit.problem.loss import PerRow
 from gradfit.rows.block import Block
 from gradfit.rows.sums import row_numbers, weighted
@@ -73,9 +74,14 @@ def _on_every_term(leverages: Leverages, block: Block) -> tuple[PerRow, PerRow]:
     return found, found
 
 
-def _on_listed_terms(slopes: np.ndarray, per_level: np.ndarray, block: Block) -> tuple[PerRow, PerRow]:
-    own = leverages_along(slopes, block)
-    return own, own + weighted(block, block.predict(per_level)[0])
+def _on_listed_terms(
+    slopes: np.ndarray, raw: Basis, levels: range, of_levels: np.ndarray, block: Block
+) -> tuple[PerRow, PerRow]:
+    """`of_levels` has the leverage that a row of weight 1 gets from each level, the reference first."""
+    own, codes = leverages_along(slopes, block), block.with_basis(raw).levels(levels)
+    leverages = weighted(block, of_levels.take(codes.astype(np.int32, copy=False)))
+    leverages += own
+    return own, leverages
 
 
 def _axes_of(survey: Survey, information: Information, units: np.ndarray) -> np.ndarray:
@@ -98,13 +104,14 @@ def _measure(
     slopes = _axes_of(survey, information, covariances.units[1:][~undetermined[1:]])
     levels = information.hessian.form.structure.eliminated
     weights = information.hessian.moments[1, levels.start : levels.stop] * survey.rows.size.weight
-    per_level = np.zeros((1, survey.rows.basis.size))
-    np.divide(1.0, weights, out=per_level[0, levels.start : levels.stop], where=weights > 0)
     of_reference = survey.rows.size.weight - weights.sum()
-    if survey.model.settings.fit_intercept and of_reference > LEVERAGE_ROUNDING * survey.rows.size.weight:
-        per_level[0, levels.start : levels.stop] -= 1 / of_reference
-        per_level[0, 0] = 1 / of_reference
-    return partial(_on_listed_terms, slopes, per_level), slopes.shape[1]
+    if not (
+        survey.model.settings.fit_intercept and of_reference > LEVERAGE_ROUNDING * survey.rows.size.weight
+    ):
+        of_reference = 0.0
+    weights = np.append(of_reference, weights)
+    of_levels = np.divide(1.0, weights, out=np.zeros(len(weights)), where=weights > 0)
+    return partial(_on_listed_terms, slopes, survey.model.layout.raw, levels, of_levels), slopes.shape[1]
 
 
 def influential_rows(

@@ -17,7 +17,7 @@ from gradfit.linalg.structure import DENSE
 from gradfit.problem.loss import PerRow
 from gradfit.rows.block import Block
 from gradfit.rows.source import Rows
-from gradfit.rows.sums import weighted, where
+from gradfit.rows.sums import where
 
 LEVERAGE_POWER = {"HC2": 1, "HC3": 2}  # a squared residual is divided by this power of 1 − leverage
 LEVERAGE_ROUNDING = 1e-9  # a leverage this near to 1 is 1
@@ -33,15 +33,17 @@ class Scores(NamedTuple):
     target: int
     unit: float  # the classical standard error along a direction, times the rows' weight
 
-    def factors(self, block: Block) -> PerRow:
+    def factors(self, block: Block, rows: slice = slice(None)) -> PerRow:
         """Return w·r, in these units."""
-        return weighted(block, block.columns[RESIDUAL][self.target] / self.unit)
+        residuals = block.columns[RESIDUAL][self.target, rows] / self.unit
+        return residuals if block.weight is None else residuals * block.weight[rows]
 
-    def tiles(self, block: Block) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    def tiles(
+        self, block: Block, span: tuple[int, int] | None = None
+    ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """Yield runs of rows, on the host: the scores are a tile's rows, each times its factor."""
-        factors = block.to_host(self.factors(block))
-        for rows, tile in block.tiles_times(self.whitening):
-            yield rows, block.to_host(tile), factors[rows]
+        for rows, tile in block.tiles_times(self.whitening, span):
+            yield rows, block.to_host(tile), block.to_host(self.factors(block, rows))
 
 
 def independent_meat(survey: Survey, information: Information, scores: Scores, kind: str) -> np.ndarray:

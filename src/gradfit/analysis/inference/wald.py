@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack, null_space
+from scipy.linalg import blas, null_space
 
 from gradfit.analysis.columns.collinearity import Collinearity
 from gradfit.analysis.inference.covariances import Covariance, Covariances, unit_rows
@@ -125,7 +125,7 @@ class Tests:
         if count <= _MANY_TERMS or covariance.meat is None:
             # Orthonormal contrasts keep the digits that the covariance of nearly collinear terms would lose.
             orthonormal, triangle = np.linalg.qr(axes.T)
-            axes, t = orthonormal.T, lapack.dtrtrs(triangle, t, trans=1)[0]
+            axes, t = orthonormal.T, blas.dtrsv(triangle, t, trans=1)
         if covariance.meat is None:
             return FTest(float(t @ t) / count, count, covariance.freedom)
         matrix = axes @ covariance.meat @ axes.T

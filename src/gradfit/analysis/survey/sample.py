@@ -126,7 +126,8 @@ class Taken(NamedTuple):
 class Sampling(Piece[Taken]):
     """Takes the rows of `Samples`."""
 
-    def __init__(self, layout: Layout, rows: Rows) -> None:
+    def __init__(self, layout: Layout, rows: Rows, by_level: bool = False) -> None:
+        """The samples `by_level` serve only to find clusters."""
         size = rows.size
         width = min(rows.basis.size, _SPARSE_CELLS) if rows.sparse else rows.basis.size
         wanted = min(max(_USUAL_CELLS // width, _FEWEST_ROWS), _MOST_ROWS, max(_MOST_CELLS // width, _RUN))
@@ -136,7 +137,7 @@ class Sampling(Piece[Taken]):
         self._has_head = size.rows > reach
         if self._has_head:
             self._choices.append(_runs(int(reach), wanted))
-        inputs = layout.schema.inputs if size.rows > 2 * wanted and layout.typed else None
+        inputs = layout.schema.inputs if by_level and size.rows > 2 * wanted and layout.typed else None
         for column in (inputs.columns[at] for at in inputs.categories) if inputs else ():
             if _ROWS_A_LEVEL * len(column.levels) > wanted:
                 is_chosen = np.random.default_rng(0).random(len(column.levels)) < wanted / size.rows

@@ -64,10 +64,13 @@ def _own_codes(cells: Coded) -> np.ndarray:
 
 def level_codes(cells: Coded, levels: Levels) -> tuple[np.ndarray, Counter[str]]:
     """A word such as NA is a gap only if it is not one of the model's levels."""
-    codes = np.zeros(len(cells.labels), np.int32)
-    used = cells.counts > 0  # a few rows of a categorical type still carry all its labels
-    codes[used] = levels.codes(cells.labels.select(used))
-    unknown = codes == UNSEEN
+    if len(cells.labels) > len(cells):  # a few rows of a categorical type still carry all its labels
+        codes, used = np.zeros(len(cells.labels), np.int32), cells.counts > 0
+        codes[used] = levels.codes(cells.labels.select(used))
+    else:
+        codes = levels.codes(cells.labels).astype(np.int32)
+    if (unknown := codes == UNSEEN).any():
+        unknown &= cells.counts > 0
     gaps = unknown & cells.absent
     if np.array_equal(codes, np.arange(len(codes))):  # as for the categorical type that it was fitted on
         return cells.codes.astype(np.int32), Counter()
