@@ -263,3 +263,11 @@ def test_select_from_model_keeps_every_term_of_an_l1_fit_and_otherwise_the_large
     X = np.random.default_rng(0).normal(size=(200, 6))
     selector = SelectFromModel(GDRegressor(alpha=alpha, l1_ratio=l1_ratio)).fit(X, X @ [9, 1, 0.5, 0, 0, 0])
     assert selector.get_support(indices=True).tolist() == list(range(kept))
+
+
+@pytest.mark.parametrize("settings", [{}, {"formula": "~ digits"}], ids=["columns", "formula"])
+def test_warnings_point_at_the_line_that_called_gradfit(settings):
+    frame = pd.DataFrame({"digits": list("123456")})
+    with pytest.warns(DataWarning) as caught:
+        GDRegressor(missing="fill", **settings).fit(frame, [1, 2, np.nan, 4, 5, 7])
+    assert [each.filename for each in caught] == [__file__] * 2  # of the dropped row, and of the text

@@ -1,8 +1,14 @@
 """What gradfit raises and warns."""
 
+import os
+import sys
+import warnings
+from types import FrameType
 from typing import Any
 
 GAP_REMEDY = 'Fit with missing="fill" to fill the gaps in X, or with missing="drop" to leave such rows out.'
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
 
 
 class InputError(ValueError):
@@ -55,3 +61,14 @@ class DataWarning(UserWarning):
 
 class UnitsWarning(UserWarning):
     """A penalty is on raw coefficients, and the columns' spreads differ widely. `standardize` settles it."""
+
+
+def warn(message: str, category: type[Warning] = DataWarning) -> None:
+    """Give a warning that points at the line which called gradfit, however deep inside it this is."""
+    frame: FrameType | None = sys._getframe()
+    level = outermost = 1
+    while frame:
+        if frame.f_code.co_filename.startswith(_PACKAGE):
+            outermost = level
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=outermost + 1)

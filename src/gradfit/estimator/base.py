@@ -1,6 +1,5 @@
 """What `GDRegressor` and `GDClassifier` share: fitting, saving and the fitted attributes."""
 
-import warnings
 from dataclasses import fields
 from operator import attrgetter, is_
 from os import PathLike
@@ -91,9 +90,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         warm = self.model_.as_start_for(table.layout) if settings.warm_start and self._fitted else None
         model = fit(table, settings, coef_init, intercept_init, warm)
         if model.warning:
-            warnings.warn(model.warning, ConvergenceWarning, stacklevel=2)
+            errors.warn(model.warning, ConvergenceWarning)
         if settings.alpha and (uneven := uneven_penalty(model)):
-            warnings.warn(f"{uneven} {_UNITS_REMEDY}", errors.UnitsWarning, stacklevel=2)
+            errors.warn(f"{uneven} {_UNITS_REMEDY}", errors.UnitsWarning)
         self._fitted = model
         return self
 

@@ -1,11 +1,10 @@
 """The rows that `missing="drop"` and `missing="fill"` leave out of a table in memory or on Dask."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
-from gradfit.errors import DataWarning, InputError
+from gradfit.errors import InputError, warn
 from gradfit.inputs import arrays
 
 
@@ -44,11 +43,9 @@ def report_dropped(n_kept: int, n_rows: int, rule: str) -> None:
         remedy = ' To fill the gaps in X, set missing="fill".' if rule == "drop" else ""
         raise NoRowLeftError(f"Each of the {n_rows:,} rows has a missing value, so none is left.{remedy}")
     if rule == "fill" and n_kept < n_rows:
-        warnings.warn(
+        warn(
             f"Dropped {n_rows - n_kept:,} of {n_rows:,} rows that lack a target or a weight, which are never "
-            "filled.",
-            DataWarning,
-            stacklevel=6,
+            "filled."
         )
 
 

@@ -1,12 +1,11 @@
 """The indexes of pandas objects, as evidence of whether X and y hold their rows in the same order."""
 
 import sys
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradfit.errors import DataWarning
+from gradfit.errors import warn
 
 _MODULUS = 2**64  # hashes are summed as unsigned 64-bit integers, which wrap round
 
@@ -57,9 +56,7 @@ def warn_if_reordered(X: Any, values: Any, name: str) -> None:
     if not (is_pandas(values) and is_pandas(X)) or X.index.equals(values.index):
         return
     if len(X) == len(values) and IndexDigest.of(values).reorders(IndexDigest.of(X)):
-        warnings.warn(
+        warn(
             f"X and {name} have the same index in different orders, and rows are paired by position, not by "
-            f"index. To pair them by index, pass {name}.loc[X.index]; by position, {name}.to_numpy().",
-            DataWarning,
-            stacklevel=5,
+            f"index. To pair them by index, pass {name}.loc[X.index]; by position, {name}.to_numpy()."
         )

@@ -1,7 +1,6 @@
 """The adapters for an X in this process's memory: arrays, sparse matrices, CPU tensors and frames."""
 
 import sys
-import warnings
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import partial
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gradfit.errors import DataWarning, InputError, RowError
+from gradfit.errors import InputError, RowError, warn
 from gradfit.inputs import arrays, devices, gaps
 from gradfit.inputs.adapter import Adapter, RowFunction
 from gradfit.inputs.indexes import is_pandas
@@ -278,7 +277,7 @@ class MemoryAdapter(Adapter):
             offsets = offsets and offsets._replace(stack=offsets.stack[:, complete])
             with numbered(self.first_row, complete):
                 results[complete] = self.take(complete)._map_every_row(function, weights, offsets)
-        warnings.warn(gaps.unanswered_note(int(incomplete.sum()), n_rows), DataWarning, stacklevel=5)
+        warn(gaps.unanswered_note(int(incomplete.sum()), n_rows))
         return results
 
 

@@ -1,6 +1,5 @@
 """The adapter for scanned files, and the pieces of it that the command uses too."""
 
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gradfit.errors import DataWarning, InputError
+from gradfit.errors import InputError, warn
 from gradfit.inputs import arrays, devices, gaps
 from gradfit.inputs.adapter import Adapter, RowFunction
 from gradfit.inputs.classes import Labelled, checked_classes, with_classes
@@ -63,7 +62,7 @@ class ScanAdapter(Adapter):
         if layout:
             layout.check_targets(len(dataset.target_names))
         if notes := reading_notes(dataset.reading):
-            warnings.warn(" ".join(notes), DataWarning, stacklevel=4)
+            warn(" ".join(notes))
         return _unchecked_table(dataset, settings, layout, flat=not isinstance(y, list | tuple))
 
     def map_rows(self, function: RowFunction, sample_weight: Any = None, offset: Any = None) -> np.ndarray:
@@ -83,7 +82,7 @@ class ScanAdapter(Adapter):
             values[:, batch.missing] = np.nan
             results.append(values)
         if notes := scoring.warnings():
-            warnings.warn(" ".join(notes), DataWarning, stacklevel=4)
+            warn(" ".join(notes))
         return np.asarray(function.by_row(np.concatenate(results, axis=1)))
 
     def _select(self, y: Any, weight: Any, offset: Any, settings: Settings, schema: Schema | None) -> Dataset:

@@ -1,6 +1,5 @@
 """What every kind of input becomes: a source of rows, and the layout of its columns."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gradfit.errors import DataWarning, InputError
+from gradfit.errors import InputError, warn
 from gradfit.inputs.precision import DOUBLE
 from gradfit.problem.basis import Basis, plain_basis
 from gradfit.problem.link import Link
@@ -248,9 +247,7 @@ def _raw_basis(
 
 def _warn_of_a_fixed_reference(schema: Schema) -> None:
     column = schema.columns[schema.categories[0]]
-    warnings.warn(
+    warn(
         f"Without an intercept, the reference level {column.levels[0]!r} of {column.name!r} is held at 0. "
-        "Keep the intercept to fit it like the others.",
-        DataWarning,
-        stacklevel=7,  # the caller of `fit`, for a table in memory
+        "Keep the intercept to fit it like the others."
     )

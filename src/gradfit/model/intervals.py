@@ -1,13 +1,12 @@
 """Prediction intervals, from the sufficient statistics of a least-squares model."""
 
-import warnings
 from dataclasses import dataclass
 from functools import lru_cache
 from numbers import Real
 
 import numpy as np
 
-from gradfit.errors import DataWarning, InputError
+from gradfit.errors import InputError, warn
 from gradfit.linalg.preconditioner import Preconditioner
 from gradfit.model.model import Model
 from gradfit.model.privacy.sharing import WithheldRows
@@ -126,15 +125,13 @@ class Intervals:
             half_widths = xp.asarray(self.reach[:, None], device=block.device) * spreads
         if self.withheld and (unknown := self.withheld.among(block)).any():
             half_widths[:, unknown] = variances[unknown] = np.nan
-            warnings.warn(_WITHHELD, DataWarning, stacklevel=2)
+            warn(_WITHHELD)
         if self.sampled and self.for_mean:
-            warnings.warn(_SAMPLED_MEAN, DataWarning, stacklevel=2)
+            warn(_SAMPLED_MEAN)
         elif self.sampled and (variances * weight > _HIGH_LEVERAGE).any():
-            warnings.warn(
+            warn(
                 "Some rows lie so far from those fitted that their intervals may be off by over 1%: the "
-                "fit estimated the terms' covariances from a sample. partial_fit keeps them exactly.",
-                DataWarning,
-                stacklevel=2,
+                "fit estimated the terms' covariances from a sample. partial_fit keeps them exactly."
             )
         return xp.stack([predictions - half_widths, predictions + half_widths], -1)
 

@@ -4,7 +4,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from gradfit.errors import DataWarning
+from gradfit.errors import DataWarning, warn
 from gradfit.tables.names import listing
 from gradfit.tables.spelling import fold
 
@@ -20,7 +20,7 @@ def warn_once(message: str) -> None:
         if message in _already_shown:
             return
         _already_shown.add(message)
-    warnings.warn(message, DataWarning, stacklevel=4)
+    warn(message)
 
 
 def _action_for(message: str) -> str:

@@ -4,7 +4,6 @@ For the squared loss that quadratic is exact. For the others it is taken at the 
 latest rows wait, as they are, until there are enough of them to say where that is.
 """
 
-import warnings
 from dataclasses import replace
 from time import perf_counter
 from typing import TYPE_CHECKING
@@ -16,7 +15,7 @@ from gradfit.descent.linked import curved_hessian
 from gradfit.descent.loop import descend
 from gradfit.descent.objective import Objective
 from gradfit.descent.task import Task
-from gradfit.errors import ConvergenceWarning
+from gradfit.errors import ConvergenceWarning, warn
 from gradfit.inputs.table import Layout
 from gradfit.kernels.threads import serial_blas_for
 from gradfit.linalg.quadratic import Quadratic
@@ -139,7 +138,7 @@ class AccumulatingLearner(Learner):
             if statistics.withheld is not None:  # a withheld row's own term cannot follow the others
                 converged = False
             elif not converged and statistics.hessian.exact:
-                warnings.warn(_UNRESOLVED, ConvergenceWarning, stacklevel=2)
+                warn(_UNRESOLVED, ConvergenceWarning)
         losses = [
             max(each.at(row[None])[0][0], 0.0)
             for each, row in zip(statistics.by_target(), theta, strict=True)

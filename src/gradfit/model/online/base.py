@@ -1,6 +1,5 @@
 """What every learner has: its history, its callback, and the model so far."""
 
-import warnings
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gradfit.descent.loop import EpochLog
-from gradfit.errors import DataWarning, InputError
+from gradfit.errors import InputError, warn
 from gradfit.inputs.table import Layout
 from gradfit.model.fit import task_for
 from gradfit.model.model import HISTORY_LENGTH, Model
@@ -78,11 +77,9 @@ class Learner(ABC):
         self._penalty, self._tuning = task.penalty, choice.tuning if choice else None
         self._epsilons, self._has_to_choose = dict(task.epsilons), False
         chosen = "alpha was chosen" if choice else "The spreads of standardize were measured"
-        warnings.warn(
+        warn(
             f"{chosen} on the first chunk's {rows.size.weighted_rows:,} row(s), and later chunks will not "
-            "change that. To decide on other rows, call fit on them first.",
-            DataWarning,
-            stacklevel=5,  # the caller of `partial_fit`
+            "change that. To decide on other rows, call fit on them first."
         )
 
     def widened(self, layout: Layout) -> "Learner":

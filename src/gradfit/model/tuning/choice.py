@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from gradfit.descent.task import Task
-from gradfit.errors import UnitsWarning
+from gradfit.errors import UnitsWarning, warn
 from gradfit.inputs.table import Layout
 from gradfit.kernels.threads import serial_blas
 from gradfit.model.tuning import grid
@@ -70,9 +69,8 @@ def _warn_of_unlike_targets(variances: np.ndarray, layout: Layout) -> None:
     varying = np.flatnonzero(variances > 0)
     if len(varying) and variances.max() > _UNLIKE_TARGETS * variances[varying].min():
         least, most = layout.targets[varying[variances[varying].argmin()]], layout.targets[variances.argmax()]
-        warnings.warn(
+        warn(
             f"The targets share one alpha, and {most!r} varies so much more than {least!r} that the choice "
             "suits only the first. Fit them one by one, or scale them alike.",
             UnitsWarning,
-            stacklevel=6,  # the caller of `fit`
         )
