@@ -47,6 +47,9 @@ _SAMPLE_GROWTH = 4
 # this share of a limit are left out, which keeps it feasible.
 _SLOPE_MARGIN = 0.02
 _POLISH = 1e-4  # of the tolerance. The coefficients have only half the digits that J has.
+# A step that takes no row onto another piece of its loss leaves a gap of under this share of J. Its Hessian
+# then still holds, and serves for the proof.
+_LANDED = 1e-20
 _MOST_IDLE_STEPS = 10  # that lower neither J nor the model's promise: then rounding is all that is left
 
 
@@ -180,6 +183,7 @@ class Newton:
         self._damping = 0.0 if structure.kind is Kind.DENSE and objective.penalty.smooth else _FIRST_DAMPING
         self._retries_left = _RETRIES
         self._misses_directions = False  # whether the last plan did, so that it proves nothing
+        self._undamped: tuple[Hessian, Preconditioner] | None = None  # the last plan's, if it was that
         self._n_idle, self._least_fall = 0, np.inf
         self._polishes = accuracy.polish and is_small(objective.rows)
 
@@ -221,7 +225,7 @@ class Newton:
         """Make better models from now on, if there is a way. Return whether there was.
 
         The ways, in turn: a larger sample; other damping; and a stronger form of the Hessian."""
-        self._n_idle, self._least_fall, self._steps_on_sample = 0, np.inf, 0
+        self._n_idle, self._least_fall, self._steps_on_sample, self._undamped = 0, np.inf, 0, None
         if (stride := self._sample.stride) > 1:
             self._sample = Sample.every(max(stride // _SAMPLE_GROWTH, 1), self._objective.rows)
             return True
@@ -292,6 +296,9 @@ class Newton:
         """The rows' share of the model's Hessian under another loss, and its preconditioner if that was made.
 
         An undamped Hessian, as a sample's always is, is used only if it determines every direction."""
+        last, self._undamped = self._undamped, None
+        if last and last[1].newton_step(self.point.gradient).gap[0] <= _LANDED * self.point.value[0]:
+            return last
         while True:
             damping, margin = (0.0, _SLOPE_MARGIN) if self.sampling else (self._damping, 0.0)
             hessian, curved = self._measure(damping, margin)
@@ -299,7 +306,8 @@ class Newton:
                 return hessian, None
             has_rows = curved.size.weighted_rows >= _FEWEST_CURVED_ROWS_A_TERM * curved.basis.size
             if has_rows and (preconditioner := self._sound_preconditioner(hessian)):
-                return hessian, preconditioner
+                self._undamped = hessian, preconditioner
+                return self._undamped
             self.strengthen()
 
     def _measure(self, damping: float, margin: float = 0.0) -> tuple[Hessian, Rows]:
