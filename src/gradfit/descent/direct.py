@@ -29,8 +29,7 @@ def solves_all_targets(objective: Objective) -> bool:
 
 
 class DirectSolver(Stepper):
-    """Follows a *route*: a generator that takes an epoch and yields its `Progress`, until it can do no
-    more."""
+    """Follows a *route*: a generator that yields the `Progress` of each epoch, until it can do no more."""
 
     def __init__(
         self,

@@ -68,8 +68,7 @@ def curvature_stride(rows: Rows) -> int:
 def sample_misleads(
     hessian: Hessian, preconditioner: Preconditioner, gradient: np.ndarray | None, penalty: Penalty
 ) -> bool:
-    """Whether a sample's columns look collinear, or one that looks constant in it has a gradient all the
-    same."""
+    """Whether a sample's columns look collinear, or one that looks constant in it has a gradient."""
     if preconditioner.collinear or preconditioner.error > _SAMPLE_ERROR:
         return True
     if gradient is None or (preconditioner.rank == penalty.basis.size and not penalty.l2):
@@ -178,8 +177,7 @@ class Geometry:
         return np.asarray(intercepts[:, None] * self.hessian.moments[0] - cross)
 
     def loss_from_sums(self, theta: np.ndarray, targets: slice) -> Point | None:
-        """The squared loss of some targets without a pass, if the normal equations give it to eleven
-        digits."""
+        """The squared loss of some targets, if the normal equations give it to eleven digits."""
         hessian, size = self.hessian, self.rows.size
         if not hessian.exact or size.weighted_rows < size.rows:  # only a pass checks the cells of weight 0
             return None

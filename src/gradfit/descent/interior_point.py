@@ -269,8 +269,7 @@ class InteriorPoint:
         return ridge + self._quadratic.at(self.theta[None])[1][0] if self._quadratic else ridge
 
     def _normal_equations(self, weights: np.ndarray) -> Products:
-        """Return the function from a gradient to the Newton step, for Bᵀ·diag(weights)·B plus the
-        curvature."""
+        """Return the function from a gradient to the Newton step, for Bᵀ·diag(weights)·B + curvature."""
         self._earlier_term_weights, self._term_weights = self._term_weights, weights[self._n_row_hinges :]
         if not self._n_steps:
             self._first_term_weights = self._term_weights

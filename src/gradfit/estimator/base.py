@@ -124,8 +124,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return rows
 
     def save(self, path: "str | PathLike[str]") -> None:
-        """Write the model as JSON, for `gradfit.load` and the command. The file is replaced whole or not at
-        all."""
+        """Write the model as JSON, for `gradfit.load` and the command. A failure leaves any old file."""
         from gradfit.model.file.saving import save
 
         save(self.model_, path)
@@ -193,8 +192,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     @property
     def path_(self) -> np.ndarray:
-        """[intercept, coefficients…] after every update; with a middle axis for the targets if y had
-        columns."""
+        """[intercept, coefficients…] after every update, with a middle axis if y had columns."""
         if (path := self._model.path) is None:
             raise AttributeError("path_ is recorded only by fit, with keep_path=True.")
         return path[:, 0] if self._model.layout.flat else path

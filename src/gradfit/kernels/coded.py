@@ -44,10 +44,8 @@ def find_terms(x: Coded, category: int, first: int, count: int, spare: int, term
     """Write to `terms` the place in θ of some rows' levels, or `spare` for a reference, which has none.
 
     Apart from the loops that use them, this one is vectorised and has no branch."""
-    codes, start = (
-        pointer(address_of(x.codes, category * x.codes.shape[1] + first), x.codes),
-        x.level_terms[category],
-    )
+    codes = pointer(address_of(x.codes, category * x.codes.shape[1] + first), x.codes)
+    start = x.level_terms[category]
     for i in range(count):
         terms[i] = start + codes[i] if codes[i] else spare
 

@@ -180,8 +180,7 @@ class _SparseSolver:
 
 
 class _DenseMoves(Subspace):
-    """Moves of the dense parameters, in which the sparse ones follow so as to change the predictions
-    least."""
+    """Moves of the dense parameters, which the sparse ones follow so as to change predictions least."""
 
     def __init__(
         self, parameters: np.ndarray, solved_border: np.ndarray, sparse_solver: _SparseSolver

@@ -115,6 +115,11 @@ class Hessian:
         precise = (self.has_all_digits and other.has_all_digits) or not first.complete
         return Hessian(first.plus(second), min(self.coverage, other.coverage), both if precise else None)
 
+    def mean_with(self, other: Hessian, weight: float, other_weight: float) -> Hessian:
+        """The mean Hessian of two sets of rows, from the mean of each and their total weights."""
+        total = weight + other_weight
+        return self.scaled(weight / total) + other.scaled(other_weight / total)
+
     def system(
         self,
         penalty: Penalty,
@@ -154,8 +159,7 @@ class Hessian:
         return Hessian(form, self.coverage, weak=self._weak_products(unpenalised.weak, self.precise_times))
 
     def with_null_directions(self, penalty: Penalty) -> Hessian:
-        """For stored sums alone: take what they cannot resolve as exactly null, in place of their
-        rounding."""
+        """For stored sums alone: take what they cannot resolve as exactly null, and not as rounding."""
         if self.has_all_digits or not self.form.complete:
             return self
         weak = self.preconditioner(penalty.without_shrinkage()).weak

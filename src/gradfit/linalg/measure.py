@@ -111,10 +111,8 @@ def _target_sums(block: Block, origin: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 def _low_rank_sums(block: Block, origin: np.ndarray) -> NormalSums:
-    root, targets = (
-        block.design(),
-        block.y[: len(origin)].reshape(len(origin), block.n_rows) - origin[:, None],
-    )
+    root = block.design()
+    targets = block.y[: len(origin)].reshape(len(origin), block.n_rows) - origin[:, None]
     if block.weight is not None:
         root *= np.sqrt(block.weight)[:, None]
         targets *= np.sqrt(block.weight)

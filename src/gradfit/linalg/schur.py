@@ -226,8 +226,7 @@ class SchurSolver:
 
     @property
     def rank(self) -> int:
-        """Without a dense factor, only the columns that the eliminated category explains count as
-        dependent."""
+        """Without a dense factor, only columns that the eliminated category explains are dependent."""
         return self._cholesky.rank if self._dense_time < np.inf and not self.independent else self.n_live
 
     def quadratic_forms(self, vectors: sparse.csr_array, limit: float) -> np.ndarray:

@@ -87,10 +87,8 @@ class Intervals:
             raise _refusal(_INEXACT_STAND_INS if has_stand_ins else "the fit did not converge")
         if not statistics or not statistics.hessian.form.complete:
             raise _refusal("it has too many terms, or too few rows, to keep their covariances")
-        rows, penalty = (
-            statistics.quadratics[0],
-            Penalty(statistics.basis, fit_intercept=model.settings.fit_intercept),
-        )
+        rows = statistics.quadratics[0]
+        penalty = Penalty(statistics.basis, fit_intercept=model.settings.fit_intercept)
         inverse = statistics.hessian.preconditioner(penalty)
         if (freedom := rows.n_rows - inverse.rank) < 1:
             raise _refusal("it has as many terms as rows, which leaves none to measure the noise by")

@@ -1,5 +1,6 @@
 """Predictions and their intervals, for whatever was passed as X."""
 
+from collections.abc import Callable
 from typing import Any
 
 from gradfit.inputs.adapter import RowFunction, Values
@@ -12,41 +13,45 @@ from gradfit.rows.block import Block
 
 def predict(model: Model, X: Any, offset: Any = None) -> Any:
     """Return (rows,), or (rows, targets) if y had columns, in X's own kind of container."""
-    if offset is not None:
-        offset = offset_beside(X, offset)
-    return adapter_for(X, model.settings.device).map_rows(_row_function(model, None, ()), None, offset)
+    return _map_rows(_Predictor(model, None), (), model, X, offset)
 
 
 def predict_eta(model: Model, X: Any, offset: Any = None) -> Any:
     """Return b + θ·x + offset for a classifier, as `predict` returns its predictions."""
-    return _classify(model, X, offset, ())
+    return _map_rows(_Classifier(model, chances=False), (), model, X, offset)
 
 
 def predict_chances(model: Model, X: Any, offset: Any = None) -> Any:
     """Return the chance of each of a classifier's classes, as (rows, 2)."""
-    return _classify(model, X, offset, tuple(map(str, model.layout.classes)))
-
-
-def _classify(model: Model, X: Any, offset: Any, parts: tuple[str, ...]) -> Any:
-    function = _row_function(model, None, parts)._replace(compute=_Classifier(model, bool(parts)))
-    if offset is not None:
-        offset = offset_beside(X, offset)
-    return adapter_for(X, model.settings.device).map_rows(function, None, offset)
+    return _map_rows(
+        _Classifier(model, chances=True), tuple(map(str, model.layout.classes)), model, X, offset
+    )
 
 
 def predict_interval(
     model: Model, X: Any, level: float, sample_weight: Any = None, offset: Any = None, mean: bool = False
 ) -> Any:
     """Return (rows, 2), or (rows, targets, 2) if y had columns, in X's own kind of container."""
-    function = _row_function(model, Intervals.of(model, level, mean), ("low", "high"))
+    bounds = _Predictor(model, Intervals.of(model, level, mean))
+    return _map_rows(bounds, ("low", "high"), model, X, offset, sample_weight)
+
+
+def _map_rows(
+    compute: Callable[[Block], Values],
+    parts: tuple[str, ...],
+    model: Model,
+    X: Any,
+    offset: Any,
+    sample_weight: Any = None,
+) -> Any:
+    """`parts` name the values that `compute` gives for each row and target, if there are several."""
+    settings = model.settings
+    function = RowFunction(
+        compute, model.layout, model.basis, settings.n_jobs, parts, settings.missing == "drop"
+    )
     if offset is not None:
         offset = offset_beside(X, offset)
-    return adapter_for(X, model.settings.device).map_rows(function, sample_weight, offset)
-
-
-def _row_function(model: Model, intervals: Intervals | None, parts: tuple[str, ...]) -> RowFunction:
-    compute, settings = _Predictor(model, intervals), model.settings
-    return RowFunction(compute, model.layout, model.basis, settings.n_jobs, parts, settings.missing == "drop")
+    return adapter_for(X, settings.device).map_rows(function, sample_weight, offset)
 
 
 class _Predictor:

@@ -29,9 +29,7 @@ from gradfit.rows.source import Rows
 from gradfit.rows.sums import weighted
 
 KEPT_MATRIX_TERMS = 2048  # up to here a whole matrix is worth keeping even where a fit does without: 32 MiB
-_TOL = (
-    1e-12  # for the optimum of the rows so far: finer than a fit's, since errors add up from chunk to chunk
-)
+_TOL = 1e-12  # finer than a fit's, since errors add up from chunk to chunk
 # Each divides the gap by far more than this, until rounding stops it.
 _MOST_REFINEMENTS, _USEFUL_FALL = 8, 100
 _PENALISED_REFINEMENTS = 3
@@ -169,13 +167,10 @@ def summarise(
         hessian = hessian.scaled(_mean_curvature(objective, point.theta, float(value[0])))
     n_rows = rows.size.weighted_rows
     if prior and prior.hessian:
-        share = prior.weight / objective.weight
-        own_share = rows.size.weight / objective.weight
-        hessian = (hessian.scaled(own_share) + prior.hessian.scaled(share)).without_rows(None)
+        weights = rows.size.weight, prior.weight
+        hessian = hessian.mean_with(prior.hessian, *weights).without_rows(None)
         if curved:
-            curved = (curved.scaled(own_share) + (prior.curved or prior.hessian).scaled(share)).without_rows(
-                None
-            )
+            curved = curved.mean_with(prior.curved or prior.hessian, *weights).without_rows(None)
         n_rows += prior.n_rows
     return Quadratic(point.theta, value, gradient, hessian, objective.weight, n_rows, curved)
 
@@ -203,15 +198,12 @@ def add_least_squares(geometry: Geometry, before: SufficientStatistics | None) -
     if before:
         known = before.hessian.with_null_directions(penalty)
         prior = replace(before.quadratics[0], hessian=known)
-        weight = rows.size.weight + prior.weight
-        hessian = hessian.scaled(rows.size.weight / weight) + known.scaled(prior.weight / weight)
+        hessian = hessian.mean_with(known, rows.size.weight, prior.weight)
         # Only without weak directions is the old optimum sure to lie near the new.
         if has_stand_ins or (known.weak and not len(known.weak.pivots)):
             theta = prior.anchor
-    objective, preconditioner = (
-        Objective(rows, SQUARED, penalty, prior),
-        hessian.preconditioner(penalty, for_results=True),
-    )
+    objective = Objective(rows, SQUARED, penalty, prior)
+    preconditioner = hessian.preconditioner(penalty, for_results=True)
     optimum, solved = _least_squares_optimum(objective, preconditioner, theta, geometry.baseline)
     if preconditioner.collinear and not (preconditioner.shortest_steps or has_stand_ins):
         # Removing the null directions takes some of the weakest real ones too, so refine again.
@@ -274,10 +266,8 @@ def penalised_optimum(statistics: SufficientStatistics, penalty: Penalty) -> tup
     )
     for _ in range(1 if well_conditioned else _PENALISED_REFINEMENTS):
         values, gradients = quadratic.at(theta)
-        gradients, negligible = (
-            gradients + penalty.ridge_gradient(theta),
-            _NEGLIGIBLE * float(abs(values).max()),
-        )
+        gradients = gradients + penalty.ridge_gradient(theta)
+        negligible = _NEGLIGIBLE * float(abs(values).max())
         minima = [
             minimise_model(hessian, penalty, *each, negligible, preconditioner)
             for each in zip(theta, gradients, strict=True)

@@ -149,10 +149,8 @@ class ClusterRows(Rows):
         """`make(*held[i])` is the block of partition i, which has `lengths[i]` rows."""
         super().__init__(basis, n_targets, False, names)
         n_rows, n_inputs = sum(lengths), basis.terms.n_inputs
-        self.workers, self.partitions = (
-            workers,
-            _Partitions(workers, make, held, 8.0 * max(lengths) * n_inputs),
-        )
+        self.workers = workers
+        self.partitions = _Partitions(workers, make, held, 8.0 * max(lengths) * n_inputs)
         look = self.total(partial(_FirstLook.of, n_rows), _FirstLook.merge, 3 * n_inputs)
         self._size, self.sparse = look.size, look.sparse
         self._probe: Ranges | None = look.probe
@@ -229,16 +227,14 @@ class _ClusterSteps(StepRows):
         return float(max(self._rows.partitions.lazily(self._arrange).run(methodcaller("longest_row"))))
 
     def _arrange_all(self, state: OptimizerState) -> _Partitions:
-        """Keep the arranged blocks on the workers if they are copies, and otherwise make them on each
-        visit."""
+        """Keep the arranged blocks on the workers if they are copies, or else make them on each visit."""
         rows = self._rows
         blocks = rows.shuffled(int(state.seed[0])) if state.shuffles else rows.partitions
         copies = blocks.replaced_by(blocks.keep(partial(_if_copied, self._arrange)))
         return copies if all(copies.run(bool)) else blocks.lazily(self._arrange)
 
     def epoch(self, state: OptimizerState) -> None:
-        """The state goes from partition to partition on the workers, and comes back when it has seen them
-        all.
+        """The state goes from partition to partition on the workers, and comes back at the end.
 
         With several replicas, each takes its share of the partitions, and they are then averaged."""
         self._arranged = self._arranged or self._arrange_all(state)

@@ -138,8 +138,7 @@ class CodedBlock(SparseBlock):
         return [slice(first, first + count - 1) for first, count in zip(firsts, counts, strict=True)]
 
     def pattern(self) -> Pattern:
-        """It is known without a look at the rows, if each category's levels are taken to be equally
-        common."""
+        """This needs no look at the rows, if each category's levels are taken to be equally common."""
         n_features, n_columns = self.x.shape[1], len(self.x.numbers) + len(self.x.codes)
         counts, least = np.full(n_features, float(self.n_rows)), np.zeros(n_features)
         neighbours = np.arange(-1, n_features - 1)
@@ -184,10 +183,8 @@ class CodedBlock(SparseBlock):
 
         def pairs_of(owner: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             others = ranking[ranking.tolist().index(owner) + 1 :]
-            sums, partners = (
-                np.empty(self.n_rows * len(others)),
-                np.empty(self.n_rows * len(others), np.int32),
-            )
+            sums = np.empty(self.n_rows * len(others))
+            partners = np.empty(self.n_rows * len(others), np.int32)
             starts = coded_pairs(coded, weight, owner, self.x.n_levels[owner], others, size, sums, partners)
             kept = slice(starts[1], starts[-1])  # code 0 has no parameter
             return sums[kept], partners[kept], np.diff(starts[1:])
@@ -211,8 +208,7 @@ class CodedBlock(SparseBlock):
         return np.array([border.products[0], border.diagonal])
 
     def ranges(self, stride: int = 1) -> Ranges:
-        """An indicator is said to range from 0 to 1 whatever the sample holds, so that it is never
-        centred."""
+        """An indicator ranges from 0 to 1 whatever the sample holds, so that it is never centred."""
         some, n_features = sampled(self, stride), self.x.shape[1]
         if not some.n_rows:
             return Ranges.empty(n_features + len(self.y))

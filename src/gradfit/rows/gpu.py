@@ -172,8 +172,7 @@ class GpuBlock(Block):
 
 
 class _GpuSteps(StepBlock):
-    """The whole GPU gathers a tile of rows, in the epoch's order, for the one program that takes the
-    steps."""
+    """The whole GPU gathers a tile of rows, in the epoch's order, for the one program that steps."""
 
     def __init__(self, block: GpuBlock, y: Tensor, offset: Tensor | None, change: np.ndarray | None) -> None:
         """The rows are A times `change`, which is a factor for each column, or a matrix."""

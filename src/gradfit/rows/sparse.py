@@ -142,8 +142,7 @@ def most_parts(n_entries: int, n_sums: int) -> int:
 
 
 class _Terms:
-    """The terms of a matrix in a basis, made when first needed: `matrix`, with its columns times
-    `factors`."""
+    """The terms of a matrix in a basis, made when needed: `matrix`, with its columns times `factors`."""
 
     def __init__(self, x: csr_array, basis: Basis) -> None:
         self._x, self.basis = x, basis

@@ -179,8 +179,6 @@ def _state(saved: format.Descent, settings: Settings, size: int) -> OptimizerSta
         state.counters[at] = getattr(saved, name)
     state.counters[saving.BIASES] = saved.moment_weights
     cuts, waited, lowest = saved.plateau
-    state.clock.epoch, state.clock.plateau = (
-        saved.epochs,
-        (cuts, waited, math.inf if lowest is None else lowest),
-    )
+    state.clock.epoch = saved.epochs
+    state.clock.plateau = (cuts, waited, math.inf if lowest is None else lowest)
     return state

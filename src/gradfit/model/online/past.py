@@ -72,11 +72,9 @@ def _faded_weights(n_rows: int, absent: np.ndarray, half_life: float, block: Blo
 def chunk_geometry(task: Task, past: SufficientStatistics | None, with_penalty: bool) -> Geometry:
     """The geometry of all of a chunk's rows, in the basis and the form of the past ones."""
     if past:
-        rows, origin, structure = (
-            task.rows.with_basis(past.basis),
-            past.mean_predictions(),
-            past.hessian.form.structure,
-        )
+        rows = task.rows.with_basis(past.basis)
+        origin = past.mean_predictions()
+        structure = past.hessian.form.structure
     else:
         rows, origin, structure = task.geometry.rows, task.geometry.origin, task.geometry.structure
     penalty = task.penalty.in_basis(rows.basis)

@@ -59,10 +59,8 @@ class TextbookLearner(Learner):
         started, size = perf_counter(), rows.size
         n_rows, weight, squares = self._seen
         seen = RowsSeen(n_rows + size.rows, weight + size.weight, squares + rows.total(target_squares))
-        batch, mean_weight = (
-            min(self.settings.batch_rows(self._method, size.rows, rows.on_gpu), size.rows),
-            seen.weight / seen.rows,
-        )
+        batch = min(self.settings.batch_rows(self._method, size.rows, rows.on_gpu), size.rows)
+        mean_weight = seen.weight / seen.rows
         states = tuple(map(OptimizerState.copy, self._states)) or self._first_states(rows)
         total_loss = 0.0
         for j, state in enumerate(states):

@@ -61,10 +61,9 @@ class TunedLearner(Learner):
             geometry = chunk_geometry(task, past, with_penalty=True)
             basis, hessian = geometry.rows.basis, geometry.hessian
             if past:
-                share = past.quadratics[0].weight / (past.quadratics[0].weight + size.weight)
                 # Under another loss, the past's Hessian is its mean AᵀWA times a curvature.
-                past_hessian = past.hessian.scaled(share / past.hessian.moments[0, 0])
-                hessian = (hessian.scaled(max(1 - share, np.finfo(float).eps)) + past_hessian).without_rows(
+                of_past = past.hessian.scaled(1 / past.hessian.moments[0, 0])
+                hessian = hessian.mean_with(of_past, size.weight, past.quadratics[0].weight).without_rows(
                     None
                 )
             preconditioner = hessian.preconditioner(geometry.penalty)
@@ -107,5 +106,4 @@ def _curvature_so_far(objective: Objective, theta: np.ndarray, structure: Struct
     hessian, prior = curved_hessian(objective, theta, structure, damping=1.0), objective.prior
     if prior is None or not (past := prior.curved or prior.hessian):
         return hessian
-    share = prior.weight / objective.weight
-    return (hessian.scaled(max(1 - share, np.finfo(float).eps)) + past.scaled(share)).without_rows(None)
+    return hessian.mean_with(past, objective.rows.size.weight, prior.weight).without_rows(None)

@@ -116,8 +116,7 @@ def _forgotten(statistics: SufficientStatistics, layout: Layout, raw: np.ndarray
 
 
 def without_idle_centres(basis: Basis, theta: np.ndarray) -> Basis:
-    """The centre of one row is that row. Return a basis that predicts the same without the centres that no
-    coefficient uses."""
+    """Drop the centres that no coefficient uses, since the centre of one row is that row."""
     used = theta[:, 1:].any(axis=0)
     if not basis.terms.linear:
         used = np.full(basis.terms.n_inputs, used.any())
