@@ -36,6 +36,12 @@ def test_subtotals_are_skipped_even_if_their_labels_are_not_used(load, tmp_path,
     assert load(path)[0].schema.columns[0].levels == ("East", "North", "West")
 
 
+@pytest.mark.parametrize("offset", [{"offset": "base"}, {"formula": "~ x + offset(base)"}], ids=str)
+def test_subtotals_are_found_beside_an_offset_that_does_not_add_up(load, offset):
+    text = added_up(SALES, "{} Total").assign(base=0.5).to_csv(index=False)
+    assert load(text, use="x", **offset)[2].tolist() == (SALES.y - 0.5).tolist()
+
+
 def test_subtotals_need_no_label_where_every_column_adds_up(load):
     table = SALES[SALES.town != "North"]
     assert load(added_up(table, "").drop(columns="town").to_csv(index=False))[2].tolist() == table.y.tolist()

@@ -142,7 +142,7 @@ class Store:
             found = planner.files.mentions(piece, planner.wanted(), MENTION)
             return np.zeros(n_rows, bool) if found is None else found
 
-        slots = self.kept[:-1] if planner.selection.weighted else self.kept
+        slots = self.kept[: self.n_inputs + len(planner.selection.targets)]  # no offset or weight need add up
         columns = [self.plan.verdicts[slot].column for slot in slots]
         summed = [place for place, column in enumerate(columns) if column and column.kind == "number"]
         return np.flatnonzero(find_totals(values[summed], labelled) if summed else ())
