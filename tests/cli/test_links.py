@@ -14,7 +14,7 @@ ETA = ((TABLE.age - 45) / 15 + (TABLE.town == "B")).to_numpy()
 SECOND = outcome(ETA, "logistic", RNG) == 1
 
 
-@pytest.mark.parametrize("words", [("no", "yes"), ("kept", "lost"), ("FALSE", "TRUE")], ids=str)
+@pytest.mark.parametrize("words", [("no", "yes"), ("kept", "lost"), ("FALSE", "TRUE"), ("F", "N")], ids=str)
 def test_a_target_of_two_words_gets_the_logistic_loss(command, words):
     TABLE.assign(left=np.where(SECOND, words[1], words[0])).to_csv("t.csv", index=False)
     expected = GDClassifier().fit(TABLE, SECOND)
@@ -43,6 +43,20 @@ def test_another_loss_can_be_asked_for_and_zeros_and_ones_get_a_hint(command):
     TABLE.assign(left=SECOND * 1).to_csv("t.csv", index=False)
     assert "add --loss logistic" in command("fit t.csv --target left").err
     assert command("fit t.csv --target left --loss logistic --json").json["classes"] == ["0", "1"]
+
+
+@pytest.mark.parametrize("gap", ["missing", "unknown", "***"])
+def test_a_word_for_no_value_is_no_third_class_beside_yes_and_no(command, gap):
+    TABLE.assign(left=[gap, *np.where(SECOND, "yes", "no")[1:]]).to_csv("t.csv", index=False)
+    found = command("fit t.csv --target left --json").json
+    assert (found["classes"], found["rows_dropped"]) == (["no", "yes"], 1)
+    expected = GDClassifier().fit(TABLE[1:], SECOND[1:])
+    assert found["terms"]["age"]["coef"] == pytest.approx(expected.coef_[0])
+
+
+def test_two_initials_are_not_both_read_as_no(command):
+    TABLE.assign(left=np.where(SECOND, "N", "F")).to_csv("t.csv", index=False)
+    assert "should hold numbers" in command("fit t.csv --target left --loss squared_error").err
 
 
 def test_a_third_class_is_refused(command):

@@ -3,19 +3,22 @@
 import numpy as np
 
 from gradfit.tables.cells.column import as_text
-from gradfit.tables.cells.notation import NO, YES
+from gradfit.tables.cells.notation import NO, YES, mean_yes_or_no
 from gradfit.tables.cells.typed import Typed
 from gradfit.tables.files.fileset import FileSet
 from gradfit.tables.formats.reader import Wanted
+from gradfit.tables.kinds.rule import answer_words, is_boolean
+from gradfit.tables.kinds.tally import Tally
 from gradfit.tables.spelling import fold, spell
 
 
 def find_classes(files: FileSet, column: int) -> tuple[str, ...]:
     """Read a column until it has shown two labels or more. A column of numbers or dates has none.
 
-    "No" comes before "yes", however either is spelt. Other labels are sorted."""
-    wanted = Wanted([column], set())
-    found: dict[str | float, str] = {}  # the first spelling of each
+    No comes before yes however they are spelt, and beside those two a word such as "missing" is a gap. Other
+    labels are sorted."""
+    wanted, tally = Wanted([column]), Tally()
+    spellings: dict[str, str] = {}  # the first of each label
     for piece in files.pieces(wanted):
         (cells,) = files.parse(piece, wanted).cells
         if isinstance(cells, Typed) and cells.kind != "boolean":
@@ -23,17 +26,19 @@ def find_classes(files: FileSet, column: int) -> tuple[str, ...]:
                 continue
             return ()
         text = as_text(cells)
-        coded = text.coded()
-        present = (coded.counts > 0) & ~coded.absent
-        if (present & text.valued).any():
+        tally.merge(Tally.of(text))
+        if tally.fits["number"] or tally.fits["date"]:
             return ()
-        for label, answer in zip(coded.labels.select(present).tolist(), text.booleans[present], strict=True):
-            found.setdefault(fold(spell(label)) if np.isnan(answer) else float(answer), spell(label))
-        if len(found) > 1:
+        if is_boolean(tally) and tally.answers[False] and tally.answers[True]:
+            return answer_words(tally)
+        coded = text.coded()
+        for label in coded.counted(~coded.absent):
+            spellings.setdefault(fold(label), spell(label))
+        if len(spellings) > 1 and not tally.all_fit("boolean"):  # or else the other answer may yet come
             break
-    return (found[0.0], found[1.0]) if found.keys() == {0.0, 1.0} else tuple(sorted(found.values()))
+    return tuple(sorted(spellings.values()))
 
 
 def are_no_and_yes(classes: tuple[str, ...]) -> bool:
     """Whether a column of numbers would read two labels as 0 and 1, in this and every other spelling."""
-    return classes[0].lower() in NO and classes[1].lower() in YES
+    return classes[0].lower() in NO and classes[1].lower() in YES and mean_yes_or_no(classes)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from gradfit.tables.cells.notation import MARKS, NO, ORDERS, YES
+from gradfit.tables.cells.notation import MARKS, NO, ORDERS, YES, mean_yes_or_no
 from gradfit.tables.cells.typed import Kind
 from gradfit.tables.kinds import problems
 from gradfit.tables.kinds.context import Context
@@ -64,13 +64,13 @@ def decide(request: Request, tally: Tally, context: Context) -> Verdict:
         local_clock = kind == "date" and request.local_clock
         column = Column(request.name, kind, true_share=true_share, local_clock=local_clock)
         if true_share is not None and tally.words:
-            column = replace(column, answers=_answers(tally, true_share))
+            column = replace(column, answers=Levels(answer_words(tally), [1 - true_share, true_share]))
     if column.kind == "category":
         return Verdict(column)
     acceptable: set[Kind] = {"date"} if column.kind == "date" else {"number", "boolean"}
     if other_kinds := tally.typed - acceptable:
         return Verdict(column, problem=partial(problems.wrong_type, column, min(other_kinds)))
-    if column.kind == "boolean" or (column.kind == "number" and tally.filled and tally.all_fit("boolean")):
+    if column.kind == "boolean" or (column.kind == "number" and _answers_for_numbers(tally)):
         return _as_boolean(column, tally, context)
     if not tally.filled:
         return Verdict(column, "dmy" if column.kind == "date" else ".")
@@ -93,7 +93,7 @@ def _kind(tally: Tally, numeric: bool) -> Kind | None:
         return "date"
     if tally.shapes["band"] == tally.filled or are_codes(tally):  # ages 50-, 55-, 60- are not negative
         return "category"
-    if tally.all_fit("boolean") and _are_yes_and_no(tally) and not tally.shapes["unknown"]:
+    if is_boolean(tally) and not tally.shapes["unknown"]:
         return "boolean"  # with "unknown" as a third answer, it is a category
     if tally.fitting(MARKS) and len(tally.units) <= 1:
         return "number"
@@ -103,7 +103,7 @@ def _kind(tally: Tally, numeric: bool) -> Kind | None:
 def _kind_of_amounts(tally: Tally) -> Kind:
     if tally.all_fit("date") and not tally.all_fit("number"):
         return "date"
-    return "boolean" if tally.all_fit("boolean") and _are_yes_and_no(tally) else "number"
+    return "boolean" if is_boolean(tally) else "number"
 
 
 def _kind_despite_typos(tally: Tally) -> Kind:
@@ -134,10 +134,15 @@ def _are_days_of_months(tally: Tally) -> bool:
     return first >= 1 and last in _LAST_DAYS and last - first >= _THREE_WEEKS
 
 
-def _are_yes_and_no(tally: Tally) -> bool:
-    """Single letters count only as a pair: F alone, or beside N, is the initial of something else."""
-    words = {word.strip().lower() for word in tally.words}
-    return any(len(word) > 1 for word in words) or words in ({"n", "y"}, {"f", "t"})
+def is_boolean(tally: Tally) -> bool:
+    """Whether every filled cell is a word for yes or for no."""
+    return tally.all_fit("boolean") and mean_yes_or_no(tally.words)
+
+
+def _answers_for_numbers(tally: Tally) -> bool:
+    """Whether words can stand for the 0 and 1 of a column of numbers. Some rows may well be all Y."""
+    is_one_word = len(set(map(fold, tally.words))) == 1
+    return is_boolean(tally) or (tally.all_fit("boolean") and is_one_word)
 
 
 def _true_share(tally: Tally) -> float | None:
@@ -145,11 +150,11 @@ def _true_share(tally: Tally) -> float | None:
     return tally.answers[True] / total if total else None
 
 
-def _answers(tally: Tally, true_share: float) -> Levels:
-    """The levels for no and for yes, in the column's own words where it has them."""
+def answer_words(tally: Tally) -> tuple[str, str]:
+    """The words for no and for yes, as a boolean column spells them where it has them."""
     no = min((spell(word) for word in tally.words if fold(word) in NO), default="no")
     yes = min((spell(word) for word in tally.words if fold(word) in YES), default="yes")
-    return Levels((no, yes), [1 - true_share, true_share])
+    return no, yes
 
 
 def _as_boolean(column: Column, tally: Tally, context: Context) -> Verdict:
