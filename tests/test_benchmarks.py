@@ -1,11 +1,12 @@
 """The benchmarks' own plumbing. Nothing here is timed."""
 
 import shutil
+from collections import Counter
 
 import pytest
 
 from benchmarks import publish, r
-from benchmarks.harness import Row, Skipped
+from benchmarks.harness import Race, Row, Skipped, YardstickRow, table
 
 
 @pytest.fixture
@@ -16,7 +17,7 @@ def page(tmp_path, monkeypatch):
     return publish.PAGE
 
 
-@pytest.mark.parametrize("group", ["specialists", "statistics", "cluster"])
+@pytest.mark.parametrize("group", ["levels", "statistics", "cluster"])
 def test_publishing_a_group_replaces_its_table_and_nothing_else(page, group):
     before = page.read_text("utf-8").split("\n## ")
     publish.publish(group, [Row("An old job", 1, "a peer", 2, "")])
@@ -29,10 +30,21 @@ def test_publishing_a_group_replaces_its_table_and_nothing_else(page, group):
     assert not publish.CHART.exists()
 
 
-def test_a_new_headline_figure_redraws_the_chart(page):
+def test_a_new_headline_figure_reaches_the_opening_table_and_the_chart(page):
     publish.publish("files", [Row("`gradfit fit`, 411 MB CSV", 1, "a peer", 7.5, "")])
-    assert (7.5, "`gradfit fit`, 411 MB CSV", "a peer") in publish.headlines(page.read_text("utf-8"))
+    opening, rest = page.read_text("utf-8").split("\n## ", 1)
+    line = "| `gradfit fit`, 411 MB CSV | 1 s | a peer | 7.5 s | 7.50× |  |"
+    assert (opening.count(line), rest.count(line)) == (1, 1)
     assert publish.CHART.read_bytes().startswith(b"\x89PNG")
+
+
+def test_every_contender_has_as_many_tries_and_yardsticks_stand_apart():
+    calls = Counter()
+    ours, peer = (lambda name=name: calls.update([name]) for name in ("ours", "peer"))
+    row = Race("A job", ours, {"a peer": peer}, lambda _: 0, tries=4).run()
+    assert calls["ours"] == calls["peer"] > 4
+    first, second = table([YardstickRow("Another", 1, "a limit", 2, ""), row]).split("\n\n")
+    assert ("a peer" in first, "| Yardstick |" in second) == (True, True)
 
 
 def test_without_r_its_peers_are_skipped_with_the_reason(tmp_path, monkeypatch):
