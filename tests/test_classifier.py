@@ -1,5 +1,6 @@
 """`GDClassifier` takes labels of any type, from any kind of table."""
 
+import enum
 import json
 
 import dask.dataframe as dd
@@ -48,6 +49,13 @@ def test_labels_of_any_type_give_the_same_fit(classes, wrap, tmp_path):
         assert [(type(label), label) for label in each.classes_.tolist()] == [(type(c), c) for c in classes]
         assert each.predict(X).tolist() == [classes[int(code)] for code in PLAIN.predict(X)]
         assert each.score(X, wrap(labels)) == np.mean(PLAIN.predict(X) == Y)
+
+
+def test_labels_with_no_order_are_sorted_by_their_text():
+    Answer = enum.Enum("Answer", ["YES", "NO"])
+    model = GDClassifier().fit(X, [Answer.YES if each else Answer.NO for each in Y])
+    assert model.classes_.tolist() == [Answer.NO, Answer.YES]
+    np.testing.assert_allclose(model.predict_log_proba(X), np.log(PLAIN.predict_proba(X)))
 
 
 def test_chances_are_the_sigmoid_and_keep_small_ones():

@@ -276,6 +276,11 @@ def test_what_a_loss_cannot_take_is_refused(settings, message):
         GDRegressor(**settings).fit(np.arange(4.0)[:, None], [1, 2, 0, 3])
 
 
+def test_an_exposure_given_in_place_of_its_logarithm_is_explained():
+    with pytest.raises(InputError, match="give the logarithm of an exposure"):
+        GDRegressor(loss="poisson").fit([[0], [1], [2]], [1, 2, 5], offset=[300, 900, 2000])
+
+
 @pytest.mark.parametrize("loss", LINKED)
 def test_a_bad_cell_is_named(loss):
     X, y = linked(tame, 50, 2, loss)

@@ -8,6 +8,7 @@ import numpy as np
 
 from gradfit.descent.active_set import minimise_model
 from gradfit.descent.objective import Objective, Point
+from gradfit.errors import InputError
 from gradfit.linalg.hessian import Hessian
 from gradfit.problem.link import Link
 from gradfit.problem.loss import Deviance
@@ -32,12 +33,17 @@ def flat_model(objective: Objective, loss: Deviance) -> FlatModel:
     rows = objective.rows
     mean, of_offset = rows.total(partial(_flat_sums, loss.link)) / rows.size.weight
     rows.require_finite(np.array(mean))
+    if of_offset == math.inf:
+        raise InputError(
+            "The offset is too large: e to its power overflows. It is added to the logarithm of the mean, so "
+            "give the logarithm of an exposure, and not the exposure itself."
+        )
     half_a_row = 0.5 / rows.size.weighted_rows  # stands in for a class or an event that never occurs
     mean = mean or half_a_row
     if loss.link is Link.LOGIT and mean >= 1:
         mean = 1 - half_a_row
     theta = np.zeros((1, rows.basis.size))
-    if objective.penalty.fit_intercept and math.isfinite(of_offset):
+    if objective.penalty.fit_intercept:
         shift = math.log(of_offset or 1.0) if loss.link is Link.LOG else of_offset
         theta[0, 0] = loss.link.eta(mean) - shift
     return FlatModel(theta, float(mean), float(loss.curvature_at_mean(mean)))

@@ -8,6 +8,7 @@ from sklearn.base import ClassifierMixin
 
 from gradfit import errors
 from gradfit.estimator.base import PARAMETERS, Estimator
+from gradfit.inputs.devices import is_tensor
 from gradfit.model.predict import predict_chances, predict_eta
 from gradfit.problem.settings import Settings
 
@@ -97,6 +98,12 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     def predict_proba(self, X: Any, offset: Any = None) -> Any:
         """Return the chance of each of `classes_`, as (rows, 2)."""
         return predict_chances(self._model, X, offset)
+
+    def predict_log_proba(self, X: Any, offset: Any = None) -> Any:
+        """Return the logarithm of `predict_proba`."""
+        chances = self.predict_proba(X, offset)
+        with np.errstate(divide="ignore"):
+            return chances.log() if is_tensor(chances) else np.log(chances)
 
     def predict(self, X: Any, offset: Any = None) -> Any:
         """Return the likelier class of each row. X is as for `GDRegressor.predict`."""

@@ -132,9 +132,12 @@ def _distinct(labels: np.ndarray) -> list[Any]:
         if labels.dtype.kind == "O"
         else np.unique(labels)
     )
+    labels_found: list[Any] = distinct[~_is_missing(distinct)].tolist()
     try:
-        return sorted(distinct[~_is_missing(distinct)].tolist())
+        return sorted(labels_found)
     except TypeError:
+        if len(set(map(type, labels_found))) == 1:  # as an enum's members, which have no order
+            return sorted(labels_found, key=str)
         raise InputError(
             "The labels in y are of several types. Make them all text, or all numbers."
         ) from None
