@@ -59,3 +59,12 @@ def test_under_a_log_a_comparison_is_in_the_columns_own_units(ax):
     line = np.linalg.lstsq(design := np.c_[np.ones(400), table.x, table.z], np.log(table.y))[0]
     assert result[0].train_error == pytest.approx(np.mean((np.exp(design @ line) - table.y) ** 2) ** 0.5)
     assert plot.fit(result, ax=ax) is ax
+
+
+def test_each_formula_of_a_comparison_has_its_own_learning_curve():
+    table = pd.DataFrame({"x": np.linspace(1, 5, 200), "z": np.random.default_rng(0).normal(size=200)})
+    table["y"] = np.exp(table.x + table.z / 10)
+    result = compare(table, formulas=["y ~ z", "log(y) ~ spline(x, 2)"])
+    held_out = plot.learning_curve(result, points=3).lines[1::2]
+    expected = [run.held_out_error for run in result]
+    np.testing.assert_allclose([line.get_ydata()[-1] for line in held_out], expected)

@@ -1,7 +1,7 @@
 """The first screen of a fit's report: how well the model predicts, and what matters most, in plain words."""
 
 from gradfit.analysis.columns.effects import Effects
-from gradfit.analysis.columns.importance import inputs_of_terms, leading_columns
+from gradfit.analysis.columns.importance import inputs_by_term, leading_columns
 from gradfit.analysis.display import counted, listed, number, per_cent
 from gradfit.analysis.findings import Findings
 from gradfit.analysis.scores import MAE
@@ -125,7 +125,7 @@ def _leading(findings: Findings, sample: Sample) -> str:
         if others := entangled.get(each.column):
             words = f"changed by it, but its effect cannot be told apart from that of {listed(others, 3)}"
         else:
-            words = effects.of(each.column) or "changed by it"
+            words = effects.of(each.column) or f"different for different values of {listed([each.column])}"
             words += ", though that could be chance" if _could_be_chance(findings, each.column) else ""
         rows.append((each.column, each.share, words))
     if not rows:
@@ -137,7 +137,7 @@ def _leading(findings: Findings, sample: Sample) -> str:
 def _could_be_chance(findings: Findings, column: str) -> bool:
     """Whether every term of an input fails its test, with the standard errors that were asked for."""
     summary, layout = findings.summary, findings.model.layout
-    terms = zip(layout.schema.names, inputs_of_terms(layout), strict=True)
+    terms = inputs_by_term(layout).items()
     tests = [summary.columns.get(term) for term, inputs in terms if column in inputs]
     return all(test and test.p_value is not None and test.p_value > 1 - summary.level for test in tests)
 
@@ -145,7 +145,7 @@ def _could_be_chance(findings: Findings, column: str) -> bool:
 def entangled_inputs(findings: Findings) -> dict[str, list[str]]:
     """For each input that is collinear with others, and not just in a few of its levels, those others."""
     summary, layout = findings.summary, findings.model.layout
-    inputs = dict(zip(layout.schema.names, inputs_of_terms(layout), strict=True))
+    inputs = inputs_by_term(layout)
     found: dict[str, list[str]] = {}
     for group, levels in zip(summary.collinear, summary.collinear_levels, strict=True):
         names = list(dict.fromkeys(name for term in group for name in inputs[term]))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.analysis.columns.importance import LEAST_SHARE, inputs_of_terms
+from gradfit.analysis.columns.importance import LEAST_SHARE, inputs_by_term
 from gradfit.analysis.columns.order import counters
 from gradfit.analysis.inference.information import Information
 from gradfit.analysis.summary import ColumnTest
@@ -109,7 +109,7 @@ def inflated_columns(layout: Layout, tests: Mapping[str, ColumnTest]) -> dict[st
     large = {name: test.vif for name, test in tests.items() if test.vif and test.vif > _HUGE_INFLATION}
     if not large:
         return {}
-    inputs = dict(zip(layout.schema.names, inputs_of_terms(layout), strict=True))
+    inputs = inputs_by_term(layout)
     uses = Counter(name for names in inputs.values() for name in names)
     unshared = [term for term in large if all(uses[name] == 1 for name in inputs[term])]
     return {term: large[term] for term in sorted(unshared, key=lambda term: tests[term].f or 0.0)}

@@ -45,6 +45,11 @@ def inputs_of_terms(layout: Layout) -> list[tuple[str, ...]]:
     return [(name,) for name in layout.schema.names]
 
 
+def inputs_by_term(layout: Layout) -> dict[str, tuple[str, ...]]:
+    """`inputs_of_terms`, by each term's name."""
+    return dict(zip(layout.schema.names, inputs_of_terms(layout), strict=True))
+
+
 def terms_of_input(layout: Layout, name: str) -> list[int] | None:
     """Return the terms that use an input column, or None if another column changes what it does."""
     formula = layout.schema.formula

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.analysis.advice import Diagnostic, Remedy, few_clusters_caveat
-from gradfit.analysis.columns.importance import inputs_of_terms
+from gradfit.analysis.columns.importance import inputs_by_term
 from gradfit.analysis.diagnostics.dependence import Groups, Series, hac_lags
 from gradfit.analysis.diagnostics.examination import Examination, Misfits
 from gradfit.analysis.diagnostics.formulas import can_be_written, changed_formula
@@ -98,10 +98,11 @@ def _season(model: Model, seasons: list[Season]) -> Diagnostic | None:
 
 def _apart_from_trends(model: Model, bends: list[Bend]) -> tuple[list[Bend], list[Bend]]:
     """Return the bends along terms that have no date in them, and those along the others."""
-    schema = model.layout.schema
-    dates = {column.name for column in schema.inputs.columns if column.kind == "date"} if bends else set()
-    inputs = dict(zip(schema.names, inputs_of_terms(model.layout), strict=False)) if dates else {}
-    trends = [each for each in bends if dates.intersection(inputs.get(each.term, ()))]
+    if not bends:
+        return [], []
+    dates = {column.name for column in model.layout.schema.inputs.columns if column.kind == "date"}
+    inputs = inputs_by_term(model.layout)
+    trends = [each for each in bends if dates.intersection(inputs[each.term])]
     return [each for each in bends if each not in trends], trends
 
 
