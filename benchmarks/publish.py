@@ -44,7 +44,9 @@ def headlines(page: str) -> list[Headline]:
     for label, job in HEADLINES.items():
         of_job = [row for row in rows if row["job"].startswith(job)]
         if of_job:
-            found.append(min(Headline(float(row["ratio"]), label, row["peer"], row[0]) for row in of_job))
+            row = min(of_job, key=lambda row: float(row["ratio"]))
+            line = row[0].replace(row["job"], label, 1)
+            found.append(Headline(float(row["ratio"]), label, row["peer"], line))
     return sorted(found)
 
 
