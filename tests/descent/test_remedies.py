@@ -10,6 +10,7 @@ from scipy import sparse
 from gradfit import ConvergenceWarning, DivergenceError, GDRegressor, compare
 from gradfit.descent import remedy
 from gradfit.schedules import Exponential, InversePower, InverseTime, Plateau, Staircase
+from tests.reference import tame
 
 SETTING = re.compile(r"(learning_rate|max_iter|tol)=('auto'|Exponential\((.*?), decay=(.*?)\)|[\d.e+-]*\d)")
 
@@ -193,3 +194,12 @@ def test_a_divergence_names_the_highest_loss_and_its_epoch():
     losses = raised.value.history["loss"]
     assert losses[-1] < losses.max()
     assert f"reached {losses.max():.3g} by epoch {losses.argmax() + 1}." in str(raised.value)
+
+
+@pytest.mark.parametrize("order", [[0, 1], [1, 0]])
+def test_tuned_steps_warn_of_the_target_that_is_furthest_off(order):
+    X = tame(200, 3)[0]
+    noise = np.random.default_rng(0).normal(size=200)
+    Y = np.c_[noise, X.sum(axis=1) + 1e-3 * noise][:, order]  # the excess is relative to the noise
+    with pytest.warns(ConvergenceWarning, match=f"Target {order.index(1)}: "):
+        GDRegressor(method="sgd", max_iter=1, tol=1e-9, random_state=0).fit(X, Y)

@@ -55,9 +55,13 @@ class Progress(NamedTuple):
 
 @dataclass
 class Accuracy:
-    """How close a method must come for some targets. Whoever runs it may change `tol` between epochs."""
+    """How close a method must come for some targets.
 
-    geometry: Geometry  # the one in use: a route that changes to a stronger one puts it here
+    It is shared with the route, which replaces `geometry` when it changes to a stronger one and, under a
+    link, sets `baseline` and `curvature` in its first epoch. Whoever follows the route sets `tol` and
+    `polish`."""
+
+    geometry: Geometry
     loss: Loss
     targets: slice
     baseline: np.ndarray  # the loss of predicting the mean

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from gradfit.descent.loop import DECAYED
 from gradfit.descent.remedy import Remedy, ShortRun, find_remedy
 from gradfit.kernels.update import THETA
 from gradfit.optimizers import steady_gain
@@ -20,7 +21,6 @@ _WINDOW_SHARE = 0.2  # of the later epochs, at each end, over which the excess i
 _LEVEL, _PLUNGE = 2, 10  # factors by which the excess fell in the later epochs: hardly, and without doubt
 _HELD_UP = 3  # if clean steps would have shrunk the error e³ times and it is level, something holds it up
 _ALL_NOISE = 30  # and at e³⁰ nothing is left of the start, even if the epochs are too few to show a trend
-_DECAYED = 4  # a rate that has fallen by this factor may be blamed for a stall
 _FAR_BELOW = 2  # a rate is too small if one this many times as large would do
 _NEAR_THE_LIMIT = 0.9  # of the largest stable rate
 _NARROW_BOWL = 1000  # a ratio of curvatures at which even the best rate needs thousands of epochs
@@ -56,7 +56,7 @@ def _cause(run: ShortRun, remedy: Remedy | None) -> str:
     state, rate = stability.state, float(rates[-1])
     keeps_its_rate = remedy is not None and remedy.schedule == state.clock.schedule
     shrinkage = _clean_shrinkage(run)
-    has_stalled = rate < rates.max() / _DECAYED and shrinkage < 1 and _fall(run) < _PLUNGE
+    has_stalled = rate < rates.max() / DECAYED and shrinkage < 1 and _fall(run) < _PLUNGE
     share = _MOST_OF_THE_EXCESS if remedy else _MUCH_OF_THE_EXCESS
     if not (keeps_its_rate or has_stalled) and (narrowness := _narrowness(run, share)):
         return (

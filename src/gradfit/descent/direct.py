@@ -73,7 +73,7 @@ class DirectSolver(Stepper):
 
     @property
     def hessian(self) -> Hessian | None:
-        """That of a loss with a link, near the point."""
+        """The loss's Hessian near the point, or None without a link."""
         return self._progress.hessian
 
     @property
@@ -99,12 +99,16 @@ class DirectSolver(Stepper):
     def settled(self, tol: float) -> bool:
         return self._progress.polished and self.within(tol)
 
+    def excess(self) -> float:
+        """A bound on the excess loss, which is infinite without evidence."""
+        value, gap = self.point.value, self._progress.gap
+        return float(np.max(gap / self.accuracy.scale(value, gap))) if (gap < value).all() else math.inf
+
     def shortfall(self, history: History) -> str:
         if self.separation:
             return NO_OPTIMUM
-        value, gap = self.point.value, self._progress.gap
         size = "How far it is from the optimum is not known. "
-        if (gap < value).all() and (excess := float(np.max(gap / self.accuracy.scale(value, gap)))) > 0:
+        if 0 < (excess := self.excess()) < math.inf:
             digit = 10.0 ** (math.floor(math.log10(excess)) - 1)  # round up, so as never to understate it
             size = f"The excess loss may be as large as {math.ceil(excess / digit) * digit:.1e}. "
         if self.stalled:

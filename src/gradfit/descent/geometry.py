@@ -44,20 +44,22 @@ def sample_stride(rows: Rows) -> int:
     if is_small(rows) or rows.sparse:
         return 1
     size, (_, _, n_rows, pass_time, gram_time) = rows.basis.size, rows.size
+    # Two thirds of a pass are the reading, which all the targets share.
     one_pass = pass_time * (2 + rows.n_targets) / 3 + rows.visit_time
     best_stride, least_time = 1, gram_time + rows.visit_time
     for stride in _STRIDES:
         if n_rows / stride > _ROWS_A_TERM * size:
             shrinkage = size * stride / n_rows * (1 - 1 / stride)
             passes = math.ceil(math.log(_AIMED_EXCESS / stride) / math.log(shrinkage))
-            time = (gram_time + 2 * pass_time) / stride + rows.visit_time + passes * one_pass
+            of_sample = (gram_time + 2 * pass_time) / stride  # scattered rows take twice as long to read
+            time = of_sample + rows.visit_time + passes * one_pass
             if time < _SAMPLING_GAIN * least_time:
                 best_stride, least_time = stride, time
     return best_stride
 
 
 def curvature_stride(rows: Rows) -> int:
-    """The same for a loss with a link, which takes several passes however well its Hessian is known."""
+    """One row in how many to sample under a link, where a fit takes several passes in any case."""
     if rows.sparse or rows.size.gram_time <= WORTH_SAMPLING:
         return 1
     return min(
@@ -147,7 +149,7 @@ class Geometry:
     def best_known(self, gradient: np.ndarray | None = None) -> Geometry:
         """This geometry, or the stronger one if that is measured already or this one's sample misleads.
 
-        `gradient` is the whole table's."""
+        To tell, it measures and factors the sample, and looks at any `gradient` of the whole table."""
         if self._stronger and self._stronger._equations:
             return self._stronger.best_known(gradient)
         if self.stride > 1 and sample_misleads(self.hessian, self.preconditioner, gradient, self.penalty):
@@ -167,11 +169,11 @@ class Geometry:
         return theta
 
     def flat_model(self) -> np.ndarray:
-        """The same if there is an intercept, and otherwise those that predict 0."""
+        """The parameters of the *flat model*, which has only the intercept: the mean, or else 0."""
         return self.mean_model() if self.penalty.fit_intercept else np.zeros_like(self.equations.cross)
 
     def gradient_at_flat_model(self) -> np.ndarray:
-        """The gradient of the squared loss there, over the rows that were measured."""
+        """The gradient of the squared loss at the flat model, over the rows that were measured."""
         cross = self.equations.cross
         intercepts = cross[:, 0] if self.penalty.fit_intercept else -self.origin
         return np.asarray(intercepts[:, None] * self.hessian.moments[0] - cross)

@@ -128,17 +128,17 @@ def _conjugate_gradients(objective: Objective, accuracy: Accuracy, theta: np.nda
         products = product_through_rows(objective.rows, objective.weight, vectors)
         return np.asarray(products + objective.penalty.ridge_gradient(vectors))
 
-    n_steps, last_size = 0, math.inf
+    n_steps, last_decrement = 0, math.inf
     while True:
         point = measured = objective.checked_at(theta)
         if geometry.best_known(point.gradient) is not geometry:
             return theta
         step, gap = _bounded_step(preconditioner, accuracy, point)
         yield Progress(point, gap)
-        size = float(np.vdot(step, point.gradient))
-        if not size < last_size / _USEFUL_FALL:
+        decrement = float(np.vdot(step, point.gradient))  # gᵀM⁻¹g
+        if not decrement < last_decrement / _USEFUL_FALL:
             return theta
-        solver, last_size = ConjugateGradients(times, point.gradient), size
+        solver, last_decrement = ConjugateGradients(times, point.gradient), decrement
         while (lengths := solver.step(step)).any():
             n_steps += 1
             point = Point(
@@ -150,7 +150,7 @@ def _conjugate_gradients(objective: Objective, accuracy: Accuracy, theta: np.nda
                 return theta
             if accuracy.within(point, gap):
                 if not preconditioner.inverts or (point.value < measured.value / _TRUSTED_FALL).any():
-                    break
+                    break  # the recurrence says that it has converged, and a pass must confirm that
             elif not preconditioner.inverts and _stronger_form_pays(geometry, n_steps):
                 return theta
             yield Progress(point, gap, float(lengths[0]))
@@ -160,7 +160,7 @@ def _bounded_step(
     preconditioner: Preconditioner, accuracy: Accuracy, point: Point
 ) -> tuple[np.ndarray, np.ndarray]:
     """J − J* is gᵀH⁻¹g/2. The true H is at least `coverage` times a sample's, so that gives a bound."""
-    negligible = accuracy.negligible(point) if preconditioner.iterates else 0.0
+    negligible = accuracy.negligible(point) if preconditioner.uses_negligible else 0.0
     step, gap = preconditioner.newton_step(point.gradient, negligible)
     coverage = accuracy.geometry.hessian.coverage
     return step, gap if coverage == 1 else gap / coverage

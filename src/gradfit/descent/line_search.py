@@ -1,4 +1,4 @@
-"""The one line search: a step length that meets the strong Wolfe conditions.
+"""The line search of Newton's method and of `minimize`: a length that meets the strong Wolfe conditions.
 
 With φ(λ) the objective at length λ along a direction, the conditions are
 

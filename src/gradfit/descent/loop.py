@@ -13,6 +13,7 @@ import numpy as np
 
 from gradfit.errors import DivergenceError
 
+DECAYED = 4  # a rate that has fallen by this factor may be blamed for a stall
 HISTORY_KEYS = ("loss", "learning_rate", "time", "updates")
 History = dict[str, np.ndarray]  # under each of those keys, an entry for each epoch
 Watcher = Callable[[int, float, float], object]  # gets (epoch from 0, loss, rate), and returns True to stop
@@ -199,6 +200,11 @@ def floor_to_two_digits(rate: float) -> float:
         return rate
     unit = 10.0 ** (math.floor(math.log10(rate)) - 1)
     return float(f"{math.floor(rate / unit) * unit:.2g}")
+
+
+def together(steppers: Sequence[Stepper]) -> Stepper:
+    """Make one stepper of those of one or more targets."""
+    return steppers[0] if len(steppers) == 1 else Together(steppers)
 
 
 class Together(Stepper):

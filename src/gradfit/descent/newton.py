@@ -35,7 +35,9 @@ _LONGEST_STEP = 1e12  # as the least damping allows
 # The damping is a share of the majorant's curvature. At 1, a step is that of iteratively reweighted least
 # squares, which always descends. It falls tenfold after a full step, and rises after one that was cut short.
 _FIRST_DAMPING, _LEAST_DAMPING, _DAMPING_FALL = 0.01, 1e-12, 10
-_SHORT_STEP = 0.3
+# A step that is cut to under the first length has met curvature that the model lacks. Length goes about as
+# 1 / damping, so that rises by as much as would have allowed the second.
+_SHORT_STEP, _DAMPED_STEP = 0.3, 0.6
 _RETRIES = 4  # with far less damping, where no step makes progress but the damping still spoils the proof
 
 # Rows on the curved part of the loss, for each parameter, in a sample. A step divides the gap by about this.
@@ -56,7 +58,7 @@ _MOST_IDLE_STEPS = 10  # that lower neither J nor the model's promise: then roun
 def newton_route(
     objective: Objective, accuracy: Accuracy, start: np.ndarray | None, flat: Point | None
 ) -> Iterator[Progress]:
-    """The route for one target. `flat` is the point that predicts the mean, if it has been measured."""
+    """The route for one target. `flat` is the intercept-only model, which the squared loss does without."""
     newton = Newton(objective, accuracy, first_point(objective, accuracy, start, flat))
     yield from newton.route(has_moved=start is None)
 
@@ -68,8 +70,7 @@ def first_point(
     penalty, targets = objective.penalty, accuracy.targets
     if start is not None:
         theta = np.maximum(start, penalty.lower_bounds)
-        known = None if flat else accuracy.geometry.loss_from_sums(theta, targets)
-        return objective.penalised(known) if known else objective.checked_at(theta)
+        return _cheaply_at(theta, objective, accuracy)
     geometry = accuracy.geometry = accuracy.geometry.best_known()
     theta = geometry.flat_model()[targets]
     if not geometry.hessian.form.complete or (flat and not penalty.smooth):
@@ -80,9 +81,14 @@ def first_point(
     theta = minimise_model(
         geometry.hessian, penalty, theta[0], gradient[0], negligible, preconditioner
     ).theta[None]
-    if flat:
-        return lower(flat, objective.checked_at(theta))
-    known = geometry.loss_from_sums(theta, targets)
+    point = _cheaply_at(theta, objective, accuracy)
+    return lower(flat, point) if flat else point
+
+
+def _cheaply_at(theta: np.ndarray, objective: Objective, accuracy: Accuracy) -> Point:
+    """Take the squared loss from the normal equations if they have the digits, and otherwise take a pass."""
+    is_table = objective.loss.is_quadratic and not objective.prior
+    known = accuracy.geometry.loss_from_sums(theta, accuracy.targets) if is_table else None
     return objective.penalised(known) if known else objective.checked_at(theta)
 
 
@@ -147,7 +153,11 @@ class _DualSums(NamedTuple):
 def _dual_sums(
     curvature: RowCurvature, magnification: float, theta: np.ndarray, step: np.ndarray, block: Block
 ) -> _DualSums:
-    """The step is from `theta`. The model's curvature may have been measured elsewhere."""
+    """Sum what the dual solution ψ adds to the model's gap, for a step from `theta`.
+
+    Row i gets ψᵢ = ℓ′(ηᵢ) + m·cᵢ·Δηᵢ, where c is the model's curvature, wherever that was measured, and the
+    `magnification` m is the table's weight over the sample's. The model's own gap has counted m·cᵢ·Δηᵢ²/2 for
+    the row, so what it adds is its Fenchel gap less that."""
     if not block.n_rows:
         return _DualSums(0.0)
     loss, y = curvature.loss, block.y[0]
@@ -262,7 +272,7 @@ class Newton:
         self._steps_on_sample += 1
         if prior and prior.hessian:
             hessian, preconditioner = hessian + prior.hessian.scaled(prior.weight / objective.weight), None
-        is_direct = preconditioner and not preconditioner.iterates and objective.penalty.smooth
+        is_direct = preconditioner and not preconditioner.uses_negligible and objective.penalty.smooth
         if objective.penalty.smooth:
             preconditioner = preconditioner or hessian.preconditioner(objective.penalty)
             self._misses_directions = self._has_lost_rank(preconditioner)
@@ -319,7 +329,7 @@ class Newton:
         return measure_hessian(curved, self._accuracy.geometry.structure, divisor), curved
 
     def _sound_preconditioner(self, hessian: Hessian) -> Preconditioner | None:
-        """That of a Hessian of some of the rows, if they determine every direction."""
+        """Factor a Hessian of some of the rows, or return None if they leave a direction undetermined."""
         penalty = self._objective.penalty
         sums_alone = Hessian(hessian.form)  # weak directions are not worth a pass here
         preconditioner = sums_alone.preconditioner(penalty)
@@ -375,7 +385,7 @@ def _next_damping(damping: float, length: float) -> float:
     if length >= 1:
         return max(damping / _DAMPING_FALL, _LEAST_DAMPING)
     if length < _SHORT_STEP:
-        return min(damping * 2 * _SHORT_STEP / length, 1.0)
+        return min(damping * _DAMPED_STEP / length, 1.0)
     return damping
 
 

@@ -173,9 +173,8 @@ class _ScaledSteps(PreconditionedSteps):
         penalty = objective.penalty
         squares = hessian.moments[1] + penalty.l2_weights
         self.theta, self._scale = start, 1 / np.sqrt(np.where(squares > 0, squares, 1.0))
-        if (
-            objective.loss.link
-        ):  # the optimizer's intercept cannot be scaled, so the terms take on its curvature
+        # The optimizer's intercept cannot be scaled, so under a link the terms take on its curvature.
+        if objective.loss.link:
             self._unit, self._scale = float(squares[0]), self._scale / self._scale[0]
         self.state = OptimizerState(start[0] / self._scale, objective.loss, rule, Clock(0.0), seed)
         self.rows = objective.rows.for_steps(self._scale[1:])

@@ -60,7 +60,7 @@ class ShortRun:
 
     @cached_property
     def optimum(self) -> np.ndarray:
-        """In the basis of the steps."""
+        """The optimum's parameters, in the basis of the steps."""
         solver = self.yardstick.solver
         raw = solver.objective.rows.basis.to_raw(solver.theta)
         return np.asarray(self.stability.objective.rows.basis.from_raw(raw)[0])

@@ -17,7 +17,7 @@ from gradfit.rows.block import NO_ORIGIN, Block
 from gradfit.rows.optimizer_state import OptimizerState
 from gradfit.rows.sums import heaviest_weight
 
-_POWER_STEPS = 100
+_POWER_STEPS = 100  # at most: an estimate from below must be close, since the user is promised stability
 _FEW_PARAMETERS = 100  # up to which the whole Hessian costs less than the power method's passes
 _ADAPTIVE_STEP = 0.1  # of the usual residual: how far an adaptive optimizer's step may move the predictions
 
@@ -36,7 +36,7 @@ class Stability:
 
     @cached_property
     def _greatest_eigenvalue(self) -> float:
-        """Of the mean AᵀWA of any batch: exactly for the whole table, and otherwise a bound."""
+        """The largest eigenvalue of any batch's mean AᵀWA, or for a part of the table a bound on it."""
         rows, rule = self.objective.rows, self.state.rule
         if not self.whole_batch:
             intercept = rows.total(heaviest_weight, max) if rule.fit_intercept else 0.0
@@ -58,6 +58,7 @@ class Stability:
         loss = self.state.loss
         if isinstance(loss, Deviance):
             return self.objective.rows.total(partial(_curvature_on_the_way, loss), max)
+        # At a kink, the slope turns by about 1 over a typical residual, which is about the usual loss.
         return 1 / self.usual_loss if loss.hinges else loss.greatest_curvature
 
     @property

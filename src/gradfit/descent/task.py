@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gradfit.descent.direct import DirectSolver
+from gradfit.descent.direct import DirectSolver, solves_all_targets
 from gradfit.descent.flat import flat_model
 from gradfit.descent.geometry import Geometry
 from gradfit.descent.loop import descend
@@ -30,7 +30,7 @@ _SETTLED_NOISE = 0.8  # of its last estimate, above which the noise has stopped 
 
 
 class Task:
-    """`rows` are raw. Anything that takes a pass is put off until a stepper needs it."""
+    """One regression problem, on raw rows. Anything that takes a pass is put off until a stepper needs it."""
 
     def __init__(
         self,
@@ -102,13 +102,10 @@ class Task:
     def solvers(self, start: np.ndarray | None) -> list[DirectSolver]:
         """The direct solvers of all the targets. For least squares and ridge, one serves them all."""
         settings, geometry = self.settings, self.geometry
-        if geometry.penalty.smooth and settings.squared_loss:
-            objective = Objective(geometry.rows, SQUARED, geometry.penalty)
-            return [
-                DirectSolver(
-                    objective, geometry, slice(None), start, settings.keep_path, settings.tol == "auto"
-                )
-            ]
+        of_all = Objective(geometry.rows, self.loss(0), geometry.penalty)
+        if solves_all_targets(of_all):
+            polish = settings.tol == "auto"
+            return [DirectSolver(of_all, geometry, slice(None), start, settings.keep_path, polish)]
         targets = range(self.rows.n_targets)
         return [
             self.solver(j, None if start is None else start[j : j + 1], settings.keep_path) for j in targets

@@ -149,6 +149,9 @@ class Tuned(Stepper):
     def within(self, tol: float) -> bool:
         return self._yardstick.within(float(self.point.value[0]), tol)
 
+    def excess(self) -> float:
+        return self._yardstick.excess(float(self.point.value[0]))
+
     @property
     def separation(self) -> Separation | None:
         return self._yardstick.separation
@@ -157,8 +160,8 @@ class Tuned(Stepper):
         if self.separation:
             return NO_OPTIMUM
         return (
-            f"The excess loss is {self._yardstick.excess(float(self.point.value[0])):.1e}. Raise max_iter or "
-            "tol; or, for the exact optimum, leave method and optimizer at 'auto'."
+            f"The excess loss is {self.excess():.1e}. Raise max_iter or tol; or, for the exact optimum, "
+            "leave method and optimizer at 'auto'."
         )
 
     def path(self) -> np.ndarray | None:

@@ -183,6 +183,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     @property
     def method_(self) -> str:
+        """The method that ran. The direct route uses every row in each step, and so counts as "batch"."""
         return self._model.method
 
     @property

@@ -201,7 +201,7 @@ class _DenseMoves(Subspace):
 class EliminationFactor(Preconditioner):
     """M⁺ as the inverse of the sparse block, plus W·Wᵀ for what that leaves of the dense parameters."""
 
-    shortest_steps, iterates = False, True
+    shortest_steps, uses_negligible = False, True
 
     def __init__(self, form: BorderedForm, system: System) -> None:
         self._form, self._ridge = form, system.ridge

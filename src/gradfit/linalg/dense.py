@@ -8,12 +8,13 @@ from functools import cached_property
 import numpy as np
 
 from gradfit.linalg.cholesky import Cholesky
-from gradfit.linalg.factor import Subspace, factor_matrix, resolve, shortest_steps
+from gradfit.linalg.factor import Subspace, factor_matrix, resolve, with_shortest_steps
 from gradfit.linalg.preconditioner import Form, Preconditioner
 from gradfit.linalg.structure import DENSE, Structure
 from gradfit.linalg.system import EPS, System
 
 _SKIPS_ZEROS_FROM = 512  # parameters, from which it pays to look for a vector's zeros before multiplying
+_FEW_NON_ZEROS = 0.25  # as a share: copying their rows of the matrix takes about four times a product
 
 
 def non_zeros(vectors: np.ndarray) -> np.ndarray | slice:
@@ -21,7 +22,7 @@ def non_zeros(vectors: np.ndarray) -> np.ndarray | slice:
     if (
         vectors.ndim == 1
         and len(vectors) > _SKIPS_ZEROS_FROM
-        and np.count_nonzero(vectors) < len(vectors) / 4
+        and np.count_nonzero(vectors) < _FEW_NON_ZEROS * len(vectors)
     ):
         return np.flatnonzero(vectors)
     return slice(None)
@@ -87,7 +88,7 @@ def dense_factor(form: Form, system: System) -> Preconditioner:
     moves = subspace.lift(np.eye(len(subspace.parameters)))[free]
     matrix = moves.T @ matrix @ moves
     cholesky = Cholesky(matrix, np.sqrt(matrix.diagonal()), system.pivot_tolerance)
-    return shortest_steps(resolve(cholesky, subspace, system), system)
+    return with_shortest_steps(resolve(cholesky, subspace, system), system)
 
 
 class _NoRawIntercept(Subspace):

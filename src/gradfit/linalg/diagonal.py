@@ -62,7 +62,7 @@ class DiagonalForm(Form):
 class JacobiPreconditioner(Preconditioner):
     """Eliminates the dense parameters exactly, and takes what that leaves of the others as uncorrelated."""
 
-    inverts, iterates = False, True
+    inverts, uses_negligible = False, True
 
     def __init__(self, form: DiagonalForm, system: System) -> None:
         is_dense = np.zeros(len(form.diagonal), bool)

@@ -101,7 +101,7 @@ def factor_matrix(matrix: np.ndarray, subspace: Subspace, system: System) -> Pre
     cholesky = Cholesky(matrix, lengths, system.pivot_tolerance)
     if cholesky.rank == len(lengths) and cholesky.least_eigenvalue > noisiest**2:
         return CholeskyFactor(cholesky, subspace)
-    return shortest_steps(resolve(cholesky, subspace, system), system)
+    return with_shortest_steps(resolve(cholesky, subspace, system), system)
 
 
 def resolve(cholesky: Cholesky, subspace: Subspace, system: System) -> WhiteningFactor:
@@ -147,7 +147,7 @@ def _remeasure(
     return whitening, np.hstack(null)
 
 
-def shortest_steps(factor: WhiteningFactor, system: System) -> WhiteningFactor:
+def with_shortest_steps(factor: WhiteningFactor, system: System) -> WhiteningFactor:
     """Take the null directions out of a factor's steps, so that each is the shortest in standard units."""
     if factor.null is None or not factor.rank:
         return factor

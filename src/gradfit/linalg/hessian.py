@@ -127,7 +127,7 @@ class Hessian:
         damping: np.ndarray | None = None,
         for_results: bool = False,
     ) -> System:
-        """See `preconditioner`."""
+        """The equations of this Hessian plus the ridge. The arguments are those of `preconditioner`."""
         if not self.has_all_digits:
             return System(penalty, self.moments, _WITHOUT_ROWS, None, movable, damping, self.cholesky_inverse)
         tolerance = _FOR_RESULTS if for_results else _FOR_STEPS

@@ -19,20 +19,21 @@ class ConjugateGradients:
 
     def restart(self) -> None:
         """Forget the last direction, as a change of preconditioner requires."""
-        self._direction, self._size = np.zeros_like(self.gradient), np.zeros(len(self.gradient))
+        self._direction, self._decrement = np.zeros_like(self.gradient), np.zeros(len(self.gradient))
 
     def step(self, preconditioned: np.ndarray, wanted: np.ndarray | bool = True) -> np.ndarray:
         """Take a step in each `wanted` row, given the preconditioner's solve of the present gradient.
 
         Return the steps' lengths. A length is 0 where rounding has swamped the curvature."""
-        size = np.einsum("kj,kj->k", preconditioned, self.gradient)
-        self._direction = _ratio(size, self._size, wanted)[:, None] * self._direction - preconditioned
+        decrement = np.einsum("kj,kj->k", preconditioned, self.gradient)
+        kept = _ratio(decrement, self._decrement, wanted)
+        self._direction = kept[:, None] * self._direction - preconditioned
         product = self._times(self._direction)
-        lengths = _ratio(size, np.einsum("kj,kj->k", self._direction, product), wanted)
+        lengths = _ratio(decrement, np.einsum("kj,kj->k", self._direction, product), wanted)
         self.move += lengths[:, None] * self._direction
         self.gradient = self.gradient + lengths[:, None] * product
-        self.fall += lengths * size / 2
-        self._size = size
+        self.fall += lengths * decrement / 2
+        self._decrement = decrement
         return lengths
 
 

@@ -16,6 +16,7 @@ from gradfit.linalg.structure import LOW_RANK, Structure, is_wide
 from gradfit.linalg.system import EPS, System
 
 _PRODUCT_TIME = 0.01  # nanoseconds, in forming the kernel
+_TERMS_A_ROW = 4  # in a thread's part, so that its own kernel stays small beside its columns
 # The kernel squares the rows' condition. Past this, the singular values are used, which do not.
 _LEAST_KERNEL_EIGENVALUE = 1e-9
 _UNDAMPED = 1e4  # a term whose square is this many times its ridge would cost that factor in precision
@@ -130,7 +131,8 @@ class KernelFactor(Preconditioner):
             columns = self._terms[:, start:stop] * self._column_factors[start:stop]
             return np.asarray(columns @ columns.T)
 
-        spans = split(n_terms, n_terms * n_rows**2 * _PRODUCT_TIME, max(n_terms // (4 * n_rows), 2))
+        most_parts = max(n_terms // (_TERMS_A_ROW * n_rows), 2)
+        spans = split(n_terms, n_terms * n_rows**2 * _PRODUCT_TIME, most_parts)
         kernel = self._centred(self._centred(parallel_sum(part, spans, form.n_jobs)).T)
         # Centring takes one direction from K. No gradient lies along it, so it can have any curvature.
         kernel += np.outer(kernel.trace() / n_rows * self._constant, self._constant)
@@ -139,9 +141,8 @@ class KernelFactor(Preconditioner):
         upper, failed = lapack.dpotrf(kernel)
         if failed:
             least = 0.0
-        elif (
-            self._alpha
-        ):  # Woodbury's identity divides a difference by α, and loses digits as α falls below K
+        elif self._alpha:
+            # Woodbury's identity divides a difference by α, and loses digits as α falls below K.
             least = self._alpha / (norm + self._alpha)
         else:
             least = lapack.dpocon(upper, norm)[0]

@@ -31,7 +31,7 @@ class NormalEquations(NamedTuple):
 
 
 class NormalSums(NamedTuple):
-    """The same as sums, which add up over blocks."""
+    """The normal equations before they are divided by the weight. These add up over blocks."""
 
     form: Form
     cross: np.ndarray

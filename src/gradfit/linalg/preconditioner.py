@@ -35,7 +35,7 @@ class Preconditioner(ABC):
 
     # Whether `solve` inverts M, but for `error`. Only `Hessian.exact` says that M is the whole table's.
     inverts = True
-    iterates = False  # whether it has any use for `negligible`, which takes some working out
+    uses_negligible = False  # if not, a caller need not work `negligible` out
     error = 0.0  # about ‖I − M⁺M‖: what a Newton step leaves of the distance to the optimum
     collinear = False  # whether some combination of terms is known to be null
     shortest_steps = True  # whether, of equally good steps, it takes the shortest in standard units

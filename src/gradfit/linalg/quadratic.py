@@ -38,8 +38,9 @@ class Quadratic:
 
     def scaled(self, factor: float) -> Quadratic:
         """Multiply the function by a positive factor."""
-        hessian = self.hessian and self.hessian.scaled(factor)
-        return replace(self, value=self.value * factor, gradient=self.gradient * factor, hessian=hessian)
+        hessian, curved = (each and each.scaled(factor) for each in (self.hessian, self.curved))
+        value, gradient = self.value * factor, self.gradient * factor
+        return replace(self, value=value, gradient=gradient, hessian=hessian, curved=curved)
 
     def of_target(self, target: int) -> Quadratic:
         one = slice(target, target + 1)

@@ -37,6 +37,7 @@ _SHIFT = 1e-10  # times E's diagonal, added so that a singular S has a sparse fa
 _USUAL_STEPS = 50  # that a fit takes in all on well-connected levels
 _MOST_STEPS = 5000  # in one solve; enough for a condition number of 10⁵
 _MOST_PARTS = 4  # of a product, for threads: each has a whole result of its own to add up
+_SOLVED_CELLS = 1 << 22  # of the vectors that are written out and solved for at a time: 32 MiB
 _MOST_SPARSE_PRODUCTS = 10**8  # in forming S as a sparse matrix
 # A probe has a standard normal share of each null direction, so two both fall below this once in 10⁸ times.
 PROBES, LEAST_NULL_SHARE = 2, 1e-4
@@ -234,7 +235,7 @@ class SchurSolver:
         self._factored = self._factored or self._dense_time < np.inf
         if self._factored and vectors.shape[0] > self.n_live:
             return sparse_quadratic_forms(kernel_csr(vectors), self._inverse)
-        forms, height = np.empty(vectors.shape[0]), max((1 << 22) // vectors.shape[1], LANES)
+        forms, height = np.empty(vectors.shape[0]), max(_SOLVED_CELLS // vectors.shape[1], LANES)
         for first in range(0, len(forms), height):
             some = vectors[first : first + height]
             dense = some.toarray()

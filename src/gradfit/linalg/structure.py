@@ -16,8 +16,8 @@ from gradfit.rows.source import Rows
 if TYPE_CHECKING:
     from gradfit.rows.sparse import Pattern
 
-MATRIX_TERMS = 8192  # a matrix of this many takes 512 MiB. A dense table that is larger still may have
-_LARGEST_MATRIX = 2  # this many times as many.
+MATRIX_TERMS = 8192  # a matrix of this many takes 512 MiB
+_TALL_TABLE_FACTOR = 2  # times as many for a tall, dense table, which is itself larger than their matrix
 _ROOT_CELLS = 1 << 28  # a dense table that is wide is copied whole, up to 2 GiB
 _SPARSE_ROOT_CELLS = 1 << 25  # and a sparse one up to 256 MiB
 _WIDE = 1.5  # terms for each row, from which the rows' kernel is quicker than the terms' matrix
@@ -83,7 +83,7 @@ def can_be_dense(rows: Rows) -> bool:
     """Whether there is room for the whole matrix."""
     size = rows.basis.size
     tall_and_dense = not rows.sparse and not is_wide(rows.size.rows, size)
-    return size <= MATRIX_TERMS * (_LARGEST_MATRIX if tall_and_dense else 1)
+    return size <= MATRIX_TERMS * (_TALL_TABLE_FACTOR if tall_and_dense else 1)
 
 
 def direct_structure(rows: Rows, penalty: Penalty) -> Structure | None:

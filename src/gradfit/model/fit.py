@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from gradfit.descent.direct import DirectSolver
 from gradfit.descent.least_squares import ACCURATE_FACTOR
 from gradfit.descent.linked import curved_hessian
-from gradfit.descent.loop import Ending, History, Stepper, Together, Watcher, descend
+from gradfit.descent.loop import Ending, History, Stepper, Watcher, descend, together
 from gradfit.descent.objective import Objective, Point
 from gradfit.descent.task import Task
 from gradfit.descent.textbook import Textbook, initial_state, step_rule
@@ -27,7 +27,7 @@ from gradfit.linalg.structure import Kind, factor_time
 from gradfit.model.model import Model, RowsSeen
 from gradfit.model.privacy.counts import count_rows
 from gradfit.model.separation import separation_warning
-from gradfit.model.sufficient import SufficientStatistics, summarise
+from gradfit.model.sufficient import SufficientStatistics, as_quadratic
 from gradfit.model.tuning.spreads import measure_spreads
 from gradfit.model.watchers import EarlyStopping, State, progress_bar
 from gradfit.optimizers import Plain
@@ -56,7 +56,7 @@ def fit(
     intercept_init: ArrayLike | None = None,
     warm: Model | None = None,
 ) -> Model:
-    """`warm` is a model to start from. A fit that falls short says so in the model's `warning`."""
+    """Fit a model to a table, from `warm` if that is given. If it falls short, its `warning` says so."""
     rows, layout = placed(table, settings)
     require_weight(rows)
     held_out = None
@@ -77,7 +77,7 @@ def fit(
         else:
             start = _default_start(task, basis) if start is None else start
             steppers = _named_steppers(task, batch, start)
-        stepper = steppers[0] if len(steppers) == 1 else Together(steppers)
+        stepper = together(steppers)
 
         watchers: list[Watcher] = []
         if callback := settings.callback:
@@ -288,6 +288,7 @@ def _statistics(
 ) -> SufficientStatistics:
     """What the rows amount to near the fitted parameters, which are in `basis`."""
     geometry, squared = task.geometry.best_known(), task.settings.squared_loss
+    # A saved model withholds a term's only row, so a sample must not leave a row alone by chance.
     enough = 2 if geometry.stride == 1 else _SAMPLED_ROWS_A_TERM * geometry.stride
     counts = count_rows(task.rows, layout, enough, geometry.hessian.moments if geometry.stride == 1 else None)
     if geometry.stride > 1 and counts is not None and ((counts > 1) & (counts < enough)).any():
@@ -321,7 +322,7 @@ def _statistics(
             known_hessian = each.hessian if is_known and isinstance(each, DirectSolver) else None
             curved[j] = known_hessian or curved_hessian(objective, at, geometry.structure, geometry.stride)
     quadratics = tuple(
-        summarise(objective, hessian, point, own)
+        as_quadratic(objective, hessian, point, own)
         for (objective, _), point, own in zip(parts, points, curved, strict=True)
     )
     return SufficientStatistics(own_basis, quadratics, squared and hessian.exact, counts)

@@ -146,7 +146,7 @@ def growing_structure(structure: Structure, size: int) -> Structure:
     return DENSE if size <= KEPT_MATRIX_TERMS else DIAGONAL
 
 
-def summarise(
+def as_quadratic(
     objective: Objective,
     hessian: Hessian,
     point: Point,

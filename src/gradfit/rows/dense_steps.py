@@ -18,6 +18,7 @@ DenseInputs: TypeAlias = np.ndarray | tuple[np.ndarray, ...]
 _COPY_CELLS = 1 << 25  # a working copy may always be this large: 256 MiB
 _LARGEST_COPY = 16  # times that, if the input that is already in memory is no smaller
 _TILE_CELLS = 1 << 21  # of the rows that are computed at a time, where there is no room for a copy
+_LOSS_CELLS = 5  # a row's target and loss count as this many cells, in the next limit
 _FEW_CELLS = 400_000  # up to here an epoch takes about 0.1 ms, and calls from Python would add much to that
 _RUN_CELLS = 40_000_000  # that one call steps through, in about 10 ms, before it reports back
 _ROW_CELLS = 90  # stepping to another row costs as much as this many cells
@@ -80,7 +81,7 @@ class DenseSteps(StepBlock):
 
     def epochs(self, state: OptimizerState, most: int, limits: Limits) -> EpochRun | None:
         n_rows, n_terms = self._x.shape
-        if n_rows * (n_terms + 5) > _FEW_CELLS:
+        if n_rows * (n_terms + _LOSS_CELLS) > _FEW_CELLS:
             return None
         count = min(most, 1 + _RUN_CELLS // (n_rows * (n_terms + _ROW_CELLS)))
         steps = -(-n_rows // state.rule.batch)

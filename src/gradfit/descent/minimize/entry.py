@@ -51,7 +51,7 @@ class Minimum:
     nfev: int = field(repr=False)
     njev: int = field(repr=False)
     path: np.ndarray = field(repr=False)  # x0, and then x after every step
-    history: History = field(repr=False)  # "loss", "learning_rate" and "time", for each step
+    history: History = field(repr=False)  # as an estimator's, with an entry for each step
     function: Function = field(repr=False)
 
     def __getitem__(self, name: str) -> Any:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gradfit.descent.loop import History
+from gradfit.descent.loop import DECAYED, History
 from gradfit.descent.minimize.directions import whole_gradient_state
 from gradfit.descent.minimize.function import Function
 from gradfit.descent.minimize.searching import Scout
@@ -18,7 +18,6 @@ _RISE_AT_ANY_TIME = 1e20  # momentum or a decaying rate can come back from less
 _RISE_AT_THE_END = 100
 _TRIAL_STEPS = 200  # enough for an error that grows by 2% a step to grow fiftyfold
 _SMALLEST_RATE = 1e-300  # halving stops here, short of underflow
-_DECAYED = 0.25  # a rate below this share of its peak may be why a run fell short
 
 
 class Scheduled(FunctionStepper):
@@ -80,6 +79,6 @@ class Scheduled(FunctionStepper):
         return trial.current.value <= self.start.value
 
     def _remedy(self) -> str:
-        if self._last_rate < _DECAYED * self._peak_rate:
+        if self._last_rate < self._peak_rate / DECAYED:
             return "The rate may have decayed too fast: use less decay, or leave learning_rate='auto'."
         return "Raise max_iter, try another rate, or leave learning_rate='auto'."

@@ -22,7 +22,7 @@ from gradfit.linalg.quadratic import Quadratic
 from gradfit.model.model import Model
 from gradfit.model.online.base import Learner
 from gradfit.model.online.past import chunk_geometry, faded, statistics_to_carry_on
-from gradfit.model.sufficient import SufficientStatistics, add_least_squares, penalised_optimum, summarise
+from gradfit.model.sufficient import SufficientStatistics, add_least_squares, as_quadratic, penalised_optimum
 from gradfit.problem.settings import Settings
 from gradfit.rows.block import Block
 from gradfit.rows.host import cell_norm, joined
@@ -120,7 +120,7 @@ class AccumulatingLearner(Learner):
                 point, curved, past = solver.point, None, None
                 if objective.loss.link:
                     curved, past = curved_hessian(objective, point.theta, geometry.structure), prior
-                quadratics.append(summarise(objective, hessian, point, curved, past))
+                quadratics.append(as_quadratic(objective, hessian, point, curved, past))
         return SufficientStatistics.of_targets(geometry.rows.basis, quadratics, self.settings.squared_loss)
 
     @np.errstate(all="ignore")

@@ -22,7 +22,7 @@ from gradfit.model.fit import shuffle_seed, starting_point
 from gradfit.model.model import Model
 from gradfit.model.online.base import Learner
 from gradfit.model.online.past import chunk_geometry, faded, statistics_to_carry_on
-from gradfit.model.sufficient import SufficientStatistics, summarise
+from gradfit.model.sufficient import SufficientStatistics, as_quadratic
 from gradfit.problem.settings import Settings
 from gradfit.rows.source import Rows
 
@@ -86,7 +86,7 @@ class TunedLearner(Learner):
                 rate = steps.epoch(relative_rate, mean_loss, min(relative_rate * steps.steps_an_epoch, 1.0))
                 point = whole.checked_at(steps.theta)
                 curved = curved_hessian(chunk, point.theta, geometry.structure) if chunk.loss.link else None
-                quadratics.append(summarise(whole, own_hessian, point, curved))
+                quadratics.append(as_quadratic(whole, own_hessian, point, curved))
                 loss += float(point.value[0])
         self._theta = np.concatenate([each.anchor for each in quadratics])
         statistics = SufficientStatistics.of_targets(basis, quadratics, settings.squared_loss)
