@@ -41,8 +41,8 @@ def load(save):
     def read(content, target="y", options=None, **selection):
         path = save(content) if isinstance(content, str | bytes) else content
         data = gradfit.scan(path, **(options or {})).select(target, **selection)
-        X, y, _ = data.read([(0, data.n_rows)])
-        return data, _dense(X), y[0]
+        X, columns = data.block_parts([(0, data.n_rows)])
+        return data, _dense(X), columns["y"][0]
 
     return read
 

@@ -101,10 +101,10 @@ def test_libsvm_matches_what_scikit_learn_wrote(tmp_path, dense, width, zero_bas
     (tmp_path / "t.svm").write_text((tmp_path / "t.svm").read_text().replace("\n77 ", "\nnan "))
     data = gradfit.scan([path, path]).select("label")
     rows = np.tile(np.flatnonzero(~np.isnan(y)), 2)[np.r_[150:392, 0:9, 5:6]]
-    chunk = data.read([(150, 392), (0, 9), (5, 6), (3, 3)])
+    features, columns = data.block_parts([(150, 392), (0, 9), (5, 6), (3, 3)])
     assert (data.n_rows, data.schema.sparse) == (392, width > 1000)
-    assert np.array_equal(dense(chunk.X), X[rows])
-    assert np.array_equal(chunk.y[0], y[rows])
+    assert np.array_equal(dense(features), X[rows])
+    assert np.array_equal(columns["y"][0], y[rows])
     assert np.array_equal(np.vstack([dense(batch.X) for batch in gradfit.scan(path).rows(data.schema)]), X)
 
 
@@ -149,8 +149,9 @@ def test_an_input_can_be_the_weight_too(save, form):
         "parquet": table.to_parquet(),
         "libsvm": "2 1:1\n4 1:5\n7 1:3\n",
     }
-    X, _, w = gradfit.scan(save(content[form])).select("label", use="x1", weight="x1").read([(0, 3)])
-    assert X.ravel().tolist() == w.tolist() == [1, 5, 3]
+    data = gradfit.scan(save(content[form])).select("label", use="x1", weight="x1")
+    X, columns = data.block_parts([(0, 3)])
+    assert X.ravel().tolist() == columns["weight"].tolist() == [1, 5, 3]
 
 
 def edited(path, change):
@@ -327,8 +328,8 @@ def test_a_folder_whose_files_disagree_on_a_type_names_the_column(tmp_path):
 def test_a_folders_rows_come_in_the_order_of_its_numbered_parts(tmp_path, monkeypatch, name):
     write_parts(tmp_path / "t" / "site=4", *({"x": [n * n], "y": [n]} for n in range(12)))
     monkeypatch.chdir(tmp_path)
-    X, y, _ = gradfit.scan(name).select("y").read([(0, 12)])
-    assert (X[:, 1].tolist(), y[0].tolist()) == ([4] * 12, list(range(12)))
+    X, columns = gradfit.scan(name).select("y").block_parts([(0, 12)])
+    assert (X[:, 1].tolist(), columns["y"][0].tolist()) == ([4] * 12, list(range(12)))
 
 
 def test_a_folder_that_gains_a_file_after_the_scan_is_refused(tmp_path):

@@ -41,8 +41,8 @@ def test_identifiers_are_left_out_unless_asked_for(load):
 
 
 def test_targets_and_weights_come_as_rows(save):
-    _, y, w = gradfit.scan(save(TABLE)).select(["y", "Size"], weight="2").read([(4, 6)])
-    assert (y.tolist(), w.tolist()) == ([[8, 10], [4, 5]], [1, 2])
+    _, columns = gradfit.scan(save(TABLE)).select(["y", "Size"], weight="2").block_parts([(4, 6)])
+    assert (columns["y"].tolist(), columns["weight"].tolist()) == ([[8, 10], [4, 5]], [1, 2])
     with pytest.raises(InputError, match="negative weight at line 3"):
         gradfit.scan(save("x,w,y\n1,1,1\n2,-1,2\n")).select("y", weight="w")
 
@@ -71,10 +71,10 @@ def test_a_spilled_table_is_read_in_any_order_from_threads(save, dense, tmp_path
     expected = pd.get_dummies(kept[["x", "town"]], drop_first=True, dtype=float).to_numpy()
     runs = [[(a, a + 9) for a in rng.integers(len(kept) - 9, size=20)] for _ in range(20)]
     with ThreadPoolExecutor(4) as pool:
-        for ranges, (X, y, _) in zip(runs, pool.map(data.read, runs), strict=True):
+        for ranges, (X, columns) in zip(runs, pool.map(data.block_parts, runs), strict=True):
             rows = np.concatenate([np.arange(*run) for run in ranges])
             assert np.array_equal(dense(X), expected[rows])
-            assert np.array_equal(y[0], kept.y.to_numpy()[rows])
+            assert np.array_equal(columns["y"][0], kept.y.to_numpy()[rows])
     assert sorted(tmp_path.iterdir()) == sorted(paths)  # nothing that an interrupt could leave behind
 
 

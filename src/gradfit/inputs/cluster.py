@@ -1,7 +1,6 @@
 """The adapter for Dask arrays and frames."""
 
 import math
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import partial, reduce
 from operator import add
@@ -28,7 +27,7 @@ from gradfit.inputs.partitions import (
     joined_rows,
     partition_adapter,
 )
-from gradfit.inputs.table import Layout, Table, has_penalty
+from gradfit.inputs.table import Layout, Table, has_formula, has_penalty
 from gradfit.problem.basis import Basis
 from gradfit.problem.features import BlockParts, Features
 from gradfit.problem.formula.formula import Formula
@@ -43,6 +42,7 @@ from gradfit.tables import frames
 from gradfit.tables.faults import numbered
 from gradfit.tables.formula.learning import Observed
 from gradfit.tables.terms.filling import ColumnTotals
+from gradfit.tables.terms.levels import Unseen, add_unseen
 from gradfit.tables.terms.outcomes import Outcomes, as_fitted
 from gradfit.tables.terms.schema import Schema
 
@@ -63,7 +63,7 @@ class DaskAdapter(Adapter):
         offset: Any = None,
     ) -> Table:
         X, reader = checked_table(self._X, layout), None
-        if layout.formula if layout else settings.formula is not None:
+        if has_formula(settings, layout):
             reader = _formula_reader(X, y, settings, layout)
             X, settings = X if layout else _needed_columns(X, reader.formula), reader.settings(settings)
         workers = _current_workers(settings.n_jobs, X.npartitions)
@@ -135,10 +135,10 @@ def _needed_columns(X: Collection, formula: Formula) -> Collection:
 
 
 def _formula_inputs(workers: Workers, x: Partitions, reader: FormulaReader) -> Partitions:
-    X, spans = x.collection, x.spans()
+    X = x.collection
     described = X.map_partitions(reader.inputs, meta=reader.inputs(X._meta))  # and never computed
-    handles = workers.keep(reader.inputs, [[span.handle] for span in spans])
-    return Partitions(described, handles, [span.stop - span.start for span in spans])
+    handles = workers.keep(reader.inputs, [[span.handle] for span in x.spans()])
+    return Partitions(described, handles, x.span_lengths())
 
 
 def _stacks(
@@ -178,10 +178,8 @@ def _new_columns(
     if isinstance(columns, int):
         return columns
     if reader:
-        calls = [[span.handle, span.start] for span in x.spans()]
-        observed = workers.run(
-            partial(_observe, formula=reader.formula, inputs=columns, n_rows=x.n_rows), calls
-        )
+        observe = partial(_observe, formula=reader.formula, inputs=columns, n_rows=x.n_rows)
+        observed = workers.run(observe, x.numbered_calls())
         return learn(reader.formula, columns, reduce(Observed.merge, observed), settings, rows_learnt)
     schema = columns.coded(has_penalty(settings))
     return schema if rows_learnt is None else schema.with_late_levels({}, x.n_rows)
@@ -208,11 +206,10 @@ def _cluster_rows(
         if in_place:
             features = [span.handle for span in spans]
         else:
-            features = workers.keep(partial(_features, layout=layout), [[s.handle, s.start] for s in spans])
+            features = workers.keep(partial(_features, layout=layout), x.numbered_calls())
         held = [list(call) for call in zip(features, targets, weights, first_rows, strict=True)]
         make = partial(_block, layout.raw, workers.n_jobs, in_place)
-    lengths = [span.stop - span.start for span in spans]
-    return ClusterRows(workers, make, held, lengths, layout.raw, len(layout.targets), layout.names)
+    return ClusterRows(workers, make, held, x.span_lengths(), layout.raw, len(layout.targets), layout.names)
 
 
 def _current_workers(n_jobs: int | None, n_partitions: int) -> Workers:
@@ -226,8 +223,7 @@ def _columns(workers: Workers, x: Partitions, settings: Settings) -> Schema | in
     X = x.collection
     if settings.categorical is None and partition_adapter(X._meta).holds_only_numbers():
         return count_columns(X) if is_array(X) else frames.infer_schema(X._meta)
-    calls = [[span.handle, span.start] for span in x.spans()]
-    return frames.merge_partitions(workers.run(partial(_tally, settings=settings), calls))
+    return frames.merge_partitions(workers.run(partial(_tally, settings=settings), x.numbered_calls()))
 
 
 def _schema(columns: Schema | int) -> Schema:
@@ -249,7 +245,7 @@ def _rows_to_fit(
     lengths = workers.run(np.count_nonzero, [[mask] for mask in masks])
     if sum(lengths) == x.n_rows:
         return x, targets, weights, None
-    workers.run(partial(_check_cells, settings=settings, schema=schema), [[s.handle, s.start] for s in spans])
+    workers.run(partial(_check_cells, settings=settings, schema=schema), x.numbered_calls())
     gaps.report_dropped(sum(lengths), x.n_rows, settings.missing)
     places = np.flatnonzero(lengths).tolist()
 
@@ -268,16 +264,12 @@ def _rows_to_fit(
 
 
 def _learn_to_fill(workers: Workers, x: Partitions, schema: Schema) -> Schema:
-    calls = [[span.handle, span.start] for span in x.spans()]
-    return schema.filled_from(reduce(add, workers.run(partial(_column_totals, schema=schema), calls)))
+    totals = workers.run(partial(_column_totals, schema=schema), x.numbered_calls())
+    return schema.filled_from(reduce(add, totals))
 
 
 def _learn_late_levels(workers: Workers, x: Partitions, schema: Schema, rows_learnt: int) -> Schema:
-    unseen: dict[str, Counter[str]] = defaultdict(Counter)
-    calls = [[span.handle, span.start] for span in x.spans()]
-    for found in workers.run(partial(_unseen_labels, schema=schema), calls):
-        for name, labels in found.items():
-            unseen[name].update(labels)
+    unseen = reduce(add_unseen, workers.run(partial(_unseen_labels, schema=schema), x.numbered_calls()))
     return schema.with_late_levels(unseen, rows_learnt + x.n_rows)
 
 
@@ -348,7 +340,7 @@ def _column_totals(partition: Any, first_row: int, schema: Schema) -> ColumnTota
     return partition_adapter(partition, first_row).column_totals(schema)
 
 
-def _unseen_labels(partition: Any, first_row: int, schema: Schema) -> dict[str, Counter[str]]:
+def _unseen_labels(partition: Any, first_row: int, schema: Schema) -> Unseen:
     if schema.formula is None:
         return frames.unseen_labels(partition_adapter(partition).cells(), schema, first_row)
     with numbered(first_row):

@@ -52,7 +52,7 @@ class DaskProvenance(Provenance):
     def glance(self, names: Sequence[str], rows: np.ndarray) -> Callable[[], Glance]:
         spans = self._x.spans()
         masks = self._masks or [None] * len(spans)
-        counts = self._kept_counts(self._masks) if self._masks else [each.stop - each.start for each in spans]
+        counts = self._kept_counts(self._masks) if self._masks else self._x.span_lengths()
         starts = np.cumsum([0, *counts])
         shares = np.split(rows, np.searchsorted(rows, starts[1:-1]))
         calls = [
@@ -92,8 +92,7 @@ class DaskProvenance(Provenance):
         (given,) = computed_partitions(workers, [labels])
         check_label_count(given.n_rows, x.n_rows)
         self._require_one_order(labels, given)
-        lengths = [span.stop - span.start for span in given.spans()]
-        numbered = Partitions(labels, self._numbered(given, given_labels), lengths)
+        numbered = Partitions(labels, self._numbered(given, given_labels), given.span_lengths())
         return workers.keep(_joined, [numbered.covering(span.start, span.stop) for span in x.spans()])
 
     def _require_one_order(self, labels: Any, computed: Any) -> None:

@@ -1,6 +1,5 @@
 """A formula on a table in memory, or on one partition of a larger one."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -19,7 +18,8 @@ from gradfit.tables.formula.binding import NAMED_BY_FORMULA, bind
 from gradfit.tables.formula.learning import Observed
 from gradfit.tables.formula.schema import FormulaSchema, filled_values
 from gradfit.tables.names import Names, listing, positional_names, several
-from gradfit.tables.notes import unseen_notes, warn_once
+from gradfit.tables.notes import warn_of_unseen
+from gradfit.tables.terms.levels import Unseen
 from gradfit.tables.terms.schema import Encoded, Schema
 
 
@@ -124,8 +124,7 @@ class FormulaRows(NamedTuple):
     def encoded(self, schema: Schema, n_jobs: int | None) -> Encoded:
         columns, unseen = frames.values(self.X, schema.inputs, self.first_row)
         encoded = schema.encode(self._with_height(columns), n_jobs)
-        for note in unseen_notes(unseen | encoded.unseen):
-            warn_once(note)
+        warn_of_unseen(unseen | encoded.unseen)
         return encoded
 
     def observe(self, formula: Formula, inputs: Schema, n_rows: int) -> Observed:
@@ -133,7 +132,7 @@ class FormulaRows(NamedTuple):
         columns, _ = frames.values(self.X, inputs, self.first_row)
         return Observed.of(formula, filled_values(inputs, self._with_height(columns)), self.first_row, n_rows)
 
-    def unseen_labels(self, schema: Schema) -> dict[str, Counter[str]]:
+    def unseen_labels(self, schema: Schema) -> Unseen:
         """By column or expression, the rows of each label that is none of the schema's levels."""
         columns, unseen = frames.values(self.X, schema.inputs, self.first_row)
         return unseen | schema.unseen_values(self._with_height(columns))

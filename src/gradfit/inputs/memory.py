@@ -14,7 +14,7 @@ from gradfit.inputs.adapter import Adapter, RowFunction
 from gradfit.inputs.indexes import is_pandas
 from gradfit.inputs.precision import feature_precision, machine_epsilon
 from gradfit.inputs.provenance import MemoryProvenance
-from gradfit.inputs.table import Layout, Table, has_penalty
+from gradfit.inputs.table import Layout, Table, has_formula, has_penalty
 from gradfit.problem.features import Features
 from gradfit.problem.settings import Settings
 from gradfit.rows.block import Block
@@ -139,13 +139,15 @@ class MemoryAdapter(Adapter):
         rows_learnt: int | None,
         offset: Any,
     ) -> Table:
-        """`table` with a formula or an offset, where y and the offset come of a stack of columns."""
+        """Return the table under a formula or an offset, whose y is made of the stack of `Outcomes`.
+
+        Other tables do not come this way, which would be much of the time of a `partial_fit` to one row."""
         from gradfit.inputs.formulas import FormulaReader, FormulaRows
         from gradfit.tables.faults import numbered
         from gradfit.tables.terms.outcomes import as_fitted
 
         source, reader, kept = self, None, None
-        if layout.formula if layout else settings.formula is not None:
+        if has_formula(settings, layout):
             reader = FormulaReader.of(self.named(layout), y, settings, layout)
             source, settings = FrameAdapter(reader.inputs(self.named(layout))), reader.settings(settings)
         outcomes, stack, flat = self.stack(reader, y, offset, layout)
@@ -252,7 +254,7 @@ class MemoryAdapter(Adapter):
             return source._map_complete_rows(function, sample_weight, offsets, incomplete)
         try:
             return source._map_every_row(function, sample_weight, offsets)
-        except RowError as error:
+        except RowError as error:  # as `numbered` does, without its cost to the prediction of one row
             raise error.in_row(self.first_row + error.row) from None
 
     def _map_every_row(self, function: RowFunction, sample_weight: Any, offsets: "Offsets | None") -> Any:

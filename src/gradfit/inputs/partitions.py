@@ -85,6 +85,13 @@ class Partitions:
         spans = map(Span, self.handles, self.edges[:-1].tolist(), self.edges[1:].tolist())
         return [span for span in spans if span.start < span.stop]
 
+    def span_lengths(self) -> list[int]:
+        return [span.stop - span.start for span in self.spans()]
+
+    def numbered_calls(self) -> list[Call]:
+        """Return the arguments for a function of each span and of the number of its first row."""
+        return [[span.handle, span.start] for span in self.spans()]
+
     def covering(self, start: int, stop: int) -> Call:
         """Return the arguments with which `joined_rows` gives these rows of the collection."""
         first = int(np.searchsorted(self.edges, start, "right")) - 1

@@ -46,17 +46,15 @@ class RecordsAdapter(Adapter):
         rows_learnt: int | None,
         offset: Any = None,
     ) -> Table:
-        if layout:
-            adapter = self._named() if layout.picks_columns else self._cells(layout)
-        elif settings.formula is not None:
-            adapter = self._named()
-        else:
+        if not layout and settings.formula is None:
             raise InputError("A new model cannot be fitted to dicts. Pass a frame, such as DataFrame(X).")
-        return adapter.table(y, sample_weight, settings, layout, rows_learnt, offset)
+        return self._adapter(layout).table(y, sample_weight, settings, layout, rows_learnt, offset)
 
     def map_rows(self, function: RowFunction, sample_weight: Any = None, offset: Any = None) -> Any:
-        adapter = self._named() if function.layout.picks_columns else self._cells(function.layout)
-        return adapter.map_rows(function, sample_weight, offset)
+        return self._adapter(function.layout).map_rows(function, sample_weight, offset)
+
+    def _adapter(self, layout: Layout | None) -> Adapter:
+        return self._cells(layout) if layout and not layout.picks_columns else self._named()
 
     def _named(self) -> FrameAdapter:
         """Return a column for every key, for a model to pick from."""

@@ -1,6 +1,5 @@
 """The adapter for scanned files, and the pieces of it that the command uses too."""
 
-from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from numbers import Real
@@ -24,6 +23,7 @@ from gradfit.tables.names import listing
 from gradfit.tables.notes import unseen_notes
 from gradfit.tables.scan import Batch, Dataset, Scan
 from gradfit.tables.spill import Runs
+from gradfit.tables.terms.levels import Unseen, add_unseen
 from gradfit.tables.terms.schema import Schema
 
 # A file whose numbers take no more than this is read whole. Sparse rows may take twice as much, since a fit
@@ -155,18 +155,19 @@ def _unchecked_table(dataset: Dataset, settings: Settings, layout: Layout | None
     if dataset.n_rows * dataset.row_bytes > room:
         table = Table(StreamRows(dataset, layout.raw, settings.n_jobs, layout.names), layout)
     else:
-        block = block_of(*dataset.block_parts([(0, dataset.n_rows)]), layout.raw, settings.n_jobs)
-        table = Table(MemoryRows(block, layout.names), layout)
+        table = _in_memory(dataset, [(0, dataset.n_rows)], settings, layout)
     table.rows.provenance = FileProvenance(dataset.kept)
     return table
 
 
+def _in_memory(dataset: Dataset, runs: Runs, settings: Settings, layout: Layout) -> Table:
+    block = block_of(*dataset.block_parts(runs), layout.raw, settings.n_jobs)
+    return Table(MemoryRows(block, layout.names), layout)
+
+
 def runs_table(dataset: Dataset, runs: Runs, settings: Settings, layout: Layout) -> Table:
     """Return some runs of a file's rows as a table in memory."""
-    block = block_of(
-        *dataset.read_as(layout.schema, layout.link).block_parts(runs), layout.raw, settings.n_jobs
-    )
-    table = Table(MemoryRows(block, layout.names), layout)
+    table = _in_memory(dataset.read_as(layout.schema, layout.link), runs, settings, layout)
     return with_classes(table, Labelled(dataset, None), ()) if layout.classes else table
 
 
@@ -181,15 +182,14 @@ class Scoring:
         self.missing = 0  # those of them that get no prediction
         self._undefined: list[Undefined] = []
         self._schema = layout.schema
-        self._unseen: dict[str, Counter[str]] = defaultdict(Counter)
+        self._unseen: Unseen = {}
 
     def __iter__(self) -> Iterator[Batch]:
         for batch in self.scan.rows(self._schema, self._offset):
             self.rows += len(batch.missing)
             self.missing += int(batch.missing.sum())
             self._undefined += [batch.undefined] if batch.undefined else []
-            for name, labels in batch.unseen.items():
-                self._unseen[name].update(labels)
+            add_unseen(self._unseen, batch.unseen)
             if len(batch.missing):
                 yield batch
         if not self.rows:

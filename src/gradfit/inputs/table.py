@@ -224,8 +224,13 @@ class Table(NamedTuple):
     layout: Layout
 
 
+def has_formula(settings: Settings, layout: Layout | None) -> bool:
+    """Whether rows are read through a formula: a fitted model's, or else that of the settings."""
+    return (layout.formula if layout else settings.formula) is not None
+
+
 def has_penalty(settings: Settings) -> bool:
-    """Under a penalty every level has a term, or the fit would depend on which one is the reference."""
+    """Whether every level needs a term, since a penalised fit would depend on which is the reference."""
     return isinstance(settings.alpha, str) or bool(np.any(settings.alpha))
 
 

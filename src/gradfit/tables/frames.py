@@ -1,6 +1,5 @@
 """pandas, Polars and Arrow frames, and NumPy tables with categories, through the pipeline to features."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,8 +16,8 @@ from gradfit.tables.kinds.context import Context
 from gradfit.tables.kinds.labels import LabelCounts
 from gradfit.tables.kinds.rule import Request, Verdict
 from gradfit.tables.kinds.tally import Origin, Tally
-from gradfit.tables.names import ColumnChoice, Names, several
-from gradfit.tables.notes import merged_note, unseen_notes, warn_once
+from gradfit.tables.names import NEEDED_BY_MODEL, ColumnChoice, Names, several
+from gradfit.tables.notes import merged_note, warn_of_unseen, warn_once
 from gradfit.tables.pipeline import (
     Converted,
     Tallied,
@@ -32,7 +31,7 @@ from gradfit.tables.pipeline import (
 from gradfit.tables.terms.column import Column
 from gradfit.tables.terms.filling import ONLY_GAPS, ColumnTotals
 from gradfit.tables.terms.gaps import incomplete_rows, refuse_gaps
-from gradfit.tables.terms.levels import MAX_LEVELS, Levels, find_levels, too_many_levels
+from gradfit.tables.terms.levels import MAX_LEVELS, Levels, Unseen, find_levels, too_many_levels
 from gradfit.tables.terms.schema import Schema
 
 __all__ = [
@@ -53,7 +52,6 @@ __all__ = [
     "values",
 ]
 
-_NEEDED = ", which the model needs"
 _MAX_LABELS = 2 * MAX_LEVELS  # leaves room for several spellings of a level
 
 
@@ -112,13 +110,13 @@ def _schema_and_values(
     return schema, values
 
 
-def select(X: object, names: Sequence[str], why: str = _NEEDED) -> Any:
+def select(X: object, names: Sequence[str], why: str = NEEDED_BY_MODEL) -> Any:
     """A frame of some of the columns of `X`, which are called just as in `names`."""
     frame = Frame(X)
     return frame.select(Names(frame.names, "X").match(names, why), names)
 
 
-def numbers(X: object, names: Sequence[str], first_row: int, why: str = _NEEDED) -> np.ndarray:
+def numbers(X: object, names: Sequence[str], first_row: int, why: str = NEEDED_BY_MODEL) -> np.ndarray:
     """Some columns that can only be numbers, as (columns, rows). NaN is a gap."""
     frame, requests = Frame(X), [Request(name, numeric=True) for name in names]
     _, converted = _convert(frame, requests, Names(frame.names, "X").match(names, why), first_row)
@@ -127,10 +125,8 @@ def numbers(X: object, names: Sequence[str], first_row: int, why: str = _NEEDED)
 
 def values(X: object, schema: Schema, first_row: int) -> Converted:
     """The values of the columns of `X`, read as `schema` says. Gaps must be ones that it can fill."""
-    frame = Frame(X)
-    cells, converted = _convert(frame, requests_of(schema), frame.find(schema.names), first_row)
-    if schema.filling is None:
-        refuse_gaps(schema.names, cells, converted.values, first_row)
+    cells, converted = _convert_as(Frame(X), schema, first_row)
+    _refuse_unfilled_gaps(schema, cells, converted, first_row)
     return converted
 
 
@@ -160,15 +156,14 @@ def _encode(frame: Frame, schema: Schema, first_row: int = 0) -> Features:
 def learn_and_encode(X: object, schema: Schema, rows_before: int) -> tuple[Schema, Features]:
     """`encode`, but unseen labels become levels of the schema returned. It came from `rows_before` rows."""
     frame = Frame(X)
-    cells, converted = _convert(frame, requests_of(schema), frame.find(schema.names), 0)
+    cells, converted = _convert_as(frame, schema, 0)
     wider = schema.with_late_levels(converted.unseen, rows_before + len(frame))
     return wider, _accept(frame, schema, cells, converted, 0) if wider is schema else _encode(frame, wider)
 
 
-def unseen_labels(X: object, schema: Schema, first_row: int = 0) -> dict[str, Counter[str]]:
+def unseen_labels(X: object, schema: Schema, first_row: int = 0) -> Unseen:
     """By column, the rows of each label in `X` that is none of the schema's levels."""
-    frame = Frame(X)
-    _, converted = _convert(frame, requests_of(schema), frame.find(schema.names), first_row)
+    _, converted = _convert_as(Frame(X), schema, first_row)
     return converted.unseen
 
 
@@ -176,18 +171,21 @@ def _accept(
     frame: Frame, schema: Schema, cells: list[ColumnCells], converted: Converted, first_row: int
 ) -> Features:
     """The features of converted cells, unless they have gaps that cannot be filled."""
-    values, unseen = converted
+    _refuse_unfilled_gaps(schema, cells, converted, first_row)
+    warn_of_unseen(converted.unseen)
+    return _features(schema, converted.values, len(frame))
+
+
+def _refuse_unfilled_gaps(
+    schema: Schema, cells: list[ColumnCells], converted: Converted, first_row: int
+) -> None:
     if schema.filling is None:
-        refuse_gaps(schema.names, cells, values, first_row)
-    for note in unseen_notes(unseen):
-        warn_once(note)
-    return _features(schema, values, len(frame))
+        refuse_gaps(schema.names, cells, converted.values, first_row)
 
 
 def column_totals(X: object, schema: Schema, first_row: int = 0) -> ColumnTotals:
     """What the rows of `X` contribute to `Schema.filled_from`."""
-    frame = Frame(X)
-    _, converted = _convert(frame, requests_of(schema), frame.find(schema.names), first_row)
+    _, converted = _convert_as(Frame(X), schema, first_row)
     return ColumnTotals.of_columns(converted.values)
 
 
@@ -205,6 +203,11 @@ def find_incomplete(
         return np.zeros(len(frame), bool)
     _, converted = _convert(frame, requests, places, first_row)
     return incomplete_rows([request.name for request in requests], converted.values, first_row)
+
+
+def _convert_as(frame: Frame, schema: Schema, first_row: int) -> tuple[list[ColumnCells], Converted]:
+    """The cells and values of a model's columns, read as they were in training."""
+    return _convert(frame, requests_of(schema), frame.find(schema.names), first_row)
 
 
 def _convert(

@@ -12,6 +12,8 @@ from gradfit.tables.spelling import fold, fold_zeros
 # No column, one, or several, each given by its name or its position.
 ColumnChoice: TypeAlias = str | int | Iterable[str | int] | None
 
+NEEDED_BY_MODEL = ", which the model needs"  # follows the name of a column that a table lacks
+
 _MAX_POSITION_DIGITS = 11  # a longer number can only be meant as a name
 _MAX_NAMES_COMPARED = 20_000  # the search for a near miss takes about a second at this size
 
@@ -97,7 +99,7 @@ class Names:
             raise InputError(f"{self._owner} has no column {position}: positions run from {first} to {last}.")
         return position - first
 
-    def match(self, wanted: Sequence[str], why: str = ", which the model needs") -> list[int]:
+    def match(self, wanted: Sequence[str], why: str = NEEDED_BY_MODEL) -> list[int]:
         """The index of each wanted name. No column serves for two of them."""
         found: dict[int, str] = {}
         for name in wanted:

@@ -45,6 +45,11 @@ def unseen_notes(unseen: Mapping[str, Counter[str]]) -> list[str]:
     ]
 
 
+def warn_of_unseen(unseen: Mapping[str, Counter[str]]) -> None:
+    for note in unseen_notes(unseen):
+        warn_once(note)
+
+
 def merged_note(name: str, spellings: Iterable[str]) -> str | None:
     """A sentence if some of a column's spellings became one level: case matters in a genotype."""
     by_level: dict[str, list[str]] = {}

@@ -1,6 +1,5 @@
 """The one way from cells to values, for frames and files, in training and later: tally, decide, convert."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from gradfit.tables.kinds.context import Context
 from gradfit.tables.kinds.convert import convert, prepare
 from gradfit.tables.kinds.rule import Request, Verdict, decide
 from gradfit.tables.kinds.tally import Origin, Tally
+from gradfit.tables.terms.levels import Unseen
 from gradfit.tables.terms.schema import Schema
 
 
@@ -26,7 +26,7 @@ class Converted(NamedTuple):
     """A run of rows as values, which `terms.gaps` takes next and then `Schema.expand`."""
 
     values: list[np.ndarray]  # for each column, with NaN for a gap
-    unseen: dict[str, Counter[str]]  # by column, the rows of each label that the model never met
+    unseen: Unseen
 
 
 def requests_of(schema: Schema) -> list[Request]:

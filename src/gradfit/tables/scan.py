@@ -14,7 +14,7 @@ from gradfit.problem.settings import Settings
 from gradfit.tables.cells.dates import date_order
 from gradfit.tables.cells.notation import MARKS
 from gradfit.tables.files.classes import are_no_and_yes, find_classes
-from gradfit.tables.files.dataset import Chunk, Dataset
+from gradfit.tables.files.dataset import Dataset
 from gradfit.tables.files.fileset import FileSet
 from gradfit.tables.files.loading import load
 from gradfit.tables.files.scoring import Batch, Scorer
@@ -28,7 +28,7 @@ from gradfit.tables.formats.reader import Options
 from gradfit.tables.names import ColumnChoice, several
 from gradfit.tables.terms.schema import Schema
 
-__all__ = ["Batch", "Chunk", "Dataset", "Scan", "scan"]
+__all__ = ["Batch", "Dataset", "Scan", "scan"]
 
 Path = str | os.PathLike[str]
 

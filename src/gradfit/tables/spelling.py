@@ -4,8 +4,9 @@ import math
 import re
 import unicodedata
 
-# The digits are capped because Python refuses to make an integer of very many.
-WHOLE_NUMBER = r"([+-]?)([0-9]{1,40})(?:\.0*)?"
+from gradfit.tables.cells.notation import MAX_CODE_DIGITS
+
+WHOLE_NUMBER = rf"([+-]?)([0-9]{{1,{MAX_CODE_DIGITS}}})(?:\.0*)?"
 FRACTION = r"[+-]?[0-9]{0,15}\.[0-9]{1,17}"
 
 _WHOLE_NUMBER = re.compile(WHOLE_NUMBER)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 MARKS = (".", ",")  # a number's decimal mark
 ORDERS = ("dmy", "mdy", "ymd")  # the order of a date's parts
 NO, YES = ("false", "no", "n", "f"), ("true", "yes", "y", "t")  # the words of a boolean
+MAX_CODE_DIGITS = 40  # in a code or a whole number; Python refuses to make an integer of very many
 
 
 def mean_yes_or_no(words: Iterable[str]) -> bool:

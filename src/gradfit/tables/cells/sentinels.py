@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from gradfit.tables.cells import arrow
 from gradfit.tables.cells.coded import Coded
 from gradfit.tables.cells.column import ColumnCells
+from gradfit.tables.cells.notation import MARKS
 from gradfit.tables.cells.text import Text
 from gradfit.tables.cells.typed import Typed
 
@@ -18,7 +19,7 @@ class Sentinels:
     def __init__(self, words: Sequence[str], decimal: str | None) -> None:
         text = Text(arrow.strings(words))
         self._words: list[str] = text.clean.to_pylist()
-        self._marks = (decimal,) if decimal else (".", ",")
+        self._marks = (decimal,) if decimal else MARKS
         numbers = self._numbers_in(text)
         self.numbers = numbers[~np.isnan(numbers)]
 

@@ -28,9 +28,7 @@ class Typed:
     kind: Kind
     values: np.ndarray
     in_place: bool = False
-    local_dates: Callable[[], np.ndarray] | None = (
-        None  # gives dates that have a zone by its clock, not UTC's
-    )
+    local_dates: Callable[[], np.ndarray] | None = None  # gives dates with a zone by its clock, not UTC's
 
     def __len__(self) -> int:
         return len(self.values)

@@ -1,29 +1,21 @@
 """The selected columns of a table, parsed once and ready to be read in any order."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from gradfit.problem.features import BlockParts, Features
+from gradfit.problem.features import BlockParts
 from gradfit.problem.link import Link
 from gradfit.tables.files.kept import KeptRows
 from gradfit.tables.spill import Runs
+from gradfit.tables.terms.levels import Unseen
 from gradfit.tables.terms.outcomes import Outcomes, as_fitted
 from gradfit.tables.terms.schema import Schema
 
 
-class Chunk(NamedTuple):
-    """Some rows of a dataset."""
-
-    X: Features
-    y: np.ndarray  # one row for each target
-    w: np.ndarray | None
-
-
-def outcome_columns(stored: np.ndarray, outcomes: Outcomes, weighted: bool) -> dict[str, np.ndarray]:
+def block_columns(stored: np.ndarray, outcomes: Outcomes, weighted: bool) -> dict[str, np.ndarray]:
     """A block's columns, from rows that hold the stack of `outcomes` and then any weight."""
     stack = stored.T.copy()
     return outcomes.columns(stack[:-1]) | {"weight": stack[-1]} if weighted else outcomes.columns(stack)
@@ -42,7 +34,7 @@ class Dataset:
     row_bytes: int  # about what one row takes once read, for sizing blocks
     kept: KeptRows = field(repr=False)
     _fetch: Callable[[Schema, Runs], BlockParts] = field(repr=False)
-    unseen: dict[str, Counter[str]] = field(default_factory=dict, repr=False)  # labels that a model never met
+    unseen: Unseen = field(default_factory=dict, repr=False)
     formula: str | None = None  # as it was given
     link: Link | None = None  # of the loss that blocks are read for
     classes: tuple[str, ...] = ()  # the words that the target's 0 and 1 stand for, if it had such
@@ -55,13 +47,8 @@ class Dataset:
         """The same rows as the features of a schema that differs from this one only in how it is coded."""
         return replace(self, schema=schema, link=link)
 
-    def read(self, runs: Runs) -> Chunk:
-        """The rows of some half-open runs, one after another, in new arrays. Threads may share a dataset."""
-        features, columns = self.block_parts(runs)
-        return Chunk(features, columns["y"], columns.get("weight"))
-
     def block_parts(self, runs: Runs) -> BlockParts:
-        """`read`, with all the columns that a block of those rows has."""
+        """The features and the other columns of some runs of rows, in new arrays. Threads may share this."""
         runs = [(int(start), int(stop)) for start, stop in runs]
         if not all(0 <= start <= stop <= self.n_rows for start, stop in runs):
             raise IndexError(f"A range of rows lies outside 0 to {self.n_rows}.")

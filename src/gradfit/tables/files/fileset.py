@@ -41,6 +41,10 @@ class FileSet:
         self.na = known_na + options.na
         self._sentinels = Sentinels(self.na, options.decimal) if self.na else None
 
+    def name_of(self, column: int | None) -> str | None:
+        """The name of a column that may not have been chosen, such as the weight's."""
+        return None if column is None else self.first.names[column]
+
     def _align(self, reader: Reader[Any]) -> Sequence[int]:
         """Where the first file's columns are in another."""
         ours, theirs = self.first.names, reader.names

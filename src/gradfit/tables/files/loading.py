@@ -141,14 +141,15 @@ def _dataset(planner: Planner, plan: Plan, store: Store) -> Dataset:
     elif selection.formula:
         schema = learn_formula(selection.formula.without(left_out.keys()), inputs, stored, store)
     target_names = [files.first.names[at] for at in selection.targets]
+    row_values = len(selection.outcome_columns) + schema.row_values + len(schema.carried)
     return Dataset(
         schema=schema,
-        target_names=selection.recipe.target_names(target_names),
+        target_names=selection.outcomes.target_names(target_names),
         n_rows=store.rows_kept,
         reading=outcome.describe(files, inputs, notes + unseen_notes(unseen)),
-        weight_name=None if selection.weight is None else files.first.names[selection.weight],
-        offset_name=None if selection.offset is None else files.first.names[selection.offset],
-        row_bytes=_BYTES_PER_VALUE * (len(selection.outcomes) + schema.row_values + len(schema.carried)),
+        weight_name=files.name_of(selection.weight),
+        offset_name=files.name_of(selection.offset),
+        row_bytes=_BYTES_PER_VALUE * row_values,
         kept=store.kept_rows,
         _fetch=stored.read,
         unseen=unseen,

@@ -68,7 +68,7 @@ class Planner:
     def __init__(self, files: FileSet, selection: Selection) -> None:
         self.files = files
         self.selection = selection
-        self.columns = selection.inputs + selection.outcomes  # the table's column in each slot
+        self.columns = selection.inputs + selection.outcome_columns  # the table's column in each slot
         self.requests = _requests(files.first.names, selection)
         self.unparsed: dict[int, str] = {}  # slots that are no longer even parsed, and why
         self.as_text: set[int] = set()  # slots that start as bare numbers, but must be judged by their text
@@ -137,7 +137,7 @@ class Planner:
 
 
 def _requests(names: Sequence[str], selection: Selection) -> list[Request]:
-    outcomes = [Request(names[at], numeric=True) for at in selection.outcomes]
+    outcomes = [Request(names[at], numeric=True) for at in selection.outcome_columns]
     if selection.classes:
         name = outcomes[0].name
         outcomes[0] = Request(name, Column(name, "category", Levels(selection.classes, [0.5, 0.5])))

@@ -1,6 +1,5 @@
 """Every row of a table, in order, as a model's features: what `predict` reads."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
@@ -23,7 +22,7 @@ from gradfit.tables.kinds.rule import Request, Verdict
 from gradfit.tables.kinds.tally import Origin, Tally
 from gradfit.tables.terms.column import Column
 from gradfit.tables.terms.gaps import find_gaps, zero_gaps
-from gradfit.tables.terms.levels import UNSEEN
+from gradfit.tables.terms.levels import UNSEEN, Unseen
 from gradfit.tables.terms.outcomes import Outcomes
 from gradfit.tables.terms.schema import Schema
 from gradfit.tables.threads import in_order
@@ -43,10 +42,8 @@ class Batch(NamedTuple):
 
     cells: pa.Table  # the original cells as text; an empty one may be null
     X: Features  # finite everywhere, but meaningless where `missing`
-    missing: (
-        np.ndarray
-    )  # True for each row that lacks an input that the model does not fill, or is `undefined`
-    unseen: dict[str, Counter[str]]  # per column, the rows of each level that the model never met
+    missing: np.ndarray  # a mask of the rows that are `undefined`, or have a gap that the model does not fill
+    unseen: Unseen
     offset: np.ndarray | None = None
     undefined: Undefined | None = None
 

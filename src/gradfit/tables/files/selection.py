@@ -37,12 +37,12 @@ class Selection:
         return self.weight is not None
 
     @property
-    def recipe(self) -> Outcomes:
+    def outcomes(self) -> Outcomes:
         return Outcomes(self.formula, has_given_offset=self.offset is not None)
 
     @property
-    def outcomes(self) -> list[int]:
-        """The columns of the stack that `recipe` takes, and then the weight."""
+    def outcome_columns(self) -> list[int]:
+        """The columns of the stack that `outcomes` takes, and then the weight."""
         last = [at for at in (self.offset, self.weight) if at is not None]
         return [*self.targets, *self.formula_offsets, *last]
 

@@ -1,6 +1,5 @@
 """The rows that a pass over a table stored, read back as a model takes them."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
@@ -12,12 +11,13 @@ from gradfit.errors import InputError, RowError
 from gradfit.problem.features import BlockParts
 from gradfit.problem.formula.formula import Formula
 from gradfit.tables.faults import numbered
-from gradfit.tables.files.dataset import outcome_columns
+from gradfit.tables.files.dataset import block_columns
 from gradfit.tables.files.selection import Selection
 from gradfit.tables.files.storing import Store
 from gradfit.tables.formula.learning import Observed
 from gradfit.tables.formula.schema import FormulaSchema, filled_values
 from gradfit.tables.spill import Runs, Spill
+from gradfit.tables.terms.levels import Unseen, add_unseen
 from gradfit.tables.terms.outcomes import Outcomes
 from gradfit.tables.terms.schema import Schema
 from gradfit.tables.threads import in_order
@@ -30,32 +30,32 @@ _RUN_CELLS = 1 << 19  # 4 MiB of rows at a time, which stay in cache
 
 @dataclass(frozen=True)
 class StoredRows:
-    """It keeps nothing else of the pass."""
+    """The rows that a `Store` gathered, without its tallies and labels, which need not outlive the pass."""
 
     inputs: Spill
     n_inputs: int
-    outcomes: Spill
-    n_outcomes: int
-    recipe: Outcomes
+    stacks: Spill  # each row's `Selection.outcome_columns`
+    stack_width: int
+    outcomes: Outcomes
     weighted: bool
     level_codes: dict[int, np.ndarray]  # for a category's column, the code of each stored label number
 
     @classmethod
     def of(cls, store: Store, selection: Selection, level_codes: dict[int, np.ndarray]) -> "StoredRows":
-        n_outcomes, recipe = len(selection.outcomes), selection.recipe
+        stack_width, outcomes = len(selection.outcome_columns), selection.outcomes
         return cls(
-            store.inputs, store.n_inputs, store.outcomes, n_outcomes, recipe, selection.weighted, level_codes
+            store.inputs, store.n_inputs, store.stacks, stack_width, outcomes, selection.weighted, level_codes
         )
 
     def read(self, schema: Schema, runs: Runs) -> BlockParts:
-        columns = self.outcome_columns(runs)
+        columns = self.block_columns(runs)
         if not (schema.categories or schema.sparse or schema.formula or self.level_codes):
             return schema.expand_matrix(self.inputs.rows(runs, self.n_inputs)), columns
         encoded = schema.encode(self.values(runs))
         return encoded.features, columns | encoded.carried
 
-    def outcome_columns(self, runs: Runs) -> dict[str, np.ndarray]:
-        return outcome_columns(self.outcomes.rows(runs, self.n_outcomes), self.recipe, self.weighted)
+    def block_columns(self, runs: Runs) -> dict[str, np.ndarray]:
+        return block_columns(self.stacks.rows(runs, self.stack_width), self.outcomes, self.weighted)
 
     def values(self, runs: Runs) -> _Inputs:
         """Each input's values, of which a category's are its levels' codes."""
@@ -78,13 +78,9 @@ def learn_formula(formula: Formula, inputs: Schema, stored: StoredRows, store: S
     )
 
 
-def unseen_values(schema: Schema, stored: StoredRows, store: Store) -> dict[str, Counter[str]]:
+def unseen_values(schema: Schema, stored: StoredRows, store: Store) -> Unseen:
     """What `Schema.unseen_values` finds in all the stored rows."""
-    unseen: dict[str, Counter[str]] = {}
-    for found in _each_run(lambda values, _: schema.unseen_values(values), stored, store):
-        for name, labels in found.items():
-            unseen.setdefault(name, Counter()).update(labels)
-    return unseen
+    return reduce(add_unseen, _each_run(lambda values, _: schema.unseen_values(values), stored, store))
 
 
 def _each_run(visit: Callable[[_Inputs, int], T], stored: StoredRows, store: Store) -> Iterator[T]:
@@ -94,7 +90,7 @@ def _each_run(visit: Callable[[_Inputs, int], T], stored: StoredRows, store: Sto
     def visit_run(start: int) -> T:
         runs = [(start, min(start + height, store.rows_kept))]
         with numbered(start):
-            stored.outcome_columns(runs)
+            stored.block_columns(runs)  # which raises if the left side or an offset has no value
             return visit(stored.values(runs), start)
 
     try:

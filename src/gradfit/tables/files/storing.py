@@ -1,6 +1,5 @@
 """One pass over a table: the rows to fit are stored under a plan, while every cell is tallied."""
 
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -19,6 +18,7 @@ from gradfit.tables.pipeline import Tallied, convert_cells, merge_tallies
 from gradfit.tables.spill import Spill
 from gradfit.tables.terms.filling import ColumnTotals
 from gradfit.tables.terms.gaps import RowCounts, find_gaps
+from gradfit.tables.terms.levels import Unseen, add_unseen
 
 _MIN_ROWS_WITH_TOTAL = 3
 GAP_NUMBER = -1  # stored for a gap in a category whose levels are open
@@ -33,13 +33,13 @@ class ConvertedPiece(NamedTuple):
     totals: np.ndarray  # the rows that add up others
     is_kept: np.ndarray  # for each of its rows, the totals too
     inputs: np.ndarray  # the rows to fit; a category whose levels are open holds the piece's own codes
-    outcomes: np.ndarray
+    stack: np.ndarray  # the same rows of `Selection.outcome_columns`
     gaps: np.ndarray  # in each kept column
     counts: RowCounts
     column_totals: ColumnTotals | None  # of the inputs, if their gaps are filled
     labelled: dict[int, Coded]  # the cells of the slots whose labels are gathered
     counted: dict[int, np.ndarray]  # the values of the slots that may be counters
-    unseen: dict[str, Counter[str]]
+    unseen: Unseen
     fault: Callable[[], str] | None
 
 
@@ -54,15 +54,15 @@ class Store:
         self.fills = fills
         self.kept = plan.kept
         self.findings = planner.no_findings(plan.verdicts)
-        self.inputs, self.outcomes = Spill(), Spill()
+        self.inputs, self.stacks = Spill(), Spill()
         self.kept_rows = KeptRows(planner.files, planner.wanted())
-        self.n_inputs = len(self.kept) - len(planner.selection.outcomes)
+        self.n_inputs = len(self.kept) - len(planner.selection.outcome_columns)
         self.rows_read = 0
         self.rows_kept = 0
         self.gaps = np.zeros(len(self.kept), np.int64)
         self.counts = RowCounts()
         self.column_totals = ColumnTotals.empty(self.n_inputs)
-        self.unseen: dict[str, Counter[str]] = {}
+        self.unseen: Unseen = {}
         self.totals: dict[int, np.ndarray] = {}  # by file
         self.fault: Callable[[], str] | None = None  # the first cell that cannot be fitted, if the plan holds
         self._planner = planner
@@ -99,7 +99,7 @@ class Store:
             totals=totals,
             is_kept=is_kept,
             inputs=inputs,
-            outcomes=values[self.n_inputs :].T.copy(),
+            stack=values[self.n_inputs :].T.copy(),
             gaps=gaps.by_column,
             counts=RowCounts(n_rows - int(unfillable.sum()), n_rows - int(gaps.rows.sum())),
             column_totals=ColumnTotals.of_matrix(inputs) if self.fills else None,
@@ -153,18 +153,17 @@ class Store:
             self._add_labels(slot, cells, piece.inputs)
         for slot, values in piece.counted.items():
             self.findings.counters[slot].add(np.delete(values, piece.totals))
-        for name, labels in piece.unseen.items():
-            self.unseen.setdefault(name, Counter()).update(labels)
+        add_unseen(self.unseen, piece.unseen)
         self.kept_rows.add(piece.origin, piece.is_kept)
         self.inputs.append(piece.inputs)
-        self.outcomes.append(piece.outcomes)
+        self.stacks.append(piece.stack)
         self.gaps += piece.gaps
         self.counts = self.counts.plus(piece.counts)
         if piece.column_totals is not None:
             self.column_totals += piece.column_totals
         self.fault = self.fault or piece.fault
         self.rows_read += piece.n_rows
-        self.rows_kept += len(piece.outcomes)
+        self.rows_kept += len(piece.stack)
         file, _ = piece.origin
         if len(piece.totals):
             self.totals[file] = piece.totals

@@ -10,7 +10,7 @@ import numpy as np
 from gradfit.errors import InputError
 from gradfit.problem.features import BlockParts
 from gradfit.tables.files.account import FILE_GAP_REMEDY, Account, filling_notes
-from gradfit.tables.files.dataset import Dataset, outcome_columns
+from gradfit.tables.files.dataset import Dataset, block_columns
 from gradfit.tables.files.fileset import FileSet
 from gradfit.tables.files.kept import KeptRows
 from gradfit.tables.files.scoring import Batch
@@ -40,22 +40,22 @@ def load_wide(files: FileSet, reader: Libsvm, selection: Selection) -> Dataset:
     fills = should_fill(selection.missing, selection.model, counts)
     dropped = found.unfillable if fills else found.incomplete
     n_rows = reader.n_rows - len(dropped)
-    outcome = Account(reader.n_rows, n_rows, found.by_column, left_out={}, fills=fills)
-    outcome.check_usable(files, lacks_inputs=not selection.inputs)
+    account = Account(reader.n_rows, n_rows, found.by_column, left_out={}, fills=fills)
+    account.check_usable(files, lacks_inputs=not selection.inputs)
     schema = selection.model or Schema.numeric([names[at] for at in selection.inputs], stored_sparse=True)
     notes = []
     if fills and selection.model is None:
         schema, notes = schema.filled_from(found.totals), filling_notes(selection.missing, counts)
-    kept, is_kept = KeptRows(files, Wanted(selection.outcomes)), np.ones(reader.n_rows, bool)
+    kept, is_kept = KeptRows(files, Wanted(selection.outcome_columns)), np.ones(reader.n_rows, bool)
     is_kept[dropped] = False
     kept.add((0, 0), is_kept)
     return Dataset(
         schema=schema,
         target_names=tuple(names[at] for at in selection.targets),
         n_rows=n_rows,
-        reading=outcome.describe(files, schema, notes),
-        weight_name=None if selection.weight is None else names[selection.weight],
-        offset_name=None if selection.offset is None else names[selection.offset],
+        reading=account.describe(files, schema, notes),
+        weight_name=files.name_of(selection.weight),
+        offset_name=files.name_of(selection.offset),
         row_bytes=_ENTRY_BYTES * reader.n_entries // reader.n_rows + _ROW_BYTES,
         kept=kept,
         _fetch=_SparseRows(reader, selection, dropped).read,
@@ -77,7 +77,7 @@ def _find_table_gaps(reader: Libsvm, selection: Selection) -> _TableGaps:
     totals = ColumnTotals.empty(n_inputs)
     if not reader.has_gaps and not selection.weighted and selection.missing != "fill":
         return _TableGaps(no_rows, no_rows, {}, totals)
-    columns = np.array(selection.inputs + selection.outcomes)
+    columns = np.array(selection.inputs + selection.outcome_columns)
     incomplete, unfillable, by_column = [], [], np.zeros(len(columns), np.int64)
     for start, stop in reader.sparse_runs():
         matrix = reader.matrix([(start, stop)])[:, columns]
@@ -101,13 +101,13 @@ class _SparseRows:
 
     def __init__(self, reader: Libsvm, selection: Selection, dropped: np.ndarray) -> None:
         self._reader = reader
-        self._recipe, self._weighted = selection.recipe, selection.weighted
+        self._outcomes, self._weighted = selection.outcomes, selection.weighted
         self._dropped = dropped
         self._kept_before = dropped - np.arange(len(dropped))  # for each dropped row
         self._inputs: np.ndarray | slice = np.array(selection.inputs)
-        self._outcomes: np.ndarray | slice = np.array(selection.outcomes)
-        if selection.outcomes == [0] and np.array_equal(self._inputs, np.arange(1, len(reader.names))):
-            self._inputs, self._outcomes = slice(1, None), slice(1)  # SciPy takes a slice much faster
+        self._outcome_columns: np.ndarray | slice = np.array(selection.outcome_columns)
+        if selection.outcome_columns == [0] and np.array_equal(self._inputs, np.arange(1, len(reader.names))):
+            self._inputs, self._outcome_columns = slice(1, None), slice(1)  # SciPy takes a slice much faster
 
     def read(self, schema: Schema, runs: Runs) -> BlockParts:
         in_file = np.array(runs, dtype=np.int64).reshape(-1, 2)
@@ -117,7 +117,7 @@ class _SparseRows:
             rows = np.concatenate([np.arange(start, stop) for start, stop in in_file])
             matrix = matrix[~np.isin(rows, self._dropped)]
         X = schema.expand_matrix(matrix[:, self._inputs])
-        return X, outcome_columns(matrix[:, self._outcomes].toarray(), self._recipe, self._weighted)
+        return X, block_columns(matrix[:, self._outcome_columns].toarray(), self._outcomes, self._weighted)
 
 
 def wide_batches(reader: Libsvm, inputs: list[int], schema: Schema) -> Iterator[Batch]:

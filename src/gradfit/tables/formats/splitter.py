@@ -12,7 +12,7 @@ import pyarrow.csv as arrow_csv
 
 from gradfit.tables.cells import arrow
 from gradfit.tables.cells.column import ColumnCells
-from gradfit.tables.cells.notation import MARKS
+from gradfit.tables.cells.notation import MARKS, MAX_CODE_DIGITS
 from gradfit.tables.cells.text import MISSING, NO_VALUE, Text
 from gradfit.tables.cells.typed import Typed
 from gradfit.tables.formats.grid import Grid
@@ -22,7 +22,6 @@ from gradfit.tables.formats.reader import Parsed, Wanted
 _USUAL_GAPS = ["", "NA"]
 _ALL_GAPS = sorted({form for word in MISSING + NO_VALUE for form in (word, word.upper(), word.title())})
 _LEADING_ZERO = r"^\s*0\d+\s*$"
-_MAX_CODE_DIGITS = 40
 
 
 def _bare_pattern(mark: str) -> str:
@@ -152,7 +151,7 @@ def _has_leading_zero(data: bytes, delimiter: str) -> bool:
     if re.match(rb"0\d", data):
         return True
     ends = 2 + np.flatnonzero((byte[1:-1] == ord("0")) & is_boundary(byte[:-2]) & is_digit(byte[2:]))
-    for _ in range(_MAX_CODE_DIGITS):
+    for _ in range(MAX_CODE_DIGITS):
         if not len(ends):
             break
         ends = ends + 1  # the data ends with a line feed, so this stays inside it

@@ -12,7 +12,7 @@ import numpy as np
 
 from gradfit.tables.cells.coded import Coded
 from gradfit.tables.cells.column import ColumnCells
-from gradfit.tables.cells.notation import MARKS, ORDERS
+from gradfit.tables.cells.notation import MARKS, MAX_CODE_DIGITS, ORDERS
 from gradfit.tables.cells.typed import Kind, Typed
 
 if TYPE_CHECKING:
@@ -24,7 +24,6 @@ Key = TypeVar("Key")
 
 FEW = 10  # distinct words that a tally remembers, beyond which there are "many"
 ZERO_OR_ONE = "0 or 1"  # a reading that takes these two numbers, and the words for yes and no
-_LONGEST_CODE = 40  # digits
 
 
 class Example(NamedTuple):
@@ -193,7 +192,7 @@ class _TextCounter:
             "unknown": text.among("unknown"),
             "band": text.matches(r"^\d{1,4}-$"),  # of ages, such as 50-
             "hundreds": (values["."] == values[","]) & (abs(self._number) >= 100),  # with no mark in them
-            "digits": text.matches(rf"^\d{{1,{_LONGEST_CODE}}}$"),
+            "digits": text.matches(rf"^\d{{1,{MAX_CODE_DIGITS}}}$"),
             "leading zero": text.matches(r"^0\d+$"),
             "other number": text.numerals.plain & (self._number != 0) & (self._number != 1),
         }

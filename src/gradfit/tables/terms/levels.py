@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from typing import overload
+from typing import TypeAlias, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +19,9 @@ from gradfit.tables.terms.order import level_ranks
 UNSEEN = -1  # the code of a label that is none of the model's levels
 SPARE_LEVEL, GAP_LEVEL = "(none yet)", "(missing)"
 MAX_LEVELS = 1_000_000  # each has a name and a coefficient in the model file, which is then about 50 MB
+
+# By column, or by expression of a formula: the rows of each label that is none of the model's levels.
+Unseen: TypeAlias = dict[str, Counter[str]]
 
 
 class Levels(Sequence[str]):
@@ -146,6 +149,13 @@ def with_late_labels(name: str, levels: Levels, labels: Counter[str], n_rows: in
     late_share = counts.sum() / max(n_rows, counts.sum() + 1)
     shares = np.concatenate([shares * (1 - late_share), late.shares * late_share])
     return Levels(names + late.names, shares, levels.declared)
+
+
+def add_unseen(total: Unseen, later: Mapping[str, Counter[str]]) -> Unseen:
+    """Add the unseen labels of some more rows to `total`, and return that."""
+    for name, labels in later.items():
+        total.setdefault(name, Counter()).update(labels)
+    return total
 
 
 def with_spare_level(levels: Levels) -> Levels:

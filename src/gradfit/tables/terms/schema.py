@@ -15,7 +15,7 @@ from gradfit.tables.names import positional_names
 from gradfit.tables.terms.column import Column
 from gradfit.tables.terms.filling import ColumnTotals, Filling, gap_code, with_gap_level
 from gradfit.tables.terms.indicators import dense_features, sparse_features
-from gradfit.tables.terms.levels import UNSEEN, with_late_labels, with_spare_level
+from gradfit.tables.terms.levels import UNSEEN, Unseen, with_late_labels, with_spare_level
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -33,7 +33,7 @@ class Encoded(NamedTuple):
 
     features: Features
     carried: dict[str, np.ndarray]  # the block's columns for the inputs of `Schema.carried`
-    unseen: dict[str, Counter[str]]  # by expression of a formula, the rows of each value that is no level
+    unseen: Unseen  # among the values of a formula's expressions
 
 
 def carried_name(column: str) -> str:
@@ -211,11 +211,7 @@ class Schema:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Schema) or self.filling != other.filling:
             return False
-        if (self.file_width, self.stored_sparse, self.na) != (
-            other.file_width,
-            other.stored_sparse,
-            other.na,
-        ):
+        if any(getattr(self, name) != getattr(other, name) for name in ("file_width", "stored_sparse", "na")):
             return False
         return self.columns == other.columns or list(self.columns) == list(other.columns)
 
@@ -329,7 +325,7 @@ class Schema:
         """`expand`, with all else that the rows give. Those that are `skipped` hold mere zeros."""
         return Encoded(self.expand(values, n_jobs), {}, {})
 
-    def unseen_values(self, values: Sequence[np.ndarray] | np.ndarray) -> dict[str, Counter[str]]:
+    def unseen_values(self, values: Sequence[np.ndarray] | np.ndarray) -> Unseen:
         """What `encode` would find unseen. It raises where `encode` would, but makes no features."""
         return {}
 
