@@ -176,7 +176,7 @@ def with_line(number, line, text=CLEAN):
         (with_line(50, "Zürich,-inf,2,3"), "'area' has an infinite number at line 50 "),
         (with_line(50, 'Zürich,"1,5",2,3'), r"'1,5' \(line 50 .*decimal mark"),
         ('x,y,c\n1,2,a\n2,3,"b\n3,4,a\n4,5,b\n', "line 3 opens a quote"),
-        ("x,y\n1,\n2,NA\n3,\n", "no complete row.*'y' is missing in 3"),
+        ("x,y\n1,\n2,NA\n3,\n", "no complete row.*'y' is missing in 3. A target.*never filled"),
         ("x,y\n1,a\n2,b\n3,a\n", "'y' should hold numbers"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-30], "Cannot read"),
         (b"PK\x03\x04 not a workbook", "not a workbook"),

@@ -36,16 +36,16 @@ class Account:
         """The columns that have gaps, the one with the most first."""
         return dict((+Counter(self.gaps)).most_common())
 
-    def check_usable(self, files: FileSet, lacks_inputs: bool) -> None:
+    def check_usable(self, files: FileSet, counts: RowCounts, lacks_inputs: bool) -> None:
         """Raise if nothing is left to fit."""
         if not self.rows_read:
             raise no_rows(files)
         if not self.rows_kept:
             worst = [f"{name!r} is missing in {count:,}" for name, count in self.missing.items()][:_SHOWN]
             remedy = " ".join(files.gap_causes()) or (
-                "A row with no target or no weight is never filled."
-                if self.fills
-                else f"Leave out such inputs with --drop (in Python, drop=). {FILE_GAP_REMEDY}"
+                f"Leave out such inputs with --drop (in Python, drop=). {FILE_GAP_REMEDY}"
+                if counts.fillable
+                else "A target, a weight or an offset is never filled: check that it is the right column."
             )
             raise InputError(
                 f"{files.label} has no complete row: of its {self.rows_read:,} rows, "

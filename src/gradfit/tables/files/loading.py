@@ -111,8 +111,9 @@ def _dataset(planner: Planner, plan: Plan, store: Store) -> Dataset:
     gaps = {names[slot]: count for slot, count in zip(store.kept, store.gaps.tolist(), strict=True)}
     left_out = selection.left_out | {names[slot]: why for slot, why in plan.left_out.items()}
     outcome = account.Account(store.rows_read, store.rows_kept, gaps, left_out, store.fills)
-    formula = planner.selection.formula
-    outcome.check_usable(files, lacks_inputs=not store.n_inputs and (formula is None or bool(formula.terms)))
+    formula = selection.formula
+    needs_inputs = formula is None or bool(formula.terms)
+    outcome.check_usable(files, store.counts, lacks_inputs=needs_inputs and not store.n_inputs)
     account.check_some_level_is_known(
         files, store.unseen, {name: store.rows_read - n for name, n in gaps.items()}
     )

@@ -41,7 +41,7 @@ def load_wide(files: FileSet, reader: Libsvm, selection: Selection) -> Dataset:
     dropped = found.unfillable if fills else found.incomplete
     n_rows = reader.n_rows - len(dropped)
     account = Account(reader.n_rows, n_rows, found.by_column, left_out={}, fills=fills)
-    account.check_usable(files, lacks_inputs=not selection.inputs)
+    account.check_usable(files, counts, lacks_inputs=not selection.inputs)
     schema = selection.model or Schema.numeric([names[at] for at in selection.inputs], stored_sparse=True)
     notes = []
     if fills and selection.model is None:
