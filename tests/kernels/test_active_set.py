@@ -17,9 +17,10 @@ def test_each_minimum_meets_the_kkt_conditions_from_any_start(seed):
     y, size, positive = rng.standard_normal(n), A.shape[1], bool(seed % 3 == 0)
     units, start = np.r_[0, rng.uniform(0.5, 2, size - 1)], rng.standard_normal(size) * (seed % 2)
     strengths = np.outer(np.geomspace(3, 1e-5, 15), [[1, 0], [0.7, 0.3]][seed % 5 == 0])
-    matrix, cross = A.T @ A / n, y @ A / n
+    own_targets = rng.standard_normal((15, n)) if seed % 4 == 1 else 0
+    matrix, cross = A.T @ A / n, (y + own_targets) @ A / n
     minima, least_pivot = follow_path(
-        matrix, start, matrix @ start - cross, units, strengths, positive, False
+        matrix, start, np.atleast_2d(matrix @ start - cross), units, strengths, positive, False
     )
 
     gradient, l1 = minima @ matrix - cross + strengths[:, 1:] * units**2 * minima, strengths[:, :1] * units
@@ -30,7 +31,7 @@ def test_each_minimum_meets_the_kkt_conditions_from_any_start(seed):
 
 
 def test_a_dependent_term_of_the_start_is_held_on_request():
-    given = np.ones((2, 2)), np.array([1.0, 2.0]), np.zeros(2), np.ones(2), np.array([[0.5, 0.0]]), False
+    given = np.ones((2, 2)), np.array([1.0, 2.0]), np.zeros((1, 2)), np.ones(2), np.array([[0.5, 0.0]]), False
     np.testing.assert_allclose(follow_path(*given, False)[0], [[2.5, 0]])
     minima, least_pivot = follow_path(*given, True)
     np.testing.assert_allclose(minima, [[0.5, 2]])

@@ -19,7 +19,7 @@ def test_it_draws_the_errors_above_the_coefficients_and_marks_the_choice():
         upper.lines[0].get_xydata().T, [results["alpha"], np.sqrt(2 * results["loss"])]
     )
     np.testing.assert_allclose(lower.lines[0].get_ydata(), results["coef"][:, 0] * X[:, 0].std())
-    assert [text.get_text() for text in upper.get_legend().get_texts()][:2] == ["x0", "x1"]
+    assert [text.get_text() for text in lower.get_legend().get_texts()][:2] == ["x0", "x1"]
     assert upper.lines[-1].get_xdata()[0] == lower.lines[-1].get_xdata()[0] == model.alpha_
 
 

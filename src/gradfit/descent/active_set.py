@@ -227,9 +227,15 @@ class _ActiveSet:
             chosen &= self._free
         working = chosen.nonzero()[0]
         slope = self.slope - penalty.ridge_gradient(x)
-        given = self._hessian.form.submatrix(working), x[working], slope[working], penalty.units[working]
-        strengths = np.array([[penalty.l1, penalty.l2]], float)
-        minima, least_pivot = follow_path(*given, strengths, bool(penalty.positive), holds=True)
+        minima, least_pivot = follow_path(
+            matrix=self._hessian.form.submatrix(working),
+            start=x[working],
+            slopes=slope[working][None],
+            units=penalty.units[working],
+            strengths=np.array([[penalty.l1, penalty.l2]], float),
+            positive=bool(penalty.positive),
+            holds=True,
+        )
         x[working] = minima[0]
         self.move_to(x)
         self._solved = least_pivot > _SOUND_PIVOT and bool(np.isfinite(x).all())

@@ -5,7 +5,7 @@ is kept as a Cholesky factor L, which gains a row when one enters and is rotated
 Presnell and Turlach, 2000).
 
 A newcomer may be a combination of active terms, as the last level of a category is. Its pivot is then raised
-to `_LEAST_PIVOT`. That makes the next step very long in the direction that changes no prediction, so that it
+to `NULL_SHARE`. That makes the next step very long in the direction that changes no prediction, so that it
 ends where another coefficient reaches 0, and the two have changed places.
 """
 
@@ -17,7 +17,7 @@ from gradfit.kernels.compiler import allocating, inner, kernel
 from gradfit.kernels.simd import LANES, Int, buffer, fma, load, load_some, splat, store, total, whole_vectors
 
 KKT_TOLERANCE = 1e-11  # a violation of this share of the L1 weight hides at most that share of the penalty
-_LEAST_PIVOT = 1e-13  # of a term's square: sums of squares cannot tell a smaller share from 0
+NULL_SHARE = 1e-13  # of a direction's square: sums of squares cannot tell a smaller share from 0
 _WEAK_PIVOT = 1e-9  # a row with less magnifies the rounding of those after it, so none follows in that round
 _ROUNDING = 2e-15  # of a gradient, relative to the sizes of what has been added to it: ten epsilons
 # A dependent newcomer's violation is the sum of the rounding in all that it depends on. Only one this much
@@ -53,7 +53,7 @@ class _State(NamedTuple):
 def follow_path(
     matrix: np.ndarray,
     start: np.ndarray,
-    slope: np.ndarray,
+    slopes: np.ndarray,
     units: np.ndarray,
     strengths: np.ndarray,
     positive: bool,
@@ -63,8 +63,9 @@ def follow_path(
 
         slope·δ + δᵀ·matrix·δ/2 + l1·‖units·x‖₁ + l2·‖units·x‖²/2.
 
-    A term whose unit is 0 has neither penalty nor bound. A term of the start that depends on the others is
-    set to 0, unless the caller `holds` it where it is, knowing more digits than the matrix does.
+    `slopes` has one row for them all, or one for each. A term whose unit is 0 has neither penalty nor
+    bound. A term of the start that depends on the others is set to 0, unless the caller `holds` it where it
+    is, knowing more digits than the matrix does.
 
     Return the minima, and the least share of an active term's square that was its own at the last of them.
     That share is 0 if a term was held, or some minimum was not reached."""
@@ -72,7 +73,7 @@ def follow_path(
     minima = np.empty((len(strengths), size))
     n_active: Int = np.int64(0)  # a literal 0 would have every helper compiled twice
     for j in range(size):
-        state.slope[j], state.slope_x[j] = slope[j], start[j]
+        state.slope[j], state.slope_x[j] = slopes[0, j], start[j]
         state.x[j] = max(start[j], 0.0) if positive and units[j] else start[j]
         if state.x[j] or not units[j]:
             state.order[n_active] = j
@@ -82,6 +83,8 @@ def follow_path(
     reached, travelled = True, 0.0
     for point in range(len(strengths)):
         l1, l2 = strengths[point, 0], strengths[point, 1]
+        for j in range(size if 0 < point < len(slopes) else 0):
+            state.slope[j] += slopes[point, j] - slopes[point - 1, j]
         n_factored: Int = n_active if point and l2 == strengths[point - 1, 1] else np.int64(0)
         n_kept = n_active  # the others are newcomers
         if point:  # what violates the new penalty at the last minimum nearly always enters
@@ -202,12 +205,12 @@ def _extend_factor(
             is_newcomer = first + i >= n_kept
             excess = abs(state.slope[term]) - l1 * state.units[term]
             gains = n_active == n_factored and excess > least_gain * np.sqrt(square)
-            if not (square > 0 and (gains or pivot > _LEAST_PIVOT * square)):
+            if not (square > 0 and (gains or pivot > NULL_SHARE * square)):
                 if is_newcomer or not state.holds:
                     state.x[term] = state.signs[term] = 0.0
                 continue
             order[n_active] = term
-            factor[row + n_active] = np.sqrt(max(pivot, _LEAST_PIVOT * square))
+            factor[row + n_active] = np.sqrt(max(pivot, NULL_SHARE * square))
             n_active += 1
             if is_newcomer and pivot < _WEAK_PIVOT * square:
                 _withdraw(state, first + i + 1, n_listed)

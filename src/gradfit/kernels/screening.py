@@ -1,9 +1,11 @@
-"""The gradients of every term of a wide table, at several points in one reading of it."""
+"""The losses and the gradients of a table at several points of a path at once."""
 
 import numpy as np
 
 from gradfit.kernels.compiler import kernel
-from gradfit.kernels.simd import LANES, fma, load, splat, store
+from gradfit.kernels.loss import N_TALLIES, add_offsets, to_slopes
+from gradfit.kernels.simd import LANES, buffer, fma, load, splat, store, total
+from gradfit.problem.loss import LossConstants
 
 POINTS = 2 * LANES
 _TERMS = 4  # at a time, so that eight sums are under way at once
@@ -34,3 +36,22 @@ def term_products(terms: np.ndarray, vectors: np.ndarray) -> np.ndarray:
         for place, sums in enumerate((a0, a1, b0, b1, c0, c1, d0, d1)):
             store(products, first * POINTS + place * LANES, sums)
     return products[:n_terms]
+
+
+@kernel
+def losses_to_slopes(
+    loss: LossConstants, predictions: np.ndarray, y: np.ndarray, weight: np.ndarray, offset: np.ndarray | None
+) -> np.ndarray:
+    """Turn each row of `predictions` into the loss's weighted slopes, and return its summed loss."""
+    n_points, n_rows = predictions.shape
+    values, tallies, dots = np.empty(n_points), buffer(n_points * N_TALLIES), buffer(n_rows)
+    for point in range(n_points):
+        row = predictions[point]
+        for i in range(n_rows):  # vectors are written whole, so they need the room that `dots` has
+            dots[i] = row[i]
+        add_offsets(dots, n_rows, offset, 0)
+        to_slopes(loss, dots, n_rows, 0.0, y, weight, tallies, point * N_TALLIES)
+        for i in range(n_rows):
+            row[i] = dots[i]
+        values[point] = total(load(tallies, point * N_TALLIES))
+    return values

@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from gradfit.problem.basis import Basis
-from gradfit.problem.moments import mean_and_variance
+from gradfit.problem.moments import RESOLVED_VARIANCE, mean_and_variance
 from gradfit.problem.penalty import Penalty
 
 EPS = float(np.finfo(float).eps)
@@ -25,7 +25,6 @@ _NOISE_IN_EPSILONS = 2.0
 # Sums over many rows, and the factor's own arithmetic, blur any column by about a thousand epsilons.
 _ARITHMETIC_NOISE = 2e-13
 _MOMENT_ERROR = 8 * EPS  # of a variance that is a difference of two moments, relative to the larger
-_RESOLVED_VARIANCE = 1e-12  # the same with room to spare, for a variance that must have digits of its own
 
 
 class System:
@@ -101,7 +100,7 @@ class System:
         Of equally good steps, the one with the least ‖spread·step‖ wins."""
         squares = self.moments[1]
         # A term that the moments cannot tell from a constant leaves that constant to the intercept.
-        spread = np.sqrt(np.where(self._variances > _RESOLVED_VARIANCE * squares, self._variances, squares))
+        spread = np.sqrt(np.where(self._variances > RESOLVED_VARIANCE * squares, self._variances, squares))
         spread[0] = 0.0
         return np.asarray(spread)
 

@@ -50,7 +50,7 @@ def penalty_path(run: Runs, *, target: int | str = 0, ax: Axes | None = None) ->
         halves = room.subgridspec(2, 1, height_ratios=_PANEL_HEIGHTS)
         ax.set_subplotspec(halves[0])
         lower = style.axes(ax.figure.add_subplot(halves[1], sharex=ax))
-        _draw_coefficients(lower, ax, model, tuning, coefficients)
+        _draw_coefficients(lower, model, tuning, coefficients)
         ax.set_xlabel("")
         ax.tick_params(labelbottom=False)
         panels.append(lower)
@@ -74,8 +74,7 @@ def _draw_errors(ax: Axes, model: Model, tuning: Tuning) -> None:
     style.label(ax, "alpha", f"held-out {name}", f"alpha {number(tuning.alpha, 3)} keeps {kept}")
 
 
-def _draw_coefficients(ax: Axes, upper: Axes, model: Model, tuning: Tuning, coefficients: np.ndarray) -> None:
-    """The legend goes above the `upper` axes."""
+def _draw_coefficients(ax: Axes, model: Model, tuning: Tuning, coefficients: np.ndarray) -> None:
     statistics = model.statistics
     values = coefficients * statistics.deviations() if statistics else coefficients
     order = np.lexsort((-abs(values).max(axis=0), -abs(values[tuning.best])))[:_DRAWN_TERMS]
@@ -92,4 +91,4 @@ def _draw_coefficients(ax: Axes, upper: Axes, model: Model, tuning: Tuning, coef
         ax.set_title(_APPROXIMATE, fontsize="small", color=style.GREY)
     if lines:
         names = model.layout.term_names
-        style.legend(upper, lines, [names[term] for term in named])
+        style.legend(ax, lines, [names[term] for term in named])

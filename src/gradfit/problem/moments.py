@@ -4,6 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+# A variance is a difference of two moments. Below this share of the mean square, it has no digits of its own.
+RESOLVED_VARIANCE = 1e-12
+
 
 def mean_and_variance(
     moments: np.ndarray | Sequence[np.ndarray], weight: float = 1.0

@@ -30,7 +30,7 @@ from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gradfit import ConvergenceWarning, GDClassifier, GDRegressor, InputError, UnitsWarning
-from gradfit.descent.path import dual, sweeps, wide
+from gradfit.descent.path import dual, smooth, warm, wide
 from gradfit.model import watchers
 from gradfit.model.tuning import from_columns, from_sums, search
 from tests.model.tuning.plain import dense, some_signal, terms_of, violation, with_categories
@@ -183,7 +183,8 @@ def test_each_method_hands_over_where_it_grows_slow(monkeypatch, density, given)
     for changes in (
         [(wide, "_MOST_ACTIVE_WITH_RIDGE", 0), (wide, "_ACTIVE_A_ROW", 0.1)],
         [(dual, "_MOST_STEPS", 1)],
-        [(from_columns, "_FEW_SPARSE_ROWS", 0), (sweeps, "_MOST_SWEEPS", 5)],
+        [(from_columns, "_FEW_SPARSE_ROWS", 0), (from_columns, "_MOST_SWEEPS_BEFORE_FACTORS", 5)],
+        [(from_columns, "_FEW_TERMS", 0), (from_columns, "_MOST_SWEEPS", 5)],
     ):
         for change in changes:
             monkeypatch.setattr(*change)
@@ -349,6 +350,47 @@ def test_a_loss_with_a_link_equals_scikit_learn_fold_by_fold(loss, shape):
     model = GDClassifier() if loss == "logistic" else GDRegressor(loss=loss)
     results = model.set_params(alpha=alphas, cv=FOLDS).fit(X, y).cv_results_
     np.testing.assert_allclose(results["loss"], np.reshape(losses, (4, -1)).mean(0), rtol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_newton_steps_at_many_alphas_find_what_a_fit_at_each_does(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    X, signal = some_signal(*[(120, 8), (40, 260)][seed // 4 % 2], seed, density=rng.choice([0, 0, 0.3]))
+    counts = rng.poisson(np.exp(signal / 5))
+    model, y = [
+        (GDClassifier(), signal > np.median(signal)),
+        (GDRegressor(loss="poisson"), counts),
+        (GDRegressor(loss="tweedie"), counts),
+        (GDRegressor(loss="huber", epsilon=0.7), np.c_[signal, counts]),
+    ][seed % 4]
+    model.set_params(alpha=np.geomspace(0.3, 0.02, 8), l1_ratio=[0, 0.5, 1][seed // 8], cv=2)
+    model.set_params(positive=rng.random() < 0.2, fit_intercept=rng.random() < 0.8)
+    given = {"sample_weight": weights(y), "offset": rng.normal(0, 0.3, len(y)) if seed % 3 else None}
+    with monkeypatch.context() as patch:
+        if seed % 5 and seed % 4 < 3:  # Huber's loss may have to, where few rows are on its parabola
+            patch.setattr(warm.WarmPath, "minima", lambda *_: pytest.fail("A path handed over."))
+        elif not seed % 5:
+            patch.setattr(smooth, "_MOST_STEPS", 4)  # so that they hand over
+        found = model.fit(X, y, **given).cv_results_
+    monkeypatch.setattr(search, "fits_in_copies", lambda task, folds: False)
+    expected = model.fit(X, y, **given).cv_results_
+    np.testing.assert_allclose(found["loss"], expected["loss"], rtol=1e-5)
+    np.testing.assert_allclose(found["coef"], expected["coef"], atol=1e-5)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_the_search_ends_where_the_classes_are_separated(l1_ratio):
+    X, y = some_signal(60, 2)
+    X[:, 0] += 20 * (y > 3)
+    model = GDClassifier(alpha="cv", l1_ratio=l1_ratio).fit(X, y > 3)
+    assert model.score(X, y > 3) == 1
+    assert model.cv_results_["loss"].min() < 1e-3
+
+
+def test_a_ridges_grid_follows_the_size_of_the_counts():
+    X, y = some_signal(100, 3)
+    coef = GDRegressor(alpha="cv", loss="poisson").fit(X, (1e4 + 100 * y).round()).cv_results_["coef"]
+    assert abs(coef[0]).max() < 0.1 * abs(coef[-1]).max()
 
 
 @pytest.mark.parametrize("tied", [False, True])

@@ -116,7 +116,7 @@ def test_it_says_nothing_once_the_user_has_chosen_or_if_only_levels_are_rare(giv
         assert GDRegressor(**{"alpha": 0.1} | given).fit(X.assign(constant=3.0), y).converged_
 
 
-WORDS = [("N", "Y"), ("yes", "no"), ("true", "false"), ("F", "T")]
+WORDS = [("N", "Y"), ("yes", "no"), ("No", "YES"), ("F", "T")]
 MODELS = [
     {"l1_ratio": 0.5},
     {"l1_ratio": 0.5, "formula": "y ~ side * area + side:kind + age"},
@@ -182,8 +182,10 @@ def test_words_that_a_formula_does_arithmetic_on_stay_one_number():
     assert model.term_names_[0] == "side"
 
 
-def test_a_column_of_the_type_bool_is_penalised_as_its_zeros_and_ones_are():
+def test_a_column_of_the_type_bool_is_penalised_as_its_zeros_and_ones_are(tmp_path):
     X, y = with_categories()
     dummies = pd.get_dummies(X)
     first, second = (GDRegressor(alpha="cv").fit(each, y) for each in (dummies, dummies.astype(float)))
     np.testing.assert_allclose(first.coef_, second.coef_, atol=1e-9)
+    from_file = fitted_from("file", dummies.assign(y=y), tmp_path, alpha="cv")
+    np.testing.assert_allclose(from_file, first.predict(dummies), atol=1e-9)

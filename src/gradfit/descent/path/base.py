@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from gradfit.kernels.active_set import follow_path
 from gradfit.problem.penalty import Penalty
 
 WEAK_SHARE = 1e-11  # a direction with this share of its terms' squares gets five digits from their sums
@@ -61,6 +62,22 @@ class Relay(Path):
 def strengths(penalty: Penalty, alphas: np.ndarray) -> np.ndarray:
     """The weights of L1 and of the ridge, in a row for each alpha."""
     return np.outer(alphas, [penalty.l1, penalty.l2])
+
+
+def quadratic_minima(
+    matrix: np.ndarray,
+    start: np.ndarray,
+    slopes: np.ndarray,
+    terms: np.ndarray,
+    penalty: Penalty,
+    weights: np.ndarray,
+) -> tuple[np.ndarray, bool]:
+    """Minimise a quadratic in some `terms` under each row (l1, l2) of `weights`: see `follow_path`.
+
+    Return the minima, and whether the matrix had the digits for them."""
+    slopes, units = np.ascontiguousarray(np.atleast_2d(slopes)), penalty.units[terms]
+    minima, least_pivot = follow_path(matrix, start, slopes, units, weights, bool(penalty.positive), False)
+    return minima, least_pivot >= WEAK_SHARE
 
 
 def entry_weights(penalty: Penalty, gradients: np.ndarray) -> np.ndarray:

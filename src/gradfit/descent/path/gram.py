@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from gradfit.descent.path.base import WEAK_SHARE, EachTarget, Path, strengths
-from gradfit.kernels.active_set import follow_path
+from gradfit.descent.path.base import WEAK_SHARE, EachTarget, Path, quadratic_minima, strengths
+from gradfit.kernels.active_set import NULL_SHARE
 from gradfit.linalg.measure import NormalEquations
 from gradfit.problem.penalty import Penalty
 
@@ -14,7 +14,6 @@ from gradfit.problem.penalty import Penalty
 # but below, only along directions that the rows hardly determine.
 _REACH_UP, _REACH_DOWN = 1e6, 1e9
 _SLIGHT_GAIN = 1e-10  # of what the fit explains
-_NULL_SHARE = 1e-13  # of a direction's curvature: sums of squares cannot tell a smaller share from 0
 
 
 def gram_path(equations: NormalEquations, origin: np.ndarray, penalty: Penalty) -> Path:
@@ -50,10 +49,10 @@ class _ActiveSetPath(Path):
 
     def minima(self, alphas: np.ndarray) -> np.ndarray:
         penalty, slope = self._penalty, self._matrix @ self._x - self._cross
-        given = self._matrix, self._x, slope, penalty.units[self._free], strengths(penalty, alphas)
-        found, least_pivot = follow_path(*given, bool(penalty.positive), holds=False)
+        weights = strengths(penalty, alphas)
+        found, is_precise = quadratic_minima(self._matrix, self._x, slope, self._free, penalty, weights)
         self._x = found[-1]
-        self.n_unsolved += least_pivot < WEAK_SHARE
+        self.n_unsolved += not is_precise
         minima = np.zeros((len(alphas), 1, penalty.basis.size))
         minima[:, 0, self._free] = found
         minima[:, 0, 0] += self._origin
@@ -76,7 +75,7 @@ class _Axes(NamedTuple):
     def resolves(self, alpha: float) -> bool:
         """Whether next to nothing of the fit lies along directions that the sums give to few digits."""
         curvatures = np.maximum(self.of_rows + alpha * self.of_ridge, self.least)
-        gains, is_weak = self.pulls**2 / curvatures, curvatures < self.least * (WEAK_SHARE / _NULL_SHARE)
+        gains, is_weak = self.pulls**2 / curvatures, curvatures < self.least * (WEAK_SHARE / NULL_SHARE)
         return bool((gains @ is_weak <= _SLIGHT_GAIN * gains.sum(axis=1)).all())
 
     def solved(self, alphas: np.ndarray) -> np.ndarray:
@@ -123,10 +122,10 @@ class _RidgePath(Path):
         scaled = inverse * self._root if self._root.ndim == 1 else inverse @ self._root.T
         ridges, rotation = np.linalg.eigh(scaled @ scaled.T)
         axes, ridges = rotation.T @ inverse, np.maximum(ridges, 0.0)
-        of_rows, least = np.maximum(1 - middle * ridges, 0.0), _NULL_SHARE * axes**2 @ self._matrix.diagonal()
+        of_rows, least = np.maximum(1 - middle * ridges, 0.0), NULL_SHARE * axes**2 @ self._matrix.diagonal()
         # A small alpha would magnify the rounding in the targets' pull along a null axis.
         pulls = self._cross @ axes.T
-        pulls[(of_rows < least) & (abs(pulls) < _NULL_SHARE * abs(self._cross) @ abs(axes.T))] = 0.0
+        pulls[(of_rows < least) & (abs(pulls) < NULL_SHARE * abs(self._cross) @ abs(axes.T))] = 0.0
         return _Axes(middle, axes, pulls, of_rows, ridges, least)
 
     def _slight_alpha(self) -> float:
@@ -145,6 +144,6 @@ def _inverse_factor(matrix: np.ndarray) -> np.ndarray:
         except np.linalg.LinAlgError:
             if share >= 1:
                 raise
-            share = max(10 * share, _NULL_SHARE / 100)
+            share = max(10 * share, NULL_SHARE / 100)
         else:
             return np.asarray(lapack.dtrtri(factor.T)[0].T)

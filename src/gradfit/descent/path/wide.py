@@ -1,16 +1,19 @@
-"""Paths of the squared loss on a table of few rows, whose Gram matrix would be far larger than itself."""
+"""Paths on a table that is kept by column, whose whole Gram matrix would be too large or too slow."""
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from gradfit.descent.path.base import WEAK_SHARE, Path, entry_weights, strengths
-from gradfit.kernels.active_set import KKT_TOLERANCE, follow_path
+from gradfit.descent.path.base import Path, entry_weights, quadratic_minima, strengths
+from gradfit.kernels.active_set import KKT_TOLERANCE
 from gradfit.kernels.screening import POINTS, term_products
 from gradfit.linalg.system import EPS
 from gradfit.problem.penalty import Penalty
+from gradfit.rows.block import Block
+from gradfit.rows.host import as_sparse
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -20,6 +23,7 @@ _FEWEST_CANDIDATES = 200  # beside the active terms. Their matrix costs less tha
 # A ridge needs a new factor at each alpha. Past this many active terms for each row, and this many in all,
 # that takes longer than a few factors of the rows' own matrix.
 _ACTIVE_A_ROW, _MOST_ACTIVE_WITH_RIDGE = 2, 500
+_ALIKE = 1e8  # a term whose square is this many times another's leaves that one half of its digits
 _KERNEL_CELLS = 1 << 17  # of the terms, scaled a piece at a time that stays in the second cache
 
 
@@ -59,16 +63,16 @@ class WeightedTable(NamedTuple):
         residuals = (fit_intercept * self.targets @ self.weight)[:, None] - self.targets
         return self.gradients(residuals * self.weight)
 
-    def mean_losses(self, minima: np.ndarray) -> np.ndarray:
-        """The squared loss of the set of rows, for each alpha and target of a path."""
+    def predictions(self, minima: np.ndarray) -> np.ndarray:
+        """Predict every row, for each alpha and target of a path."""
         flat = minima.reshape(-1, minima.shape[-1])
         used = np.flatnonzero(flat.any(axis=0))
         uses_most = 2 * len(used) > flat.shape[1]
         predictions = flat @ self.terms if uses_most else flat[:, used] @ self.terms[used]
-        return self.losses_of(predictions.reshape(*minima.shape[:2], -1))
+        return np.asarray(predictions.reshape(*minima.shape[:2], -1))
 
     def losses_of(self, predictions: np.ndarray) -> np.ndarray:
-        """The same, from the predictions for every row."""
+        """The squared loss of the set of rows, from the predictions for every row."""
         residuals = predictions - (self.targets + self.origin[:, None])
         return np.asarray(residuals**2 @ self.weight / 2)
 
@@ -80,31 +84,41 @@ class ScreenedPath(Path):
     After a stretch of alphas every term is checked, and the path goes on from the first at which one that was
     left out violates the KKT conditions."""
 
-    def __init__(self, table: WeightedTable, penalty: Penalty) -> None:
+    def __init__(self, table: WeightedTable, penalty: Penalty, first_gradient: np.ndarray) -> None:
+        """`first_gradient` is the loss's, where only the intercept is fitted."""
         self._table, self._penalty = table, penalty
-        self._rows = np.flatnonzero(table.weight)
-        self._root_weight = np.sqrt(table.weight[self._rows])
         self._theta = np.zeros(penalty.basis.size)
         # How near each term is to entering, by the latest check. It is only compared between terms.
-        self._promise = entry_weights(penalty, table.flat_gradients(penalty.fit_intercept))[0]
+        self._promise = entry_weights(penalty, first_gradient)[0]
         self._working, self._n_stalls = np.zeros(0, np.int64), 0
+        self._most_active, self._fewest_candidates = penalty.basis.size, _FEWEST_CANDIDATES
+
+    @abstractmethod
+    def _solved(self, working: np.ndarray, alphas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the minima over a working set for the first of some alphas, and the loss's weighted slopes
+        at each. With none, the method has met its limits."""
+
+    def _note(self, alphas: np.ndarray, minima: np.ndarray) -> None:
+        """Take note of some true minima."""
 
     def minima(self, alphas: np.ndarray) -> np.ndarray:
         minima, done = np.zeros((len(alphas), 1, len(self._theta))), 0
-        most_active = max(_ACTIVE_A_ROW * len(self._rows), _MOST_ACTIVE_WITH_RIDGE)
-        while done < len(alphas):
-            if self._penalty.l2 and np.count_nonzero(self._theta) > most_active:
+        while done < len(alphas) and np.count_nonzero(self._theta) <= self._most_active:
+            working, stretch = self._working_set(), alphas[done : done + _STRETCH]
+            found, slopes = self._solved(working, stretch)
+            if not len(found):
                 break
-            working = self._working_set()
-            found = self._stretch(working, alphas[done : done + _STRETCH])
-            minima[done : done + len(found), 0, working] = found
-            done += len(found)
+            n_true = self._check(working, stretch[: len(found)], found, slopes)
+            self._theta[working] = found[min(n_true, len(found) - 1)]
+            minima[done : done + n_true, 0, working] = found[:n_true]
+            self._note(stretch[:n_true], minima[done : done + n_true, 0])
+            done += n_true
         minima[:, 0, 0] += self._table.origin[0]
         return minima[:done]
 
     def _working_set(self) -> np.ndarray:
         chosen = self._theta != 0
-        room = max(int(np.count_nonzero(chosen)), _FEWEST_CANDIDATES)
+        room = max(int(np.count_nonzero(chosen)), self._fewest_candidates)
         if self._n_stalls > 1:  # then the set only grows, so that the path cannot go round in a circle
             chosen[self._working] = True
         promise = np.where(chosen, -np.inf, self._promise)[1:]
@@ -114,23 +128,15 @@ class ScreenedPath(Path):
         self._working = np.flatnonzero(chosen)
         return self._working
 
-    def _stretch(self, working: np.ndarray, alphas: np.ndarray) -> np.ndarray:
-        """Return the minima over a working set, for as many of the alphas as they are the true ones."""
-        table, penalty = self._table, self._penalty
-        root = table.dense_terms(working).take(self._rows, axis=1)
-        root *= self._root_weight
-        targets, start = table.targets[0, self._rows] * self._root_weight, self._theta[working]
-        slope, weights = root @ (start @ root - targets), strengths(penalty, alphas)
-        given = root @ root.T, start, slope, penalty.units[working], weights
-        found, least_pivot = follow_path(*given, bool(penalty.positive), holds=False)
-        self.n_unsolved += least_pivot < WEAK_SHARE
-
-        residuals = np.zeros((len(alphas), len(table.weight)))
-        residuals[:, self._rows] = (found @ root - targets) * self._root_weight
-        entries = entry_weights(penalty, np.ascontiguousarray(table.gradients(residuals)))
+    def _check(self, working: np.ndarray, alphas: np.ndarray, found: np.ndarray, slopes: np.ndarray) -> int:
+        """Return how many of the minima over a working set are the true ones."""
+        penalty = self._penalty
+        if len(working) - penalty.fit_intercept == penalty.basis.size - 1:  # no term was left out
+            return len(alphas)
+        entries = entry_weights(penalty, np.ascontiguousarray(self._table.gradients(slopes)))
         # No term counts as a violator that is pulled less than one within the set, which is only rounding.
         within = np.where(found == 0, entries[:, working], 0.0).max(axis=1)
-        limits = np.maximum(weights[:, 0], within) * (1 + KKT_TOLERANCE)
+        limits = np.maximum(alphas * penalty.l1, within) * (1 + KKT_TOLERANCE)
         last_entries = entries[-1].copy()
         entries[:, working] = 0.0
         violated = entries.max(axis=1) > limits
@@ -140,8 +146,30 @@ class ScreenedPath(Path):
         if n_true < len(alphas):
             self._promise[entries[n_true] > limits[n_true]] += last_entries.max()
         self._n_stalls = 0 if n_true else self._n_stalls + 1
-        self._theta[working] = found[min(n_true, len(alphas) - 1)]
-        return found[:n_true]
+        return n_true
+
+
+class LeastSquaresPath(ScreenedPath):
+    """The squared loss, from the Gram matrix of each working set."""
+
+    def __init__(self, table: WeightedTable, penalty: Penalty) -> None:
+        super().__init__(table, penalty, table.flat_gradients(penalty.fit_intercept))
+        self._rows = np.flatnonzero(table.weight)
+        self._root_weight = np.sqrt(table.weight[self._rows])
+        if penalty.l2:
+            self._most_active = max(_ACTIVE_A_ROW * len(self._rows), _MOST_ACTIVE_WITH_RIDGE)
+
+    def _solved(self, working: np.ndarray, alphas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        table, penalty = self._table, self._penalty
+        root = table.dense_terms(working).take(self._rows, axis=1)
+        root *= self._root_weight
+        targets, start = table.targets[0, self._rows] * self._root_weight, self._theta[working]
+        slope, weights = root @ (start @ root - targets), strengths(penalty, alphas)
+        found, is_precise = quadratic_minima(root @ root.T, start, slope, working, penalty, weights)
+        self.n_unsolved += not is_precise
+        residuals = np.zeros((len(alphas), len(table.weight)))
+        residuals[:, self._rows] = (found @ root - targets) * self._root_weight
+        return found, residuals
 
 
 class KernelRidgePath(Path):
@@ -161,9 +189,8 @@ class KernelRidgePath(Path):
         if penalty.fit_intercept:
             self._centring -= np.outer(root_weight, table.weight)
         self._products = row_products(table.terms, np.sqrt(self._per_square))
-        curvatures, axes = np.linalg.eigh(self._centring @ self._products @ self._centring.T)
-        seen = curvatures > len(rows) * EPS * curvatures[-1]
-        self._curvatures, self._axes = curvatures[seen], axes[:, seen].T @ self._centring
+        self._curvatures, axes = kernel_axes(self._centring @ self._products @ self._centring.T)
+        self._axes = axes @ self._centring
 
     def minima(self, alphas: np.ndarray) -> np.ndarray:
         multipliers, intercepts = self._solved(alphas)
@@ -188,6 +215,31 @@ class KernelRidgePath(Path):
             table.origin + table.targets @ table.weight - multipliers @ (self._products @ table.weight)
         )
         return multipliers, intercepts * self._penalty.fit_intercept
+
+
+def kernel_axes(kernel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues of the rows' kernel that are more than rounding, and their eigenvectors, as rows."""
+    values, vectors = np.linalg.eigh(kernel)
+    seen = values > len(values) * EPS * values[-1]
+    return values[seen], vectors[:, seen].T
+
+
+def are_alike(squares: np.ndarray, penalty: Penalty) -> bool:
+    """Whether terms of these squares are so alike to the penalty that a kernel keeps their digits."""
+    squares = squares[1:] / penalty.units[1:] ** 2
+    squares = squares[squares > 0]
+    return not len(squares) or bool(squares.max() <= _ALIKE * np.median(squares))
+
+
+def by_term(block: Block) -> np.ndarray | csr_array:
+    """Aᵀ of a block on the host, with each term's entries together."""
+    if not block.sparse:
+        return block.design().T
+    from scipy import sparse
+
+    terms = sparse.csr_array(as_sparse(block).term_matrix().T, dtype=float)
+    terms.sum_duplicates()
+    return sparse.vstack([sparse.csr_array(np.ones((1, block.n_rows))), terms], format="csr")
 
 
 def row_products(terms: np.ndarray | csr_array, factors: np.ndarray) -> np.ndarray:

@@ -51,7 +51,7 @@ def cross_validate(rows: Rows, layout: Layout, settings: Settings) -> Choice:
             "Some of the fits behind the choice of alpha did not converge, so cv_results_ may be off. Drop "
             "columns that are nearly collinear, or give a list of larger alphas."
         )
-    elif alphas is None and len(grid.extension(points.alphas, losses, points.n_kept)):
+    elif alphas is None and len(grid.extension(points.alphas, losses, points.n_kept, settings)):
         warning = (
             f"The held-out loss was still falling at alpha={tuning.alpha:.3g}, where the search ended. "
             "To try beyond it, give a list of alphas."

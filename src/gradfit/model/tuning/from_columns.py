@@ -8,32 +8,36 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gradfit.descent.conditioning import condition
-from gradfit.descent.path.base import EachTarget, Path, Relay, entry_weights
+from gradfit.descent.path.base import EachTarget, Path, Relay, Successor, entry_weights
 from gradfit.descent.path.dual import DualPath
+from gradfit.descent.path.gram import gram_path
 from gradfit.descent.path.sweeps import SweptPath, SweptTable
 from gradfit.descent.path.warm import WarmPath
-from gradfit.descent.path.wide import KernelRidgePath, ScreenedPath, WeightedTable
+from gradfit.descent.path.wide import KernelRidgePath, LeastSquaresPath, WeightedTable, are_alike, by_term
 from gradfit.descent.task import Task
 from gradfit.kernels.screening import POINTS
-from gradfit.linalg.structure import is_wide
+from gradfit.linalg.measure import measure
+from gradfit.linalg.structure import DENSE, is_wide
 from gradfit.model.tuning.folds import EVERY_ROW, Folds, on_side, side_weights
+from gradfit.model.tuning.from_sums import is_quicker_swept
 from gradfit.model.tuning.scheme import Scheme, Scorer
 from gradfit.model.tuning.spreads import TermSums, unmixed
 from gradfit.problem.penalty import Penalty
-from gradfit.rows.block import Block
-from gradfit.rows.host import as_sparse, gathered
+from gradfit.rows.host import gathered
 from gradfit.rows.source import Rows
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+_STRIDE, _SWEPT_STRIDE = 3 * POINTS, 10  # about a second's work on a large table, in whole stretches
 _MOST_PASS_TIME = 1e8  # nanoseconds: a table that takes longer to read has gigabytes, and is not copied
 _FEW_SPARSE_ROWS = 2000  # no more terms than rows are active in a lasso, and so many are quick to factor
-_STRIDE, _SWEPT_STRIDE = 3 * POINTS, 10  # about a second's work on a large table, in whole stretches
-_ALIKE = 1e8  # a term whose square is this many times another's leaves that one half of its digits
-# Sweeps stop at an excess loss that depends on what they cost: the finest where a pass takes up to the first
-# of these nanoseconds, and the roughest from the second on. Even that leaves a held-out loss five digits.
-_PASS_TIMES, _TOLS = (2e5, 3e6), (1e-16, 1e-8)
+_FEW_TERMS = 2000  # likewise
+# At one alpha. Columns that need more are left to an exact method, and sooner if that is a quick one.
+_MOST_SWEEPS, _MOST_SWEEPS_BEFORE_FACTORS = 300, 60
+# Sweeps stop at an excess loss that depends on the nanoseconds that a pass takes. Even the roughest leaves a
+# held-out loss five digits.
+_PASS_TIMES, _TOLS = (2e4, 3e5, 3e6), (1e-16, 1e-13, 1e-8)
 _ROUGHEST_REPORTED = 1e-12  # for all the rows, whose coefficients it leaves six
 
 
@@ -55,7 +59,7 @@ class FromColumns(Scheme):
         self.n_jobs = task.rows.n_jobs
 
         self._block = block = self._raw_rows.block.with_basis(self.basis)
-        self._terms, self._targets = _by_term(block), block.y - self._origin[:, None]
+        self._terms, self._targets = by_term(block), block.y - self._origin[:, None]
         fitted = [EVERY_ROW, *(fold.training for fold in folds.each)]
         moments = _moments(self._terms, np.array([self._weights(side) for side in fitted]))
         self._moments = dict(zip(fitted, moments, strict=True))
@@ -84,18 +88,32 @@ class FromColumns(Scheme):
             task = Task(rows.with_targets(targets), self.task.settings, penalty=penalty)
             return WarmPath(task, self.basis, start)
 
-        has_few_rows = _has_few_rows(rows)
-        if penalty.smooth and has_few_rows:
-            are_alike = _are_alike(self._moments[side], penalty)
-            return KernelRidgePath(table, penalty) if are_alike else direct(slice(None), None)
+        def from_gram(targets: slice, start: np.ndarray | None) -> Path:
+            origin = self._origin[targets]
+            return gram_path(
+                measure(rows.with_targets(targets).with_basis(self.basis), DENSE, origin), origin, penalty
+            )
 
-        swept = None if has_few_rows else SweptTable.of(table, penalty)
+        has_few_rows, has_few_terms = _has_few_rows(rows), self.basis.size <= _FEW_TERMS
+        swept = SweptTable.of(table, penalty) if is_quicker_swept(self.task) or not has_few_rows else None
+        if penalty.smooth and not swept:
+            keeps_digits = are_alike(self._moments[side][1], penalty)
+            return KernelRidgePath(table, penalty) if keeps_digits else direct(slice(None), None)
 
         def of_target(target: int) -> Path:
-            one, last = table.of_target(target), partial(direct, slice(target, target + 1))
+            one, targets = table.of_target(target), slice(target, target + 1)
+            methods: list[Successor] = [partial(direct, targets)]
+            most_sweeps = _MOST_SWEEPS_BEFORE_FACTORS
+            if swept and has_few_terms:
+                methods = [partial(from_gram, targets)]
+            elif has_few_rows and not penalty.smooth:
+                methods[:0] = [lambda start: LeastSquaresPath(one, penalty), partial(DualPath, one, penalty)]
+            else:
+                most_sweeps = _MOST_SWEEPS
             if swept:
-                return Relay([lambda start: SweptPath(swept, target, penalty, self._sweeps_tol(side)), last])
-            return Relay([lambda start: ScreenedPath(one, penalty), partial(DualPath, one, penalty), last])
+                tol = self._sweeps_tol(side)
+                methods.insert(0, lambda start: SweptPath(swept, target, penalty, tol, most_sweeps))
+            return Relay(methods)
 
         return EachTarget([of_target(target) for target in range(len(table.targets))])
 
@@ -109,7 +127,7 @@ class FromColumns(Scheme):
             return lambda alphas: held_out.losses_of(path.predictions(alphas))
         if not isinstance(held_out.terms, np.ndarray):
             held_out = held_out.without_other_rows()
-        return lambda alphas: held_out.mean_losses(path.minima(alphas))
+        return lambda alphas: held_out.losses_of(held_out.predictions(path.minima(alphas)))
 
     def deviations(self) -> np.ndarray:
         return TermSums.of(self._block, self._moments[EVERY_ROW], with_ends=False).deviations(self.basis)
@@ -120,17 +138,6 @@ class FromColumns(Scheme):
         )
 
 
-def _by_term(block: Block) -> np.ndarray | csr_array:
-    """Aᵀ, with each term's entries together."""
-    if not block.sparse:
-        return block.design().T
-    from scipy import sparse
-
-    terms = sparse.csr_array(as_sparse(block).term_matrix().T, dtype=float)
-    terms.sum_duplicates()
-    return sparse.vstack([sparse.csr_array(np.ones((1, block.n_rows))), terms], format="csr")
-
-
 def _moments(terms: np.ndarray | csr_array, weights: np.ndarray) -> np.ndarray:
     """`Block.term_moments` under each row of `weights`."""
     return np.stack([(terms @ weights.T).T, ((terms * terms) @ weights.T).T], axis=1)
@@ -139,10 +146,3 @@ def _moments(terms: np.ndarray | csr_array, weights: np.ndarray) -> np.ndarray:
 def _has_few_rows(rows: Rows) -> bool:
     """Whether so few have weight, among not many more, that dense pieces of the table are small."""
     return not rows.sparse or max(rows.size.weighted_rows, rows.size.rows / 2) <= _FEW_SPARSE_ROWS
-
-
-def _are_alike(moments: np.ndarray, penalty: Penalty) -> bool:
-    """Whether the terms are so alike in the penalty's units that the rows' kernel keeps their digits."""
-    squares = moments[1, 1:] / penalty.units[1:] ** 2
-    squares = squares[squares > 0]
-    return not len(squares) or bool(squares.max() <= _ALIKE * np.median(squares))

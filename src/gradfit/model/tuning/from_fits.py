@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
+from gradfit.descent.linked import flat_model
 from gradfit.descent.objective import Objective, Point
 from gradfit.descent.path.base import Path, entry_weights
 from gradfit.descent.path.warm import WarmPath
@@ -34,38 +35,52 @@ class FromFits(Scheme):
         super().__init__(task, folds)
         self.basis = task.geometry.rows.basis
         self._losses = [task.loss(target) for target in range(task.rows.n_targets)]
-        labelled = folds.labelled(task.rows)
-        self._sides = {EVERY_ROW: task.rows}
-        for training, testing in folds.each:
-            self._sides[training] = folds.weighted_for(training, labelled)
-            self._sides[testing] = folds.copied(testing, labelled)
+        self._labelled, self._sides = self._labelled_rows(), dict[int, Rows]()
+
+    def _labelled_rows(self) -> Rows:
+        return self.folds.labelled(self.task.rows)
+
+    def _side_rows(self, side: int) -> Rows:
+        """The raw rows, of which only a side's have weight."""
+        if side not in self._sides:
+            self._sides[side] = self.folds.weighted_for(side, self._labelled)
+        return self._sides[side]
 
     def has_rows(self, side: int) -> bool:
-        return bool(self._sides[side].size.weighted_rows)
+        return bool(self._side_rows(side).size.weighted_rows)
 
     def spreads(self, side: int) -> np.ndarray:
-        return measure_spreads(self._sides[side])
+        return measure_spreads(self._side_rows(side))
 
     def path(self, side: int, penalty: Penalty) -> Path:
         if side == EVERY_ROW:
             return WarmPath(self.whole_task(penalty), self.basis)
-        return WarmPath(Task(self._sides[side], self.task.settings, self.task.epsilons, penalty), self.basis)
+        return WarmPath(
+            Task(self._side_rows(side), self.task.settings, self.task.epsilons, penalty), self.basis
+        )
 
     def scorer(self, side: int, path: Path) -> Scorer:
-        return scorer_on_rows(self._sides[side].with_basis(self.basis), self._losses, path)
+        rows = self.folds.copied(side, self._labelled).with_basis(self.basis)
+        return scorer_on_rows(rows, self._losses, path)
 
     def deviations(self) -> np.ndarray:
         return measure_terms(self.task.geometry.rows).deviations(self.basis)
 
-    def curvature(self) -> float:
+    @cached_property
+    def _curvatures(self) -> list[float]:
+        """About each target's second derivative, on the way from the flat model."""
+        if deviance := self.task.settings.deviance:
+            return [flat_model(self.task.objective(j), deviance).curvature for j in range(len(self._losses))]
         at_flat = self._unpenalised_at(self.task.flat_model())
-        curvatures = [
+        return [
             loss.mean_curvature(point.value.item()) for loss, point in zip(self._losses, at_flat, strict=True)
         ]
-        return max((each for each in curvatures if 0 < each < np.inf), default=1.0)
+
+    def curvature(self) -> float:
+        return max((each for each in self._curvatures if 0 < each < np.inf), default=1.0)
 
     def entry_weight(self, penalty: Penalty) -> float:
-        path = self.path(EVERY_ROW, penalty)
+        path = WarmPath(self.whole_task(penalty), self.basis)
 
         def minimum(l1: float) -> np.ndarray:
             return np.asarray(path.minima(np.array([l1 / penalty.l1]))[0])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial, reduce
+from operator import iadd
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from gradfit.descent.geometry import Geometry
 from gradfit.descent.path.base import Path, entry_weights
 from gradfit.descent.path.gram import gram_path, mean_losses
 from gradfit.descent.task import Task
+from gradfit.linalg.dense import DenseForm
 from gradfit.linalg.hessian import Hessian
 from gradfit.linalg.measure import NormalEquations, NormalSums, block_sums
 from gradfit.linalg.structure import DENSE, can_be_dense, is_wide
@@ -23,13 +25,15 @@ from gradfit.problem.loss import SQUARED
 from gradfit.problem.penalty import Penalty
 from gradfit.rows.block import Block
 
-# Past this many terms, sweeps over sparse columns are quicker than factors of their matrix. An elastic net
-# needs a new factor at each alpha.
-_MOST_SPARSE_TERMS, _MOST_SPARSE_NET_TERMS = 1500, 600
+# Measured on counts of words: a search by sweeps takes as long as this many passes, and one from sums these
+# nanoseconds for each entry of the matrix. A ridge needs its eigenvectors, or a new factor at each alpha.
+_SWEEPS, _LASSO_ENTRY_TIME, _RIDGE_ENTRY_TIME = 2200, 350, 1100
+_FEWEST_SWEPT_TERMS = 400  # with fewer, the exact path takes under a tenth of a second
+_FEWEST_SWEPT_ROWS, _FEWEST_SWEPT_ROWS_WITH_RIDGE = 800, 2000  # likewise, since so few terms can be active
 _MOST_NUMBERS = 1 << 29  # in all the matrices together: 4 GiB
 _MATRICES_A_FOLD = 4  # a part's, both sides', and a factor or the eigenvectors
 _THREADED_TERMS = 48  # with fewer, a path takes less time than waking a thread
-_QUICK_TERMS, _SLOW_STRIDE = 1000, 10  # with more, a lasso's paths take over a second
+_QUICK_TERMS, _SLOW_STRIDE = 2000, 20  # with more, a lasso's paths take over a second
 _LEAST_LOSS_SHARE = 1e-8  # of the targets' mean square: that leaves a loss seven digits
 
 
@@ -43,12 +47,19 @@ class _Sums(NamedTuple):
         return _Sums(self.normal.merge(other.normal), self.terms.merge(other.terms))
 
 
+def is_quicker_swept(task: Task) -> bool:
+    """Whether sweeps over a sparse table's columns take less time than the factors of its matrix would."""
+    rows, size, penalty = task.rows, task.rows.basis.size, task.penalty
+    fewest_rows = _FEWEST_SWEPT_ROWS_WITH_RIDGE if penalty.smooth else _FEWEST_SWEPT_ROWS
+    if not rows.sparse or size < _FEWEST_SWEPT_TERMS or rows.size.weighted_rows < fewest_rows:
+        return False
+    return size**2 * (_RIDGE_ENTRY_TIME if penalty.l2 else _LASSO_ENTRY_TIME) > _SWEEPS * rows.size.pass_time
+
+
 def fits_in_sums(task: Task, folds: Folds) -> bool:
     """Whether every fold can have its whole Gram matrix, and that is the quickest way."""
     rows, size = task.rows, task.rows.basis.size
-    is_net = task.penalty.l2 and not task.penalty.smooth
-    is_large = rows.sparse and size > (_MOST_SPARSE_NET_TERMS if is_net else _MOST_SPARSE_TERMS)
-    if is_large or is_wide(rows.size.weighted_rows, size):
+    if is_quicker_swept(task) or is_wide(rows.size.weighted_rows, size):
         return False
     return can_be_dense(rows) and _MATRICES_A_FOLD * len(folds.each) * size * size <= _MOST_NUMBERS
 
@@ -74,21 +85,20 @@ class FromSums(Scheme):
         measure = partial(_group_sums, groups, origin, task.settings.standardizes)
         labelled = folds.labelled(task.rows).with_basis(basis)
         self._groups = labelled.total(measure, _merged, len(groups) * basis.size**2)
-        self._whole = self._normal_sums(EVERY_ROW).averaged(self._rows)
+        self._whole = reduce(_Sums.merge, self._groups_of(EVERY_ROW)).normal.averaged(self._rows)
 
     def _groups_of(self, side: int) -> list[_Sums]:
         return [self._groups[group] for group in np.arange(len(self._groups)).repeat(self._recipes[side])]
-
-    def _normal_sums(self, side: int) -> NormalSums:
-        return reduce(NormalSums.merge, [group.normal for group in self._groups_of(side)])
 
     def _equations(self, side: int) -> NormalEquations:
         """A fold's have no way back to the rows, which would keep them in memory."""
         if side == EVERY_ROW:
             return self._whole
-        form, cross, squares = self._normal_sums(side)
-        weight = form.total_weight
-        return NormalEquations(Hessian(form.scaled(1 / weight)), cross / weight, squares / weight)
+        forms, crosses, squares = zip(*(group.normal for group in self._groups_of(side)), strict=True)
+        matrix = reduce(iadd, (form.matrix for form in forms[1:]), forms[0].matrix.copy())  # in one array
+        weight = float(matrix[0, 0])
+        matrix /= weight
+        return NormalEquations(Hessian(DenseForm(matrix)), sum(crosses) / weight, sum(squares) / weight)
 
     def _term_sums(self, side: int) -> TermSums:
         return reduce(TermSums.merge, [group.terms for group in self._groups_of(side)])

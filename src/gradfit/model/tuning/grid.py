@@ -5,6 +5,7 @@ import numpy as np
 from gradfit.model.tuning.scheme import Scheme
 from gradfit.problem.loss import LOSSES
 from gradfit.problem.penalty import Penalty
+from gradfit.problem.settings import Settings
 
 # With L1 the grid starts where the first term enters, and ends this far below, as glmnet's does. With more
 # terms than rows, a smaller alpha fits every row.
@@ -15,7 +16,9 @@ _ABOVE_CURVATURES = 10
 _BELOW_CURVATURE, _BELOW_ONE_ROW = 1e-4, 1e-2
 _EXTENSION_SHARE = 4  # an extension has one alpha for this many so far
 _LEVEL = 1e-7  # of the loss: if it falls by less in a step, all further steps gain about a millionth
-_ROUNDING = 1e-14  # of the greatest loss on the grid, which is about the size of the sums behind each
+# Of the loss at the largest alpha, a change that counts as none: its rounding; or more of the log loss, which
+# falls for ever if the classes are separated.
+_NEGLIGIBLE, _NEGLIGIBLE_LOG_LOSS = 1e-14, 1e-5
 _JUST_ABOVE = 1 + 1e-9  # the alpha at which a term enters, so that rounding does not let it in
 
 
@@ -40,9 +43,9 @@ def first_grid(scheme: Scheme, penalty: Penalty) -> np.ndarray:
     return np.asarray(np.geomspace(top, bottom, scheme.n_alphas))
 
 
-def extension(alphas: np.ndarray, losses: np.ndarray, n_kept: np.ndarray) -> np.ndarray:
+def extension(alphas: np.ndarray, losses: np.ndarray, n_kept: np.ndarray, settings: Settings) -> np.ndarray:
     """More alphas beyond the end at which the least loss lies, if it is still falling there; or else none."""
-    best, is_level = int(losses.argmin()), _level_steps(losses)
+    best, is_level = int(losses.argmin()), _level_steps(losses, settings)
     steps = np.arange(1, 1 + len(alphas) // _EXTENSION_SHARE)
     if best == len(alphas) - 1 and not is_level[-1]:
         return np.asarray(alphas[-1] * (alphas[-1] / alphas[-2]) ** steps)
@@ -51,12 +54,13 @@ def extension(alphas: np.ndarray, losses: np.ndarray, n_kept: np.ndarray) -> np.
     return np.zeros(0)
 
 
-def useful_length(losses: np.ndarray, n_old: int) -> int:
+def useful_length(losses: np.ndarray, n_old: int, settings: Settings) -> int:
     """How many alphas to keep after a downward extension. Where the loss is level, rounding ranks them."""
-    last_change = int(np.flatnonzero(~_level_steps(losses)).max(initial=0))
+    last_change = int(np.flatnonzero(~_level_steps(losses, settings)).max(initial=0))
     return max(last_change + 3, n_old)  # to the end of the first level step
 
 
-def _level_steps(losses: np.ndarray) -> np.ndarray:
+def _level_steps(losses: np.ndarray, settings: Settings) -> np.ndarray:
     """Whether the loss stays as it is from each alpha to the next."""
-    return np.asarray(abs(np.diff(losses)) <= _LEVEL * losses[1:] + _ROUNDING * losses.max())
+    negligible = (_NEGLIGIBLE_LOG_LOSS if settings.loss == "logistic" else _NEGLIGIBLE) * losses[0]
+    return np.asarray(abs(np.diff(losses)) <= _LEVEL * losses[1:] + negligible)

@@ -16,6 +16,7 @@ from gradfit.inputs.table import Layout
 from gradfit.kernels.threads import parallel_map
 from gradfit.model.tuning import grid
 from gradfit.model.tuning.folds import EVERY_ROW, Fold, Folds
+from gradfit.model.tuning.from_copies import FromCopies, fits_in_copies
 from gradfit.model.tuning.from_fits import FromFits
 from gradfit.model.tuning.from_sums import FromSums, ScoredOnRows, fits_in_sums
 from gradfit.model.tuning.scheme import Scheme, Trial
@@ -59,7 +60,7 @@ def searched(
     search = Search(_quickest_scheme(task, folds)(task, folds), layout)
     points = search.run(alphas)
     scheme = search.scheme
-    if search.fell_short and not isinstance(scheme, FromFits):  # the columns are too nearly collinear
+    if search.fell_short and type(scheme) is not FromFits:  # the columns are too nearly collinear
         search = Search(FromFits(task, folds), layout)
     elif isinstance(scheme, FromSums) and not scheme.has_digits_for(points.losses.mean(axis=1).min()):
         search = Search(ScoredOnRows(task, folds), layout)
@@ -70,7 +71,7 @@ def searched(
 
 def _quickest_scheme(task: Task, folds: Folds) -> type[Scheme]:
     if not task.settings.squared_loss:
-        return FromFits
+        return FromCopies if fits_in_copies(task, folds) else FromFits
     if fits_in_sums(task, folds):
         return FromSums
     from gradfit.model.tuning import from_columns  # SciPy's sparse matrices take long to import
@@ -149,13 +150,13 @@ class Search:
         with alpha_bar(bool(task.settings.verbose)) as report:
             points = self._solved(alphas, report)
             for _ in range(n_extensions):
-                more = grid.extension(points.alphas, points.losses.mean(axis=1), points.n_kept)
+                more = grid.extension(points.alphas, points.losses.mean(axis=1), points.n_kept, task.settings)
                 if not len(more):
                     break
                 n_old, is_downward = len(points.alphas), more[0] < points.alphas[-1]
                 points = Points.joined([points, self._solved(more, report)])
                 if is_downward:
-                    length = grid.useful_length(points.losses.mean(axis=1), n_old)
+                    length = grid.useful_length(points.losses.mean(axis=1), n_old, task.settings)
                     points = Points(*(each[:length] for each in points))
         task.rows.require_finite(points.losses)
         return points

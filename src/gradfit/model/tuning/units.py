@@ -3,11 +3,10 @@
 import numpy as np
 
 from gradfit.model.model import Model
-from gradfit.problem.moments import mean_and_variance
+from gradfit.problem.moments import RESOLVED_VARIANCE, mean_and_variance
 
 _WIDELY_DIFFERENT = 20  # a ridge then holds one coefficient 400 times as hard as another that matters as much
-_CONSTANT = 1e-12  # a variance below this share of a mean square is rounding
-_SAME = 1e-6
+_SAME = 1e-6  # by rounding, an indicator's variance may miss p·(1 − p) by this share
 
 
 def uneven_penalty(model: Model) -> str:
@@ -24,7 +23,7 @@ def uneven_penalty(model: Model) -> str:
     raw_means = means * basis.scale + basis.centre
     with np.errstate(all="ignore"):
         deviations[abs(raw_means * (1 - raw_means) / deviations**2 - 1) < _SAME] = 0.5
-    varying = np.flatnonzero(variances > _CONSTANT * means * means)
+    varying = np.flatnonzero(variances > RESOLVED_VARIANCE * means * means)
     if not len(varying):
         return ""
     least, most = varying[deviations[varying].argmin()], varying[deviations[varying].argmax()]

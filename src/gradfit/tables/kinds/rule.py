@@ -63,7 +63,7 @@ def decide(request: Request, tally: Tally, context: Context) -> Verdict:
         true_share = _true_share(tally) if is_boolean_input else None
         local_clock = kind == "date" and request.local_clock
         column = Column(request.name, kind, true_share=true_share, local_clock=local_clock)
-        if true_share is not None and tally.words:
+        if true_share is not None and not _are_truth_values(tally):
             column = replace(column, answers=Levels(answer_words(tally), [1 - true_share, true_share]))
     if column.kind == "category":
         return Verdict(column)
@@ -148,6 +148,11 @@ def _answers_for_numbers(tally: Tally) -> bool:
 def _true_share(tally: Tally) -> float | None:
     total = tally.answers.total()
     return tally.answers[True] / total if total else None
+
+
+def _are_truth_values(tally: Tally) -> bool:
+    """Whether cells have the type bool, or the words that a file has for it. Those name no levels."""
+    return set(map(fold, tally.words)) <= {"false", "true"}
 
 
 def answer_words(tally: Tally) -> tuple[str, str]:

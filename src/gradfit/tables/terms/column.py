@@ -20,7 +20,7 @@ class Column:
     true_share: float | None = None  # a boolean's mean in training, which a third answer counts as
     has_reference: bool = True  # whether a category's first level goes without a feature
     local_clock: bool = False  # whether a date with a time zone is read by that zone's clock, and not UTC's
-    # The levels that a boolean would have as a category, if it came as words. Only a new model needs them.
+    # The levels of a boolean as a category, if it came as yes and no. Only a new model needs them.
     answers: Levels = field(default=_NO_LEVELS, compare=False)
 
     @property

@@ -130,7 +130,7 @@ class Schema:
         )
 
     def with_answers_as_levels(self, but_for: Collection[str] = ()) -> Schema:
-        """This schema, with a category for each boolean that came as words. Its 0 and 1 are then codes."""
+        """This schema, with a category for each boolean of yes and no. Its 0 and 1 are then codes."""
         changes = {
             j: Column(column.name, "category", column.answers)
             for j, column in enumerate(() if self.all_numbers else self.columns)
