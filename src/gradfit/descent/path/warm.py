@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gradfit.descent.loop import Together, descend
+from gradfit.descent.loop import descend, together
 from gradfit.descent.path.base import Path
 from gradfit.descent.task import Task
 from gradfit.problem.basis import Basis
@@ -24,8 +24,7 @@ class WarmPath(Path):
         minima = []
         for alpha in alphas:
             self._task = self._task.with_penalty(self._unit.scaled(alpha))
-            solvers = self._task.solvers(self._theta)
-            stepper = solvers[0] if len(solvers) == 1 else Together(solvers)
+            stepper = together(self._task.solvers(self._theta))
             descend(stepper, _MOST_EPOCHS, _TOL)
             self.n_unsolved += not stepper.within(_GOOD_ENOUGH)
             self._theta = stepper.theta

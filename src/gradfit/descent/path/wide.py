@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 _STRETCH = POINTS  # alphas that are checked together, in one reading of the table
+STRIDE = 3 * _STRETCH  # between two reports of progress: about a second's work on a large table
 _FEWEST_CANDIDATES = 200  # beside the active terms. Their matrix costs less than one more check would.
 # A ridge needs a new factor at each alpha. Past this many active terms for each row, and this many in all,
 # that takes longer than a few factors of the rows' own matrix.

@@ -13,9 +13,15 @@ from gradfit.descent.path.dual import DualPath
 from gradfit.descent.path.gram import gram_path
 from gradfit.descent.path.sweeps import SweptPath, SweptTable
 from gradfit.descent.path.warm import WarmPath
-from gradfit.descent.path.wide import KernelRidgePath, LeastSquaresPath, WeightedTable, are_alike, by_term
+from gradfit.descent.path.wide import (
+    STRIDE,
+    KernelRidgePath,
+    LeastSquaresPath,
+    WeightedTable,
+    are_alike,
+    by_term,
+)
 from gradfit.descent.task import Task
-from gradfit.kernels.screening import POINTS
 from gradfit.linalg.measure import measure
 from gradfit.linalg.structure import DENSE, is_wide
 from gradfit.model.tuning.folds import EVERY_ROW, Folds, on_side, side_weights
@@ -29,10 +35,10 @@ from gradfit.rows.source import Rows
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_STRIDE, _SWEPT_STRIDE = 3 * POINTS, 10  # about a second's work on a large table, in whole stretches
+_SWEPT_STRIDE = 10  # alphas between two reports of progress: about a second's work on a large table
 _MOST_PASS_TIME = 1e8  # nanoseconds: a table that takes longer to read has gigabytes, and is not copied
 _FEW_SPARSE_ROWS = 2000  # no more terms than rows are active in a lasso, and so many are quick to factor
-_FEW_TERMS = 2000  # likewise
+_FEW_TERMS = 2000  # whose whole Gram matrix is quick to factor
 # At one alpha. Columns that need more are left to an exact method, and sooner if that is a quick one.
 _MOST_SWEEPS, _MOST_SWEEPS_BEFORE_FACTORS = 300, 60
 # Sweeps stop at an excess loss that depends on the nanoseconds that a pass takes. Even the roughest leaves a
@@ -55,7 +61,7 @@ class FromColumns(Scheme):
         self._raw_rows = gathered(folds.labelled(task.rows))
         basis, origin = condition(self._raw_rows, task.penalty)
         self.basis, self._origin = unmixed(basis), origin * task.penalty.fit_intercept
-        self.stride = _STRIDE if _has_few_rows(task.rows) else _SWEPT_STRIDE
+        self.stride = STRIDE if _has_few_rows(task.rows) else _SWEPT_STRIDE
         self.n_jobs = task.rows.n_jobs
 
         self._block = block = self._raw_rows.block.with_basis(self.basis)
@@ -81,41 +87,43 @@ class FromColumns(Scheme):
         )
 
     def path(self, side: int, penalty: Penalty) -> Path:
-        """Each method hands over to the next where it grows slow."""
         table, rows = self._table(side), self.folds.weighted_for(side, self._raw_rows)
+        has_few_rows, targets = _has_few_rows(rows), range(len(table.targets))
+        if has_few_rows and not is_quicker_swept(self.task):
+            if not penalty.smooth:
+                return EachTarget([Relay(self._exact_methods(rows, table, j, penalty)) for j in targets])
+            if are_alike(self._moments[side][1], penalty):
+                return KernelRidgePath(table, penalty)
+            return self._direct(rows, penalty, None)
 
-        def direct(targets: slice, start: np.ndarray | None) -> Path:
-            task = Task(rows.with_targets(targets), self.task.settings, penalty=penalty)
-            return WarmPath(task, self.basis, start)
-
-        def from_gram(targets: slice, start: np.ndarray | None) -> Path:
-            origin = self._origin[targets]
-            return gram_path(
-                measure(rows.with_targets(targets).with_basis(self.basis), DENSE, origin), origin, penalty
-            )
-
-        has_few_rows, has_few_terms = _has_few_rows(rows), self.basis.size <= _FEW_TERMS
-        swept = SweptTable.of(table, penalty) if is_quicker_swept(self.task) or not has_few_rows else None
-        if penalty.smooth and not swept:
-            keeps_digits = are_alike(self._moments[side][1], penalty)
-            return KernelRidgePath(table, penalty) if keeps_digits else direct(slice(None), None)
+        swept, tol = SweptTable.of(table, penalty), self._sweeps_tol(side)
+        has_quick_successor = self.basis.size <= _FEW_TERMS or (has_few_rows and not penalty.smooth)
+        most_sweeps = _MOST_SWEEPS_BEFORE_FACTORS if has_quick_successor else _MOST_SWEEPS
 
         def of_target(target: int) -> Path:
-            one, targets = table.of_target(target), slice(target, target + 1)
-            methods: list[Successor] = [partial(direct, targets)]
-            most_sweeps = _MOST_SWEEPS_BEFORE_FACTORS
-            if swept and has_few_terms:
-                methods = [partial(from_gram, targets)]
-            elif has_few_rows and not penalty.smooth:
-                methods[:0] = [lambda start: LeastSquaresPath(one, penalty), partial(DualPath, one, penalty)]
-            else:
-                most_sweeps = _MOST_SWEEPS
-            if swept:
-                tol = self._sweeps_tol(side)
-                methods.insert(0, lambda start: SweptPath(swept, target, penalty, tol, most_sweeps))
-            return Relay(methods)
+            first = SweptPath(swept, target, penalty, tol, most_sweeps)
+            return Relay([lambda start: first, *self._exact_methods(rows, table, target, penalty)])
 
-        return EachTarget([of_target(target) for target in range(len(table.targets))])
+        return EachTarget([of_target(target) for target in targets])
+
+    def _exact_methods(
+        self, rows: Rows, table: WeightedTable, target: int, penalty: Penalty
+    ) -> list[Successor]:
+        """The methods that suit one target of a side. Each hands over to the next where it grows slow."""
+        rows, table = rows.with_targets(slice(target, target + 1)), table.of_target(target)
+        direct = partial(self._direct, rows, penalty)
+        if _has_few_rows(rows) and not penalty.smooth:
+            return [lambda start: LeastSquaresPath(table, penalty), partial(DualPath, table, penalty), direct]
+        if self.basis.size > _FEW_TERMS:
+            return [direct]
+
+        def from_gram(start: np.ndarray | None) -> Path:
+            return gram_path(measure(rows.with_basis(self.basis), DENSE, table.origin), table.origin, penalty)
+
+        return [from_gram]
+
+    def _direct(self, rows: Rows, penalty: Penalty, start: np.ndarray | None) -> Path:
+        return WarmPath(Task(rows, self.task.settings, penalty=penalty), self.basis, start)
 
     def _sweeps_tol(self, side: int) -> float:
         log_tol = np.interp(np.log(self.task.rows.size.pass_time), np.log(_PASS_TIMES), np.log(_TOLS))

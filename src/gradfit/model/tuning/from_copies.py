@@ -7,9 +7,8 @@ import numpy as np
 from gradfit.descent.path.base import EachTarget, Path, Relay
 from gradfit.descent.path.smooth import MOST_TERMS, LossOnRows, NewtonPath, RowSpacePath
 from gradfit.descent.path.warm import WarmPath
-from gradfit.descent.path.wide import WeightedTable, are_alike, by_term
+from gradfit.descent.path.wide import STRIDE, WeightedTable, are_alike, by_term
 from gradfit.descent.task import Task
-from gradfit.kernels.screening import POINTS
 from gradfit.model.tuning.folds import Folds
 from gradfit.model.tuning.from_fits import FromFits
 from gradfit.model.tuning.scheme import Scheme, Scorer
@@ -36,13 +35,13 @@ def fits_in_copies(task: Task, folds: Folds) -> bool:
 class FromCopies(FromFits):
     """A path hands over to a fit for each alpha where it grows slow, or lacks the digits."""
 
-    n_alphas, stride = Scheme.n_alphas, 3 * POINTS
-
     def __init__(self, task: Task, folds: Folds) -> None:
         super().__init__(task, folds)
         self.n_jobs = task.rows.n_jobs if task.rows.size.pass_time >= _THREADED_PASS_TIME else 1
         self._intercepts = task.flat_model()[:, 0]
         self._is_nearly_kinked = not task.settings.deviance and min(self._curvatures) < _LEAST_CURVATURE
+        if not self._is_nearly_kinked:
+            self.n_alphas, self.stride = Scheme.n_alphas, STRIDE
 
     def _labelled_rows(self) -> Rows:
         return gathered(super()._labelled_rows())

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from gradfit.descent.linked import flat_model
+from gradfit.descent.flat import flat_model
 from gradfit.descent.objective import Objective, Point
 from gradfit.descent.path.base import Path, entry_weights
 from gradfit.descent.path.warm import WarmPath

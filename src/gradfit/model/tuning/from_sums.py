@@ -29,7 +29,7 @@ from gradfit.rows.block import Block
 # nanoseconds for each entry of the matrix. A ridge needs its eigenvectors, or a new factor at each alpha.
 _SWEEPS, _LASSO_ENTRY_TIME, _RIDGE_ENTRY_TIME = 2200, 350, 1100
 _FEWEST_SWEPT_TERMS = 400  # with fewer, the exact path takes under a tenth of a second
-_FEWEST_SWEPT_ROWS, _FEWEST_SWEPT_ROWS_WITH_RIDGE = 800, 2000  # likewise, since so few terms can be active
+_FEWEST_SWEPT_ROWS, _FEWEST_SWEPT_ROWS_WITH_RIDGE = 800, 2000  # fewer rows make it as quick
 _MOST_NUMBERS = 1 << 29  # in all the matrices together: 4 GiB
 _MATRICES_A_FOLD = 4  # a part's, both sides', and a factor or the eigenvectors
 _THREADED_TERMS = 48  # with fewer, a path takes less time than waking a thread
@@ -98,7 +98,9 @@ class FromSums(Scheme):
         matrix = reduce(iadd, (form.matrix for form in forms[1:]), forms[0].matrix.copy())  # in one array
         weight = float(matrix[0, 0])
         matrix /= weight
-        return NormalEquations(Hessian(DenseForm(matrix)), sum(crosses) / weight, sum(squares) / weight)
+        return NormalEquations(
+            Hessian(DenseForm(matrix)), np.sum(crosses, 0) / weight, np.sum(squares, 0) / weight
+        )
 
     def _term_sums(self, side: int) -> TermSums:
         return reduce(TermSums.merge, [group.terms for group in self._groups_of(side)])
