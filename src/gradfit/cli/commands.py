@@ -29,7 +29,7 @@ _CONTEXT: dict[str, Any] = {
 @click.group(cls=_Commands, commands=[fit, predict, evaluate, show, compare], context_settings=_CONTEXT)
 @click.version_option(__version__, message="gradfit %(version)s")
 def gradfit() -> None:
-    """Linear and polynomial regression by gradient descent.
+    """Linear, polynomial and logistic regression by gradient descent.
 
     \b
       gradfit fit houses.csv --target price -o model.json

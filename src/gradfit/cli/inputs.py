@@ -32,29 +32,39 @@ _FORMAT_NAMES = {
 
 
 def given_settings(given: dict[str, Any]) -> dict[str, Any]:
-    """From the options of `options.settings`. An option that was given several times has a list."""
+    """The estimator's parameters that the options set. One that was given several times has a list."""
     values = {}
     for name in options.SETTINGS:
-        texts = given[name] if isinstance(given.get(name), list) else [given.get(name)]
+        texts = _as_list(given.get(name))
         if meant := [options.setting(name, text) for text in texts if text is not None]:
             values[name] = meant if len(meant) > 1 else meant[0]
-    loss = values.get("loss")
-    if "quantile" in values and "quantile" not in (loss if isinstance(loss, list) else [loss]):
-        raise InputError("--quantile has no effect without --loss quantile.")
-    if "power" in values and "tweedie" not in (loss if isinstance(loss, list) else [loss]):
-        raise InputError("--power has no effect without --loss tweedie.")
-    if "l1_ratio" in values and "alpha" not in values:
-        raise InputError("--l1-ratio has no effect without a penalty. Give its strength with --alpha.")
-    if "standardize" in values and "alpha" not in values:
-        raise InputError("--standardize has no effect without a penalty. Give its strength with --alpha.")
-    alphas = values["alpha"] if isinstance(values.get("alpha"), list) else [values.get("alpha")]
-    if "cv" in values and not any(isinstance(alpha, str | tuple) for alpha in alphas):
-        raise InputError("--cv has no effect unless alpha is to be chosen. Add --alpha cv.")
+    _refuse_idle_options(values)
     return values
 
 
+def _refuse_idle_options(values: dict[str, Any]) -> None:
+    """Refuse an option that has no effect without another, which the user has likely forgotten."""
+    losses, alphas = (_as_list(values.get(name)) for name in ("loss", "alpha"))
+    penalty = "alpha" in values, "without a penalty. Give its strength with --alpha"
+    chooses_alpha = any(isinstance(alpha, str | tuple) for alpha in alphas)
+    needs = {
+        "quantile": ("quantile" in losses, "without --loss quantile"),
+        "power": ("tweedie" in losses, "without --loss tweedie"),
+        "l1_ratio": penalty,
+        "standardize": penalty,
+        "cv": (chooses_alpha, "unless alpha is to be chosen. Add --alpha cv"),
+    }
+    for name, (is_met, words) in needs.items():
+        if name in values and not is_met:
+            raise InputError(f"--{name.replace('_', '-')} has no effect {words}.")
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
 def checked_settings(given: dict[str, Any]) -> Settings:
-    """Seeded by default, so that a command always prints the same."""
+    """The settings of one fit. They are seeded by default, so that a command always prints the same."""
     return Settings.checked(**{"random_state": 0} | given_settings(given))
 
 
@@ -81,12 +91,12 @@ def write_report(path: str, page: str) -> None:
 
 
 def open_table(given: dict[str, Any]) -> Scan:
-    """From `options.files` and `options.reading`."""
+    """Scan the files of `options.files`, with the options of `options.reading`."""
     return scan(given["files"], **{name: given[name] for name in options.READING})
 
 
 def read_dataset(given: dict[str, Any]) -> Dataset:
-    """From those and `options.columns`. It tells the user how the files were read."""
+    """Read the columns that `options.columns` choose, and tell the user how that went."""
     table = open_table(given)
     return select(table, **column_choices(table, given))
 
@@ -189,7 +199,7 @@ def _lists_columns(table: Scan, word: str) -> bool:
 
 
 def account(dataset: Dataset) -> list[str]:
-    """For a report, which goes to other people: files by name, without their folders."""
+    """How a dataset was read, for a report. That goes to other people, so files have no folders there."""
     files = [Path(file).name for file in dataset.reading["files"]]
     return [how_read(dataset.reading | {"files": files}), *column_kinds(dataset.schema)]
 

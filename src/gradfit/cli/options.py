@@ -33,7 +33,7 @@ class Command(click.Command):
 
 
 def option(section: str, names: str, metavar: str | None, help: str, **details: Any) -> Decorator:
-    """A flag if it has no `metavar`."""
+    """An option under the heading `section` of the help. It is a flag if it has no `metavar`."""
     details = ({"metavar": metavar} if metavar else {"is_flag": True, "default": None}) | details
     return click.option(*names.split(), cls=Option, section=section, help=help, **details)
 
@@ -65,7 +65,7 @@ def value(text: str) -> Any:
 
 
 def schedule_or_optimizer(setting: str, text: str) -> Any:
-    """Such as `0.1`, `adam`, `Exponential:0.1,decay=0.9` or the same in brackets."""
+    """Read text such as `0.1`, `adam`, `Exponential:0.1,decay=0.9` or `Exponential(0.1, decay=0.9)`."""
     from gradfit.problem.plain import build
 
     plain, found = value(text), _CONSTANTS.fullmatch(text)

@@ -11,7 +11,8 @@ from gradfit.errors import InputError
 from gradfit.model.model import Model
 from gradfit.plot import cloud, style
 from gradfit.plot.replay import model_at
-from gradfit.plot.stages import film_of
+from gradfit.plot.section import in_own_units
+from gradfit.plot.stages import stages_of
 from gradfit.plot.subjects import Runs, first_model, position, table_for
 from gradfit.rows.block import Block
 from gradfit.rows.sums import feature_values, weighted
@@ -26,8 +27,7 @@ _CLASS_PENS: tuple[dict[str, Any], ...] = (
 
 
 def _outcomes(model: Model, target: int, block: Block) -> list[np.ndarray]:
-    actual, predicted = model.actual_and_predicted(block)
-    return [actual[target], predicted[target], weighted(block, np.ones(block.n_rows))]
+    return [*in_own_units(model, target, block), weighted(block, np.ones(block.n_rows))]
 
 
 def calibration(
@@ -85,8 +85,8 @@ def boundary(
         raise InputError(
             "This picture needs a GDClassifier of two numeric columns. For others, use plot.fit."
         )
-    film = film_of(run, X, y, at, 0)
-    across, up, classes = cloud.points(film.table.rows.with_basis(layout.raw), _places_and_class)
+    stages = stages_of(run, X, y, at, 0)
+    across, up, classes = cloud.points(stages.table.rows.with_basis(layout.raw), _places_and_class)
     ax = style.axes(ax)
     shown = np.arange(len(classes)) % -(-len(classes) // _MOST_DOTS) == 0
     handles: list[Any] = []
@@ -97,12 +97,12 @@ def boundary(
 
     grid = np.meshgrid(np.linspace(*ax.get_xlim(), _GRID_POINTS), np.linspace(*ax.get_ylim(), _GRID_POINTS))
     places = np.column_stack([each.ravel() for each in grid])
-    stages: list[tuple[str, Model, dict[str, Any]]] = [
-        (f"step {step:,}", model_at(film.descent.model, film.descent.path[step]), {"colors": [colour]})
-        for step, colour in zip(film.shown, film.colours, strict=True)
+    boundaries: list[tuple[str, Model, dict[str, Any]]] = [
+        (f"step {step:,}", model_at(stages.descent.model, stages.descent.path[step]), {"colors": [colour]})
+        for step, colour in zip(stages.shown, stages.colours, strict=True)
     ]
-    stages.append(("best fit", film.optimum.model, {"colors": [style.BLACK], "linestyles": ":"}))
-    for label, model, pen in stages:
+    boundaries.append(("best fit", stages.optimum.model, {"colors": [style.BLACK], "linestyles": ":"}))
+    for label, model, pen in boundaries:
         eta = model.predict(places)[0].reshape(grid[0].shape)
         if eta.min() < 0 < eta.max():  # or else the boundary is not in view, as at a start of zeros
             handles += ax.contour(*grid, eta, [0.0], linewidths=1.8, **pen).legend_elements()[0]

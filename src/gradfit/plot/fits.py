@@ -3,24 +3,18 @@
 from functools import partial
 from typing import Any
 
-import numpy as np
 from matplotlib.axes import Axes
 
 from gradfit.analysis.scores import LOG_UNITS
 from gradfit.model.model import Model
 from gradfit.plot import cloud, style
 from gradfit.plot.replay import early_swings, model_at, raw_path
-from gradfit.plot.section import as_fitted, section_of
+from gradfit.plot.section import in_own_units, on_fitted_scale, section_of
 from gradfit.plot.stages import steps
 from gradfit.plot.subjects import Runs, first_model, legend_title, position, subjects, table_for
-from gradfit.rows.block import Block
 
 _GUIDE: dict[str, Any] = {"color": style.VERMILION, "linewidth": 1.4, "linestyle": "--", "zorder": 3}
 _OVERSHOOT = 0.25  # of the rows' range: how far a wild curve may stretch the axis, so as not to squash them
-
-
-def _in_own_units(model: Model, target: int, block: Block) -> list[np.ndarray]:
-    return [each[target] for each in model.actual_and_predicted(block)]
 
 
 def residuals(
@@ -33,13 +27,15 @@ def residuals(
     layout, rows = fitted.layout, table_for(model, X, y).rows
     j = position(layout.targets, target, "target")
     is_ratio = layout.transform in LOG_UNITS
-    in_own_units = is_ratio or not layout.transform
-    actual, prediction = cloud.points(rows, partial(_in_own_units if in_own_units else as_fitted, fitted, j))
+    is_undone = is_ratio or not layout.transform
+    actual, prediction = cloud.points(
+        rows, partial(in_own_units if is_undone else on_fitted_scale, fitted, j)
+    )
     ax = style.axes(ax)
     misses = actual / prediction if is_ratio else actual - prediction
     cloud.draw(ax, prediction, misses, log_x=is_ratio, log_y=is_ratio)
     ax.axhline(1 if is_ratio else 0, **_GUIDE)
-    name = layout.own_targets[j] if in_own_units else layout.targets[j]
+    name = layout.own_targets[j] if is_undone else layout.targets[j]
     style.label(
         ax, f"predicted {name}", "actual ÷ predicted" if is_ratio else "residual (actual − predicted)"
     )
@@ -52,7 +48,7 @@ def predicted(
     """Predicted against actual, in the target's own units, with the line on which they are equal."""
     fitted = first_model(model)
     j = position(fitted.layout.targets, target, "target")
-    actual, prediction = cloud.points(table_for(model, X, y).rows, partial(_in_own_units, fitted, j))
+    actual, prediction = cloud.points(table_for(model, X, y).rows, partial(in_own_units, fitted, j))
     name, is_logarithmic = fitted.layout.own_targets[j], fitted.layout.transform in LOG_UNITS
     ax = style.axes(ax)
     cloud.draw(ax, actual, prediction, log_x=is_logarithmic, log_y=is_logarithmic)

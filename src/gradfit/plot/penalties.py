@@ -17,7 +17,7 @@ _NAMED_TERMS = 6  # that have a colour, and a place in the legend
 _DRAWN_TERMS = 300  # more would only thicken the grey
 _APPROXIMATE = "Approximate: the saved model withholds the true path"
 _FAINT = "#b8b8b8"
-_HEIGHT = 5.6  # inches, for two panels and a legend
+PATH_HEIGHT = 5.6  # inches, for two panels and a legend
 _PANEL_HEIGHTS = (3, 4)
 _HEADROOM = 1.3  # times the error of the largest alpha, above which a wildly overfitted end is cut off
 _REACH = 2.5  # times the largest coefficient down to the chosen alpha, likewise
@@ -36,7 +36,7 @@ def penalty_path(run: Runs, *, target: int | str = 0, ax: Axes | None = None) ->
     j = position(model.layout.targets, target, "target")
     if ax is None:
         figure = style.new_figure()
-        figure.set_figheight(_HEIGHT)
+        figure.set_figheight(PATH_HEIGHT)
         ax = figure.add_subplot()
     panels = [style.axes(ax)]
     if (tuning.alphas > 0).all():

@@ -28,7 +28,7 @@ from gradfit.problem.basis import plain_basis
 from gradfit.problem.terms import make_terms
 from gradfit.rows.block import Block
 from gradfit.rows.source import Rows
-from gradfit.rows.sums import eta_of
+from gradfit.rows.sums import eta_of, feature_values
 
 _CURVE_POINTS = 300
 _FORMULA_POINTS = 1500  # enough for a season's steps, and for every day of four years
@@ -164,20 +164,24 @@ def _has_steps(layout: Layout, name: str) -> bool:
     return any(name in inputs and column.multiplies for column, inputs in terms)
 
 
-def as_fitted(model: Model, target: int, block: Block) -> list[np.ndarray]:
+def in_own_units(model: Model, target: int, block: Block) -> list[np.ndarray]:
+    """Each row's target and prediction, in the target's own units."""
+    return [each[target] for each in model.actual_and_predicted(block)]
+
+
+def on_fitted_scale(model: Model, target: int, block: Block) -> list[np.ndarray]:
     """Each row's target and prediction, on the scale of the fit."""
     theta, loss = model.theta[target : target + 1], model_loss(model, target)
     return [block.y[target], eta_of(block.with_basis(model.basis), theta, loss)[0]]
 
 
 def _beside_feature(model: Model, target: int, feature: int, block: Block) -> list[np.ndarray]:
-    inputs = plain_basis(model.basis.terms.n_inputs)
-    values = block.with_basis(inputs).predict(np.eye(1, inputs.size, 1 + feature))[0]
-    return [*as_fitted(model, target, block), values]
+    values = feature_values(feature, block.with_basis(plain_basis(model.basis.terms.n_inputs)))
+    return [*on_fitted_scale(model, target, block), values]
 
 
 def _beside_input(model: Model, target: int, name: str, block: Block) -> list[np.ndarray]:
-    return [*as_fitted(model, target, block), model.layout.input_values(name, block)]
+    return [*on_fitted_scale(model, target, block), model.layout.input_values(name, block)]
 
 
 def _along(model: Model, target: int, feature: int, means: np.ndarray, values: np.ndarray) -> np.ndarray:

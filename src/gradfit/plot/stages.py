@@ -21,7 +21,7 @@ _FIRST_STEPS, _LATER_STEPS = 3, 3  # that are shown by default, the start includ
 _LIGHTEST, _DARKEST = 0.8, 0.05  # on the colour map, whose yellow end is too faint on white
 
 
-class Film(NamedTuple):
+class Stages(NamedTuple):
     """One descent, and the steps of it to show."""
 
     descent: Descent
@@ -50,10 +50,10 @@ def steps(
 
     By default those are the first few and then ever fewer; of a diverged run, its first swings and the first
     that go far. `column` is as in `fit`."""
-    film = film_of(run, X, y, at, target)
-    section = section_of(film.optimum.model, film.table.rows, column, film.target)
+    stages = stages_of(run, X, y, at, target)
+    section = section_of(stages.optimum.model, stages.table.rows, column, stages.target)
     ax = style.axes(ax)
-    _draw_lines(ax, film, section)
+    _draw_lines(ax, stages, section)
     return ax
 
 
@@ -73,18 +73,19 @@ def descent(
     `ax` is a pair of axes, and so is the result."""
     if ax is not None and np.shape(np.array(ax, dtype=object)) != (2,):
         raise InputError("This picture has two sides: pass a pair of axes as ax, or none.")
-    film = film_of(run, X, y, at, target)
-    section = section_of(film.optimum.model, film.table.rows, column, film.target)
-    land = of_fits(Fits([film.descent], film.table, film.optimum, film.target), plane)
+    stages = stages_of(run, X, y, at, target)
+    section = section_of(stages.optimum.model, stages.table.rows, column, stages.target)
+    land = of_fits(Fits([stages.descent], stages.table, stages.optimum, stages.target), plane)
     left, right = map(style.axes, style.new_figure(sides=2).subplots(1, 2) if ax is None else ax)
-    _draw_lines(left, film, section)
+    _draw_lines(left, stages, section)
     paths.draw_still(right, land, "", values=True, shade=True)
-    across, up = land.trails[0].steps[film.shown].T
-    right.scatter(across, up, 100, film.colours, edgecolors="white", zorder=3.95)
+    across, up = land.trails[0].steps[stages.shown].T
+    right.scatter(across, up, 100, stages.colours, edgecolors="white", zorder=3.95)
     return left, right
 
 
-def film_of(run: Runs, X: Any, y: Any, at: Iterable[int] | None, target: int | str) -> Film:
+def stages_of(run: Runs, X: Any, y: Any, at: Iterable[int] | None, target: int | str) -> Stages:
+    """One run's descent, with the steps that `at` lists or else a few that tell its course."""
     found = subjects(run)
     if len(found) > 1:
         raise InputError(f"This picture follows one run, not {len(found)}. Pass one of them, with X and y.")
@@ -103,7 +104,7 @@ def film_of(run: Runs, X: Any, y: Any, at: Iterable[int] | None, target: int | s
     else:
         later = np.geomspace(_FIRST_STEPS - 1, max(len(path) - 1, 1), 1 + _LATER_STEPS).round()
         shown = sorted({min(int(step), len(path) - 1) for step in [*range(_FIRST_STEPS), *later]})
-    return Film(Descent(label, model, path, diverged), table, optimum, j, shown)
+    return Stages(Descent(label, model, path, diverged), table, optimum, j, shown)
 
 
 def _checked_steps(at: Iterable[int], last: int) -> list[int]:
@@ -114,14 +115,14 @@ def _checked_steps(at: Iterable[int], last: int) -> list[int]:
 
 
 @np.errstate(all="ignore")
-def _draw_lines(ax: Axes, film: Film, section: Section) -> None:
-    model = film.descent.model
+def _draw_lines(ax: Axes, stages: Stages, section: Section) -> None:
+    model = stages.descent.model
     section.draw_rows(ax, style.GREY)
     lines, labels = [], []
-    for step, colour in zip(film.shown, film.colours, strict=True):
-        curve = section.curve(model_at(model, film.descent.path[step]))
+    for step, colour in zip(stages.shown, stages.colours, strict=True):
+        curve = section.curve(model_at(model, stages.descent.path[step]))
         lines += ax.plot(section.grid, curve, color=colour, linewidth=2)
         labels.append(f"step {step:,}" if step or model.start is None else "start")
-    lines += ax.plot(section.grid, section.curve(film.optimum.model), ":", color=style.BLACK, linewidth=1.4)
+    lines += ax.plot(section.grid, section.curve(stages.optimum.model), ":", color=style.BLACK, linewidth=1.4)
     section.label(ax)
     style.legend(ax, lines, [*labels, "best fit"])

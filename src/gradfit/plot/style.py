@@ -14,15 +14,8 @@ from gradfit.analysis.display import width
 from gradfit.plot.lettering import as_written, lettered, wrapped
 
 # Okabe and Ito's colours, which stay apart under colour blindness. Dashes and markers repeat the difference.
-BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, BLACK = COLOURS = (
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#CC79A7",
-    "#E69F00",
-    "#56B4E9",
-    "#000000",
-)
+BLUE, VERMILION, BLACK = "#0072B2", "#D55E00", "#000000"
+COLOURS = (BLUE, VERMILION, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", BLACK)
 GREY = "#666666"
 _DASHES = ("-", (0, (5, 1.5)), (0, (4, 1, 1, 1)), (0, (1, 1)))
 _RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")

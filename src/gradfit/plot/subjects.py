@@ -48,7 +48,7 @@ def _subject(run: Any) -> Subject:
         run = run.model_
     if not isinstance(run, Model | Minimum):
         raise InputError(
-            f"This picture needs a fitted GDRegressor or a result of compare or minimize, "
+            "This picture needs a fitted GDRegressor or GDClassifier, or a result of compare or minimize, "
             f"not {type(run).__name__}."
         )
     return Subject("", run.history, run)
@@ -93,7 +93,7 @@ def first_model(runs: Runs) -> Model:
     for each in subjects(runs.best if isinstance(runs, Comparison) and runs.best else runs):
         if isinstance(each.result, Model) and not each.diverged:
             return each.result
-    raise InputError("This picture needs a fitted GDRegressor.")
+    raise InputError("This picture needs a fitted GDRegressor or GDClassifier.")
 
 
 def first_descent(runs: Runs) -> Model:

@@ -8,7 +8,7 @@ from gradfit.analysis.advice import Advice
 from gradfit.analysis.comparing.comparison import Comparison
 from gradfit.analysis.statistics import summaries_of
 from gradfit.plot.section import numeric_inputs
-from gradfit.report.page import gallery, page, paragraphs, picture, score_lines, section, table
+from gradfit.report.page import gallery, page, paragraphs, picture, section, summary_tables, table
 
 _DRAWN_RUNS = 12  # more lines than this cannot be told apart
 
@@ -41,10 +41,7 @@ def _coefficients(comparison: Comparison, advice: Advice) -> str:
     return section(
         f"Coefficients of the best run: {best.label}",
         paragraphs(summary.warnings(advice), "caution"),
-        table(summary.table(), "terms"),
-        paragraphs(summary.footnotes(), "aside"),
-        table(columns, "columns") if (columns := summary.column_table()) else "",
-        paragraphs(score_lines(summary), "aside"),
+        summary_tables(summary),
     )
 
 

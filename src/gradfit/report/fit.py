@@ -14,17 +14,17 @@ from gradfit.analysis.findings import Findings
 from gradfit.analysis.penalty import choice_lines
 from gradfit.analysis.survey.sample import sample_of
 from gradfit.inputs.table import Table
+from gradfit.plot.penalties import PATH_HEIGHT
 from gradfit.plot.section import numeric_inputs
 from gradfit.plot.terms import draw_effects, numeric_features, term_spreads
 from gradfit.report.opening import entangled_inputs, opening, target_words
-from gradfit.report.page import gallery, page, paragraphs, picture, score_lines, section, table
+from gradfit.report.page import gallery, page, paragraphs, picture, section, summary_tables
 from gradfit.rows.block import Block
 from gradfit.rows.sums import feature_values
 
 _LISTED_TERMS = 500  # in the table of coefficients
 _DRAWN_TERMS = 15  # in their picture
 _DRAWN_COLUMNS = 2
-_PATH_HEIGHT = 5.6  # inches, for two panels
 
 
 def fit_report(findings: Findings, reading: Sequence[str], advice: Advice) -> str:
@@ -42,11 +42,8 @@ def fit_report(findings: Findings, reading: Sequence[str], advice: Advice) -> st
         section(
             "Coefficients",
             paragraphs(formula, "aside"),
-            table(summary.table(_LISTED_TERMS), "terms"),
-            paragraphs(summary.footnotes(_LISTED_TERMS), "aside"),
-            table(columns, "columns") if (columns := summary.column_table()) else "",
-            paragraphs([*score_lines(summary), findings.held_out_text(), _how(findings)], "aside"),
-            paragraphs(choice_lines(findings.model), "aside"),
+            summary_tables(summary, _LISTED_TERMS),
+            paragraphs([findings.held_out_text(), _how(findings), *choice_lines(findings.model)], "aside"),
         ),
         section("Pictures", gallery(_pictures(findings))),
     )
@@ -106,7 +103,7 @@ def _pictures(findings: Findings) -> Iterator[str]:
         yield picture(
             partial(plot.penalty_path, model),
             "The held-out error and the coefficients under each penalty.",
-            _PATH_HEIGHT,
+            PATH_HEIGHT,
             has_panels=True,
         )
     if model.n_iter > 2:

@@ -16,7 +16,7 @@ _NEARLY_ALL = 0.999  # an R² above this would print as 100.0%
 
 
 def opening(findings: Findings, sample: Sample) -> str:
-    """The HTML of it. `sample` has some of the rows that were fitted."""
+    """The HTML of the first screen. `sample` has some of the rows that were fitted."""
     return paragraphs([_quality(findings), _on_new_rows(findings)], "result") + _leading(findings, sample)
 
 

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gradfit.analysis.display import html_table, html_text
-from gradfit.analysis.summary import Summary
+from gradfit.analysis.summary import SHOWN_TERMS, Summary
 from gradfit.version import __version__
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
@@ -57,9 +57,18 @@ def paragraphs(sentences: Iterable[str], kind: str = "") -> str:
     return "".join(f"{opening}{html_text(each.strip())}</p>\n" for each in sentences if each)
 
 
-def score_lines(summary: Summary) -> list[str]:
-    """A summary's scores and tests, with a mark for each wide space, which a page would close up."""
-    return [line.replace("   ", " · ") for line in (*summary.scores(), *summary.tests())]
+def summary_tables(summary: Summary, limit: int = SHOWN_TERMS) -> str:
+    """A summary's first `limit` terms with their footnotes, its tests of whole columns, and its scores."""
+    columns = summary.column_table()
+    # A page would close up the wide spaces between the scores.
+    scores = [line.replace("   ", " · ") for line in (*summary.scores(), *summary.tests())]
+    parts = [
+        table(summary.table(limit), "terms"),
+        paragraphs(summary.footnotes(limit), "aside"),
+        table(columns, "columns") if columns else "",
+        paragraphs(scores, "aside"),
+    ]
+    return "".join(parts)
 
 
 def table(rows: Sequence[Sequence[str]], kind: str) -> str:
