@@ -265,3 +265,15 @@ def test_mistakes_are_explained(ax):
     ]:
         with pytest.raises(InputError, match=message):
             call()
+
+
+@pytest.mark.parametrize("state", [None, np.random.default_rng(0), np.random.RandomState(0)])
+def test_a_shuffled_run_is_drawn_by_the_steps_that_it_took(state, ax):
+    ends = []
+    settings = {"method": "sgd", "learning_rate": 0.05, "max_iter": 3, "tol": None, "random_state": state}
+    model = GDRegressor(callback=lambda epoch: ends.append([epoch.intercept, *epoch.coef]), **settings).fit(
+        X, y
+    )
+    path = plot.contours(model, X, y, ax=ax).lines[0].get_xydata()
+    np.testing.assert_allclose(path[100::100], ends)
+    assert len(path) == 301

@@ -55,8 +55,11 @@ def fit(
     coef_init: ArrayLike | None = None,
     intercept_init: ArrayLike | None = None,
     warm: Model | None = None,
+    seed: int | None = None,
 ) -> Model:
-    """Fit a model to a table, from `warm` if that is given. If it falls short, its `warning` says so."""
+    """Fit a model to a table, from `warm` if that is given. If it falls short, its `warning` says so.
+
+    `seed` is the `shuffle_seed` of a model whose steps are to be repeated."""
     rows, layout = placed(table, settings)
     require_weight(rows)
     held_out = None
@@ -76,7 +79,9 @@ def fit(
             steppers = task.solvers(_from_path(task, basis, choice) if start is None else start)
         else:
             start = _default_start(task, basis) if start is None else start
-            steppers = _named_steppers(task, batch, start)
+            if seed is None and batch < rows.size.rows:
+                seed = shuffle_seed(settings)
+            steppers = _named_steppers(task, batch, start, seed)
         stepper = together(steppers)
 
         watchers: list[Watcher] = []
@@ -119,6 +124,7 @@ def fit(
                 ),
                 spreads=task.penalty.spreads,
                 tuning=choice.tuning if choice else None,
+                shuffle_seed=seed,
             )
 
         try:
@@ -262,7 +268,7 @@ def shuffle_seed(settings: Settings) -> int | None:
     return int(settings.generator().integers(2**63)) if settings.shuffle else None
 
 
-def _named_steppers(task: Task, batch: int, start: np.ndarray) -> Sequence[Stepper]:
+def _named_steppers(task: Task, batch: int, start: np.ndarray, seed: int | None) -> Sequence[Stepper]:
     """The steppers of batch, mini-batch or stochastic descent: one for each target, or one for them all."""
     settings, rows = task.settings, task.rows
     whole_batch, targets = batch >= rows.size.rows, range(rows.n_targets)
@@ -270,7 +276,6 @@ def _named_steppers(task: Task, batch: int, start: np.ndarray) -> Sequence[Stepp
         return task.solvers(start)  # plain whole batches with no given rate ask for nothing but the optimum
 
     rule = step_rule(settings, min(batch, rows.size.rows), rows.size.weight / rows.size.rows)
-    seed = None if whole_batch else shuffle_seed(settings)
     if not settings.textbook:
         return [Tuned(task, j, start[j : j + 1], rule, seed) for j in targets]
     penalty, steppers = task.penalty, []

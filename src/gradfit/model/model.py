@@ -82,6 +82,7 @@ class Model:
     summary: dict[str, Any] | None = None  # the statistics of the rows fitted, if recorded
     spreads: np.ndarray | None = None  # of the raw terms, if the penalty is on standardised ones
     tuning: Tuning | None = None  # if alpha was cross-validated
+    shuffle_seed: int | None = None  # from which the fit drew its orders of rows, so a picture can repeat it
 
     @property
     def alpha(self) -> float:

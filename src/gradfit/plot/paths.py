@@ -92,8 +92,7 @@ def contours(
 
     `plane` is the two parameters to show, by name or by position (0 is the intercept); the rest stay at the
     minimum. `values` writes each contour's height on it, and `shade` makes higher ground darker. A model
-    fitted without `keep_path=True` is run again to record its path, which for a shuffled run is the same path
-    only if it had a `random_state`."""
+    fitted without `keep_path=True` is run again, in the same order of rows, to record its path."""
     land = landscape(runs, X, y, plane, target)
     ax = style.axes(ax)
     draw_still(ax, land, legend_title(runs), values, shade)

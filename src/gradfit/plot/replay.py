@@ -31,12 +31,12 @@ def raw_path(model: Model, rows: Rows, diverged: bool) -> np.ndarray:
     cells_per_epoch = model.theta.size * int(model.history["updates"][-1]) / model.n_iter
     again = replace(model.settings, max_iter=model.n_iter, tol=None)
     if cells_per_epoch > _REPLAY_CELLS:
-        return _by_epoch(table, again, model.start)
+        return _by_epoch(table, again, model)
     epochs = min(model.n_iter, math.floor(_REPLAY_CELLS / cells_per_epoch))
-    path = _refit(table, replace(again, max_iter=epochs, keep_path=True, callback=None), model.start).path
+    path = _refit(table, replace(again, max_iter=epochs, keep_path=True, callback=None), model).path
     assert path is not None
     pieces = [model.start[None], path]
-    if not (diverged or np.allclose(path[-1], model.raw, atol=0)):  # cut short, averaged, or shuffled anew
+    if not (diverged or np.allclose(path[-1], model.raw, atol=0)):  # it was cut short, or averaged
         pieces.append(model.raw[None])
     return np.concatenate(pieces)
 
@@ -46,25 +46,27 @@ def model_at(model: Model, raw: np.ndarray) -> Model:
     return replace(model, theta=model.basis.from_raw(raw))
 
 
-def _refit(table: Table, settings: Settings, start: np.ndarray) -> Model:
-    """Fit again from `start`. A run that diverges gives its model as far as it went."""
+def _refit(table: Table, settings: Settings, model: Model) -> Model:
+    """Fit again from a model's start, in its order of rows. A run that diverges gives what it came to."""
+    assert model.start is not None
     quiet = replace(settings, verbose=False, device=None)
+    intercept = model.start[:, 0] if settings.fit_intercept else None
     try:
-        return fit(table, quiet, start[:, 1:], start[:, 0] if settings.fit_intercept else None)
+        return fit(table, quiet, model.start[:, 1:], intercept, seed=model.shuffle_seed)
     except DivergenceError as error:
         if not isinstance(error.result, Model):
             raise
         return error.result
 
 
-def _by_epoch(table: Table, settings: Settings, start: np.ndarray) -> np.ndarray:
+def _by_epoch(table: Table, settings: Settings, model: Model) -> np.ndarray:
     """Run a fit again, and return its parameters at the start and after each epoch."""
-    path = [start]
+    path = [model.start]
 
     def record(state: State) -> None:
-        path.append(np.column_stack([np.ravel(state.intercept), state.coef.reshape(len(start), -1)]))
+        path.append(np.column_stack([np.ravel(state.intercept), state.coef.reshape(len(model.theta), -1)]))
 
-    _refit(table, replace(settings, callback=record, keep_path=False), start)
+    _refit(table, replace(settings, callback=record, keep_path=False), model)
     return np.array(path)
 
 
