@@ -12,3 +12,10 @@ def _closed_figures():
 @pytest.fixture
 def ax():
     return Figure(layout="constrained").add_subplot()
+
+
+@pytest.fixture(autouse=True)
+def _closed_figures():
+    """pyplot keeps every figure that it opens, and warns past twenty."""
+    yield
+    pyplot.close("all")

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
-from gradfit import GDClassifier, GDRegressor, InputError, plot
+from gradfit import GDClassifier, GDRegressor, InputError, plot, summarize
 from tests.reference import tame
 from tests.rows.suite import estimator, linked
 
@@ -47,3 +48,27 @@ def test_the_fitted_curve_is_the_mean_among_the_rows_as_they_are(loss):
 def test_the_other_pictures_take_a_loss_with_a_link(name, loss):
     X, y = linked(tame, 100, 2, loss)
     assert getattr(plot, name)(estimator(loss, learning_rate=0.5).fit(X, y), X, y).has_data()
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "poisson"])
+def test_pictures_take_the_offset_that_the_fit_took(loss):
+    rng = np.random.default_rng(0)
+    X, offset = rng.normal(size=(200, 1)), rng.uniform(0, 3, 200)
+    y = rng.poisson(np.exp(offset + 0.3 * X[:, 0])).astype(float)
+    model = GDRegressor(loss=loss).fit(X, y, offset=offset)
+    predictions = model.predict(X, offset=offset)
+
+    def drawn(picture, **options):
+        return picture(model, X, y, offset=offset, ax=Figure().add_subplot(), **options)
+
+    def dots(picture):
+        return np.asarray(drawn(picture).collections[0].get_offsets())
+
+    np.testing.assert_allclose(dots(plot.predicted), np.c_[y, predictions])
+    np.testing.assert_allclose(dots(plot.residuals)[:, 1], y - predictions, atol=1e-9)
+    np.testing.assert_allclose(dots(plot.fit)[:, 1], y / np.exp(offset) if loss == "poisson" else y - offset)
+    groups = drawn(plot.calibration, groups=2).containers[0].lines[0]
+    np.testing.assert_allclose(groups.get_xdata(), np.sort(predictions).reshape(2, 100).mean(axis=1))
+    slope = summarize(model, X, y, offset=offset).terms["x0"]
+    (interval,) = drawn(plot.coefficients).collections[0].get_segments()
+    np.testing.assert_allclose(interval[:, 0], [slope.ci_low, slope.ci_high])

@@ -1,7 +1,7 @@
 """Pictures of a descent and of a fit. Each takes `ax=`, and returns the matplotlib axes that it drew on.
 
 `runs` is a fitted estimator, a result of `minimize`, the `DivergenceError` of either, a list of them, a dict
-of them by label, or a result of `compare`.
+of them by label, or a result of `compare`. A model that was fitted with `offset=` needs it here too.
 """
 
 from gradfit.plot.animation import animate

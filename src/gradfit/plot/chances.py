@@ -36,6 +36,7 @@ def calibration(
     y: Any = None,
     sample_weight: Any = None,
     *,
+    offset: Any = None,
     groups: int = 10,
     target: int | str = 0,
     ax: Axes | None = None,
@@ -47,7 +48,8 @@ def calibration(
     if not (isinstance(groups, int | np.integer) and groups >= 2):
         raise InputError(f"groups must be a whole number, 2 or more, not {groups!r}.")
     fitted = first_model(model)
-    j, rows = position(fitted.layout.targets, target, "target"), table_for(model, X, y, sample_weight).rows
+    j = position(fitted.layout.targets, target, "target")
+    rows = table_for(model, X, y, sample_weight, offset).rows
     actual, predicted, weight = cloud.points(rows, partial(_outcomes, fitted, j))
     # Rows with equal predictions stay together, so that their order in the table cannot part the outcomes.
     edges = np.quantile(predicted, np.arange(1, groups) / groups)

@@ -18,13 +18,19 @@ _OVERSHOOT = 0.25  # of the rows' range: how far a wild curve may stretch the ax
 
 
 def residuals(
-    model: Runs, X: Any = None, y: Any = None, *, target: int | str = 0, ax: Axes | None = None
+    model: Runs,
+    X: Any = None,
+    y: Any = None,
+    *,
+    offset: Any = None,
+    target: int | str = 0,
+    ax: Axes | None = None,
 ) -> Axes:
     """Actual minus predicted, against predicted. A bend or a fan is something that the model misses.
 
     For a logarithm on a formula's left it is actual over predicted, and for another function as fitted."""
     fitted = first_model(model)
-    layout, rows = fitted.layout, table_for(model, X, y).rows
+    layout, rows = fitted.layout, table_for(model, X, y, offset=offset).rows
     j = position(layout.targets, target, "target")
     is_ratio = layout.transform in LOG_UNITS
     is_undone = is_ratio or not layout.transform
@@ -43,12 +49,20 @@ def residuals(
 
 
 def predicted(
-    model: Runs, X: Any = None, y: Any = None, *, target: int | str = 0, ax: Axes | None = None
+    model: Runs,
+    X: Any = None,
+    y: Any = None,
+    *,
+    offset: Any = None,
+    target: int | str = 0,
+    ax: Axes | None = None,
 ) -> Axes:
     """Predicted against actual, in the target's own units, with the line on which they are equal."""
     fitted = first_model(model)
     j = position(fitted.layout.targets, target, "target")
-    actual, prediction = cloud.points(table_for(model, X, y).rows, partial(in_own_units, fitted, j))
+    actual, prediction = cloud.points(
+        table_for(model, X, y, offset=offset).rows, partial(in_own_units, fitted, j)
+    )
     name, is_logarithmic = fitted.layout.own_targets[j], fitted.layout.transform in LOG_UNITS
     ax = style.axes(ax)
     cloud.draw(ax, actual, prediction, log_x=is_logarithmic, log_y=is_logarithmic)
@@ -64,6 +78,7 @@ def fit(
     X: Any = None,
     y: Any = None,
     *,
+    offset: Any = None,
     column: int | str | None = None,
     target: int | str = 0,
     ax: Axes | None = None,
@@ -75,8 +90,8 @@ def fit(
     run by itself is drawn as `steps` draws it, and beside others as its line after the first wide swing."""
     found = subjects(runs)
     if len(found) == 1 and found[0].diverged:
-        return steps(runs, X, y, column=column, target=target, ax=ax)
-    model, rows = first_model(runs), table_for(runs, X, y).rows
+        return steps(runs, table_for(runs, X, y, offset=offset), column=column, target=target, ax=ax)
+    model, rows = first_model(runs), table_for(runs, X, y, offset=offset).rows
     j = position(model.layout.targets, target, "target")
     section = section_of(
         model, rows, column, j, [each.result for each in found if isinstance(each.result, Model)]

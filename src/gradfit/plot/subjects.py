@@ -110,7 +110,7 @@ def first_descent(runs: Runs) -> Model:
     )
 
 
-def table_for(runs: Runs, X: Any, y: Any, sample_weight: Any = None) -> Table:
+def table_for(runs: Runs, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Table:
     """The rows to draw. A comparison brings its own."""
     if X is None and isinstance(runs, Comparison):
         X = runs.data
@@ -119,10 +119,10 @@ def table_for(runs: Runs, X: Any, y: Any, sample_weight: Any = None) -> Table:
     model = first_descent(runs)
     if X is None or (y is None and not model.layout.formula):
         raise InputError("This picture needs the data too: pass X and y after the model.")
-    X, y, sample_weight = (
-        each.detach().cpu() if devices.is_tensor(each) else each for each in (X, y, sample_weight)
+    X, y, sample_weight, offset = (
+        each.detach().cpu() if devices.is_tensor(each) else each for each in (X, y, sample_weight, offset)
     )
-    table = as_table(X, y, sample_weight, replace(model.settings, device=None), model.layout)
+    table = as_table(X, y, sample_weight, replace(model.settings, device=None), model.layout, offset=offset)
     require_weight(table.rows)
     return table
 

@@ -53,6 +53,7 @@ def coefficients(
     y: Any = None,
     sample_weight: Any = None,
     *,
+    offset: Any = None,
     level: float = 0.95,
     standardize: bool = False,
     top: int = 20,
@@ -72,7 +73,7 @@ def coefficients(
         if X is None and not isinstance(model, Comparison):
             terms = plain_terms(fitted, j)
         else:
-            rows = table_for(model, X, y, sample_weight).rows.with_basis(fitted.layout.raw)
+            rows = table_for(model, X, y, sample_weight, offset).rows.with_basis(fitted.layout.raw)
             terms = _identified(summaries_of(fitted, rows, level=checked_level(level))[j])
             spreads = term_steps(fitted, term_spreads(rows, fitted.basis)) if standardize else None
     if standardize and spreads is None:
