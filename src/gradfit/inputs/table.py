@@ -254,5 +254,5 @@ def _warn_of_a_fixed_reference(schema: Schema) -> None:
     column = schema.columns[schema.categories[0]]
     warn(
         f"Without an intercept, the reference level {column.levels[0]!r} of {column.name!r} is held at 0. "
-        "Keep the intercept to fit it like the others."
+        "To fit it like the others, keep the intercept, or name the columns in a formula."
     )
