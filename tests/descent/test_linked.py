@@ -217,6 +217,13 @@ def test_a_level_with_no_events_is_named_and_the_rest_is_fitted(loss, n_levels):
     assert model.n_iter_ < 25
 
 
+@pytest.mark.parametrize("method", ["auto", "sgd"])
+def test_a_column_that_gives_the_class_away_is_blamed_alone(method):
+    X = np.random.default_rng(0).normal(size=(400, 6))
+    with pytest.warns(ConvergenceWarning, match=r"class of 400 rows can be told without error from 'x2'\."):
+        GDClassifier(method=method, random_state=0).fit(X, X[:, 2] < 0.3)
+
+
 def with_a_rare_level(n_levels, place, outcomes):
     """A rare class, and a level of three rows. The first step moves those by thousands in η."""
     rng, n = np.random.default_rng(0), 60_000

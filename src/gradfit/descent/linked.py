@@ -150,11 +150,26 @@ class LinkedNewton(Newton):
         self._length = 1.0  # of the last step
 
     def _progress(self, gap: np.ndarray, length: float, polished: bool) -> Progress:
-        return Progress(self.point, gap, length, polished, self._hessian, self._separation)
+        point = self.point
+        if self._ends_unmeasured and gap[0] < np.inf:
+            point = Point(self._minimum.theta[None], point.value - self._falls[-1], 0 * point.gradient)
+        return Progress(point, gap, length, polished, self._hessian, self._separation)
+
+    @property
+    def _ends_unmeasured(self) -> bool:
+        """Whether the planned step is a last polish, so short and sure that a pass could tell nothing new."""
+        fall, pace, value = self._falls[-1], self._pace, float(self.point.value[0])
+        is_direct = self._preconditioner and self._preconditioner.inverts and self._objective.penalty.smooth
+        is_sure = self._polishes and is_direct and not self.sampling and 0 < pace < _SLOW_PACE
+        return bool(is_sure and fall <= _LEAST_FALL * value and pace * fall <= _POLISHED_FALL * value)
 
     def _is_polished(self, gap: np.ndarray, was_within: bool) -> bool:
         is_rounding = was_within and self._pace > _SLOW_PACE
-        return is_rounding or self._falls[-1] <= _POLISHED_FALL * float(self.point.value[0])
+        return (
+            is_rounding
+            or self._ends_unmeasured
+            or self._falls[-1] <= _POLISHED_FALL * float(self.point.value[0])
+        )
 
     @property
     def _pace(self) -> float:
@@ -254,7 +269,7 @@ class LinkedNewton(Newton):
         return model.inverts and model.rank < self._accuracy.geometry.best_known().preconditioner.rank
 
     def _test_journey(self) -> None:
-        self._separation = self._test.of_journey((self.point.theta - self._flat.theta)[0])
+        self._separation = self._test.of_journey((self.point.theta - self._flat.theta)[0]) or self._separation
 
     def _keeps_going(self) -> bool:
         """Whether the steps keep their pace, or ask to be lengthened, when they should have settled."""
@@ -266,6 +281,8 @@ class LinkedNewton(Newton):
 
     def search(self) -> float:
         if self._separation and (self._is_perfect or self._falls[-1] <= _LEAST_FALL * self.point.value[0]):
+            if self._is_perfect:  # a step may have shown only some of the rows
+                self._test_journey()
             return 0.0
         was_damped, self._length = self._damping, super().search()
         if self._length and (was_damped or self._length != 1):

@@ -17,6 +17,7 @@ from gradfit.linalg.iterative import solve_roughly
 from gradfit.linalg.measure import measure_hessian
 from gradfit.linalg.structure import Structure
 from gradfit.problem.basis import Basis
+from gradfit.problem.link import Link
 from gradfit.problem.loss import Deviance, PerRow
 from gradfit.rows.block import Block
 from gradfit.rows.sums import weighted
@@ -74,6 +75,16 @@ def _moves(loss: Deviance, direction: np.ndarray, threshold: float, block: Block
     return _Moves(max(float(falls.max()), 0.0), max(-float(falls.min()), 0.0), int((falls > threshold).sum()))
 
 
+def _least_falls(loss: Deviance, direction: np.ndarray, block: Block) -> np.ndarray:
+    """The least of `_falls` among the weighted rows of class 1, and then of class 0."""
+    if not block.n_rows:
+        return np.full(2, np.inf)
+    falls, y = _falls(loss, direction, block), block.y[0]
+    return np.array(
+        [float(block.xp.where(weighted(block, each) > 0, falls, np.inf).min()) for each in (y, 1 - y)]
+    )
+
+
 def _weights_of_the_rest(loss: Deviance, direction: np.ndarray, threshold: float, block: Block) -> PerRow:
     stays = _falls(loss, direction, block) <= threshold
     return weighted(block, block.xp.asarray(stays, dtype=block.xp.float64))
@@ -119,8 +130,22 @@ class SeparationTest:
         leaves_bounds = self._penalty.positive and direction[1:].min() < -_ROUNDING * abs(direction).max()
         if leaves_bounds or not moves.separates(direction):
             return None
+        if alone := self._of_one_term(direction):
+            return alone
         n_rows = self._moves_of(direction, _COUNTED_SHARE * moves.falling).n_falling
         return Separation(direction, self._rows.basis, n_rows)
+
+    def _of_one_term(self, direction: np.ndarray) -> Separation | None:
+        """Try a threshold on the leading term. If it gives the class away, the others are not to blame."""
+        if self._loss.link is not Link.LOGIT or not self._penalty.fit_intercept or not direction[1:].any():
+            return None
+        leading, alone = 1 + int(abs(direction[1:]).argmax()), np.zeros(len(direction))
+        alone[leading] = np.sign(direction[leading])
+        lowest_one, lowest_zero = self._rows.total(partial(_least_falls, self._loss, alone), np.minimum)
+        if not 0 < lowest_one + lowest_zero < np.inf:
+            return None
+        alone[0] = (lowest_zero - lowest_one) / 2
+        return Separation(alone, self._rows.basis, self._rows.size.weighted_rows)
 
     def _projected(self, direction: np.ndarray, moves: _Moves, threshold: float) -> tuple[np.ndarray, _Moves]:
         """The part of a direction that leaves the rows alone which fall by no more than `threshold`."""

@@ -32,7 +32,8 @@ _CONSTANT_SHARE = 1e-22
 # Under a link the curvature changes on the way. It is measured again once J has fallen by this share.
 _FALL_TO_MEASURE = 0.01
 _DAMPING = 0.01  # the majorant's share in it, so that rows with hardly any curvature left are still in reach
-_NEAR_THE_INFIMUM = 0.01  # of the loss of the mean: where steps end if there is no optimum to reach
+# With no optimum to reach, steps end within the first share of the least loss, or the second of the mean's.
+_NEAR_THE_INFIMUM, _SMALL_LOSS = 1e-3, 0.01
 
 
 class Tuned(Stepper):
@@ -109,7 +110,8 @@ class Tuned(Stepper):
             if value <= lowest and value < (1 - _FALL_TO_MEASURE) * self._measured_at:
                 self._measure_again()
             if tol is not None and self._yardstick.separation:
-                self.stalled = value - self._yardstick.best <= _NEAR_THE_INFIMUM * self._yardstick.baseline
+                infimum, small_loss = self._yardstick.best, _SMALL_LOSS * self._yardstick.baseline
+                self.stalled = value <= max((1 + _NEAR_THE_INFIMUM) * infimum, small_loss)
         return [value], [rate]
 
     def _adapt(self, before: Point) -> None:

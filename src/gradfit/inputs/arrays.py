@@ -125,7 +125,7 @@ def numbers(values: Any, name: str) -> np.ndarray:
     try:
         return array.astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
-        is_text = name == "y" and isinstance(error, ValueError) and "string" in str(error)
+        is_text = name == "y" and array.ndim and isinstance(error, ValueError) and "string" in str(error)
         advice = ". For two classes, use GDClassifier, or loss='logistic' in compare." if is_text else ""
         raise InputError(f"{refusal}: {error}{advice}") from None
 

@@ -70,6 +70,8 @@ def with_codes(X: Any, y: Any, settings: Settings, known: Classes) -> Labelled:
     described = y._meta if is_collection(y) else y
     labels = np.asarray(described)
     is_of_numbers = labels.dtype.kind in _NUMBER_KINDS and not _is_categorical(described)
+    if labels.dtype.kind in "mM":  # in nanoseconds, they would come back as whole numbers
+        labels = labels.astype(f"{labels.dtype.kind}8[us]")
     if labels.dtype.kind == "c":
         raise InputError("Complex data not supported: y must hold labels.")
     if is_of_numbers and all(isinstance(each, Real) for each in known):
@@ -93,7 +95,7 @@ def _typed_hint(dtype: np.dtype[Any]) -> Classes:
 
 
 def _is_categorical(y: Any) -> bool:
-    return str(getattr(y, "dtype", "")) == "category"
+    return not isinstance(y, np.ndarray) and str(getattr(y, "dtype", "")) == "category"
 
 
 def _without_left_side(X: Any, y: Any, formula: str) -> tuple[Any, Any]:
