@@ -121,11 +121,17 @@ class Accuracy:
 
     def within(self, point: Point, gap: np.ndarray | float, tol: float | None = None) -> bool:
         """Whether a gap shows every target to be within a tolerance, by default `tol`."""
-        if self.loss.link and not np.isfinite(gap).all():  # however small J is, there may be no optimum
-            return False
+        tol = self.tol if tol is None else tol
+        if self.loss.link:  # which has one target, and plain numbers cost a fifth of what arrays do
+            value, size = float(point.value[0]), float(gap[0] if isinstance(gap, np.ndarray) else gap)
+            if not size < math.inf:  # however small J is, there may be no optimum
+                return False
+            if size <= tol * (value - size):
+                return True
+            if min(size, value) > tol * max(value, float(self.baseline[0])) + self._coarsest_resolution:
+                return False
         gap = np.minimum(gap, abs(point.value))  # no loss is below 0
-        beyond = gap - (self.tol if tol is None else tol) * self.scale(point.value, gap)
-        return self._is_rounding(beyond, point.theta)
+        return self._is_rounding(gap - tol * self.scale(point.value, gap), point.theta)
 
     def follow(self, route: Iterator[Progress]) -> Progress:
         """Follow a route until it is done, or can get no further."""

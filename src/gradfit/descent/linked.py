@@ -61,7 +61,7 @@ def linked_route(
     rows, flat = objective.rows, flat_model(objective, loss)
     is_dense = accuracy.geometry.structure.kind is Kind.DENSE
     sample = Sample.every(curvature_stride(rows) if is_dense else 1, rows)
-    of_sample = replace(objective, rows=sample.rows, prior=None)
+    of_sample = Objective(sample.rows, loss, objective.penalty)
     at_flat = of_sample.at(flat.theta)
     if not _is_finite(at_flat):
         at_flat = objective.checked_at(flat.theta)
@@ -151,7 +151,7 @@ class LinkedNewton(Newton):
 
     def _progress(self, gap: np.ndarray, length: float, polished: bool) -> Progress:
         point = self.point
-        if self._ends_unmeasured and gap[0] < np.inf:
+        if gap[0] < np.inf and self._ends_unmeasured:
             point = Point(self._minimum.theta[None], point.value - self._falls[-1], 0 * point.gradient)
         return Progress(point, gap, length, polished, self._hessian, self._separation)
 
@@ -164,6 +164,8 @@ class LinkedNewton(Newton):
         return bool(is_sure and fall <= _LEAST_FALL * value and pace * fall <= _POLISHED_FALL * value)
 
     def _is_polished(self, gap: np.ndarray, was_within: bool) -> bool:
+        if gap[0] == np.inf:
+            return False
         is_rounding = was_within and self._pace > _SLOW_PACE
         return (
             is_rounding
@@ -243,9 +245,10 @@ class LinkedNewton(Newton):
             return np.array([minimum.gap])
         if self._separation:
             return np.array([np.inf])
-        gap: np.ndarray = np.maximum(point.value - self._least_value, self._falls[-1])
-        if self._least_value > -math.inf and self._accuracy.within(point, gap):
-            return gap
+        if self._least_value > -math.inf:
+            gap: np.ndarray = np.maximum(point.value - self._least_value, self._falls[-1])
+            if self._accuracy.within(point, gap):
+                return gap
         gap = super().duality_gap()
         if self._n_kept > 1 and gap[0] == np.inf and self._accuracy.within(point, minimum.gap):
             self._n_kept = 0  # some rows' curvatures have changed too much for a proof

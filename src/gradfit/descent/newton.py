@@ -161,8 +161,11 @@ def _dual_sums(
     if not block.n_rows:
         return _DualSums(0.0)
     loss, y = curvature.loss, block.y[0]
-    eta, change = counted_eta(block, theta, loss)[0], block.predict(step)[0]
-    measured_at = eta if curvature.theta is theta else counted_eta(block, curvature.theta, loss)[0]
+    if curvature.theta is theta:
+        eta = measured_at = counted_eta(block, theta, loss)[0]
+    else:
+        eta, measured_at = counted_eta(block, np.concatenate([theta, curvature.theta]), loss)
+    change = block.predict(step)[0]
     curvatures = curvature.at(measured_at, y)
     slope_change = magnification * curvatures * change
     if block.weight is not None:

@@ -141,7 +141,9 @@ class SeparationTest:
             return None
         leading, alone = 1 + int(abs(direction[1:]).argmax()), np.zeros(len(direction))
         alone[leading] = np.sign(direction[leading])
-        lowest_one, lowest_zero = self._rows.total(partial(_least_falls, self._loss, alone), np.minimum)
+        lowest_one, lowest_zero = self._rows.total(
+            partial(_least_falls, self._loss, alone), lambda a, b: np.minimum(a, b)
+        )
         if not 0 < lowest_one + lowest_zero < np.inf:
             return None
         alone[0] = (lowest_zero - lowest_one) / 2

@@ -321,11 +321,12 @@ def _statistics(
         parts = [(task.objective(j), theta[j : j + 1]) for j in range(len(theta))]
     points = [point_at(objective, at) for objective, at in parts]
     curved: list[Hessian | None] = [None] * len(parts)
-    if task.settings.deviance:
-        for j, (each, (objective, at)) in enumerate(zip(steppers, parts, strict=True)):
-            is_known = isinstance(each, DirectSolver) and each.point is points[j]
-            known_hessian = each.hessian if is_known and isinstance(each, DirectSolver) else None
-            curved[j] = known_hessian or curved_hessian(objective, at, geometry.structure, geometry.stride)
+    for j, (objective, at) in enumerate(parts if task.settings.deviance else ()):
+        solver = steppers[j]
+        known_hessian = (
+            solver.hessian if isinstance(solver, DirectSolver) and solver.point is points[j] else None
+        )
+        curved[j] = known_hessian or curved_hessian(objective, at, geometry.structure, geometry.stride)
     quadratics = tuple(
         as_quadratic(objective, hessian, point, own)
         for (objective, _), point, own in zip(parts, points, curved, strict=True)

@@ -15,8 +15,7 @@ from gradfit.problem.per_row import PerRow as PerRow
 from gradfit.problem.per_row import library_of
 
 _KINK_CURVATURE = 1e300  # stands for infinity, but is finite so that 0 times it is 0
-# With no optimum, some row's slope must change by all of its curvature or more. Half allows for rounding.
-_FURTHEST_SLOPE = 0.5
+_LEAST_ROOM = 1e-300  # so that a row with no curvature and no change has no gap
 _NEAR_ZERO = 1e-8  # a distance in η over which a loss with a link is a parabola, to eight digits
 
 
@@ -243,10 +242,10 @@ class Deviance(Loss):
 
         If the slope is off by a share r of the curvature h, self-concordance bounds the gap by
         h·(r + (1 − r)·log(1 − r)), which is at most h·r² / (2·(1 − r))."""
-        xp, change, curvature = library_of(eta), abs(change), self.curvature(eta, y)
-        is_near = change <= _FURTHEST_SLOPE * curvature
-        room = xp.where(is_near & (change > 0), curvature - change, 1.0)
-        return xp.where(is_near, change * change / (2 * room), math.inf)
+        change = abs(change)
+        room = self.curvature(eta, y) - change + _LEAST_ROOM
+        # With no optimum, some row's r is 1 or more. To ask for under a half allows for rounding.
+        return library_of(eta).where(change < room, change * change / (2 * room), math.inf)
 
     def typical_residual(self, mean_loss: float) -> float:
         """Whatever the target's units, 1 is far in η: it multiplies the mean or the odds by e."""
