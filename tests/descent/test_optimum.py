@@ -335,3 +335,17 @@ def test_terms_are_in_scikit_learns_order(interaction_only):
 def test_too_many_terms_are_refused_with_their_count():
     with pytest.raises(InputError, match="46,897,636,623,980 terms"):
         GDRegressor(degree=10).fit(np.ones((3, 100)), np.ones(3))
+
+
+@pytest.mark.parametrize("n_huge", [2, 35, 100])
+@pytest.mark.parametrize("unit", [1e12, 1e16, 1e60])
+def test_a_wide_ridge_with_columns_so_large_that_they_escape_it(unit, n_huge):
+    """The optimum is that of the other columns, on what the huge ones leave."""
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(40, 150)), rng.normal(size=40)
+    axes = np.linalg.qr(np.c_[np.ones(40), X[:, :n_huge]])[0]
+    others, left = (values - axes @ (axes.T @ values) for values in (X[:, n_huge:], y))
+    best = 0.1 / 2 * left @ np.linalg.solve(others @ others.T + 0.1 * 40 * np.eye(40), left)
+    X[:, :n_huge] *= unit
+    model = GDRegressor(alpha=0.1).fit(X, y)
+    assert objective(model.predict(X), model.coef_, y, alpha=0.1) == pytest.approx(best, rel=1e-10, abs=1e-20)

@@ -260,6 +260,7 @@ ODD = [
     0,
     1,
     2,
+    999,
     10**30,
     1e308,
     -1e308,
@@ -267,6 +268,8 @@ ODD = [
     "",
     "x",
     "code",
+    "exp(area)",
+    "poly(age, 99)",
     [],
     [[]],
     [1],
@@ -291,6 +294,15 @@ def damaged(data, rng):
     return data
 
 
+LATER_KINDS = {
+    "formula": lambda: GDRegressor(
+        formula="~ spline(area, 3) + poly(age, 2) + district * bedrooms + quarter(sold) + offset(log(area))"
+    ),
+    "classifier": lambda: gradfit.GDClassifier(alpha=[1, 0.1], l1_ratio=0.5, cv=2, missing="fill"),
+    "counts": lambda: GDRegressor(loss="tweedie", power=1.2, alpha=0.1, standardize=True),
+}
+
+
 def file_to_damage(kind, path):
     """Write a model file, and return 40 rows that suit it."""
     if kind in ("command", "version 1"):
@@ -306,6 +318,13 @@ def file_to_damage(kind, path):
         X, y = levels_table(500, 3 if kind == "few levels" else 300)
         GDRegressor().fit(X.assign(flag=X.index == 0, small=np.float32(y > 4) * np.float32(y)), y).save(path)
         return X[:40].assign(flag=False, small=1.0), y[:40]
+    if isinstance(kind, str):
+        table = pd.read_csv(HOUSES)[:40].assign(sold=pd.date_range("2020-01-01", periods=40, freq="9D"))
+        y = table.pop("price")
+        if kind == "classifier":
+            y, table = np.where(np.arange(40) % 3, "no", "yes"), table.mask(np.eye(40, 5, dtype=bool))
+        LATER_KINDS[kind]().fit(table, y).save(path)
+        return table, y
     X, y = tame(40, 3)
     GDRegressor(**kind).fit(X, y).save(path)
     return X, y
@@ -313,7 +332,15 @@ def file_to_damage(kind, path):
 
 @pytest.mark.parametrize(
     "kind",
-    ["command", "version 1", "version 1 with a root", "few levels", "many levels", *SETTINGS[1::3]],
+    [
+        "command",
+        "version 1",
+        "version 1 with a root",
+        "few levels",
+        "many levels",
+        *LATER_KINDS,
+        *SETTINGS[1::3],
+    ],
     ids=lambda kind: kind if isinstance(kind, str) else ",".join(kind),
 )
 @pytest.mark.filterwarnings("ignore::gradfit.DataWarning")
@@ -330,7 +357,7 @@ def test_damage_gives_only_our_own_errors(path, kind):
         assert run(["show", str(path)]) in (0, 1)
         for use in (
             model.predict,
-            model.predict_interval,
+            getattr(model, "predict_interval", None) or model.predict_proba,
             lambda X, model=model: pickle.loads(pickle.dumps(model)).predict(X),
             lambda X, model=model: model.partial_fit(X, y).predict(X),
         ):

@@ -70,7 +70,7 @@ def listed(names: Sequence[str], limit: int = 8) -> str:
     words = [f"'{clipped(name, _LISTED_WIDTH)}'" for name in names[:limit]]
     if len(names) > limit:
         words.append(f"{len(names) - limit:,} more")
-    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def text_table(rows: Sequence[Sequence[str]], left: int = 1) -> str:

@@ -103,7 +103,9 @@ def _refine(objective: Objective, accuracy: Accuracy, theta: np.ndarray) -> Stag
         # The step leaves `error` of the distance, and so the square of that of the gap.
         gap = gap * ((_ERROR_ALLOWANCE * preconditioner.error) ** 2 + EPS)
         # The new point needs no pass: a Newton step lowers a quadratic by `fall`, to a gradient of 0.
-        foretold = Point(theta, np.maximum(point.value - fall, 0), np.zeros(step.shape))
+        # A fall that is off by the factor's error must not pass for an exact fit.
+        value = np.maximum(point.value - fall, np.minimum(gap, point.value))
+        foretold = Point(theta, value, np.zeros(step.shape))
         yield Progress(foretold, gap, 1.0, polished)
         point, last_fall = _measured(objective, theta, polish), fall
 

@@ -19,6 +19,7 @@ _PRODUCT_TIME = 0.01  # nanoseconds, in forming the kernel
 _TERMS_A_ROW = 4  # in a thread's part, so that its own kernel stays small beside its columns
 # The kernel squares the rows' condition. Past this, the singular values are used, which do not.
 _LEAST_KERNEL_EIGENVALUE = 1e-9
+_WIDEST_LENGTHS = 1e11  # as a ratio between columns, at which the shorter keep five digits
 _UNDAMPED = 1e4  # a term whose square is this many times its ridge would cost that factor in precision
 _SINGULAR_VALUE_ERROR = 1e-2  # one that is just above the noise has a few digits only
 
@@ -99,6 +100,18 @@ def _cholesky(matrix: np.ndarray) -> Cholesky:
     return Cholesky(matrix, np.sqrt(matrix.diagonal()), len(matrix) * EPS)
 
 
+def _within_reach(per_unit: np.ndarray, spread: np.ndarray, n_rows: int) -> np.ndarray:
+    """Shorten the columns whose rounding would drown the rest, as a time in nanoseconds does.
+
+    That gives them more ridge, but still far too little to move the optimum."""
+    lengths = spread * per_unit
+    if not lengths.max() > _WIDEST_LENGTHS:
+        return per_unit
+    among_the_longest = np.sort(lengths)[-n_rows:][0]  # those beyond as many as the rows add no direction
+    longest = _WIDEST_LENGTHS * max(among_the_longest, 1.0)
+    return np.asarray(per_unit * (longest / np.maximum(lengths, longest)))
+
+
 class KernelFactor(Preconditioner):
     """The inverse of M through the kernel K = C·Cᵀ, which is only as large as the rows are many.
 
@@ -116,6 +129,7 @@ class KernelFactor(Preconditioner):
         has_ridge, spread = bool(system.ridge.any()), system.spread[1:]
         units = np.sqrt(system.ridge[1:]) if has_ridge else spread
         per_unit = np.divide(1, units, out=np.zeros(len(units)), where=system.free[1:] & (units > 0))
+        per_unit = _within_reach(per_unit, spread, len(self._terms)) if has_ridge else per_unit
         longest = float((spread * per_unit).max()) or 1.0  # dividing by it keeps the kernel from overflowing
         self._per_unit = per_unit / longest
         self._alpha = 1 / longest / longest if has_ridge else 0.0
@@ -180,7 +194,10 @@ class KernelFactor(Preconditioner):
         axes, curvatures = self._axes
         along = gradients @ axes
         steps = along / curvatures @ axes.T
-        if self._alpha:  # outside the rows' span there is only the ridge
+        # Outside the rows' span there is only the ridge. If every row can be fitted at next to no cost, all
+        # that lies there is rounding, which dividing by the ridge would blow up.
+        fits_every_row = len(curvatures) >= len(self._terms) - bool(self._per_weight)
+        if self._alpha and not (fits_every_row and self._alpha < EPS * curvatures.min(initial=np.inf)):
             outside = gradients - along @ axes.T
             outside -= outside @ axes @ axes.T  # twice is enough (Kahan)
             steps += outside / self._alpha

@@ -106,6 +106,7 @@ class Model:
         """How many rows it comes from, or 0 if it has no record of them."""
         return max(self.seen.rows, self.statistics.quadratics[0].n_rows if self.statistics else 0)
 
+    @np.errstate(all="ignore")
     def shareable(self) -> "Model":
         """The model as it may leave this process: it predicts the same, and gives back no training row."""
         basis, statistics, summary = self.basis, self.statistics, self.summary

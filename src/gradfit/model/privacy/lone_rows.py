@@ -160,7 +160,8 @@ def _read_rows(
     is_real = (squares > _NO_CURVATURE * (abs(directions) @ np.sqrt(abs(matrix.diagonal()))) ** 2) & (
         sums != 0
     )
-    repeats = (gram.col < gram.row) & (gram.data**2 > _SAME_ROW * squares[gram.row] * squares[gram.col])
+    lengths = np.sqrt(abs(squares))
+    repeats = (gram.col < gram.row) & ((gram.data / lengths[gram.row] / lengths[gram.col]) ** 2 > _SAME_ROW)
     is_first = is_real.copy()
     is_first[gram.row[repeats & is_real[gram.col]]] = False
 
