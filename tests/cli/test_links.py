@@ -54,6 +54,11 @@ def test_a_word_for_no_value_is_no_third_class_beside_yes_and_no(command, gap):
     assert found["terms"]["age"]["coef"] == pytest.approx(expected.coef_[0])
 
 
+def test_a_target_with_a_unit_is_an_amount_and_no_class(command):
+    TABLE.assign(left=[f"{2 * age} kg" for age in TABLE.age]).to_csv("t.csv", index=False)
+    assert command("fit t.csv --target left --json").json["terms"]["age"]["coef"] == pytest.approx(2)
+
+
 def test_two_initials_are_not_both_read_as_no(command):
     TABLE.assign(left=np.where(SECOND, "N", "F")).to_csv("t.csv", index=False)
     assert "should hold numbers" in command("fit t.csv --target left --loss squared_error").err

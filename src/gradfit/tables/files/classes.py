@@ -7,7 +7,7 @@ from gradfit.tables.cells.notation import NO, YES, mean_yes_or_no
 from gradfit.tables.cells.typed import Typed
 from gradfit.tables.files.fileset import FileSet
 from gradfit.tables.formats.reader import Wanted
-from gradfit.tables.kinds.rule import answer_words, is_boolean
+from gradfit.tables.kinds.rule import answer_words, are_amounts, is_boolean
 from gradfit.tables.kinds.tally import Tally
 from gradfit.tables.spelling import fold, spell
 
@@ -27,7 +27,7 @@ def find_classes(files: FileSet, column: int) -> tuple[str, ...]:
             return ()
         text = as_text(cells)
         tally.merge(Tally.of(text))
-        if tally.fits["number"] or tally.fits["date"]:
+        if tally.fits["number"] or tally.fits["date"] or are_amounts(tally):
             return ()
         if is_boolean(tally) and tally.answers[False] and tally.answers[True]:
             return answer_words(tally)

@@ -95,7 +95,7 @@ def _kind(tally: Tally, numeric: bool) -> Kind | None:
         return "category"
     if is_boolean(tally) and not tally.shapes["unknown"]:
         return "boolean"  # with "unknown" as a third answer, it is a category
-    if tally.fitting(MARKS) and len(tally.units) <= 1:
+    if are_amounts(tally):
         return "number"
     return _kind_despite_typos(tally)
 
@@ -116,6 +116,11 @@ def _kind_despite_typos(tally: Tally) -> Kind:
     if dates >= NEARLY_ALL * filled or (2 * dates >= filled and filled - dates == 1):
         return "date"
     return "category"
+
+
+def are_amounts(tally: Tally) -> bool:
+    """Whether there are filled cells, and all are numbers in one format and one unit."""
+    return bool(tally.filled and tally.fitting(MARKS)) and len(tally.units) <= 1
 
 
 def are_codes(tally: Tally) -> bool:
