@@ -193,7 +193,7 @@ def _cluster_rows(
     outcomes: Outcomes | None,
     layout: Layout,
 ) -> ClusterRows:
-    """With `outcomes`, `targets` are their stacks."""
+    """Return a source with a block for each partition. With `outcomes`, `targets` are their stacks."""
     spans = x.spans()
     first_rows = [span.start for span in spans]
     if outcomes is not None:

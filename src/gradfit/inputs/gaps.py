@@ -44,8 +44,8 @@ def report_dropped(n_kept: int, n_rows: int, rule: str) -> None:
         raise NoRowLeftError(f"Each of the {n_rows:,} rows has a missing value, so none is left.{remedy}")
     if rule == "fill" and n_kept < n_rows:
         warn(
-            f"Dropped {n_rows - n_kept:,} of {n_rows:,} rows that lack a target or a weight, which are never "
-            "filled."
+            f"Dropped {n_rows - n_kept:,} of {n_rows:,} rows that lack a target, a weight or an offset, "
+            "which are never filled."
         )
 
 

@@ -92,7 +92,7 @@ def section_of(
 
 
 class _AlongFeature(Section):
-    """For a model whose features can each be set by itself."""
+    """The section of a model without a formula, in which each feature can be set by itself."""
 
     def __init__(self, model: Model, rows: Rows, column: int | str | None, target: int) -> None:
         schema, n_inputs = model.layout.schema, model.basis.terms.n_inputs
@@ -118,7 +118,7 @@ class _AlongFeature(Section):
 
 
 class _AlongInput(Section):
-    """For a formula, in which one of the user's columns may be behind any number of features."""
+    """The section of a formula, in which one of the user's columns may be behind any number of features."""
 
     def __init__(self, model: Model, rows: Rows, column: int | str | None, target: int) -> None:
         layout, names = model.layout, numeric_inputs(model.layout)

@@ -72,8 +72,9 @@ class Coded:
         declared: bool = False,
         counts: np.ndarray | None = None,
     ) -> None:
-        """`absent` marks the labels that stand for no value. `declared` says that the column's own type
-        lists these labels as its levels, in this order. `counts` saves counting again, if it is known."""
+        """`absent` marks the labels that stand for no value, and `counts` has the cells of each, if known.
+
+        `declared` says that the column's own type lists these labels as its levels, in this order."""
         self.labels = labels
         self.codes = codes
         self.absent = absent

@@ -49,7 +49,7 @@ class Store:
     A category whose levels are open is stored as the numbers that its `LabelCounts` gives."""
 
     def __init__(self, planner: Planner, plan: Plan, fills: bool) -> None:
-        """With `fills`, rows that lack an input are stored too, with their gaps."""
+        """Start a pass. With `fills`, rows that lack an input are stored too, with their gaps."""
         self.plan = plan
         self.fills = fills
         self.kept = plan.kept

@@ -77,7 +77,7 @@ class Delimited(Reader[bytes]):
         return max(trials, key=Trial.score)
 
     def _make_splitter(self) -> Splitter:
-        """One that converts the columns whose decimal mark is beyond doubt."""
+        """A splitter that converts the columns whose decimal mark is beyond doubt."""
         marks = {self.options.decimal} if self.options.decimal else self.marks
         mark = "," if marks == {","} else "."
         bare = self._numbers.bare[mark]

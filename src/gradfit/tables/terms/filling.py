@@ -188,5 +188,5 @@ def _is_by_column(x: np.ndarray) -> bool:
 
 
 def _as_kernels_read(cells: np.ndarray) -> np.ndarray:
-    """One layout and one type spare the kernels being compiled for each."""
+    """Return cells as contiguous float64, so that the kernels are compiled for only one kind of array."""
     return np.ascontiguousarray(cells, np.float64)
