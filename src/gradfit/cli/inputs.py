@@ -120,7 +120,11 @@ def _classes(table: Scan, target: list[str], given: dict[str, Any]) -> Classes:
     if loss not in (None, "logistic"):
         return ()
     found = table.classes(target, given["formula"])
-    return checked_classes(found) if len(found) > 1 or (found and loss) else ()
+    try:
+        return checked_classes(found) if len(found) > 1 or (found and loss) else ()
+    except InputError as error:
+        name = target[0] if target else outline(given["formula"]).target
+        raise InputError(f"Column {listed([name])} holds words, and not numbers. {error}") from None
 
 
 def with_default_loss(given: dict[str, Any], classes: Classes) -> dict[str, Any]:
