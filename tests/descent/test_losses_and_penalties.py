@@ -269,7 +269,8 @@ def test_the_optimum_depends_on_the_rows_alone(seed, n, d, loss, penalty, degree
             np.testing.assert_allclose(other.coef_, first.coef_, atol=1e-8)
 
 
-def test_an_extreme_quantile_that_starts_with_many_short_steps():
-    X, y = next((X, y) for name, X, y in real_tables() if name == "wooldridge/charity")
+@pytest.mark.parametrize("table", ["charity", "bwght"])
+def test_an_extreme_quantile_with_many_short_steps_or_long_ones_along_a_weak_direction(table):
+    X, y = next((X, y) for name, X, y in real_tables() if name == f"wooldridge/{table}")
     given = {"loss": "quantile", "quantile": 0.01}
     assert assert_no_worse(X, y, given, linear_program(X, y, quantile=0.01), 1e-8).converged_

@@ -289,10 +289,37 @@ class InteriorPoint:
     def refine_and_bound(self, scale: float, enough: float) -> float:
         """Bound how far the objective at `theta` lies above its minimum. `scale` is the objective's size.
 
-        Rounding in the steps leaves the dual condition a little off. Unless that adds less than `enough` to
-        the bound, it is refined first, which may move `theta` by a hair."""
-        iterate = self._iterate
-        above, below = iterate[barrier.ROOM_ABOVE], iterate[barrier.ROOM_BELOW]
+        Rounding in the steps leaves the primal and the dual condition a little off. Unless that adds less
+        than `enough` to the bound, they are refined first, which may move `theta` by a hair."""
+        cost = self._refine_dual(scale, enough)
+        gap = self._hinge_gap()
+        if self._solve and gap > self.complementarity + enough:
+            self._refine_primal(gap)
+            cost, gap = self._refine_dual(scale, enough), self._hinge_gap()
+        # `cost` holds only near the optimum, and a gap as large as the objective shows that θ is far off.
+        return gap + cost if gap + cost < scale else np.inf
+
+    def _hinge_gap(self) -> float:
+        """How far the hinges at `theta` lie above their tangents of slope ψ."""
+        z = self._arguments(np.maximum(self.theta, self._penalty.lower_bounds))
+        above, below = self._iterate[barrier.ROOM_ABOVE], self._iterate[barrier.ROOM_BELOW]
+        return float(np.maximum(above * z, -below * z).sum())
+
+    def _refine_primal(self, gap: float) -> None:
+        """Bring z back to u − v, from which long steps along a weak direction let it drift, if that helps."""
+        assert self._solve
+        before, parts = (
+            self.theta,
+            self._iterate[barrier.POSITIVE_PART] - self._iterate[barrier.NEGATIVE_PART],
+        )
+        drift = self._arguments(before) - parts
+        self.theta = before + self._solve(self._transposed_product(self._weights * drift))
+        if not self._hinge_gap() < gap:
+            self.theta = before
+
+    def _refine_dual(self, scale: float, enough: float) -> float:
+        """Return what the imbalance that is left may cost."""
+        above, below = self._iterate[barrier.ROOM_ABOVE], self._iterate[barrier.ROOM_BELOW]
         for refinements_left in range(_MOST_REFINEMENTS, -1, -1):
             imbalance, cost = self._dual_imbalance(), 0.0
             if imbalance is None:
@@ -308,10 +335,7 @@ class InteriorPoint:
             above -= change
             below += change
             self.theta = self.theta + step
-        z = self._arguments(np.maximum(self.theta, self._penalty.lower_bounds))
-        gap = float(np.maximum(above * z, -below * z).sum() + cost)
-        # `cost` holds only near the optimum, and a gap as large as the objective shows that θ is far off.
-        return gap if gap < scale else np.inf
+        return cost
 
     def _dual_imbalance(self) -> np.ndarray | None:
         """What the dual condition misses by, which is a gradient; or None if that is only rounding."""
