@@ -22,7 +22,10 @@ from gradfit.problem.penalty import Penalty
 from gradfit.rows.block import kernel_offset
 
 MOST_TERMS = 1000  # that are active. With more, the factors take longer than the direct route's steps.
-_WIDEST_STRETCH = 3.0  # from its first alpha to its last. Over more, the Hessians differ too much to share.
+# The ratio of a stretch's first alpha to its last. Over more, the Hessians differ too much to share. On a
+# wide table under L1, most of a step's work is to follow the active set along the stretch, so it is shorter.
+_SPAN, _WIDE_SPAN = 4.0, 1.6
+_FEWEST_CANDIDATES = 80  # beside the active terms. Every step reads them, so they are fewer than otherwise.
 _TOL = 1e-12  # of J: the fall that a last step promises
 _MOST_STEPS = 60  # in a stretch. Five to ten are usual.
 _SLOW_FALL = 0.2  # of the step before, above which the Hessian is measured again
@@ -156,12 +159,12 @@ class NewtonPath(ScreenedPath):
         self._theta[0] = intercept
         self._passed: list[tuple[float, np.ndarray]] = []  # the last two alphas, with their minima
         self._most_active = MOST_TERMS
-        if penalty.smooth:  # every term is active
-            self._fewest_candidates = penalty.basis.size
+        self._fewest_candidates = penalty.basis.size if penalty.smooth else _FEWEST_CANDIDATES
+        self._span = _WIDE_SPAN if penalty.basis.size > len(rows.y) and not penalty.smooth else _SPAN
 
     def _solved(self, working: np.ndarray, alphas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         table, penalty = self._table, self._penalty
-        alphas = alphas[(alphas > 0) & (alphas * _WIDEST_STRETCH >= alphas[0])]  # 0 may have no minimum
+        alphas = alphas[(alphas > 0) & (alphas * self._span >= alphas[0])]  # 0 may have no minimum
         if not len(alphas):
             return np.zeros((0, len(working))), np.zeros((0, len(table.weight)))
         stretch = _Stretch(table, self._loss_on_rows, working, penalty)
