@@ -1,8 +1,7 @@
 """The route for a loss with a link: that of `newton.py`, with three differences.
 
 The steps start from a discriminant or, on a large table, from a sample's own optimum. The curvature changes
-smoothly, so a Hessian is kept for as long as that saves time. And there may be no optimum: see
-`separation.py`.
+smoothly, so a Hessian can be kept: see `kept_hessian.py`. And there may be no optimum: see `separation.py`.
 
 The evidence is again the duality gap of the model's slopes. It is finite only if each of those slopes lies
 well within the ones that its row's loss takes, which also proves that there is an optimum.
@@ -19,13 +18,14 @@ from gradfit.descent.accuracy import BASELINE_SHARE, Accuracy, Progress
 from gradfit.descent.active_set import ModelMinimum
 from gradfit.descent.flat import FlatModel, discriminant, flat_model
 from gradfit.descent.geometry import curvature_stride
+from gradfit.descent.kept_hessian import SLOW_CONTRACTION, KeptHessian
 from gradfit.descent.newton import Newton, RowCurvature, Sample
 from gradfit.descent.objective import Objective, Point, lower
 from gradfit.descent.separation import Separation, SeparationTest
 from gradfit.linalg.hessian import Hessian
 from gradfit.linalg.measure import measure_hessian
 from gradfit.linalg.preconditioner import Preconditioner
-from gradfit.linalg.structure import PASS_OVERHEAD, Kind, Structure, direct_time
+from gradfit.linalg.structure import Kind, Structure
 from gradfit.problem.link import Link
 from gradfit.problem.loss import Deviance
 from gradfit.problem.penalty import Penalty
@@ -35,10 +35,7 @@ _ROUGH_ROWS_A_TERM = 40  # for the curvature, in fitting a sample: each step div
 _MOST_ROUGH_STEPS = 10  # a sample that needs more is separated, or nearly so
 _FEWEST_EVENTS_A_TERM = 10  # the usual rule for when a logistic or Poisson fit can be trusted
 
-# A step's *pace* is the share of J − J* that it leaves.
-_SLOW_PACE = 0.05  # near the optimum, a sound Hessian does far better
-_SAMPLE_PACE = 4  # times the terms for each row, at worst: the edge of Marchenko and Pastur's law, squared
-_NEAR_FALL = 0.01  # of J: a step that falls by less is near the optimum
+_NEAR_FALL = 0.01  # of J. Steps that fall by more may be slow even with every row's Hessian.
 _STEPS_BEFORE_SUSPICION = 4  # by then, Newton's method has usually begun to square its error
 _FAINT_CURVATURE = 1e-9  # of the usual. A direction is lost only with a ten-thousandth of that.
 _LEAST_FALL = 1e-12  # of J, to which separated fits go on, so that their other coefficients are right
@@ -72,19 +69,29 @@ def linked_route(
         baseline = np.minimum(baseline, with_intercept.at(flat_model(with_intercept, loss).theta).value)
     accuracy.baseline = baseline * (sample.rows.size.weight / rows.size.weight)
 
+    point = None
     if start is not None:
         point = objective.at(np.maximum(start, objective.penalty.lower_bounds))
-    elif objective.prior:
-        point = objective.checked_at(flat.theta)
-    elif sample.stride == 1:
-        point = _first_guess(objective, accuracy, flat, at_flat)
-    else:
-        point = objective.at(_sample_optimum(of_sample, loss, accuracy, flat, at_flat))
-        if not point.value[0] < at_flat.value[0]:
-            point = lower(objective.checked_at(flat.theta), point)
-    if not _is_finite(point):
+    elif not objective.prior:
+        point = _own_start(objective, of_sample, loss, accuracy, flat, at_flat)
+    if point is None or not _is_finite(point):
         point = objective.checked_at(flat.theta)
     yield from LinkedNewton(objective, loss, accuracy, point, sample, flat).route(has_moved=start is None)
+
+
+def _own_start(
+    objective: Objective,
+    of_sample: Objective,
+    loss: Deviance,
+    accuracy: Accuracy,
+    flat: FlatModel,
+    at_flat: Point,
+) -> Point:
+    """The first guess or, if there is a sample, its optimum. `at_flat` is the sample's flat point."""
+    if of_sample.rows is objective.rows:
+        return _first_guess(objective, accuracy, flat, at_flat)
+    point = objective.at(_sample_optimum(of_sample, loss, accuracy, flat, at_flat))
+    return point if point.value[0] < at_flat.value[0] else lower(objective.checked_at(flat.theta), point)
 
 
 def _is_finite(point: Point) -> bool:
@@ -128,7 +135,7 @@ def _count_ways(loss: Deviance, block: Block) -> np.ndarray:
 class LinkedNewton(Newton):
     """Newton's method with a Hessian that is kept, and a watch for separation."""
 
-    _hessian: Hessian  # the rows' share of the last model's
+    _kept: KeptHessian  # that of the last plan
 
     def __init__(
         self,
@@ -140,168 +147,133 @@ class LinkedNewton(Newton):
         flat: FlatModel,
     ) -> None:
         super().__init__(objective, accuracy, point, sample)
-        self._damping = 0.0  # the curvature is nowhere 0
+        self._damping = 0.0  # a deviance is strictly convex, so start undamped
         self._flat, self._test = flat, SeparationTest(objective, loss, accuracy.geometry.structure)
         self._separation: Separation | None = None
-        self._least_value = -math.inf  # that J has been proven to have
-        self._preconditioner: Preconditioner | None = None
-        self._falls: list[float] = []  # that each model has promised
-        self._n_kept = 0  # how many of those, from the last, came from a Hessian that may serve again
+        self._lower_bound = -math.inf  # on J*. A finite one proves that there is an optimum.
+        self._falls: list[float] = []  # in J, that each plan has promised
         self._length = 1.0  # of the last step
 
-    def _progress(self, gap: np.ndarray, length: float, polished: bool) -> Progress:
-        point = self.point
-        if gap[0] < np.inf and self._ends_unmeasured:
-            point = Point(self._minimum.theta[None], point.value - self._falls[-1], 0 * point.gradient)
-        return Progress(point, gap, length, polished, self._hessian, self._separation)
+    @property
+    def _value(self) -> float:
+        return float(self.point.value[0])
 
     @property
-    def _ends_unmeasured(self) -> bool:
-        """Whether the planned step is a last polish, so short and sure that a pass could tell nothing new."""
-        fall, pace, value = self._falls[-1], self._pace, float(self.point.value[0])
-        is_direct = self._preconditioner and self._preconditioner.inverts and self._objective.penalty.smooth
-        is_sure = self._polishes and is_direct and not self.sampling and 0 < pace < _SLOW_PACE
-        return bool(is_sure and fall <= _LEAST_FALL * value and pace * fall <= _POLISHED_FALL * value)
-
-    def _is_polished(self, gap: np.ndarray, was_within: bool) -> bool:
-        if gap[0] == np.inf:
-            return False
-        is_rounding = was_within and self._pace > _SLOW_PACE
-        return (
-            is_rounding
-            or self._ends_unmeasured
-            or self._falls[-1] <= _POLISHED_FALL * float(self.point.value[0])
-        )
-
-    @property
-    def _pace(self) -> float:
-        """That of the step before the last plan."""
+    def _contraction(self) -> float:
+        """The share of J − J* that the last step left, judged by the plans before and after it."""
         return self._falls[-1] / self._falls[-2] if len(self._falls) > 1 and self._falls[-2] else 0.0
 
-    @property
-    def _mean_curvature(self) -> float:
-        return self._hessian.form.total_weight / self._row_share
-
     def plan(self) -> ModelMinimum:
-        is_near = self._steps_on_sample > 1 and self._falls[-2] < _NEAR_FALL * self.point.value[0]
-        if self.sampling and is_near and self._pace > _SLOW_PACE and self._n_kept < 2:
+        if self.sampling and self._is_sample_slow():
             self.strengthen()
         minimum = super().plan()
         self._falls.append(abs(minimum.fall))
-        self._n_kept += 1
-        self._accuracy.curvature = self._mean_curvature or self._flat.curvature
+        self._kept.record(abs(minimum.fall))
+        self._accuracy.curvature = self._kept.mean_curvature or self._flat.curvature
         return minimum
 
+    def _is_sample_slow(self) -> bool:
+        """Whether a new Hessian of this sample gained little, though the optimum was near."""
+        if self._steps_on_sample < 2 or self._kept.is_reused:
+            return False
+        return self._falls[-2] < _NEAR_FALL * self._value and self._contraction > SLOW_CONTRACTION
+
     def _curved_hessian(self) -> tuple[Hessian, Preconditioner | None]:
-        if self._n_kept and self._is_worth_keeping():
-            return self._hessian, self._preconditioner
-        objective, self._n_kept = self._objective, 0
+        aim = (_POLISHED_FALL if self._polishes else self._accuracy.tol) * self._value
+        if not (self._falls and self._kept.is_worth_keeping(self._contraction, aim)):
+            hessian, preconditioner = self._new_hessian()
+            curvature, structure = (
+                hessian.form.total_weight / self._row_share,
+                self._accuracy.geometry.structure,
+            )
+            rows = self._objective.rows
+            self._kept = KeptHessian(hessian, preconditioner, curvature, rows, self._sample.rows, structure)
+        return self._kept.hessian, self._kept.preconditioner
+
+    def _new_hessian(self) -> tuple[Hessian, Preconditioner | None]:
         while self.sampling:
-            self._hessian = self._measure(self._damping)[0]
-            self._preconditioner = self._sound_preconditioner(self._hessian)
-            if self._preconditioner:
-                return self._hessian, self._preconditioner
-            self.strengthen()
-        self._hessian, self._preconditioner = self._measure(self._damping)[0], None
-        if objective.penalty.smooth and not objective.prior:
-            self._preconditioner = self._hessian.preconditioner(objective.penalty)
-        return self._hessian, self._preconditioner
+            hessian = self._measure(self._damping)[0]
+            if preconditioner := self._sound_preconditioner(hessian):
+                return hessian, preconditioner
+            super().strengthen()
+        hessian, penalty = self._measure(self._damping)[0], self._objective.penalty
+        is_factored_alone = penalty.smooth and not self._objective.prior
+        return hessian, hessian.preconditioner(penalty) if is_factored_alone else None
 
-    def _is_worth_keeping(self) -> bool:
-        """Whether the last Hessian would finish sooner than one that has yet to be measured.
-
-        A row's curvature changes by a share of no more than its η has moved. So a Hessian's pace is about the
-        mean square of the moves since it was measured, which is twice the fall over the mean curvature."""
-        rows, sample, curvature = self._objective.rows, self._sample.rows, self._mean_curvature
-        if not curvature > 0:
-            return False
-        of_sample = _SAMPLE_PACE * rows.basis.size / sample.size.weighted_rows if self.sampling else 0.0
-        drift = 2 * sum(self._falls[-self._n_kept :]) / curvature
-        # Where the curvatures differ widely, the steps so far tell more. Newton's method squares its pace,
-        # and a second step with the same Hessian leaves twice the distance that the first did.
-        pace = max(of_sample + drift, self._pace if self._n_kept > 1 else 4 * self._pace**2)
-        if not pace < _SLOW_PACE + of_sample or pace >= 1:
-            return False
-        fall = pace * self._falls[-1]
-        aim = (_POLISHED_FALL if self._polishes else self._accuracy.tol) * float(self.point.value[0])
-        if not 0 < aim < fall:
-            return True
-        fresh_pace = of_sample + 2 * fall / curvature
-        steps_saved = math.log(aim / fall) * (1 / math.log(pace) - 1 / math.log(fresh_pace))
-        return steps_saved < self._hessian_passes()
-
-    def _hessian_passes(self) -> float:
-        """How many passes take as long as a new Hessian. None do, if each step takes many."""
-        rows, structure = self._objective.rows, self._accuracy.geometry.structure
-        if structure.kind is Kind.DIAGONAL:
-            return 0.0
-        overhead = rows.visit_time + PASS_OVERHEAD
-        return (direct_time(self._sample.rows, structure) + overhead) / (rows.size.pass_time + overhead)
-
-    def duality_gap(self) -> np.ndarray:
-        """Also look for separation, where there is no evidence of an optimum."""
-        point, minimum = self.point, self._minimum
+    def _examine(self) -> np.ndarray:
+        """Look for a proof that the optimum is near, or else for one that there is none."""
         if self._objective.prior:  # which is only an approximation, and may keep rows from being separated
-            return np.array([minimum.gap])
-        if self._separation:
-            return np.array([np.inf])
-        if self._least_value > -math.inf:
-            gap: np.ndarray = np.maximum(point.value - self._least_value, self._falls[-1])
-            if self._accuracy.within(point, gap):
-                return gap
-        gap = super().duality_gap()
-        if self._n_kept > 1 and gap[0] == np.inf and self._accuracy.within(point, minimum.gap):
-            self._n_kept = 0  # some rows' curvatures have changed too much for a proof
-        self._least_value = max(self._least_value, float(point.value[0] - gap[0]))
-        if self._least_value == -math.inf and not self._separation and self._keeps_going():
-            self._separation = self._test.of_step((minimum.theta - point.theta)[0])
+            return np.array([self._minimum.gap])
+        gap = max(self._value - self._lower_bound, self._falls[-1])
+        if not (self._separation or self._accuracy.within(self.point, gap)):
+            gap = self._prove_optimum()
+        if self._may_be_separated and self._is_unsettled():
+            self._separation = self._test.of_step((self._minimum.theta - self.point.theta)[0])
             if not self._separation and self._is_perfect:
-                self._test_journey()
+                self._test_displacement()
+        return np.array([gap])
+
+    def _prove_optimum(self) -> float:
+        """Raise the lower bound by the last plan's duality gap, and return that gap.
+
+        One long step can take a rare level's rows so far that the model no longer sees them. Then they are
+        either separated, or have been left on the wrong side. A sample has been seen to miss no direction."""
+        gap, least_curvature = self._evidence()
+        if least_curvature < _FAINT_CURVATURE * self._flat.curvature and not self.sampling:
+            self._test_displacement()
+            if self._separation or self._has_less_rank_than_the_table():
+                gap = math.inf
+        if gap == math.inf and self._kept.is_reused and self._accuracy.within(self.point, self._minimum.gap):
+            self._kept.discard()  # some rows' curvatures have changed too much for a proof
+        self._lower_bound = max(self._lower_bound, self._value - gap)
         return gap
 
-    def _overlooks_rows(self, least_curvature: float) -> bool:
-        """One long step can take a rare level's rows so far that they seem to be absent. Then they are either
-        separated, or have been left on the wrong side. A sample has been seen to miss no direction."""
-        if self.sampling or least_curvature > _FAINT_CURVATURE * self._flat.curvature:
-            return False
-        self._test_journey()
+    def _has_less_rank_than_the_table(self) -> bool:
         penalty = self._objective.penalty
-        if self._separation or penalty.l1 or penalty.l2:
-            return bool(self._separation)
-        model = self._preconditioner or self._hessian.preconditioner(penalty)
+        if penalty.l1 or penalty.l2:  # which settles every coefficient
+            return False
+        model = self._kept.preconditioner or self._kept.hessian.preconditioner(penalty)
         return model.inverts and model.rank < self._accuracy.geometry.best_known().preconditioner.rank
 
-    def _test_journey(self) -> None:
-        self._separation = self._test.of_journey((self.point.theta - self._flat.theta)[0]) or self._separation
+    @property
+    def _may_be_separated(self) -> bool:
+        """Whether there is no proof yet, either way."""
+        return not (self._separation or self._objective.prior) and self._lower_bound == -math.inf
 
-    def _keeps_going(self) -> bool:
-        """Whether the steps keep their pace, or ask to be lengthened, when they should have settled."""
-        return len(self._falls) >= _STEPS_BEFORE_SUSPICION and (self._length > 1 or self._pace > _SLOW_PACE)
+    def _is_unsettled(self) -> bool:
+        """Whether the steps stay slow, or ask to be lengthened, when they should have settled."""
+        is_slow = self._length > 1 or self._contraction > SLOW_CONTRACTION
+        return is_slow and len(self._falls) >= _STEPS_BEFORE_SUSPICION
 
     @property
     def _is_perfect(self) -> bool:
-        return bool(self.point.value[0] <= BASELINE_SHARE * self._accuracy.baseline[0])
+        return self._value <= BASELINE_SHARE * float(self._accuracy.baseline[0])
+
+    def _test_displacement(self) -> None:
+        """Try the whole way from the flat model as a proof, and keep whichever proof shows more rows."""
+        found = self._test.of_displacement((self.point.theta - self._flat.theta)[0])
+        if found and not (self._separation and self._separation.n_rows >= found.n_rows):
+            self._separation = found
 
     def search(self) -> float:
-        if self._separation and (self._is_perfect or self._falls[-1] <= _LEAST_FALL * self.point.value[0]):
-            if self._is_perfect:  # a step may have shown only some of the rows
-                self._test_journey()
+        if self._separation and (self._is_perfect or self._falls[-1] <= _LEAST_FALL * self._value):
+            self._test_displacement()  # an early step may have shown only some of the rows
             return 0.0
         was_damped, self._length = self._damping, super().search()
-        if self._length and (was_damped or self._length != 1):
-            self._n_kept = 0
+        if was_damped or self._length != 1:
+            self._kept.discard()
         if self._length >= 1:  # damping would only keep the slopes from being a proof
             self._damping = 0.0
-        if not (self._length or self._separation or self._objective.prior) and self._least_value == -math.inf:
-            self._test_journey()
+        if not self._length and self._may_be_separated:
+            self._test_displacement()
         return self._length
 
     def strengthen(self) -> bool:
         """A new Hessian comes before the other ways. Nothing helps rows that are separated."""
         if self._separation:
             return False
-        is_old, self._n_kept = self._n_kept > 1, 0
-        return (is_old and not self.sampling) or super().strengthen()
+        self._kept.discard()
+        return (self._kept.is_reused and not self.sampling) or super().strengthen()
 
     def _change_damping(self) -> bool:
         """Try none, and then the most, once."""
@@ -312,3 +284,23 @@ class LinkedNewton(Newton):
             self._damping, self._retries_left = 1.0, 0
             return True
         return False
+
+    def _progress(self, gap: np.ndarray, length: float, polished: bool) -> Progress:
+        point = self.point
+        if gap[0] < np.inf and self._ends_unmeasured():
+            point = Point(self._minimum.theta[None], point.value - self._falls[-1], 0 * point.gradient)
+        return Progress(point, gap, length, polished, self._kept.hessian, self._separation)
+
+    def _ends_unmeasured(self) -> bool:
+        """Whether the planned step is a last polish, so short and sure that a pass could tell nothing new."""
+        fall, contraction, preconditioner = self._falls[-1], self._contraction, self._kept.preconditioner
+        is_direct = preconditioner and preconditioner.inverts and not self.sampling
+        if not (self._polishes and is_direct and 0 < contraction < SLOW_CONTRACTION):
+            return False
+        return fall <= _LEAST_FALL * self._value and contraction * fall <= _POLISHED_FALL * self._value
+
+    def _is_polished(self, gap: np.ndarray, was_within: bool) -> bool:
+        if gap[0] == np.inf:
+            return False
+        is_rounding = was_within and self._contraction > SLOW_CONTRACTION
+        return is_rounding or self._falls[-1] <= _POLISHED_FALL * self._value or self._ends_unmeasured()

@@ -135,6 +135,11 @@ class Sample(NamedTuple):
         return cls.every(max(int(rows.size.weighted_rows / n_rows), 1), rows)
 
 
+class Evidence(NamedTuple):
+    gap: float  # a bound on J − J*, or infinity
+    least_curvature: float = np.inf  # of the rows that it rests on, under a link
+
+
 class _DualSums(NamedTuple):
     """What some rows say of the dual solution that a step of the model gives."""
 
@@ -212,7 +217,7 @@ class Newton:
                 yield Progress(self.point, self.point.value, length)
                 return
             self.plan()
-            gap = self.duality_gap()
+            gap = self._examine()
             within = self._accuracy.within(self.point, gap)
             if has_moved or within:
                 yield self._progress(gap, length, not self._polishes or self._is_polished(gap, was_within))
@@ -339,28 +344,28 @@ class Newton:
         misleads = sample_misleads(hessian, preconditioner, self.point.gradient, penalty)
         return None if misleads else preconditioner
 
-    def duality_gap(self) -> np.ndarray:
-        """Bound J − J* at the present point. That takes a pass, so it waits until the model is hopeful."""
+    def _examine(self) -> np.ndarray:
+        """Learn what the last plan shows of the optimum, and return a bound on J − J*."""
+        return np.array([self._evidence().gap])
+
+    def _evidence(self) -> Evidence:
+        """Find the duality gap at the present point. It takes a pass, so it waits for a hopeful model."""
         objective, point, gap = self._objective, self.point, self._minimum.gap
         if objective.loss.is_quadratic:
-            return np.array([gap / self._accuracy.geometry.hessian.coverage])
+            return Evidence(gap / self._accuracy.geometry.hessian.coverage)
         if self._misses_directions or not self._accuracy.within(point, gap):
-            return np.array([np.inf])
+            return Evidence(np.inf)
         magnification = objective.rows.size.weight / self._sample.rows.size.weight
         sums = partial(
             _dual_sums, self._curvature, magnification, point.theta, self._minimum.theta - point.theta
         )
         extra, largest_ratio, least_curvature = self._sample.rows.total(sums, _DualSums.merge)
-        if not extra < np.inf or self._overlooks_rows(least_curvature):
-            return np.array([np.inf])
+        if not extra < np.inf:  # slopes outside the dual's domain prove nothing
+            return Evidence(np.inf)
         # Dividing all the slopes by 1 + overshoot brings them within their limits. The dual value is concave,
         # and not negative at slopes of 0, so it is then at least (J − gap) / (1 + overshoot).
         gap, overshoot = gap + max(extra, 0.0) / objective.weight, max(largest_ratio - 1, 0.0)
-        return np.array([(gap + overshoot * point.value.item()) / (1 + overshoot)])
-
-    def _overlooks_rows(self, least_curvature: float) -> bool:
-        """Whether rows with next to no curvature may matter, though the model cannot see them."""
-        return False
+        return Evidence((gap + overshoot * point.value.item()) / (1 + overshoot), least_curvature)
 
     def search(self) -> float:
         """Move along the planned step, and return the length. It is 0 if no step makes progress."""

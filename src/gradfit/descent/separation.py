@@ -20,6 +20,7 @@ from gradfit.problem.basis import Basis
 from gradfit.problem.link import Link
 from gradfit.problem.loss import Deviance, PerRow
 from gradfit.rows.block import Block
+from gradfit.rows.source import Rows
 from gradfit.rows.sums import weighted
 
 NO_OPTIMUM = "There is no optimum"  # how each warning of it begins
@@ -34,14 +35,25 @@ _ROUNDING, _TERM_ROUNDING, _MOST_ROUNDING = 1e-9, 1e-13, 1e-6
 _MOST_PROJECTIONS = 3  # each refines the last
 _INNER_FALL, _MOST_INNER_STEPS = 1e-12, 200  # where a projection is by conjugate gradients
 _COUNTED_SHARE = 1e-6  # of the furthest row's move, which is more than rounding
+_NOISE_SHARE = 1e-8  # of a parameter's. Far less, so that to drop such moves changes no row's count.
 
 
 class Separation(NamedTuple):
     """A direction that separates."""
 
-    direction: np.ndarray
+    direction: np.ndarray  # in which the furthest row moves by 1
     basis: Basis  # that it is in
     n_rows: int  # whose loss it takes to 0
+
+    @property
+    def raw(self) -> np.ndarray:
+        """The direction in the raw terms, with exactly 0 for those that only rounding moves."""
+        sizes = abs(self.direction)
+        raw: np.ndarray = self.basis.to_raw(
+            np.where(sizes > _NOISE_SHARE * sizes.max(), self.direction, 0)[None]
+        )[0]
+        raw[0] *= abs(raw[0]) > _COUNTED_SHARE * sizes.max()
+        return raw
 
 
 class _Moves(NamedTuple):
@@ -90,6 +102,15 @@ def _weights_of_the_rest(loss: Deviance, direction: np.ndarray, threshold: float
     return weighted(block, block.xp.asarray(stays, dtype=block.xp.float64))
 
 
+def rows_not_separated(rows: Rows, loss: Deviance, raw_direction: np.ndarray) -> Rows:
+    """One target's raw rows, with no weight on those that `Separation.raw` separates."""
+    return rows.restated(partial(_without_separated, loss, raw_direction))
+
+
+def _without_separated(loss: Deviance, direction: np.ndarray, block: Block) -> Block:
+    return block.with_columns(weight=_weights_of_the_rest(loss, direction, _COUNTED_SHARE, block))
+
+
 class SeparationTest:
     """Tries to make a proof of separation out of a direction, for one target."""
 
@@ -105,11 +126,11 @@ class SeparationTest:
             return None
         return self._proof(step, moves, max(_SETTLED_MARGIN * moves.other, _ROUNDING * moves.falling))
 
-    def of_journey(self, journey: np.ndarray) -> Separation | None:
+    def of_displacement(self, displacement: np.ndarray) -> Separation | None:
         """Try the whole way from the model of the mean, where steps no longer see the separated rows."""
-        journey = journey * self._movable(journey)
-        moves = self._moves_of(journey)
-        return self._proof(journey, moves, _FAR_MOVE) if moves.falling > _FAR_MOVE else None
+        displacement = displacement * self._movable(displacement)
+        moves = self._moves_of(displacement)
+        return self._proof(displacement, moves, _FAR_MOVE) if moves.falling > _FAR_MOVE else None
 
     def _movable(self, direction: np.ndarray) -> np.ndarray:
         """The parameters that the penalty and the bounds would let go on for ever."""
@@ -117,6 +138,7 @@ class SeparationTest:
         movable = np.full(len(direction), not (penalty.l1 or penalty.l2))
         if penalty.positive:
             movable &= direction > 0
+        # An absent intercept is 0 in the direction already, or else is the constant of a centred polynomial.
         movable[0] = not (penalty.basis.mixes_terms and penalty.l2) or penalty.fit_intercept
         return movable
 
@@ -133,7 +155,7 @@ class SeparationTest:
         if alone := self._of_one_term(direction):
             return alone
         n_rows = self._moves_of(direction, _COUNTED_SHARE * moves.falling).n_falling
-        return Separation(direction, self._rows.basis, n_rows)
+        return Separation(direction / moves.falling, self._rows.basis, n_rows)
 
     def _of_one_term(self, direction: np.ndarray) -> Separation | None:
         """Try a threshold on the leading term. If it gives the class away, the others are not to blame."""
@@ -147,7 +169,9 @@ class SeparationTest:
         if not 0 < lowest_one + lowest_zero < np.inf:
             return None
         alone[0] = (lowest_zero - lowest_one) / 2
-        return Separation(alone, self._rows.basis, self._rows.size.weighted_rows)
+        return Separation(
+            alone / self._moves_of(alone).falling, self._rows.basis, self._rows.size.weighted_rows
+        )
 
     def _projected(self, direction: np.ndarray, moves: _Moves, threshold: float) -> tuple[np.ndarray, _Moves]:
         """The part of a direction that leaves the rows alone which fall by no more than `threshold`."""
