@@ -141,6 +141,50 @@ def test_a_level_with_no_events_leaves_the_other_terms_their_errors(loss, n_leve
     assert not summary.warnings()
 
 
+def test_an_intercept_that_falls_with_a_columns_zeros_has_no_error():
+    x, y = np.repeat([[0.0], [1.0]], 20, 0), np.r_[np.zeros(20), np.arange(20) % 2]
+    with pytest.warns(ConvergenceWarning):
+        summary = gradfit.summarize(GDClassifier().fit(x, y), x, y)
+    assert column(summary, "std_error") == [None, None]
+    assert set(summary.not_identified) == {"intercept", "x0"}
+
+
+def test_rows_that_are_only_easy_are_not_taken_for_separated_even_after_loading(tmp_path):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": 15 * rng.normal(size=2000), "g": np.where(np.arange(2000) < 34, "r", "p")})
+    y = outcome(frame.x.to_numpy(), "logistic", rng) * (frame.g == "p")
+    with pytest.warns(ConvergenceWarning, match="34 rows"):
+        GDClassifier().fit(frame, y).save(tmp_path / "model.json")
+    summary = gradfit.summarize(gradfit.load(tmp_path / "model.json"), frame, y)
+    assert (summary.separated_rows, summary.degrees_of_freedom) == (34, 1964)
+
+
+@pytest.mark.parametrize("counts", [[41, 15], [4, 8, 4, 8], [5, 5, 5, 5]], ids=str)
+def test_poisson_errors_need_no_residual(counts):
+    x = np.arange(len(counts))[:, None] % 2
+    summary = gradfit.summarize(GDRegressor(loss="poisson").fit(x, counts), x, counts)
+    first, second = sum(counts[::2]), sum(counts[1::2])
+    np.testing.assert_allclose(column(summary, "std_error"), np.sqrt([1 / first, 1 / first + 1 / second]))
+    assert summary.f == pytest.approx(summary.terms["x0"].t ** 2, abs=1e-12)
+    assert "rate ratio" in repr(summary)
+
+
+def test_cooks_distance_equals_statsmodels():
+    X, y, *_ = real("poisson")
+    peer = sm.GLM(y, sm.add_constant(X), FAMILIES["poisson"]).fit(tol=1e-13).get_influence().cooks_distance[0]
+    (row, *_) = gradfit.summarize(GDRegressor(loss="poisson").fit(X, y), X, y).influential_rows
+    assert (row.row, row.cooks_distance) == (np.argmax(peer), pytest.approx(max(peer), rel=1e-6))
+
+
+def test_a_first_chunk_is_fitted_exactly_and_has_errors():
+    X, y = linked(tame, 200, 2, "logistic")
+    chunked = GDClassifier().partial_fit(X[:100], y[:100]).partial_fit(X[100:], y[100:])
+    errors = (
+        column(gradfit.summarize(each, X, y), "std_error") for each in (chunked, GDClassifier().fit(X, y))
+    )
+    np.testing.assert_allclose(*errors)
+
+
 def test_a_ratio_near_one_is_printed_with_digits_that_differ_from_it():
     X, y = linked(tame, 200, 1, "logistic")
     model = GDClassifier().fit(X * 1e5, y)

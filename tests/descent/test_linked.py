@@ -224,6 +224,26 @@ def test_a_column_that_gives_the_class_away_is_blamed_alone(method):
         GDClassifier(method=method, random_state=0).fit(X, X[:, 2] < 0.3)
 
 
+@pytest.mark.filterwarnings("ignore::gradfit.DataWarning")
+@pytest.mark.parametrize("formula", [None, "~ g", "~ C(g)"])
+@pytest.mark.parametrize("empty", [0, 2])
+def test_a_new_level_counts_as_the_average_of_those_that_have_events(formula, empty):
+    codes = np.arange(30) % 3
+    labels = np.arange(4) if formula == "~ C(g)" else np.array(list("pqrz"))
+    y = np.insert([4.0, 9.0], empty, 0)[codes] + (codes != empty) * (-1) ** np.arange(30)
+    with pytest.warns(ConvergenceWarning, match=rf"from 'g\[{labels[empty]}\]'\."):
+        model = GDRegressor(loss="poisson", formula=formula).fit(pd.DataFrame({"g": labels[codes]}), y)
+    assert model.predict(pd.DataFrame({"g": labels[3:]}))[0] == pytest.approx(6)
+
+
+def test_a_separated_fit_still_knows_its_own_selection(tmp_path):
+    pd.DataFrame({"g": list("pqr") * 4, "n": [0, 1, 2, 0, 3, 1] * 2}).to_csv(tmp_path / "a.csv", index=False)
+    selection = gradfit.scan(tmp_path / "a.csv").select("n")
+    with pytest.warns(ConvergenceWarning):
+        model = GDRegressor(loss="poisson").fit(selection)
+    assert gradfit.summarize(model, selection).separated_rows == 4
+
+
 def with_a_rare_level(n_levels, place, outcomes):
     """A rare class, and a level of three rows. The first step moves those by thousands in η."""
     rng, n = np.random.default_rng(0), 60_000

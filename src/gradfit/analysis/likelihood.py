@@ -2,15 +2,17 @@
 
 That is the last step of iteratively reweighted least squares. Each row's *working weight* is its weight times
 the loss's curvature, and its *working target* is η less the slope over that curvature. The Hessian and the
-rows' scores are then the loss's own, and so are all the kinds of standard error. Only classical errors need
-more: the logistic and Poisson losses say how large the noise is, and least squares would estimate it.
+rows' scores are then the loss's own, and so are all the kinds of standard error. Classical errors are
+also told the noise's size, where the loss says what it is.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -18,9 +20,8 @@ import numpy as np
 from gradfit.analysis.inference.assumption import Noise
 from gradfit.analysis.lazy import LazyMapping
 from gradfit.analysis.scores import Scores, best_constant
-from gradfit.analysis.summary import ColumnTest, Summary, Term
-from gradfit.descent.separation import NO_OPTIMUM
-from gradfit.kernels.loss import VALUE
+from gradfit.analysis.summary import Summary, Term
+from gradfit.descent.separation import rows_not_separated
 from gradfit.model.intervals import not_least_squares
 from gradfit.model.model import Model
 from gradfit.problem.loss import GAMMA, LOGISTIC, POISSON, Deviance, PerRow
@@ -29,14 +30,15 @@ from gradfit.rows.source import Rows
 from gradfit.rows.sums import counted_eta, weighted
 
 _LEAST_CURVATURE = 1e-60  # so that a row whose mean is all but 0 or 1 still counts as a row
-_SEPARATED_SHARE = 1e-10  # of the whole loss. A fit goes on until separated rows have a hundredth of that.
-_LEAST_MEAN_LOSS = 1e-6  # below which a fit that separates has left no row to learn from
 
 
 def of_target(model: Model, target: int) -> Model:
     """Return the model of one target alone."""
     layout = replace(model.layout, targets=model.layout.targets[target : target + 1])
-    return replace(model, layout=layout, theta=model.theta[target : target + 1], statistics=None)
+    own, separation = slice(target, target + 1), None
+    if model.separation is not None and model.separation[own].any():
+        separation = model.separation[own]
+    return replace(model, layout=layout, theta=model.theta[own], statistics=None, separation=separation)
 
 
 def working_model(model: Model) -> Model:
@@ -45,11 +47,18 @@ def working_model(model: Model) -> Model:
     return replace(model, layout=layout, settings=replace(model.settings, loss="squared_error"))
 
 
+def with_known_dispersion(noise: Noise, loss: Deviance) -> Noise:
+    """The logistic and Poisson losses say that it is 1."""
+    return (
+        noise._replace(variance=1.0) if noise.kind == "classical" and loss in (LOGISTIC, POISSON) else noise
+    )
+
+
 def likelihood_objection(model: Model) -> str:
     """Why standard errors would not be valid, whatever the rows."""
-    if reason := not_least_squares(replace(model.settings, loss="squared_error")):
+    if reason := not_least_squares(working_model(model).settings):
         return reason
-    if NO_OPTIMUM in model.warning:
+    if model.separation is not None:
         return "there is no optimum"
     return "" if model.converged else "the fit did not converge"
 
@@ -58,20 +67,10 @@ def without_separated(model: Model, loss: Deviance, rows: Rows) -> Rows | None:
     """Return one target's raw rows with no weight on those that are separated, if some are and some are not.
 
     The terms that tell them have no optimum. The others have that of the rows that remain."""
-    if NO_OPTIMUM not in model.warning or not_least_squares(replace(model.settings, loss="squared_error")):
+    if model.separation is None or not_least_squares(working_model(model).settings):
         return None
-    total = rows.with_basis(model.basis).evaluate(model.theta, loss)[0, VALUE]
-    if not total > _LEAST_MEAN_LOSS * rows.size.weight:
-        return None
-    rest = rows.restated(partial(_unless_separated, model.bare(), loss, _SEPARATED_SHARE * total))
+    rest = rows_not_separated(rows, loss, model.separation[0])
     return rest if 0 < rest.size.weighted_rows < rows.size.weighted_rows else None
-
-
-@np.errstate(all="ignore")
-def _unless_separated(model: Model, loss: Deviance, least_loss: float, block: Block) -> Block:
-    eta, y = counted_eta(block.with_basis(model.basis), model.theta, loss)[0], block.y[0]
-    stays = (loss.falling_way(y) == 0) | (weighted(block, loss.value(eta, y)) > least_loss)
-    return block.with_columns(weight=weighted(block, block.xp.asarray(stays, dtype=block.xp.float64)))
 
 
 def working_rows(model: Model, loss: Deviance, rows: Rows, noise: Noise | None) -> Rows:
@@ -122,10 +121,7 @@ def _saturated(loss: Deviance, dispersion: float, block: Block) -> float:
 def of_likelihood(working: Summary, model: Model, loss: Deviance, rows: Rows) -> Summary:
     """Turn the summary of a target's working problem into its own."""
     if n_separated := rows.size.weighted_rows - working.rows_used:
-        unexplained: dict[str, Any] = {
-            name: [] for name in ("collinear", "collinear_levels", "constant_columns", "spare_columns")
-        }
-        working = replace(working, separated_rows=n_separated, **unexplained)
+        working = _beside_separation(working, model, n_separated)
     rank = working.rows_used - (working.degrees_of_freedom or 0)
     scores, weight = Scores.of(model, rows)[0], rows.size.weight
     deviance, freedom = 2 * weight * scores.mean_loss, working.degrees_of_freedom
@@ -151,79 +147,86 @@ def of_likelihood(working: Summary, model: Model, loss: Deviance, rows: Rows) ->
         deviance=deviance,
         null_deviance=2 * weight * best_constant(loss, rows)[1],
         dispersion=dispersion,
-        **_information_criteria(loss, rows, deviance, dispersion, rank),
+        **(_information_criteria(loss, rows, deviance, dispersion, rank) if working.covariance else {}),
     )
-    if not (summary.covariance and loss in (LOGISTIC, POISSON)):
+    if not (summary.covariance and loss in (LOGISTIC, POISSON)) or summary.clusters:
         return summary
-    if summary.covariance != "classical":
-        return summary if summary.clusters else _by_the_normal_law(summary, 1.0)
-    if not working.residual_std_error:
-        plain = {name: Term(term.coef) for name, term in summary.terms.items()}
-        return replace(summary, terms=plain, covariance=None, no_std_errors_because="the fit is exact")
-    return _by_the_normal_law(summary, working.residual_std_error**2)
+    if summary.covariance == "classical":  # Cook's distance was divided by an estimate of the dispersion
+        influential = [
+            replace(row, cooks_distance=row.cooks_distance and row.cooks_distance * (dispersion or 0.0))
+            for row in summary.influential_rows
+        ]
+        summary = replace(summary, influential_rows=influential)
+    return _by_the_normal_law(summary)
+
+
+def _beside_separation(working: Summary, model: Model, n_separated: int) -> Summary:
+    """Take their errors from the terms that have no optimum, which the remaining rows may seem to settle.
+
+    Those rows leave some columns constant or collinear, and that is no fault of the table's."""
+    assert model.separation is not None
+    moved = set(compress(["intercept", *model.layout.term_names], model.separation[0].tolist()))
+    unsettled = [name for name in working.listed_terms or working.terms if name in moved]
+    return replace(
+        working,
+        terms=_with_terms(working, lambda name, term: Term(term.coef) if name in moved else term),
+        not_identified=list(dict.fromkeys(working.not_identified + unsettled)),
+        separated_rows=n_separated,
+        collinear=[],
+        collinear_levels=[],
+        constant_columns=[],
+        spare_columns=[],
+    )
+
+
+def _with_terms(summary: Summary, change: Callable[[str, Term], Term]) -> Mapping[str, Term]:
+    """Change each term, and those of a category that is summed up only when they are wanted."""
+    old = summary.terms
+    terms = {name: change(name, old[name]) for name in summary.listed_terms or old}
+    if not summary.listed_terms:
+        return terms
+    return LazyMapping(terms, lambda: {name: change(name, term) for name, term in old.items()})
 
 
 def _information_criteria(
     loss: Deviance, rows: Rows, deviance: float, dispersion: float | None, rank: int
 ) -> dict[str, Any]:
     """AIC and BIC, as in statsmodels. A Tweedie density between Poisson and gamma has no closed form."""
-    if dispersion is None or loss not in (LOGISTIC, POISSON, GAMMA):
+    if loss not in (LOGISTIC, POISSON, GAMMA) or (loss == GAMMA and not dispersion):
         return {"aic": None, "bic": None}
-    if loss == GAMMA and not dispersion:
-        return {"aic": None, "bic": None}
-    misfit = deviance / dispersion if loss == GAMMA else deviance
+    dispersion = dispersion if loss == GAMMA and dispersion else 1.0
+    misfit = deviance / dispersion
     if loss != LOGISTIC:
         misfit -= 2 * rows.total(partial(_saturated, loss, dispersion))
     return {"aic": misfit + 2 * rank, "bic": misfit + math.log(rows.size.weighted_rows) * rank}
 
 
-def _by_the_normal_law(summary: Summary, estimated: float) -> Summary:
-    """Take out the variance that least squares `estimated`, and test by z and χ² in place of t and F."""
+def _by_the_normal_law(summary: Summary) -> Summary:
+    """Test by z and χ², in place of t and F."""
     from scipy.special import chdtrc, ndtr, ndtri
 
-    reach = float(ndtri((1 + summary.level) / 2))
+    quantile = float(ndtri((1 + summary.level) / 2))
 
-    def of_term(term: Term) -> Term:
+    def of_term(name: str, term: Term) -> Term:
         if not term.std_error:
             return Term(term.coef)
-        error = term.std_error / math.sqrt(estimated)
-        z = term.coef / error
+        z, reach = term.coef / term.std_error, quantile * term.std_error
         return Term(
-            term.coef,
-            error,
-            z,
-            float(2 * ndtr(-abs(z))),
-            term.coef - reach * error,
-            term.coef + reach * error,
+            term.coef, term.std_error, z, float(2 * ndtr(-abs(z))), term.coef - reach, term.coef + reach
         )
 
-    def tested(f: float | None, count: int) -> tuple[float | None, float | None]:
-        return (None, None) if f is None else (f * estimated, float(chdtrc(count, count * f * estimated)))
+    def p_value(f: float | None, count: int) -> float | None:
+        return None if f is None else float(chdtrc(count, count * f))
 
-    old = summary.terms
-    terms: Any = {name: of_term(old[name]) for name in summary.listed_terms or old}
-    if summary.listed_terms:
-        terms = LazyMapping(terms, lambda: {name: of_term(term) for name, term in old.items()})
-    count = summary.f_degrees_of_freedom[:1]
-    f, p_value = tested(summary.f, sum(count))
-    rows = [
-        replace(
-            row,
-            cooks_distance=row.cooks_distance and row.cooks_distance * estimated,
-            studentized_residual=None,
-        )
-        for row in summary.influential_rows
-    ]
+    freedom = summary.f_degrees_of_freedom[:1]
     return replace(
         summary,
-        terms=terms,
+        terms=_with_terms(summary, of_term),
         statistic="z",
-        f=f,
-        f_p_value=p_value,
-        f_degrees_of_freedom=count,
+        f_p_value=p_value(summary.f, freedom[0]) if freedom else None,
+        f_degrees_of_freedom=freedom,
         columns={
-            name: ColumnTest(*tested(test.f, test.df), test.df, test.vif)
-            for name, test in summary.columns.items()
+            name: replace(test, p_value=p_value(test.f, test.df)) for name, test in summary.columns.items()
         },
-        influential_rows=rows,
+        influential_rows=[replace(row, studentized_residual=None) for row in summary.influential_rows],
     )

@@ -35,6 +35,7 @@ from gradfit.analysis.likelihood import (
     likelihood_objection,
     of_likelihood,
     of_target,
+    with_known_dispersion,
     without_separated,
     working_model,
     working_rows,
@@ -114,6 +115,8 @@ def summaries_of(model: Model, rows: Rows, noise: Noise = CLASSICAL, level: floa
 
 def _linked_summary(model: Model, loss: Deviance, rows: Rows, noise: Noise, level: float) -> Summary:
     """That of one target, by way of its working problem."""
+
+    noise = with_known_dispersion(noise, loss)
 
     def summary(rows: Rows, refusal: str) -> Summary:
         survey = surveyed(
@@ -231,7 +234,8 @@ class _Writer:
         of_errors: dict[str, Any] = {}
         nested: list[str] = []
         if not self._objections[target]:
-            statistics, of_errors = self._inference(target, variance / error - 1 if is_noisy else None)
+            is_testable = is_noisy or self._noise.variance
+            statistics, of_errors = self._inference(target, variance - error if is_testable else None)
             nested = of_errors.get("nested_in_clusters", [])
         if freedom and is_noisy and not self._objections[target]:
             of_errors |= self._information_criteria(error * weight, freedom)
@@ -323,14 +327,14 @@ class _Writer:
             del terms["intercept"]
         return LazyMapping(terms, partial(plain_terms, model, target, terms)) if self._absorbed else terms
 
-    def _inference(self, target: int, explained_share: float | None) -> tuple[_Statistics, dict[str, Any]]:
+    def _inference(self, target: int, explained: float | None) -> tuple[_Statistics, dict[str, Any]]:
         """Return the terms' statistics, and the other fields of `Summary` that need standard errors.
 
-        `explained_share` is None for an exact fit, which has no noise to test against."""
+        `explained` is a mean square. It is None for an exact fit, which has no noise to test against."""
         assert self._information
         covariance, undetermined = self._covariances.of(target), self._collinear.undetermined
         errors = np.where(undetermined, np.nan, covariance.errors)
-        is_noisy = explained_share is not None
+        is_noisy = explained is not None
         statistics = _tests_and_intervals(
             self._coefficients(target), errors, covariance.freedom, self._level, is_noisy
         )
@@ -342,11 +346,11 @@ class _Writer:
             found.update(clusters=clustered.counts, nested_in_clusters=clustered.nested)
         if serial := covariance.serial:
             found.update(lags=serial.lags, ordered_by=serial.ordered_by, not_ordered_by=serial.not_ordered_by)
-        if explained_share is not None:
+        if explained is not None:
             tests = Tests(
                 self._survey, self._information, self._covariances, self._collinear, covariance, target
             )
-            overall = tests.overall(explained_share, self._about_mean)
+            overall = tests.overall(explained, self._about_mean)
             found.update(
                 f=overall.statistic,
                 f_p_value=overall.p_value,

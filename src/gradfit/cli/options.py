@@ -85,7 +85,10 @@ as_json = option("Output", "--json as_json", None, "Print JSON in place of text.
 report = option("Output", "--report", "FILE.html", "Write one self-contained page, with pictures.")
 weight = option("Columns", "--weight --sample-weight", "COL", "The column that holds each row's weight.")
 offset = option(
-    "Columns", "--offset", "COL", "A column that is added to the prediction, with no coefficient."
+    "Columns",
+    "--offset",
+    "COL",
+    "A column that is added to the terms as it is. For poisson, it is the logarithm of the exposure.",
 )
 
 columns = group(

@@ -204,7 +204,8 @@ def _some_values(block: Block) -> set[float]:
 
 def _coded_numbers(classes: Classes, block: Block) -> PerRow:
     y, where = block.y, block.xp.where
-    return 0 * y + where(y == float(classes[1]), 1.0, where(y == float(classes[0]), 0.0, OTHER))
+    codes = where(y == float(classes[1]), 1.0, where(y == float(classes[0]), 0.0, OTHER))
+    return codes + 0 * y  # which keeps a NaN
 
 
 def labels_of(classes: Classes, eta: Any) -> Any:

@@ -22,7 +22,8 @@ def within_range(table: Table, settings: Settings) -> Table:
         if classes := table.layout.classes:
             raise InputError(
                 f"{table.layout.targets[0]!r} is neither {classes[0]!r} nor {classes[1]!r} in {where}. "
-                "Correct that cell; or, for more classes, use sklearn.multiclass.OneVsRestClassifier."
+                "Correct that cell; name both classes with classes= in the first partial_fit; or, for more "
+                "classes, use sklearn.multiclass.OneVsRestClassifier."
             )
         advice = "use another loss" if bad.value < 0 else "use the tweedie loss, which takes zeros"
         raise InputError(

@@ -112,7 +112,9 @@ class ScanAdapter(Adapter):
             raise InputError("A selection's gaps are dealt with already: give missing= to select.")
         if schema is None and source.formula != settings.formula:
             raise InputError("A selection has its terms already: give select and the model the same formula.")
-        if schema is not None and source.schema.coded(schema.every_level, settings.fit_intercept) != schema:
+        if schema is not None and not _is_same(
+            source.schema.coded(schema.every_level, settings.fit_intercept), schema
+        ):
             raise InputError("This selection's columns are not the model's. Pass the scan itself.")
         return source
 
@@ -205,3 +207,15 @@ class Scoring:
                 f"{self._undefined[0].first}{', for one' if n_undefined > 1 else ''}."
             )
         return notes + unseen_notes(self._unseen)
+
+
+def _is_same(read: Schema, fitted: Schema) -> bool:
+    """Whether a model has the columns that were read, though its fit may have taken some levels' shares."""
+    if read == fitted:
+        return True
+    unshared = {
+        f"{column.name}[{column.levels[at]}]"
+        for column in fitted.inputs.columns
+        for at in np.flatnonzero(column.levels.shares == 0).tolist()
+    }
+    return read.without_shares(unshared) == fitted

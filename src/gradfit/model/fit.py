@@ -13,6 +13,7 @@ from gradfit.descent.least_squares import ACCURATE_FACTOR
 from gradfit.descent.linked import curved_hessian
 from gradfit.descent.loop import Ending, History, Stepper, Watcher, descend, together
 from gradfit.descent.objective import Objective, Point
+from gradfit.descent.separation import Separation
 from gradfit.descent.task import Task
 from gradfit.descent.textbook import Textbook, initial_state, step_rule
 from gradfit.descent.tuned import Tuned
@@ -26,7 +27,7 @@ from gradfit.linalg.hessian import Hessian
 from gradfit.linalg.structure import Kind, factor_time
 from gradfit.model.model import Model, RowsSeen
 from gradfit.model.privacy.counts import count_rows
-from gradfit.model.separation import separation_warning
+from gradfit.model.separation import with_separation
 from gradfit.model.sufficient import SufficientStatistics, as_quadratic
 from gradfit.model.tuning.spreads import measure_spreads
 from gradfit.model.watchers import EarlyStopping, State, progress_bar
@@ -134,23 +135,20 @@ def fit(
                 error.result = model_at(stepper.theta, error.history, False, str(error))
             raise
 
-        if warning and settings.deviance:
-            warning = _separation_warnings(steppers, layout) or warning
         theta, converged = stepper.theta, ending is Ending.CONVERGED
         if tol is None and isinstance(steppers[0], DirectSolver):
             converged = stepper.within(replace(settings, tol="auto").tolerance(stochastic=False) or 0.0)
         if early_stopping:
             history["validation_loss"] = np.array(early_stopping.losses)
             theta, converged = early_stopping.best, converged and np.array_equal(early_stopping.best, theta)
-        return model_at(theta, history, converged, warning)
+        model = model_at(theta, history, converged, warning)
+        return with_separation(model, _separations(steppers)) if warning and settings.deviance else model
 
 
-def _separation_warnings(steppers: Sequence[Stepper], layout: Layout) -> str:
-    return " ".join(
-        separation_warning(each.separation, layout, target)
-        for target, each in enumerate(steppers)
-        if isinstance(each, DirectSolver | Tuned | Textbook) and each.separation
-    )
+def _separations(steppers: Sequence[Stepper]) -> list[Separation | None]:
+    return [
+        each.separation if isinstance(each, DirectSolver | Tuned | Textbook) else None for each in steppers
+    ]
 
 
 def require_weight(rows: Rows) -> None:

@@ -83,6 +83,8 @@ class Model:
     spreads: np.ndarray | None = None  # of the raw terms, if the penalty is on standardised ones
     tuning: Tuning | None = None  # if alpha was cross-validated
     shuffle_seed: int | None = None  # from which the fit drew its orders of rows, so a picture can repeat it
+    # If there is no optimum: for each target, a raw direction in which its loss falls for ever, or zeros.
+    separation: np.ndarray | None = None
 
     @property
     def alpha(self) -> float:

@@ -65,6 +65,9 @@ def _explains(findings: Findings, target: str) -> str:
     summary, transform = findings.summary, findings.model.layout.transform
     if findings.criterion == MAE:
         return f"predicts the typical {target}, and gives extreme rows little say"
+    if summary.deviance is not None and summary.null_deviance:  # R² would credit it with an exposure's part
+        explained = max(1 - summary.deviance / summary.null_deviance, 0.0)
+        return f"explains {explained:.1%} of the deviance of {target}"
     share = f"{summary.r2:.1%}" if summary.r2 > 0 else "none"
     if _NEARLY_ALL < summary.r2 < 1:
         share = f"over {_NEARLY_ALL:.1%}"

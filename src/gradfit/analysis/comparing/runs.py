@@ -12,7 +12,6 @@ from gradfit.descent.diagnosis import WOBBLING, rises_often
 from gradfit.descent.flat import flat_model
 from gradfit.descent.loop import History
 from gradfit.descent.objective import Objective
-from gradfit.descent.separation import NO_OPTIMUM
 from gradfit.descent.task import Task
 from gradfit.descent.textbook import Textbook, initial_state, step_rule
 from gradfit.errors import DivergenceError
@@ -202,7 +201,7 @@ def _status(model: Model) -> str:
         return "converged"
     if not model.warning:
         return "stopped"
-    if NO_OPTIMUM in model.warning:
+    if model.separation is not None:
         return "no optimum"
     if model.settings.textbook:  # its diagnosis has weighed more evidence than the losses alone
         return WOBBLING if WOBBLING in model.warning else "too slow"

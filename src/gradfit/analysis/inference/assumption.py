@@ -18,6 +18,7 @@ class Noise(NamedTuple):
     kind: str = "classical"  # or one of `ROBUST`, "cluster" or "HAC"
     clusters: tuple[tuple[str, object], ...] = ()  # for each way: a name, and the column or its labels
     lags: int | None = None  # None for the rule of thumb
+    variance: float | None = None  # of a row of weight 1, if classical errors know it beforehand
 
     @property
     def is_correlated(self) -> bool:

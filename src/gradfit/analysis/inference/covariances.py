@@ -44,11 +44,13 @@ def objection(survey: Survey, information: Information | None, target: int, nois
     error, variance = survey.mean_square[target], survey.target_variance[target]
     avoidable = information.avoidable[target]
     rounding = _RESIDUAL_ROUNDING * (variance + survey.target_mean[target] ** 2)
+    if noise.variance:
+        rounding += _AT_THE_OPTIMUM * noise.variance / survey.rows.size.weight
     if avoidable > _AT_THE_OPTIMUM * excess_scale(error, variance) + rounding:
         if not model.converged:
             return "the fit did not converge"
         if avoidable > _OTHER_ROWS * error:
-            return "the model is not the least-squares fit to these rows, with these weights"
+            return "the model is not the least-squares fit to these rows, with these weights and offsets"
         if avoidable * n_rows > error:
             return "the fit stopped more than a standard error from the optimum; lower tol"
     if information.absorbed and noise.kind in LEVERAGE_POWER and not information.leverages():
@@ -56,7 +58,7 @@ def objection(survey: Survey, information: Information | None, target: int, nois
             f"{noise.kind} needs each row's leverage, which is worked out for at most {MATRIX_TERMS:,} terms "
             "besides the largest category; use HC1"
         )
-    return _NO_FREEDOM if n_rows <= information.rank else ""
+    return _NO_FREEDOM if n_rows <= information.rank and not noise.variance else ""
 
 
 def unit_rows(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -95,8 +97,11 @@ class Covariances:
     def of(self, target: int) -> Covariance:
         survey, information, noise = self._survey, self._information, self._noise
         n_rows = survey.rows.size.weighted_rows
-        freedom = n_rows - information.rank
-        scale = math.sqrt(survey.mean_square[target] / freedom)
+        freedom = max(n_rows - information.rank, 1)  # a known variance needs none
+        if noise.variance:
+            scale = math.sqrt(noise.variance / survey.rows.size.weight)
+        else:
+            scale = math.sqrt(survey.mean_square[target] / freedom)
         covariance = Covariance(scale, scale * self.lengths, freedom)
         if noise.kind == "classical":
             return covariance

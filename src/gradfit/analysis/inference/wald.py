@@ -55,14 +55,14 @@ class Tests:
         self._units, self._lengths = covariances.units, covariances.lengths
         self._covariance, self._target = covariance, target
 
-    def overall(self, explained_share: float, about_mean: bool) -> FTest:
-        """Test every term but the intercept. `explained_share` is the explained over the residual squares.
+    def overall(self, explained: float, about_mean: bool) -> FTest:
+        """Test every term but the intercept. `explained` is the mean square that they explain.
 
         Under other than classical errors, it covers only the terms that have errors of that kind."""
         covariance, information = self._covariance, self._information
         if covariance.meat is None:
             count = information.rank - about_mean
-            f = max(explained_share, 0.0) * covariance.freedom / count if count else math.nan
+            f = max(explained, 0.0) / covariance.scale / covariance.scale / count if count else math.nan
             return FTest(f, count, covariance.freedom)
         places = np.flatnonzero(~np.isnan(covariance.errors[1:])) + 1
         constant = None
@@ -146,15 +146,13 @@ class Tests:
         survey, information, freedom = self._survey, self._information, self._covariance.freedom
         movable, move = np.ones(survey.rows.basis.size, bool), np.zeros((1, survey.rows.basis.size))
         movable[parameters] = False
-        move[0, parameters] = survey.theta[self._target, parameters] / np.sqrt(
-            survey.mean_square[self._target]
-        )
+        move[0, parameters] = survey.theta[self._target, parameters] / self._covariance.scale
         if not np.isfinite(move).all():
             return FTest(math.nan, len(parameters), freedom)
         rank, steps = information.restricted(movable, information.hessian.times(move) * movable)
         move -= steps
         rise, count = float(np.vdot(move, information.hessian.times(move))), information.rank - rank
-        return FTest(max(rise, 0.0) * freedom / count if count else math.nan, count, freedom)
+        return FTest(max(rise, 0.0) / count if count else math.nan, count, freedom)
 
     def _single_inflations(self) -> list[float]:
         """Return each listed term's variance over what it would be if the term were unlike all the others."""

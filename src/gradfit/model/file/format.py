@@ -185,3 +185,4 @@ class File(Common):
     sums: Sums | None = None
     spreads: Numbers | None = None  # of the terms, if the penalty is on standardised ones
     cross_validation: CrossValidation | None = None
+    separation: Numbers | None = None  # see `Model`

@@ -147,6 +147,8 @@ def _model(file: format.File | version_1.File) -> Model:
         summary=file.summary,
     )
     model = _with_penalty(model, file) if isinstance(file, format.File) else model
+    if isinstance(file, format.File) and file.separation is not None:
+        model = replace(model, separation=unpacked(file.separation, shape, "separation"))
     require(bool(model.tuning) == settings.cross_validates, "alpha does not go with its cross-validation")
     require((model.spreads is not None) == settings.standardizes, "standardize does not go with the spreads")
     # Predictions come from the scaled coefficients, so an edit to either kind must not pass unnoticed.

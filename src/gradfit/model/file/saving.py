@@ -97,6 +97,7 @@ def _described(model: Model) -> format.File:
         offset_column=layout.offset_column,
         classes=list(layout.classes) or None,
         sums=sums.described(model.statistics) if model.statistics else None,
+        separation=None if model.separation is None else packed(model.separation),
         spreads=None if model.spreads is None else packed(model.spreads),
         cross_validation=tuning.described(model.tuning) if model.tuning else None,
     )

@@ -48,6 +48,9 @@ class AccumulatingLearner(Learner):
         self._statistics = statistics_to_carry_on(before, settings)
         self._waiting: list[Block] = []
         self._n_waiting = 0
+        self._is_proven = (
+            False  # whether the last solve under a link had every row, and reached their optimum
+        )
         self._room = min(max(_WAITING_A_TERM * layout.raw.size, _FEWEST_WAITING), _MOST_WAITING)
         if settings.squared_loss:
             self._room = _WAITING_FOR_SPEED
@@ -120,6 +123,8 @@ class AccumulatingLearner(Learner):
                 point, curved, past = solver.point, None, None
                 if objective.loss.link:
                     curved, past = curved_hessian(objective, point.theta, geometry.structure), prior
+                    is_proven = not prior and solver.within(self.settings.tolerance(stochastic=False) or 0.0)
+                    self._is_proven = is_proven and (j == 0 or self._is_proven)
                 quadratics.append(as_quadratic(objective, hessian, point, curved, past))
         return SufficientStatistics.of_targets(geometry.rows.basis, quadratics, self.settings.squared_loss)
 
@@ -129,7 +134,7 @@ class AccumulatingLearner(Learner):
         statistics = self._with_blocks(self._waiting, epsilons)
         assert statistics
         penalty = self._penalty.in_basis(statistics.basis)
-        theta, converged = np.concatenate([each.anchor for each in statistics.quadratics]), False
+        theta, converged = np.concatenate([each.anchor for each in statistics.quadratics]), self._is_proven
         if self.settings.squared_loss and statistics.hessian.form.complete:
             self._statistics, self._waiting, self._n_waiting = statistics, [], 0
             with serial_blas_for(statistics.basis.size):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -16,14 +16,14 @@ from gradfit.problem.formula.expression import Name, label
 from gradfit.problem.formula.formula import Formula
 from gradfit.problem.terms import MAX_TERMS
 from gradfit.tables.formula.cells import reference_cells
-from gradfit.tables.formula.factors import Powers, Quantity
+from gradfit.tables.formula.factors import Powers, Quantity, labelled
 from gradfit.tables.formula.features import FeatureMaker
 from gradfit.tables.formula.learning import Learnt, numeric_parts
 from gradfit.tables.formula.terms import Product, TermColumn, make_products
 from gradfit.tables.formula.values import Values
 from gradfit.tables.names import shorten
 from gradfit.tables.terms.column import Column
-from gradfit.tables.terms.levels import with_late_labels, with_spare_level
+from gradfit.tables.terms.levels import with_late_labels, with_spare_level, without_shares
 from gradfit.tables.terms.schema import Encoded, Schema, carried_name
 
 _MAX_NUMBERS = 10_000  # products of numbers in one term, each of which is a whole column in memory
@@ -84,6 +84,14 @@ class FormulaSchema(Schema):
         if inputs is self.inputs and not late:
             return self
         learnt = replace(self.learnt, levels={**self.learnt.levels, **late})
+        return self.of(self.formula, inputs, learnt, self.every_level)
+
+    def without_shares(self, terms: Collection[str]) -> FormulaSchema:
+        levels = {
+            expression: without_shares(label(labelled(expression)), each, terms)
+            for expression, each in self.learnt.levels.items()
+        }
+        inputs, learnt = self.inputs.without_shares(terms), replace(self.learnt, levels=levels)
         return self.of(self.formula, inputs, learnt, self.every_level)
 
     def feature_places(self, wider: Schema) -> np.ndarray:

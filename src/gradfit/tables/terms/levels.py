@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import TypeAlias, overload
 
@@ -156,6 +156,14 @@ def add_unseen(total: Unseen, later: Mapping[str, Counter[str]]) -> Unseen:
     for name, labels in later.items():
         total.setdefault(name, Counter()).update(labels)
     return total
+
+
+def without_shares(label: str, levels: Levels, terms: Collection[str]) -> Levels:
+    """The same levels, with the shares of those that `terms` name given to the others, if any are left."""
+    shares = levels.shares * [f"{label}[{name}]" not in terms for name in levels.names]
+    if not shares.any() or np.array_equal(shares, levels.shares):
+        return levels
+    return Levels(levels.names, shares / shares.sum(), levels.declared)
 
 
 def with_spare_level(levels: Levels) -> Levels:

@@ -15,7 +15,7 @@ from gradfit.tables.names import positional_names
 from gradfit.tables.terms.column import Column
 from gradfit.tables.terms.filling import ColumnTotals, Filling, gap_code, with_gap_level
 from gradfit.tables.terms.indicators import dense_features, sparse_features
-from gradfit.tables.terms.levels import UNSEEN, Unseen, with_late_labels, with_spare_level
+from gradfit.tables.terms.levels import UNSEEN, Unseen, with_late_labels, with_spare_level, without_shares
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -200,6 +200,16 @@ class Schema:
                     column, levels=with_late_labels(column.name, column.levels, labels, n_rows)
                 )
         return self._with_columns(changes)
+
+    def without_shares(self, terms: Collection[str]) -> Schema:
+        """This schema, with the levels of some terms, such as `g[a]`, left out of a new label's average."""
+        categories = {j: self.columns[j] for j in self.categories}
+        return self._with_columns(
+            {
+                j: replace(each, levels=without_shares(each.name, each.levels, terms))
+                for j, each in categories.items()
+            }
+        )
 
     def feature_places(self, wider: Schema) -> np.ndarray:
         """Where each feature is among those of a schema that `with_late_levels` made from this one."""
