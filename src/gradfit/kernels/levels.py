@@ -151,6 +151,25 @@ def first_to_share_a_row(pairs: Csr, start: int) -> int:
     return pairs.n_columns
 
 
+@inner
+def _row_times(matrix: Csr, row: int, vectors: np.ndarray) -> Any:
+    """One row of a matrix times eight vectors, which are columns."""
+    even = odd = splat(0.0)
+    for at in entries_of(matrix, row):
+        prefetch(address_of(matrix.values, at + _ENTRIES_AHEAD))
+        even, odd = odd, fma(splat(matrix.values[at]), load(vectors, matrix.columns[at] * LANES), even)
+    return even + odd
+
+
+@inner
+def _add_row(matrix: Csr, row: int, factors: Any, sums: np.ndarray) -> None:
+    """Add one row of a matrix, times eight factors, to the eight columns of `sums`."""
+    for at in entries_of(matrix, row):
+        prefetch(address_of(matrix.columns, at + _ENTRIES_AHEAD))
+        place = matrix.columns[at] * LANES
+        store(sums, place, fma(splat(matrix.values[at]), factors, load(sums, place)))
+
+
 @kernel
 def coupling_product(
     coupling: Csr, inverse_diagonal: np.ndarray, vectors: np.ndarray, start: int, stop: int
@@ -160,17 +179,37 @@ def coupling_product(
     There are eight vectors, as columns."""
     products = buffer(vectors.size)
     for row in range(start, stop):
-        even = odd = splat(0.0)
-        for at in entries_of(coupling, row):
-            prefetch(address_of(coupling.values, at + _ENTRIES_AHEAD))
-            vector = load(vectors, coupling.columns[at] * LANES)
-            even, odd = odd, fma(splat(coupling.values[at]), vector, even)
-        level = (even + odd) * splat(inverse_diagonal[row])
-        for at in entries_of(coupling, row):
-            prefetch(address_of(coupling.columns, at + _ENTRIES_AHEAD))
-            place = coupling.columns[at] * LANES
-            store(products, place, fma(splat(coupling.values[at]), level, load(products, place)))
+        _add_row(coupling, row, _row_times(coupling, row, vectors) * splat(inverse_diagonal[row]), products)
     return products.reshape(vectors.shape)
+
+
+@kernel
+def pull_of_levels(coupling: Csr, steps: np.ndarray, first: int, start: int, stop: int) -> np.ndarray:
+    """Cᵀ times the eliminated levels' part of up to eight rows of `steps`, which begins at `first`."""
+    products, level = buffer(coupling.n_columns * LANES), buffer(LANES)
+    for row in range(start, stop):
+        for lane in range(len(steps)):
+            level[lane] = steps[lane, first + row]
+        _add_row(coupling, row, load(level, 0), products)
+    return products.reshape(-1, LANES)
+
+
+@kernel
+def follow_with_levels(
+    coupling: Csr,
+    inverse_diagonal: np.ndarray,
+    vectors: np.ndarray,
+    steps: np.ndarray,
+    first: int,
+    start: int,
+    stop: int,
+) -> None:
+    """Subtract D⁻¹·C·vectors from the eliminated levels' part of `steps`, which begins at `first`."""
+    level = buffer(LANES)
+    for row in range(start, stop):
+        store(level, 0, _row_times(coupling, row, vectors) * splat(inverse_diagonal[row]))
+        for lane in range(len(steps)):
+            steps[lane, first + row] -= level[lane]
 
 
 @kernel
@@ -202,8 +241,6 @@ def sparse_product(matrix: Csr, diagonal: np.ndarray, vectors: np.ndarray) -> np
     """(matrix + diag(diagonal))·vectors. There are eight vectors, as columns."""
     products = buffer(vectors.size)
     for row in range(len(diagonal)):
-        even, odd = splat(diagonal[row]) * load(vectors, row * LANES), splat(0.0)
-        for at in entries_of(matrix, row):
-            even, odd = odd, fma(splat(matrix.values[at]), load(vectors, matrix.columns[at] * LANES), even)
-        store(products, row * LANES, even + odd)
+        own = splat(diagonal[row]) * load(vectors, row * LANES)
+        store(products, row * LANES, own + _row_times(matrix, row, vectors))
     return products.reshape(vectors.shape)

@@ -116,7 +116,7 @@ class BorderedForm(Form):
         others = np.delete(np.arange(len(self.diagonal), dtype=np.int32), slice(start, stop))
         places = np.full(len(self.diagonal), -1, np.int32)
         places[others] = np.arange(len(others))
-        columns = places[pairs.indices]
+        columns = places.take(pairs.indices)
         if columns.min(initial=0) < 0:
             return None
         first, last = pairs.indptr[start], pairs.indptr[stop]
@@ -151,18 +151,18 @@ class _SparseSolver:
     def solve(
         self, gradients: np.ndarray, negligible: float | np.ndarray = 0.0, probe: bool = False
     ) -> np.ndarray:
-        steps = gradients * self.per_square
+        steps = np.multiply(gradients, self.per_square, order="C" if self.schur else "K")
         if self.schur:
-            levels, others, coupling = self._levels, self._others, self._coupling
+            first_level, others = self._levels.start, self._others
             limits = np.maximum(_SOLVED * np.vecdot(steps, gradients), negligible)
-            reduced = gradients[:, others] - (coupling.T @ steps[:, levels].T).T
+            reduced = gradients[:, others] - self.schur.pull_of_levels(steps, first_level)
             if probe:
                 solved = self.schur.solve_and_probe(reduced, limits, _SOLVED)
             else:
                 solved = self.schur.solve(reduced, limits)
             steps[:, others] = solved
             if solved.any():
-                steps[:, levels] -= (coupling @ solved.T).T * self.per_square[levels]
+                self.schur.follow_with_levels(solved, steps, first_level)
         return np.asarray(steps)
 
     @property

@@ -18,11 +18,13 @@ from gradfit.kernels.levels import (
     coupling_matrix,
     coupling_product,
     first_to_share_a_row,
+    follow_with_levels,
+    pull_of_levels,
     sparse_product,
 )
 from gradfit.kernels.leverage import sparse_quadratic_forms
 from gradfit.kernels.simd import LANES, aligned_zeros
-from gradfit.kernels.threads import parallel_sum, split
+from gradfit.kernels.threads import parallel_map, parallel_sum, split
 from gradfit.linalg.cholesky import Cholesky
 from gradfit.linalg.iterative import ConjugateGradients
 from gradfit.linalg.structure import factor_time, fits_as_matrix
@@ -64,6 +66,8 @@ class SchurSolver:
         self._coupling, self._entries, self._inverse_levels = coupling, kernel_csr(coupling), inverse_levels
         self._pairs, self._diagonal, self._n_jobs = pairs, diagonal, n_jobs
         self._pair_entries = kernel_csr(pairs)
+        most_parts = min(max(coupling.nnz // (LANES * len(diagonal)), 1), _MOST_PARTS)
+        self._spans = split(len(inverse_levels), coupling.nnz * _ENTRY_TIME, most_parts)
         own = diagonal - coupling_diagonal(self._entries, inverse_levels)
         self._live = free & (own > _DEPENDENT * diagonal)
         self._dropped = bool((free & ~self._live).any())
@@ -117,17 +121,31 @@ class SchurSolver:
         self.independent = bool((np.square(null_parts) @ self._diagonal).sum() < LEAST_NULL_SHARE**2)
         return solutions[:-PROBES]
 
+    def pull_of_levels(self, steps: np.ndarray, first: int) -> np.ndarray:
+        """Return Cᵀ·x for each row of `steps`, where x is its eliminated levels' part, from `first` on."""
+        pulls = np.empty((len(steps), len(self._diagonal)))
+        for at in range(0, len(steps), LANES):
+            some = steps[at : at + LANES]
+            part = partial(pull_of_levels, self._entries, some, first)
+            pulls[at : at + LANES] = parallel_sum(part, self._spans, self._n_jobs).T[: len(some)]
+        return pulls
+
+    def follow_with_levels(self, solutions: np.ndarray, steps: np.ndarray, first: int) -> None:
+        """Subtract D⁻¹·C·solution from that same part of each row of `steps`."""
+
+        def follow(span: tuple[int, int]) -> None:
+            for at in range(0, len(steps), LANES):
+                columns, some = _side_by_side(solutions[at : at + LANES]), steps[at : at + LANES]
+                follow_with_levels(self._entries, self._inverse_levels, columns, some, first, *span)
+
+        parallel_map(follow, self._spans, self._n_jobs)
+
     def _times(self, vectors: np.ndarray) -> np.ndarray:
-        """S times eight vectors, whose entries lie side by side in memory."""
-        columns = aligned_zeros(vectors.size).reshape(-1, LANES)
-        columns[:] = vectors.T
-        given = self._entries, self._inverse_levels, columns
-        most_parts = min(max(self._coupling.nnz // vectors.size, 1), _MOST_PARTS)
-        spans = split(len(self._inverse_levels), self._coupling.nnz * _ENTRY_TIME, most_parts)
+        """S times eight vectors."""
+        columns = _side_by_side(vectors)
         products = sparse_product(self._pair_entries, self._diagonal, columns)
-        products -= parallel_sum(
-            lambda start, stop: coupling_product(*given, start, stop), spans, self._n_jobs
-        )
+        part = partial(coupling_product, self._entries, self._inverse_levels, columns)
+        products -= parallel_sum(part, self._spans, self._n_jobs)
         return products.T
 
     @cached_property
@@ -247,6 +265,13 @@ class SchurSolver:
     def _inverse(self) -> np.ndarray:
         size = len(self._diagonal)
         return self.solve(np.eye(size), np.zeros(size))
+
+
+def _side_by_side(vectors: np.ndarray) -> np.ndarray:
+    """Up to eight rows as eight columns, which is how the kernels take them."""
+    columns = aligned_zeros(vectors.shape[1] * LANES).reshape(-1, LANES)
+    columns[:, : len(vectors)] = vectors.T
+    return columns
 
 
 def _exclusive_runs(pairs: sparse.csr_array) -> Iterator[slice]:
