@@ -3,6 +3,7 @@
 import base64
 import io
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +13,9 @@ from PIL import Image
 
 import gradfit
 from gradfit import DivergenceError, GDRegressor, InputError, minimize, plot
+from gradfit.inputs.lookup import as_table
 from gradfit.plot.ground import round_levels
+from gradfit.plot.replay import raw_path
 
 rng = np.random.default_rng(0)
 X = rng.uniform(0, 2, (100, 1))
@@ -277,3 +280,11 @@ def test_a_shuffled_run_is_drawn_by_the_steps_that_it_took(state, ax):
     path = plot.contours(model, X, y, ax=ax).lines[0].get_xydata()
     np.testing.assert_allclose(path[100::100], ends)
     assert len(path) == 301
+
+
+def test_a_run_that_stopped_early_is_repeated_on_the_rows_that_it_fitted():
+    steps = {"method": "minibatch", "batch_size": 30, "learning_rate": 0.1, "max_iter": 3, "tol": None}
+    model = GDRegressor(early_stopping=True, keep_path=True, **steps).fit(X, y)
+    unkept = replace(model.model_, path=None)
+    again = raw_path(unkept, as_table(X, y, None, unkept.settings).rows, diverged=False)
+    np.testing.assert_array_equal(again[1 : 1 + len(model.path_), 0], model.path_)

@@ -25,7 +25,7 @@ from gradfit.inputs.table import Layout, Table
 from gradfit.kernels.threads import serial_blas_for
 from gradfit.linalg.hessian import Hessian
 from gradfit.linalg.structure import Kind, factor_time
-from gradfit.model.model import Model, RowsSeen
+from gradfit.model.model import Draws, Model, RowsSeen
 from gradfit.model.privacy.counts import count_rows
 from gradfit.model.separation import with_separation
 from gradfit.model.sufficient import SufficientStatistics, as_quadratic
@@ -47,6 +47,7 @@ if TYPE_CHECKING:
 _LARGE_FACTOR_TERMS, _FACTOR_SHARE = 1200, 0.2
 # A sample that should hold this many rows of a term holds just one, and gives it away, once in 500,000 times.
 _SAMPLED_ROWS_A_TERM = 16
+_UNDRAWN = Draws()
 
 
 @np.errstate(all="ignore")  # overflow and NaN are found in the sums, and explained
@@ -56,16 +57,18 @@ def fit(
     coef_init: ArrayLike | None = None,
     intercept_init: ArrayLike | None = None,
     warm: Model | None = None,
-    seed: int | None = None,
+    draws: Draws = _UNDRAWN,
 ) -> Model:
     """Fit a model to a table, from `warm` if that is given. If it falls short, its `warning` says so.
 
-    `seed` is the `shuffle_seed` of a model whose steps are to be repeated."""
+    `draws` are those of a model whose steps are to be repeated."""
     rows, layout = placed(table, settings)
     require_weight(rows)
-    held_out = None
+    held_out, (first_held_out, seed) = None, draws
     if settings.early_stopping:
-        rows, held_out = _hold_out(rows, settings)
+        if first_held_out is None:
+            first_held_out = int(settings.generator().integers(rows.size.rows))
+        rows, held_out = _hold_out(rows, settings, first_held_out)
     task, choice = task_for(rows, layout, settings)
     method = settings.method_for(rows.size.rows)
     batch = settings.batch_rows(method, rows.size.rows, rows.on_gpu)
@@ -125,7 +128,7 @@ def fit(
                 ),
                 spreads=task.penalty.spreads,
                 tuning=choice.tuning if choice else None,
-                shuffle_seed=seed,
+                draws=Draws(first_held_out, seed),
             )
 
         try:
@@ -184,9 +187,8 @@ def _blas_threads(task: Task) -> AbstractContextManager[None]:
     return serial_blas_for(size)
 
 
-def _hold_out(rows: Rows, settings: Settings) -> tuple[Rows, Rows]:
+def _hold_out(rows: Rows, settings: Settings, first_row: int) -> tuple[Rows, Rows]:
     """The rows to fit, and those that early stopping watches."""
-    first_row = int(settings.generator().integers(rows.size.rows))
     training, held_out = hold_out(rows, Share(settings.validation_fraction, first_row))
     if not (training.size.weighted_rows and held_out.size.weighted_rows):
         raise InputError(

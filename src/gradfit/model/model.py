@@ -44,6 +44,13 @@ class RowsSeen(NamedTuple):
     target_squares: float = 0.0  # Σw·y²
 
 
+class Draws(NamedTuple):
+    """What a fit drew at random, so that a picture can repeat its steps."""
+
+    first_held_out: int | None = None  # the row from which early stopping chose those that it watched
+    shuffle_seed: int | None = None
+
+
 class Errors(NamedTuple):
     """The weighted means behind R², for each target."""
 
@@ -82,7 +89,7 @@ class Model:
     summary: dict[str, Any] | None = None  # the statistics of the rows fitted, if recorded
     spreads: np.ndarray | None = None  # of the raw terms, if the penalty is on standardised ones
     tuning: Tuning | None = None  # if alpha was cross-validated
-    shuffle_seed: int | None = None  # from which the fit drew its orders of rows, so a picture can repeat it
+    draws: Draws = field(default_factory=Draws)
     # If there is no optimum: for each target, a raw direction in which its loss falls for ever, or zeros.
     separation: np.ndarray | None = None
 

@@ -52,7 +52,7 @@ def _refit(table: Table, settings: Settings, model: Model) -> Model:
     quiet = replace(settings, verbose=False, device=None)
     intercept = model.start[:, 0] if settings.fit_intercept else None
     try:
-        return fit(table, quiet, model.start[:, 1:], intercept, seed=model.shuffle_seed)
+        return fit(table, quiet, model.start[:, 1:], intercept, draws=model.draws)
     except DivergenceError as error:
         if not isinstance(error.result, Model):
             raise
