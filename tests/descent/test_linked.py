@@ -260,6 +260,13 @@ def test_a_level_that_one_step_takes_out_of_sight_is_named_even_if_it_is_the_ref
     assert not model.converged_
 
 
+def test_a_level_that_is_too_far_out_to_slow_the_steps_is_found_at_once():
+    X, y = with_a_rare_level(400, 399, [1, 1, 1])
+    with pytest.warns(ConvergenceWarning, match="separation"):
+        model = GDClassifier().fit(X, y, coef_init=np.r_[np.zeros(399), 120], intercept_init=-5)
+    assert model.n_iter_ <= 6
+
+
 @pytest.mark.parametrize(("n_levels", "place"), [(4, 0), (4, 3), (400, 0), (400, 399)])
 def test_a_rare_level_of_a_rare_class_gets_its_own_share(n_levels, place):
     X, y = with_a_rare_level(n_levels, place, [1, 1, 0])

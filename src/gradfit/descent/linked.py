@@ -241,7 +241,10 @@ class LinkedNewton(Newton):
         return not (self._separation or self._objective.prior) and self._lower_bound == -math.inf
 
     def _is_unsettled(self) -> bool:
-        """Whether the steps stay slow, or ask to be lengthened, when they should have settled."""
+        """Whether a plan that promises nothing more is still no proof; or the steps stay slow, or ask to be
+        lengthened, when they should have settled."""
+        if not self.sampling and self._accuracy.within(self.point, self._minimum.gap):
+            return True
         is_slow = self._length > 1 or self._contraction > SLOW_CONTRACTION
         return is_slow and len(self._falls) >= _STEPS_BEFORE_SUSPICION
 

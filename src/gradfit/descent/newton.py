@@ -178,7 +178,8 @@ def _dual_sums(
     gaps = loss.fenchel_gap(eta, y, slope_change) - slope_change * change / 2
     extra_gap = float(weighted(block, gaps).sum())
     if loss.link:  # its gap is finite only within the limits
-        return _DualSums(extra_gap, least_curvature=float(curvatures.min()))
+        undamped = loss.curvature(eta, y) if curvature.damping else curvatures
+        return _DualSums(extra_gap, least_curvature=float(undamped.min()))
     slope, (least, greatest) = loss.slope(eta, y) + slope_change, loss.slope_limits
     if block.weight is not None:
         slope *= block.weight > 0
