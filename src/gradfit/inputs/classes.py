@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from numbers import Real
 from operator import or_
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,6 +35,7 @@ class Labelled(NamedTuple):
     y: Any
     classes: Classes = ()
     name: str | None = None
+    number_type: type = int  # that whole numbers are to have as classes, if y is still to be coded
 
 
 def checked_classes(labels: Any) -> Classes:
@@ -75,7 +76,7 @@ def with_codes(X: Any, y: Any, settings: Settings, known: Classes) -> Labelled:
     if labels.dtype.kind == "c":
         raise InputError("Complex data not supported: y must hold labels.")
     if is_of_numbers and all(isinstance(each, Real) for each in known):
-        return given._replace(classes=_typed_hint(labels.dtype))
+        return given._replace(number_type={"b": bool, "f": float}.get(labels.dtype.kind, int))
     name = arrays.target_names(described, 1)[0]
     if not is_collection(y):
         classes = known or checked_classes(_distinct(labels))
@@ -87,11 +88,6 @@ def with_codes(X: Any, y: Any, settings: Settings, known: Classes) -> Labelled:
         return Labelled(X, y.map_blocks(partial(_codes, classes), dtype=float), classes, name)
     classes = known or checked_classes(_distinct(np.asarray(y.drop_duplicates().compute())))
     return Labelled(X, y.map_partitions(partial(_coded_series, classes), meta=(name, float)), classes, name)
-
-
-def _typed_hint(dtype: np.dtype[Any]) -> Classes:
-    """0 and 1, in the type that the classes are to have."""
-    return tuple(np.arange(2).astype(dtype).tolist())
 
 
 def _is_categorical(y: Any) -> bool:
@@ -164,8 +160,11 @@ def with_classes(table: Table, labelled: Labelled, known: Classes, is_chunk: boo
     A chunk of only 0s or only 1s is taken to be of the classes 0 and 1."""
     rows, layout = table
     if len(layout.targets) > 1:
-        _refuse_several_targets()
-    if labelled.name is not None:
+        raise InputError(
+            "The logistic loss takes one column of labels, and y has several. For one model of each, use "
+            "sklearn.multioutput.MultiOutputClassifier(GDClassifier())."
+        )
+    if labelled.name is not None:  # y has been coded
         classes = labelled.classes
         layout = layout if layout.classes else replace(layout, targets=(labelled.name,))
     elif known or layout.classes:
@@ -175,19 +174,11 @@ def with_classes(table: Table, labelled: Labelled, known: Classes, is_chunk: boo
         if not np.isfinite(values).all():
             rows.check_cells()
         values = [0.0, 1.0] if is_chunk and values in ([0.0], [1.0]) else values
-        kind = type(labelled.classes[0]) if labelled.classes else int
         are_whole = all(each.is_integer() for each in values)
-        classes = checked_classes(map(kind, values) if are_whole else values)
+        classes = checked_classes(map(labelled.number_type, values) if are_whole else values)
     if labelled.name is None and not isinstance(classes[0], str) and classes != (0, 1):
         rows = rows.with_column("y", partial(_coded_numbers, classes))
     return Table(rows, layout if layout.classes else replace(layout, classes=classes, flat=True))
-
-
-def _refuse_several_targets() -> NoReturn:
-    raise InputError(
-        "The logistic loss takes one column of labels, and y has several. For one model of each, use "
-        "sklearn.multioutput.MultiOutputClassifier(GDClassifier())."
-    )
 
 
 def _some_values(block: Block) -> set[float]:
