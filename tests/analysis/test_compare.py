@@ -217,3 +217,18 @@ def test_formulas_share_their_rows_and_folds_and_are_scored_in_the_same_units():
 def test_formulas_of_different_targets_are_refused():
     with pytest.raises(InputError, match="predict 'sold' and 'size', whose errors cannot be compared"):
         compare(sales(), formulas=["log(sold) ~ day", "size ~ day"])
+
+
+@pytest.mark.filterwarnings("ignore::gradfit.DataWarning")
+@pytest.mark.parametrize("n_levels", [30, 300])
+def test_a_level_that_a_fold_lacks_counts_as_the_average_one(n_levels):
+    """The reference level has one row, and lies far out."""
+    rng = np.random.default_rng(0)
+    codes = np.r_[0, rng.integers(1, n_levels, 3 * n_levels)]
+    X = pd.DataFrame({"x": rng.normal(size=len(codes)), "town": [f"t{code:03}" for code in codes]})
+    y = X.x + np.sin(codes) + 20 * (codes == 0) + rng.normal(size=len(codes))
+    errors = []
+    for _, held_out in Folds(as_table(X, y, None, Settings()), [Settings()])._pairs:
+        held = np.isin(X.index, row_numbers(held_out.block))
+        errors.extend(GDRegressor().fit(X[~held], y[~held]).predict(X[held]) - y[held])
+    assert compare(X, y, degrees=[1])[0].held_out_error == pytest.approx(np.sqrt(np.mean(np.square(errors))))

@@ -361,3 +361,11 @@ def test_text_held_as_objects_may_be_empty_in_the_training_fold():
     model = GDRegressor(missing="fill").fit(X[:8], 2 * X.x[:8])
     with pytest.warns(DataWarning, match="unseen"):
         np.testing.assert_allclose(model.predict(X), 2 * X.x, atol=1e-6)
+
+
+@pytest.mark.parametrize("formula", ["y ~ offset(size)", "y ~ x + offset(size)"])
+def test_a_model_that_fills_gives_no_prediction_where_the_offset_is_missing(formula):
+    table = pd.DataFrame({"y": [1.0, 2, 4, 3, 7], "x": [1.0, 3, 2, 5, 4], "size": [0.0, 1, np.nan, 2, 1]})
+    with pytest.warns(DataWarning):
+        predictions = GDRegressor(formula=formula, missing="fill").fit(table).predict(table)
+    assert np.isnan(predictions).tolist() == [False, False, True, False, False]

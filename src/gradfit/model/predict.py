@@ -45,10 +45,9 @@ def _map_rows(
     sample_weight: Any = None,
 ) -> Any:
     """`parts` name the values that `compute` gives for each row and target, if there are several."""
-    settings = model.settings
-    function = RowFunction(
-        compute, model.layout, model.basis, settings.n_jobs, parts, settings.missing == "drop"
-    )
+    settings, layout = model.settings, model.layout
+    skips_gaps = settings.missing == "drop" or (settings.missing == "fill" and not layout.fills)
+    function = RowFunction(compute, layout, model.basis, settings.n_jobs, parts, skips_gaps)
     if offset is not None:
         offset = offset_beside(X, offset)
     return adapter_for(X, settings.device).map_rows(function, sample_weight, offset)

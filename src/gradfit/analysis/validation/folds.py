@@ -7,10 +7,10 @@ import numpy as np
 
 from gradfit.analysis.display import counted, listed
 from gradfit.analysis.scores import Criterion, coverage_of
+from gradfit.analysis.validation.refit import fit_to_part
 from gradfit.errors import DivergenceError, InputError
 from gradfit.inputs.relearning import fold_of, rewritten
 from gradfit.inputs.table import Layout, Table
-from gradfit.model.fit import fit
 from gradfit.model.model import Model
 from gradfit.problem.settings import Settings
 from gradfit.rows.holdout import FOLDS, Share, hold_out, split_rows
@@ -81,7 +81,7 @@ class Folds:
             layout, *(rewritten(rows, self._layout, layout) for rows in (training, testing))
         )
         quiet = replace(settings, callback=None, verbose=False, keep_path=False)
-        return fit(table, quiet), table.rows, held_out
+        return fit_to_part(table, quiet), table.rows, held_out
 
     def criterion_for(self, settings: Settings) -> Criterion:
         return self.criterion or Criterion.of(settings)

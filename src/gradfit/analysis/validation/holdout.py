@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 
 from gradfit.analysis.scores import RMSE, Scores
+from gradfit.analysis.validation.refit import fit_to_part
 from gradfit.errors import DivergenceError, InputError
 from gradfit.inputs.relearning import fold_of
-from gradfit.model.fit import fit
 from gradfit.model.model import Model
 from gradfit.problem.settings import Settings
 from gradfit.rows.holdout import split_rows
@@ -46,7 +46,7 @@ def held_out(model: Model, rows: Rows) -> HeldOut | None:
         return None
     try:
         table, held = fold_of(model.layout, training, testing)
-        trial = fit(table, _refit_settings(model))
+        trial = fit_to_part(table, _refit_settings(model))
         scores = Scores.of(trial, held)[0]
     except (DivergenceError, InputError):  # the fit to all the rows stands without this figure
         return None
