@@ -72,7 +72,7 @@ class GDRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
         grid made for the data, and a list from those values: see `alpha_` and `cv_results_`.
     l1_ratio : float
         The penalty's share of L1: 0 is a ridge, and 1 a lasso.
-    cv : int, splitter or list of pairs of indices
+    cv : int, splitter or iterable of pairs of indices
         The folds that choose alpha. A number deals rows at random, the same on every run. Where a date column
         is in use, each fold is instead later than the rows that it is predicted from.
     standardize : "auto" or bool
