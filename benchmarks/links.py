@@ -72,15 +72,14 @@ def race(job, X, y, loss, floor, alpha=0.0, loosest=1e-4):
     given = {"alpha": alpha, "standardize": False}
     ours = GDClassifier(**given) if loss == "logistic" else GDRegressor(loss=loss, **given)
     judge = partial(objective, X, y, loss, alpha)
-    good_enough, tuned = judge(ours.fit(X, y)) * (1 + EXCESS), {}
+    good_enough, tuned, limit = judge(ours.fit(X, y)) * (1 + EXCESS), {}, np.inf
     for name, make in makers(X, loss, alpha).items():
         for tol in loosest * 0.1 ** np.arange(5):
             seconds, model = warmed_up(partial(make(tol).fit, X, y))
-            if judge(model) <= good_enough:
+            if seconds > limit or judge(model) <= good_enough:
                 break
-        tuned[name] = seconds, model
-    limit = CONTENDS * min(seconds for seconds, _ in tuned.values()) + FIRST_CALL
-    peers = {name: partial(model.fit, X, y) for name, (seconds, model) in tuned.items() if seconds < limit}
+        tuned[name], limit = (seconds, model), min(limit, CONTENDS * seconds + FIRST_CALL)
+    peers = {name: partial(model.fit, X, y) for name, (seconds, model) in tuned.items() if seconds <= limit}
     return Race(job, partial(ours.fit, X, y), peers, judge, floor, "above the best", relative=True).run()
 
 

@@ -286,10 +286,24 @@ class Newton:
             preconditioner = preconditioner or hessian.preconditioner(objective.penalty)
             self._misses_directions = self._has_lost_rank(preconditioner)
         negligible = 0.0 if is_direct else self._accuracy.negligible(point)
-        self._minimum = minimise_model(
+        self._minimum = self._last_rough_step(preconditioner, negligible) or minimise_model(
             hessian, objective.penalty, point.theta[0], point.gradient[0], negligible, preconditioner
         )
         return self._minimum
+
+    def _last_rough_step(
+        self, preconditioner: Preconditioner | None, negligible: float
+    ) -> ModelMinimum | None:
+        """A rough preconditioner's own step, if its bound is within the tolerance.
+
+        Conjugate gradients would then spend several passes on a step that is never taken."""
+        if not preconditioner or preconditioner.inverts or self._polishes or not self._objective.penalty.l2:
+            return None
+        gradient = self.point.gradient[0]
+        step, gap = preconditioner.newton_step(gradient, negligible)
+        if not (self._objective.penalty.smooth and self._accuracy.within(self.point, float(gap))):
+            return None
+        return ModelMinimum(self.point.theta[0] - step, float(gradient @ step) / 2, float(gap))
 
     def _has_lost_rank(self, preconditioner: Preconditioner) -> bool:
         """Whether the rows' curvatures differ so widely that real directions look null in the model."""
