@@ -61,6 +61,12 @@ def test_a_newton_model_that_has_lost_real_directions_proves_nothing():
     assert not run_trial(103, 91, SMALL, {}).fault
 
 
+def test_a_lasso_beside_many_levels_leaves_the_dearer_of_two_copies():
+    verdict = run_trial(12, 99, LINKED, STRUCTURED)
+    assert not verdict.fault
+    assert not verdict.warning
+
+
 @pytest.mark.parametrize("run", RUNS)
 def test_no_fit_claims_more_than_is_true(run):
     seed, trials, limits, constants = RUNS[run]

@@ -126,12 +126,8 @@ class _ActiveSet:
     def __init__(
         self, hessian: Hessian, penalty: Penalty, theta: np.ndarray, gradient: np.ndarray, negligible: float
     ) -> None:
-        self._hessian, self._penalty, self._l1, self._negligible = (
-            hessian,
-            penalty,
-            penalty.l1_weights,
-            negligible,
-        )
+        self._hessian, self._penalty = hessian, penalty
+        self._l1, self._negligible = penalty.l1_weights, negligible
         self.x, self.slope = self._start = theta, gradient
         self.proven = False  # whether `x` is known to be the minimum
         self._free, self._multiply = hessian.system(penalty).free, hessian.times
@@ -205,6 +201,13 @@ class _ActiveSet:
         violates = self._pulls() > self._l1 * (1 + KKT_TOLERANCE)
         return bool((violates & self._free & (self.x == 0))[1:].any())
 
+    def _is_balanced(self) -> bool:
+        """Whether the penalty cancels the loss's pull on the active coefficients, but for rounding.
+
+        A Newton step sees to that, except where the penalty has a slope along a null direction."""
+        leftover = (self.slope + self._l1 * np.sign(self.x)) * (self.x != 0)
+        return bool(leftover**2 @ self._per_curvature <= self._negligible)
+
     def move_to(self, x: np.ndarray, only_if_lower: bool = False) -> bool:
         """Move to `x`, and return whether that was done."""
         move = x - self.x
@@ -270,8 +273,9 @@ class _ActiveSet:
         step, gap = _newton_step(self._hessian, self._penalty, preconditioner, slope, self._negligible)
         lengths = arrivals(self.x, -step)
         if (first := lengths.min()) >= 1:
-            self._solved = bool(np.isfinite(gap))
             self.move_to(self.x - step, only_if_lower=not preconditioner.inverts)
+            has_unlisted_null = preconditioner.collinear and preconditioner.null is None
+            self._solved = bool(np.isfinite(gap)) and (not has_unlisted_null or self._is_balanced())
             return True
         for length in _SHORTER_STEPS:  # let several reach 0 at once, if that pays
             if length > first and self.move_to(np.where(lengths <= length, 0, self.x - length * step), True):
