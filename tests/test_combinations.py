@@ -37,7 +37,7 @@ TERMS = {  # each with its columns of the design matrix
     "many": lambda t: [levels_of(t.many)],
     "flag * a": lambda t: [t.flag, t.a, t.flag * t.a],
     "few * c": lambda t: [levels_of(t.few), t.c, levels_of(t.few) * t[["c"]].to_numpy()],
-    "weekday(day)": lambda t: [levels_of(t.day.dt.weekday)],
+    "weekday(day)": lambda t: [levels_of(t.day.dt.day_of_week)],
     "day": lambda t: [(t.day - t.day.min()).dt.days],
 }
 PLAIN = ["a", "few", "many", "day"]  # the terms that need no formula

@@ -6,6 +6,7 @@ import pickle
 import random
 import subprocess
 import sys
+import warnings
 
 import dask.array as da
 import dask.dataframe as dd
@@ -411,3 +412,17 @@ def test_a_formula_may_have_no_term_but_an_intercept_and_an_offset(kind):
     table = pd.DataFrame({"claims": [1.0, 0, 4, 2], "years": [1.0, 2, 5, 6]})
     model = GDRegressor(formula="claims ~ offset(log(years))", loss="poisson").fit(kind(table))
     np.testing.assert_allclose(np.asarray(model.predict(kind(table))), table.years / 2)
+
+
+def test_a_forgotten_offset_draws_a_warning_even_after_saving(tmp_path):
+    rng = np.random.default_rng(0)
+    X, years = rng.normal(size=(50, 1)), rng.uniform(1, 9, 50)
+    y = rng.poisson(years)
+    GDRegressor(loss="poisson").fit(X, y, offset=np.log(years)).save(tmp_path / "model.json")
+    model = gradfit.load(tmp_path / "model.json")
+    with pytest.warns(gradfit.DataWarning, match="fitted with an offset"):
+        rates = model.predict(X)
+    with pytest.warns(gradfit.DataWarning, match="fitted with an offset"):
+        model.score(X, y)
+    with warnings.catch_warnings(action="error"):
+        np.testing.assert_array_equal(model.predict(X, offset=0), rates)

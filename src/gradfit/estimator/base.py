@@ -12,7 +12,7 @@ from sklearn.utils.validation import column_or_1d
 
 from gradfit import errors
 from gradfit.inputs.gaps import NoRowLeftError
-from gradfit.inputs.lookup import as_table, placed
+from gradfit.inputs.lookup import as_table, placed, warn_if_forgotten
 from gradfit.inputs.table import Classes
 from gradfit.model.fit import fit, require_weight
 from gradfit.model.model import Model
@@ -119,6 +119,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _rows_to_score(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Rows:
         model = self._model
+        warn_if_forgotten(model.layout, offset)
         rows = as_table(X, self._targets(y), sample_weight, model.settings, model.layout, offset=offset).rows
         require_weight(rows)
         return rows

@@ -1,11 +1,12 @@
 """The one place that tells the kinds of X apart. An adapter's libraries load only when it is needed."""
 
 import sys
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gradfit.errors import InputError
+from gradfit.errors import InputError, warn
 from gradfit.inputs import devices
 from gradfit.inputs.adapter import Adapter
 from gradfit.inputs.indexes import warn_if_reordered
@@ -61,17 +62,28 @@ def as_table(
         y, sample_weight = _in_order_of(X, y, sample_weight)
     if offset is not None:
         offset = offset_beside(X, offset)
-    if settings.loss != "logistic":
-        table = adapter_for(X, settings.device).table(y, sample_weight, settings, layout, rows_learnt, offset)
-        return within_range(table, settings)
-    from gradfit.inputs.classes import with_classes, with_codes
+    if settings.loss == "logistic":
+        from gradfit.inputs.classes import with_classes, with_codes
 
-    classes = layout.classes if layout else classes
-    labelled = with_codes(X, y, settings, classes)
-    adapter = adapter_for(labelled.X, settings.device, classes)
-    table = adapter.table(labelled.y, sample_weight, settings, layout, rows_learnt, offset)
-    table = with_classes(table, labelled, classes, is_chunk=rows_learnt is not None)
+        classes = layout.classes if layout else classes
+        labelled = with_codes(X, y, settings, classes)
+        adapter = adapter_for(labelled.X, settings.device, classes)
+        table = adapter.table(labelled.y, sample_weight, settings, layout, rows_learnt, offset)
+        table = with_classes(table, labelled, classes, is_chunk=rows_learnt is not None)
+    else:
+        table = adapter_for(X, settings.device).table(y, sample_weight, settings, layout, rows_learnt, offset)
+    if layout is None and offset is not None and table.layout.offset_column is None:
+        table = Table(table.rows, replace(table.layout, took_offset=True))
     return within_range(table, settings)
+
+
+def warn_if_forgotten(layout: Layout, offset: Any) -> None:
+    """Warn if a model was fitted with an offset, and new rows have none."""
+    if offset is None and layout.took_offset:
+        warn(
+            "This model was fitted with an offset, and none was given for these rows, so it is taken as 0. "
+            "Pass theirs as offset=, or offset=0 if that is meant."
+        )
 
 
 def offset_beside(X: Any, offset: Any) -> Any:

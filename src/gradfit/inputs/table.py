@@ -43,6 +43,7 @@ class Layout:
     precision: np.ndarray | None = None
     weight_column: str | None = None  # the name that the weights had in a file
     offset_column: str | None = None  # and that the offset had, if it was given apart from any formula
+    took_offset: bool = False  # whether one was given as numbers, which new rows then need too
     link: Link | None = None  # of the loss
     classes: Classes = ()  # for the logistic loss: the labels that a target of 0 and of 1 stand for
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gradfit.inputs.adapter import RowFunction, Values
-from gradfit.inputs.lookup import adapter_for, offset_beside
+from gradfit.inputs.lookup import adapter_for, offset_beside, warn_if_forgotten
 from gradfit.model.intervals import Intervals
 from gradfit.model.model import Model
 from gradfit.problem.link import Link
@@ -48,6 +48,7 @@ def _map_rows(
     settings, layout = model.settings, model.layout
     skips_gaps = settings.missing == "drop" or (settings.missing == "fill" and not layout.fills)
     function = RowFunction(compute, layout, model.basis, settings.n_jobs, parts, skips_gaps)
+    warn_if_forgotten(layout, offset)
     if offset is not None:
         offset = offset_beside(X, offset)
     return adapter_for(X, settings.device).map_rows(function, sample_weight, offset)

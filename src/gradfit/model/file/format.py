@@ -181,6 +181,7 @@ class File(Common):
     precision: list[Annotated[float, Meta(gt=0, lt=1)]] | None = None  # see `Layout`
     weight_column: str | None = None
     offset_column: str | None = None
+    took_offset: bool = False
     classes: list[str | bool | int | float] | None = None  # of a logistic model
     sums: Sums | None = None
     spreads: Numbers | None = None  # of the terms, if the penalty is on standardised ones

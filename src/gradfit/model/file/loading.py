@@ -105,7 +105,8 @@ def _layout(file: format.File | version_1.File, settings: Settings) -> Layout:
         len(classes) == len(set(classes)) == 2 and len(set(map(type, classes))) == len(file.targets) == 1
     )
     require(are_two if settings.loss == "logistic" else not classes, "the classes do not go with the loss")
-    return replace(layout, weight_column=weight_column, offset_column=offset_column, classes=classes)
+    layout = replace(layout, weight_column=weight_column, offset_column=offset_column, classes=classes)
+    return replace(layout, took_offset=True) if isinstance(file, format.File) and file.took_offset else layout
 
 
 def _model(file: format.File | version_1.File) -> Model:

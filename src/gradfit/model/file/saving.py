@@ -95,6 +95,7 @@ def _described(model: Model) -> format.File:
         precision=None if layout.precision is None else layout.precision.tolist(),
         weight_column=layout.weight_column,
         offset_column=layout.offset_column,
+        took_offset=layout.took_offset,
         classes=list(layout.classes) or None,
         sums=sums.described(model.statistics) if model.statistics else None,
         separation=None if model.separation is None else packed(model.separation),
