@@ -22,6 +22,7 @@ _TIME_KINDS = "mM"
 _TEXT_OR_OBJECT_KINDS = "OUST"
 _UNREADABLE_TYPES = (np.float16, np.longdouble)  # Numba has neither
 _READ_IN_PLACE = 1 << 20  # cells, from which it pays to compile kernels for a type other than float64
+_CACHED_CELLS = 1 << 15  # 256 KiB
 
 
 def is_sparse(X: object) -> bool:
@@ -137,7 +138,17 @@ def targets(y: Any, n_rows: int) -> tuple[np.ndarray, bool]:
     array = y if type(y) is np.ndarray and y.dtype is FLOAT else numbers(y, "y")
     check_target_shape(array.shape, n_rows)
     flat = array.ndim == 1
-    return np.ascontiguousarray(array[None] if flat else array.T), flat
+    return (np.ascontiguousarray(array[None]) if flat else _transposed(array)), flat
+
+
+def _transposed(array: np.ndarray) -> np.ndarray:
+    """NumPy would read the whole array once for each column. A few rows at a time stay in the cache."""
+    if array.T.flags.c_contiguous:
+        return array.T
+    result, height = np.empty(array.shape[::-1]), max(_CACHED_CELLS // array.shape[1], 1)
+    for start in range(0, len(array), height):
+        result[:, start : start + height] = array[start : start + height].T
+    return result
 
 
 def check_target_shape(shape: tuple[int, ...], n_rows: int) -> None:

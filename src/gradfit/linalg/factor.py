@@ -136,7 +136,10 @@ def _remeasure(
     null = []
     while weak.shape[1]:
         products = system.products(weak.T)
+        were_null = (abs(np.vecdot(products, weak.T)) <= system.blur(weak) ** 2).all()
         weak = weak - whitening @ (products @ whitening).T - correction(products)
+        if were_null:  # as exact copies are. That has only shortened them, so it need not be measured.
+            return whitening, np.hstack([*null, weak])
         gram = system.products(weak.T) @ weak
         lengths = np.sqrt(abs(gram.diagonal()))
         real = (lengths > system.blur(weak)) & (gram.diagonal() > 0)
