@@ -38,7 +38,8 @@ def epochs(shapes=SHAPES):
         peer = SGDRegressor(penalty=None, learning_rate="constant", eta0=rate, **five)
         timed = {"SGDRegressor": best_time(partial(peer.fit, X, y), tries=2)}
         for method, batch in ("sgd", 1), ("minibatch", BATCH):
-            ours = GDRegressor(method=method, batch_size=batch, learning_rate=rate * batch, **five)
+            size = {"batch_size": batch} if batch > 1 else {}
+            ours = GDRegressor(method=method, learning_rate=rate * batch, **size, **five)
             job, floor = (
                 f"Five shuffled epochs, {method}, {n:,} × {d}",
                 4 if d <= 25 else 3 if d <= 100 else 2,
