@@ -133,7 +133,7 @@ def _remeasure(
     correction: Callable[[np.ndarray], np.ndarray | float],
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the whitening with the weak directions that are real added to it, and those that are null."""
-    null = []
+    null: list[np.ndarray] = []
     while weak.shape[1]:
         products = system.products(weak.T)
         were_null = (abs(np.vecdot(products, weak.T)) <= system.blur(weak) ** 2).all()
