@@ -58,6 +58,8 @@ def test_products_with_the_schur_complement(X):
     inverse, vectors = rng.random(len(X)), rng.normal(size=(X.shape[1], LANES))
     expected, half = X.T * inverse @ X, len(X) // 2
     np.testing.assert_allclose(coupling_matrix(coupling, inverse), expected, atol=1e-11)
-    np.testing.assert_allclose(coupling_diagonal(coupling, inverse), expected.diagonal(), atol=1e-11)
+    np.testing.assert_allclose(
+        coupling_diagonal(coupling, inverse, 0, len(inverse)), expected.diagonal(), atol=1e-11
+    )
     parts = [coupling_product(coupling, inverse, vectors, *span) for span in ((0, half), (half, len(X)))]
     np.testing.assert_allclose(sum(parts), expected @ vectors, atol=1e-10)

@@ -213,10 +213,10 @@ def follow_with_levels(
 
 
 @kernel
-def coupling_diagonal(coupling: Csr, inverse_diagonal: np.ndarray) -> np.ndarray:
-    """The diagonal of Cᵀ·D⁻¹·C."""
+def coupling_diagonal(coupling: Csr, inverse_diagonal: np.ndarray, start: int, stop: int) -> np.ndarray:
+    """The diagonal of Cᵀ·D⁻¹·C, over rows `start` to `stop` of C."""
     diagonal = np.zeros(coupling.n_columns)
-    for row in range(len(inverse_diagonal)):
+    for row in range(start, stop):
         for at in entries_of(coupling, row):
             diagonal[coupling.columns[at]] += (
                 coupling.values[at] * inverse_diagonal[row] * coupling.values[at]

@@ -36,7 +36,8 @@ from gradfit.rows.sparse import kernel_csr
 _DEPENDENT = 1e-12
 _LEAST_RESISTANCE = 1e-8  # the same for a move that the preconditioner magnifies, with its rounding
 _SHIFT = 1e-10  # times E's diagonal, added so that a singular S has a sparse factor, to precondition with
-_USUAL_STEPS = 50  # that a fit takes in all on well-connected levels
+_USUAL_STEPS = 16  # that a least-squares fit takes in all, on well-connected levels
+_PATIENCE = 50  # steps before a factor is thought of again
 _MOST_STEPS = 5000  # in one solve; enough for a condition number of 10⁵
 _MOST_PARTS = 4  # of a product, for threads: each has a whole result of its own to add up
 _SOLVED_CELLS = 1 << 22  # of the vectors that are written out and solved for at a time: 32 MiB
@@ -68,7 +69,8 @@ class SchurSolver:
         self._pair_entries = kernel_csr(pairs)
         most_parts = min(max(coupling.nnz // (LANES * len(diagonal)), 1), _MOST_PARTS)
         self._spans = split(len(inverse_levels), coupling.nnz * _ENTRY_TIME, most_parts)
-        own = diagonal - coupling_diagonal(self._entries, inverse_levels)
+        part = partial(coupling_diagonal, self._entries, inverse_levels)
+        own = diagonal - parallel_sum(part, self._spans, n_jobs)
         self._live = free & (own > _DEPENDENT * diagonal)
         self._dropped = bool((free & ~self._live).any())
         self._inverse_own = np.divide(1.0, own, out=np.zeros(len(own)), where=self._live)
@@ -184,7 +186,7 @@ class SchurSolver:
 
     def _factor_if_it_pays(self) -> bool:
         """Change to a factor if the steps have by now cost as much. Return whether anything changed."""
-        if self._steps_taken < _USUAL_STEPS or self._has_sparse_factor:
+        if self._steps_taken < _PATIENCE or self._has_sparse_factor:
             return False
         spent = self._steps_taken * self._step_time
         sparse_time = self._sparse_time if spent > self._n_products * _SPARSE_PRODUCT_TIME else np.inf
