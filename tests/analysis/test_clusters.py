@@ -189,3 +189,14 @@ def test_sums_over_parts_of_the_rows_add_up_to_the_same_errors(monkeypatch, n_le
     monkeypatch.setattr(clusters, "split", lambda *_: [(0, 1024), (1024, 2048), (2048, 3000)])
     in_parts = summarize(model, X, y, weights, cluster=groups)
     assert in_parts.terms["x"].std_error == pytest.approx(whole.terms["x"].std_error, rel=1e-12)
+
+
+def test_a_series_and_a_column_of_the_same_name_are_two_ways():
+    table = fatalities(False)
+    X, years = table[["beertax", "region"]], table.year.rename("region")
+    model = GDRegressor().fit(X, table.rate)
+    first, second, by_labels = (
+        summarize(model, X, table.rate, cluster=ways).terms["beertax"].std_error
+        for ways in ([years, "region"], ["region", years], [years.to_numpy(), table.region.to_numpy()])
+    )
+    assert (first, second) == pytest.approx((by_labels, by_labels))

@@ -324,3 +324,12 @@ def test_the_error_of_a_diverged_fit_holds_its_steps():
     for step in run.path:
         theta = theta - 0.9 * design.T @ (design @ theta - y) / 3
         np.testing.assert_allclose(step[0], theta)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 0.3])
+def test_sparse_rows_take_the_dense_steps_under_a_standardised_penalty(l1_ratio):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(40, 6)) * (rng.random((40, 6)) < 0.3) * np.arange(1, 7) / 4, rng.normal(size=40)
+    steps = {"method": "sgd", "learning_rate": 0.1, "shuffle": False, "max_iter": 3, "tol": None}
+    model = GDRegressor(alpha=0.3, l1_ratio=l1_ratio, standardize=True, **steps)
+    np.testing.assert_allclose(model.fit(sparse.csr_array(X), y).coef_, model.fit(X, y).coef_, atol=1e-12)

@@ -194,18 +194,27 @@ def _catch_up(state: np.ndarray, j: Any, clock: float, shared_ridge: float) -> N
 
 
 @inner
+def _shares_ridge(rule: Rule, state: np.ndarray, p: int) -> bool:
+    """Whether every coefficient has the same ridge."""
+    is_shared = True
+    for j in range(p if rule.penalised else 0):
+        is_shared &= state[L2, j] == state[L2, 0]
+    return is_shared
+
+
+@inner
 def _single_rows(
     csr: Csr, y: Any, w: Any, offset: Any, order: Any, loss: LossConstants, rule: Rule, state: Any, rates: Any
 ) -> None:
-    """Plain SGD that touches only each row's entries, yet equals the dense update.
+    """Plain SGD that touches only each row's entries. With a shared ridge, it equals the dense update.
 
     A ridge that all coefficients share is one factor, `shrink`, that θ is kept divided by. Whatever else the
     penalty does to a coefficient is made up for when that coefficient is next read."""
     theta, at, p = state[THETA], state.shape[1] - LANES, csr.n_columns
-    ridge, lazy = state[L2, 0], False
+    lazy = not _shares_ridge(rule, state, p)
+    ridge = 0.0 if lazy else state[L2, 0]
     for j in range(p if rule.penalised else 0):
-        ridge = ridge if state[L2, j] == ridge else 0.0
-        lazy = lazy or state[L1, j] > 0 or state[LOWER, j] == 0 or state[L2, j] != state[L2, 0]
+        lazy = lazy or state[L1, j] > 0 or state[LOWER, j] == 0
     shrink, clock = 1.0, 0.0
     for position in range(len(order)):
         _fetch(csr, y, w, offset, order, position)
@@ -251,7 +260,9 @@ def sparse_steps(
     path: Any,
 ) -> None:
     """Take the rows of `order`, with an update after each full batch. A batch may go on in the next call."""
-    if rule.batch == 1 and is_plain(rule, path):
+    # A ridge that differs by coefficient is made up for only to first order. That will do for tuned steps,
+    # which are the `even` ones, and not for the textbook's.
+    if rule.batch == 1 and is_plain(rule, path) and (rule.even or _shares_ridge(rule, state, csr.n_columns)):
         _single_rows(csr, y, w, offset, order, loss, rule, state, rates)
         counters[UPDATES] += len(order)
         counters[SEEN] += len(order)

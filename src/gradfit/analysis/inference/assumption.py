@@ -93,9 +93,11 @@ def _named(ways: list[object]) -> tuple[tuple[str, object], ...]:
     named: dict[str, object] = {}
     for way in ways:
         if names_a_column(way):
-            named[way if isinstance(way, str) else f"column {way}"] = way
-            continue
-        name = getattr(way, "name", None) if hasattr(type(way), "to_frame") else None
-        name = name if name and isinstance(name, str) else "cluster"
+            name = way if isinstance(way, str) else f"column {way}"
+            if name in named and names_a_column(named[name]):
+                continue
+        else:
+            own = getattr(way, "name", None) if hasattr(type(way), "to_frame") else None
+            name = own if own and isinstance(own, str) else "cluster"
         named[f"{name} 2" if name in named else name] = way
     return tuple(named.items())
