@@ -162,7 +162,7 @@ def options():
             make_pipeline(StandardScaler(), SGDRegressor(random_state=0)).fit, X, y
         )
     }
-    for settings in ({"method": "sgd"}, {"method": "minibatch"}, {"optimizer": "adam"}, {"method": "batch"}):
+    for settings in ({"method": "sgd"}, {"method": "minibatch"}, {"optimizer": "adam"}):
         name = next(iter(settings.values()))
         yield race(f"Untuned {name}, 400,000 × 40", X, y, settings, peers)
 

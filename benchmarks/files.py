@@ -73,11 +73,7 @@ PREDICT = """
 import json, polars as pl
 intercept, *coef = json.load(open(sys.argv[1]))["coefficients"][0]
 table = pl.read_csv(sys.argv[2])
-from sklearn.linear_model import LinearRegression
-import numpy as np
-model = LinearRegression()
-model.intercept_, model.coef_ = intercept, np.array(coef)
-table.with_columns(prediction=model.predict(table.drop("y").to_numpy())).write_csv(sys.argv[3])
+table.with_columns(prediction=table.drop("y").to_numpy() @ coef + intercept).write_csv(sys.argv[3])
 """
 VOWPAL_WABBIT = """
 import vowpalwabbit
@@ -173,9 +169,7 @@ def predictions():
         peer = run(script(PREDICT, model, path, theirs), 2)
         last = [float(each.read_bytes()[-40:].split(b",")[-1]) for each in (ours, theirs)]
         check = f"last row {last[0]:.10g}; {last[1]:.10g}. {memory(mine, peer)}"
-        yield Row(
-            "`gradfit predict`, 100 MB CSV", mine.seconds, "Polars + LinearRegression", peer.seconds, check
-        )
+        yield Row("`gradfit predict`, 100 MB CSV", mine.seconds, "Polars + NumPy", peer.seconds, check)
 
 
 def vowpal_wabbit():

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 import statsmodels.formula.api as smf
-from glum import GeneralizedLinearRegressor
 
 import gradfit
 from benchmarks.harness import Race
+from benchmarks.peers import optional
 
 SPLINE_TERMS = 5
 
@@ -40,12 +40,17 @@ def summary(n):
         return fit.summary2() and fit.bse["np.log(area)"]
 
     def glum():
-        model = GeneralizedLinearRegressor(formula=theirs, alpha=0, drop_first=True, robust=False)
+        model = optional("glum").GeneralizedLinearRegressor(
+            formula=theirs, alpha=0, drop_first=True, robust=False
+        )
         return (
             model.fit(frame, store_covariance_matrix=True, context={"np": np}).coef_table().se["np.log(area)"]
         )
 
-    expected, peers = statsmodels(), {"statsmodels": statsmodels, "glum": glum}
+    expected, peers = (
+        statsmodels(),
+        {"statsmodels": statsmodels} | ({"glum": glum} if optional("glum") else {}),
+    )
     job = f"Frame of {n:,} rows to the summary, a formula with a log, a spline and an interaction"
     floor = 5 if n >= 1_000_000 else 1
     return Race(job, ours, peers, lambda error: abs(error / expected - 1), floor, "std error off by").run()

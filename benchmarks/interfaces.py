@@ -1,6 +1,7 @@
 """The same jobs through each way of passing data, from one row to a million."""
 
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,12 @@ from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, StandardSca
 
 from benchmarks.features import race
 from benchmarks.harness import Race, YardstickRow, awkward, excess_of
-from benchmarks.peers import least_squares, scaled_conjugate_gradients
+from benchmarks.peers import (
+    least_squares,
+    normal_equations,
+    scaled_conjugate_gradients,
+    sparse_normal_equations,
+)
 from gradfit import GDRegressor
 
 
@@ -91,6 +97,11 @@ def shapes():
         yield race(f"Default fit, sparse {n:,} × {d}", X, y, {}, peers)
 
 
+def encoded_fit(encoder, solve, frame, y):
+    model = solve(encoder.fit_transform(frame), y)
+    return SimpleNamespace(predict=lambda rows: model.predict(encoder.transform(rows)))
+
+
 def flights():
     """A real table with categories: nycflights13, by Hadley Wickham, from the US Bureau of Transportation."""
     numbers, categories = ["dep_delay", "distance", "air_time", "hour"], ["carrier", "origin", "dest"]
@@ -102,10 +113,12 @@ def flights():
             (OneHotEncoder(drop="first"), categories + more), (StandardScaler(), numbers)
         )
         peers = {
-            f"one-hot + Ridge ({s})": partial(
-                make_pipeline(encoder, Ridge(1e-9, solver=s, tol=1e-6)).fit, frame, y
-            )
-            for s in ("lsqr", "sparse_cg")
+            f"one-hot + {name}": partial(encoded_fit, encoder, solve, frame, y)
+            for name, solve in {
+                "Ridge (lsqr)": Ridge(1e-9, solver="lsqr", tol=1e-6).fit,
+                "SciPy's CG, columns scaled": partial(scaled_conjugate_gradients, ridge=0.0, tol=1e-6),
+                "sparse normal equations": sparse_normal_equations,
+            }.items()
         }
         yield race(f"`flights`, {'4,160' if more else '124'} terms", frame, y, {}, peers)
 
@@ -116,6 +129,8 @@ def tiny():
     y = 4 + 3 * X[:, 0] + rng.standard_normal(100)
     peers = least_squares(X, y) | {"LinearRegression": partial(LinearRegression().fit, X, y)}
     yield race("Default fit, 100 × 1", X, y, {}, peers)
+    bare = {"NumPy normal equations, unchecked": partial(normal_equations, X, y)}
+    yield race("Least squares, 100 × 1", X, y, {}, bare, 0, kind=YardstickRow)
     peer = SGDRegressor(
         penalty=None, learning_rate="constant", eta0=0.01, max_iter=500, tol=None, random_state=0
     )

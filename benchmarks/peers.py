@@ -6,7 +6,7 @@ from functools import cache, partial
 from types import ModuleType
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, cg
 from sklearn import linear_model
 
@@ -64,6 +64,13 @@ def normal_equations(X, y):
     sums = np.ones(len(X)) @ X
     gram = np.block([[len(X), sums], [sums[:, None], X.T @ X]])
     theta = linalg.cho_solve(linalg.cho_factor(gram, check_finite=False), np.r_[y.sum(), y @ X])
+    return Linear(theta[0], theta[1:])
+
+
+def sparse_normal_equations(X, y):
+    """With a hair of ridge, since some levels may depend on others."""
+    A = sparse.hstack([np.ones((len(y), 1)), X], format="csr")
+    theta = linalg.solve((A.T @ A).toarray() + 1e-8 * np.eye(A.shape[1]), A.T @ y, assume_a="pos")
     return Linear(theta[0], theta[1:])
 
 

@@ -27,7 +27,7 @@ from gradfit.kernels.threads import thread_count
 
 FOLDS, ALPHAS = 5, 100
 # A peer is stopped after this many times the fastest's time, and these seconds more for warming up.
-PATIENCE, GRACE = 1.2, 0.5
+PATIENCE, GRACE = 1.2, 1.0
 LARGE = 2_000_000  # entries. On so many cv.glmnet takes seconds, and one call after the first is enough.
 PEERS = Path(__file__).with_name("penalty_peers.py")
 
@@ -50,6 +50,10 @@ def texts(n, d):
     return X, X @ (rng.standard_normal(d) * (rng.random(d) < 0.1)) + rng.standard_normal(n)
 
 
+def tries_on(X):
+    return 1 if X.size > LARGE else 2
+
+
 def by_glmnet(X, y, alphas, folds, l1_ratio, family):
     """The time, and the mean squared error or deviance at each alpha."""
     matrices = {"y": y, "alphas": alphas, "folds": folds + 1.0}
@@ -62,9 +66,7 @@ def by_glmnet(X, y, alphas, folds, l1_ratio, family):
         matrices["X"] = X
     options = f"alpha = {l1_ratio}, family = '{family}', standardize = {str(not sparse.issparse(X)).upper()}"
     call = f"cv.glmnet(X, y, lambda = c(alphas), foldid = c(folds), {options})"
-    return time_in_r(
-        rscript(["glmnet"]), matrices, setup, {"": call}, "result$cvm", 1 if X.size > LARGE else 2
-    )[""]
+    return time_in_r(rscript(["glmnet"]), matrices, setup, {"": call}, "result$cvm", tries_on(X))[""]
 
 
 def python_peers(l1_ratio):
@@ -81,7 +83,7 @@ def by_python_peers(X, y, alphas, folds, l1_ratio, fastest):
     """The time and the errors of each; None for one that was stopped. `fastest` is the time to beat."""
     timed = {}
     job = {"alphas": alphas.tolist(), "folds": folds.tolist(), "l1_ratio": l1_ratio}
-    job |= {"sparse": sparse.issparse(X), "threads": thread_count(None)}
+    job |= {"sparse": sparse.issparse(X), "threads": thread_count(None), "tries": tries_on(X)}
     with tempfile.TemporaryDirectory() as name:
         folder, result = Path(name), Path(name, "result.json")
         np.save(folder / "y.npy", y)
@@ -117,7 +119,7 @@ def race(name, X, y, l1_ratio, floor=1, family="gaussian"):
     ours.set_params(
         alpha=alphas, l1_ratio=l1_ratio, cv=PredefinedSplit(folds), standardize=not sparse.issparse(X)
     )
-    seconds, model = best_time(partial(ours.fit, X, y))
+    seconds, model = best_time(partial(ours.fit, X, y), tries=tries_on(X))
 
     peers = {"cv.glmnet": by_glmnet(X, y, alphas, folds, l1_ratio, family)}
     if family == "gaussian":

@@ -17,8 +17,6 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
-TRIES, ENOUGH_SECONDS = 3, 4  # no further call starts after so long, when warming up has ceased to matter
-
 
 def adelie(X, y, job, threads):
     """It makes the same grid for itself, and other folds."""
@@ -45,7 +43,7 @@ def elastic_net_cv(X, y, job):
 
 
 def ridge(X, y, job):
-    """scikit-learn's quickest way: one decomposition in each fold, with a copy of y for each alpha."""
+    """scikit-learn's quickest way: one Gram matrix in each fold, with a copy of y for each alpha."""
     from sklearn.linear_model import Ridge
     from sklearn.model_selection import PredefinedSplit
 
@@ -54,7 +52,7 @@ def ridge(X, y, job):
     def call():
         errors = []
         for train, test in cv.split():
-            model = Ridge(alphas * len(train), solver="cholesky" if len(train) > X.shape[1] else "svd")
+            model = Ridge(alphas * len(train), solver="cholesky")
             model.fit(X[train], np.repeat(y[train, None], len(alphas), 1))
             errors.append(np.mean((model.predict(X[test]) - y[test, None]) ** 2, 0))
         Ridge(alphas[np.mean(errors, 0).argmin()] * len(y)).fit(X, y)
@@ -75,7 +73,7 @@ def main():
         "Ridge, fold by fold": ridge,
     }
     call, times = peers[sys.argv[1]](X, np.load("y.npy"), job), []
-    while len(times) < TRIES and sum(times) < ENOUGH_SECONDS:
+    for _ in range(1 + job["tries"]):
         signal.setitimer(signal.ITIMER_REAL, job["limit"])  # its signal ends the process, even within C
         started = time.perf_counter()
         errors = call()
