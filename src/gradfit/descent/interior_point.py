@@ -308,10 +308,8 @@ class InteriorPoint:
     def _refine_primal(self, gap: float) -> None:
         """Bring z back to u − v, from which long steps along a weak direction let it drift, if that helps."""
         assert self._solve
-        before, parts = (
-            self.theta,
-            self._iterate[barrier.POSITIVE_PART] - self._iterate[barrier.NEGATIVE_PART],
-        )
+        before = self.theta
+        parts = self._iterate[barrier.POSITIVE_PART] - self._iterate[barrier.NEGATIVE_PART]
         drift = self._arguments(before) - parts
         self.theta = before + self._solve(self._transposed_product(self._weights * drift))
         if not self._hinge_gap() < gap:

@@ -22,7 +22,7 @@ _TIME_KINDS = "mM"
 _TEXT_OR_OBJECT_KINDS = "OUST"
 _UNREADABLE_TYPES = (np.float16, np.longdouble)  # Numba has neither
 _READ_IN_PLACE = 1 << 20  # cells, from which it pays to compile kernels for a type other than float64
-_CACHED_CELLS = 1 << 15  # 256 KiB
+_CACHED_CELLS = 1 << 15  # 256 KiB, which fits a core's L2 cache
 
 
 def is_sparse(X: object) -> bool:
@@ -142,7 +142,9 @@ def targets(y: Any, n_rows: int) -> tuple[np.ndarray, bool]:
 
 
 def _transposed(array: np.ndarray) -> np.ndarray:
-    """NumPy would read the whole array once for each column. A few rows at a time stay in the cache."""
+    """Return the transpose in C order, copied by a blocked transposition where it needs a copy.
+
+    NumPy would read the whole array once for each column. A few rows at a time stay in the cache."""
     if array.T.flags.c_contiguous:
         return array.T
     result, height = np.empty(array.shape[::-1]), max(_CACHED_CELLS // array.shape[1], 1)

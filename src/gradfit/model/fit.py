@@ -64,7 +64,8 @@ def fit(
     `draws` are those of a model whose steps are to be repeated."""
     rows, layout = placed(table, settings)
     require_weight(rows)
-    held_out, (first_held_out, seed) = None, draws
+    first_held_out, seed = draws
+    held_out = None
     if settings.early_stopping:
         if first_held_out is None:
             first_held_out = int(settings.generator().integers(rows.size.rows))

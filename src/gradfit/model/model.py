@@ -254,6 +254,6 @@ class Model:
 
 
 def _weight_classed_right(theta: np.ndarray, block: Block) -> float:
-    """It is NaN if a cell is."""
+    """Return accuracy's numerator: the weight of the rows classed rightly, or NaN if a cell is NaN."""
     eta, y = eta_of(block, theta, LOGISTIC)[0], block.y[0]
     return float(weighted(block, block.xp.where(eta > 0, y, 1 - y) + 0 * eta).sum())

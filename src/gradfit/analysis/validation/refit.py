@@ -15,8 +15,9 @@ _NO_WEIGHT = 1e-12  # of the total: what rounding leaves when the other levels' 
 
 
 def fit_to_part(table: Table, settings: Settings) -> Model:
-    """The layout is the whole table's, so it may have levels that none of these rows has.
+    """Fit a model to some of a table's rows, such as the training rows of a fold.
 
+    The layout is the whole table's, so it may have levels that none of these rows has.
     Each of those gets the average level's effect, unless its category is in a product."""
     model, layout = fit(table, settings), table.layout
     if not (layout.has_categories and layout.raw.terms.linear and settings.fit_intercept):
