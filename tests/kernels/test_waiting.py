@@ -15,7 +15,7 @@ from scipy import sparse
 
 from gradfit import GDRegressor
 from gradfit.kernels import notice
-from gradfit.rows.exact import exact_dots
+from gradfit.problem.exact import exact_dots
 
 RECORDING = """
 import json, sys

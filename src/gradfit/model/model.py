@@ -17,6 +17,7 @@ from gradfit.model.privacy.penalty import shareable_spreads, shareable_tuning
 from gradfit.model.sufficient import SufficientStatistics
 from gradfit.model.tuning.results import Tuning
 from gradfit.problem.basis import Basis
+from gradfit.problem.exact import CANCELLATION
 from gradfit.problem.loss import LOGISTIC, SQUARED, PerRow
 from gradfit.problem.moments import mean_and_variance
 from gradfit.problem.penalty import Penalty
@@ -29,8 +30,6 @@ from gradfit.rows.source import MemoryRows, Rows
 from gradfit.rows.sums import eta_of, target_moments, weighted
 
 HISTORY_LENGTH = 1000  # epochs that a model keeps when it is saved, or learns from chunks without end
-# Predictions that span less than this share of the largest coefficient are small differences of large terms.
-_CANCELLATION = 1e-4
 # NumPy keeps up with a kernel's call for about this many cells, where starting a row counts as 16 of them.
 _FEW_CELLS, _ROW_CELLS = 4096, 16
 _FEW_ROWS = 10  # however wide they are
@@ -105,7 +104,7 @@ class Model:
     @cached_property
     def raw(self) -> np.ndarray:
         """[intercept, coefficients of the raw terms…] for each target."""
-        raw = self.basis.to_raw(self.theta)
+        raw = self.basis.to_raw_exactly(self.theta)
         if not self.settings.fit_intercept:
             raw[:, 0] = 0.0
         return np.asarray(raw + 0.0)  # no −0.0
@@ -228,7 +227,7 @@ class Model:
         """Predictions that span less than this are small differences of large terms, as nearly collinear
         columns make them."""
         scaled = self.basis.terms.linear and not self.basis.is_identity
-        return _CANCELLATION * float(abs(self.theta[:, 1:]).max()) if scaled else 0.0
+        return CANCELLATION * float(abs(self.theta[:, 1:]).max()) if scaled else 0.0
 
     def refuse_overflow(self, block: Block, row: int) -> NoReturn:
         """Say why the prediction for a row of a block is not finite."""

@@ -10,10 +10,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from gradfit.problem.exact import exact_dots
 from gradfit.problem.terms import Terms, make_terms
 
 if TYPE_CHECKING:
     from scipy.sparse import csc_array
+
+_LOST_BITS_FACTOR = (
+    4  # a sum that is this many times smaller than its parts has lost two bits to their rounding
+)
 
 
 class Expansion(NamedTuple):
@@ -97,6 +102,16 @@ class Basis:
         raw = theta.copy()
         raw[..., 1:] /= self.term_scale
         raw[..., 0] -= raw[..., 1 : 1 + len(self.centre)] @ self.centre
+        return raw
+
+    def to_raw_exactly(self, theta: np.ndarray) -> np.ndarray:
+        """`to_raw` for a row of each target. An intercept whose parts cancel is rounded only once."""
+        raw = self.to_raw(theta)
+        if self.terms.linear:
+            for parameters, intercept in zip(raw, theta[:, 0].tolist(), strict=True):
+                coef = parameters[1:]
+                if abs(parameters[0]) < abs(coef) @ abs(self.centre) / _LOST_BITS_FACTOR < np.inf:
+                    parameters[:1] = exact_dots(np.r_[intercept, coef][None], np.r_[1.0, -self.centre])
         return raw
 
     def from_raw(self, raw: np.ndarray) -> np.ndarray:

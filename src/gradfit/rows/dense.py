@@ -16,6 +16,7 @@ from gradfit.kernels.simd import LANES, padded
 from gradfit.kernels.threads import parallel_map, parallel_sum, serial_blas, split
 from gradfit.kernels.tiles import Cells, write_terms
 from gradfit.problem.basis import Basis, plain_basis
+from gradfit.problem.exact import exact_dots
 from gradfit.problem.loss import SQUARED, Loss
 from gradfit.rows.block import (
     ALL_ROWS,
@@ -38,7 +39,6 @@ from gradfit.rows.dense_steps import (
     is_by_row,
     whitened_steps,
 )
-from gradfit.rows.exact import exact_dots
 from gradfit.rows.steps import StepBlock
 
 _BLAS_FROM = 400  # columns, from which BLAS forms a Gram matrix faster than `dense_gram`

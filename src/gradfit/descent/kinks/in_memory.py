@@ -32,6 +32,9 @@ def interior_steps(
     penalty = objective.penalty
     if penalty.fit_intercept and not objective.prior:
         start = lower(start, _with_best_intercept(objective, start.theta))
+    if start.value[0] == 0:  # every row is in the dead zone, and no loss is below 0
+        yield Progress(start, start.value)
+        return
     solver = _solver(objective, accuracy, start, band_radius)
     best, lower_bound = start, -np.inf  # on J*
     has_exact_zeros, n_steps_within = False, 0
@@ -56,7 +59,7 @@ def interior_steps(
         if best.value[0] < lower_bound - allowed - accuracy.noise(best):  # which refutes the bound
             lower_bound = -np.inf
 
-        polished = bool(best.value[0] == 0)  # no loss is below 0
+        polished = not length or bool(best.value[0] == 0)
         if is_close:
             # At a kink the gradient is whichever subgradient balances the penalty.
             best = best._replace(gradient=-solver.penalty_slopes()[None])

@@ -7,6 +7,7 @@ import numpy as np
 
 from gradfit.descent.accuracy import BASELINE_SHARE, Accuracy, Progress
 from gradfit.descent.kinks.band import band_pays, by_band
+from gradfit.descent.kinks.cancellation import compensated
 from gradfit.descent.kinks.in_memory import in_memory, interior_steps
 from gradfit.descent.least_squares import least_squares_route
 from gradfit.descent.newton import first_point
@@ -18,6 +19,15 @@ def kinked_route(
     objective: Objective, accuracy: Accuracy, start: np.ndarray | None, flat: Point
 ) -> Iterator[Progress]:
     """The route for one target. `flat` is the point that predicts the mean."""
+    for progress in _steps(objective, accuracy, start, flat):
+        point, gap = progress.point, progress.gap
+        is_last = progress.polished and accuracy.within(point, gap)
+        yield progress._replace(point=compensated(objective, accuracy, point)) if is_last else progress
+
+
+def _steps(
+    objective: Objective, accuracy: Accuracy, start: np.ndarray | None, flat: Point
+) -> Iterator[Progress]:
     # The Hessian says which terms can move at all, so a sample must not have missed any. A gradient of ones
     # makes every term that looks constant count against it.
     accuracy.geometry = accuracy.geometry.best_known(np.ones(objective.rows.basis.size))

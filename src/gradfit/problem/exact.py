@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+# A sum that is under this share of its largest terms has lost enough digits to be worth doing exactly.
+CANCELLATION = 1e-4
 _HALF_DIGITS = 26  # of a double's 53 bits; the sign of the lower half stands for the odd one
 
 
