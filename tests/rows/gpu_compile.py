@@ -39,10 +39,10 @@ def gradient(block, loss=SQUARED):
     block.evaluate(np.zeros((1, block.basis.size)), loss)
 
 
-def epoch(block, batch, everything=False, even=False, loss=SQUARED):
+def epoch(block, batch, everything=False, tuned=False, loss=SQUARED):
     settings = Settings(optimizer=Adam(), average=True, fit_intercept=False) if everything else Settings()
     zeros, clock = np.zeros(block.basis.size), Clock(InverseTime(0.1, per="step") if everything else 0.1)
-    rule = step_rule(settings, batch, 1.0)._replace(even=even)
+    rule = step_rule(settings, batch, 1.0)._replace(tuned=tuned)
     state = OptimizerState(zeros, HUBER if everything else loss, rule, clock, None)
     if everything:
         state.penalise(zeros, zeros, zeros, zeros)
@@ -66,7 +66,7 @@ def other_jobs():
     yield "polynomial by column", lambda: gradient(block_of(3, degree=3, by_column=True))
     yield "weighted sample", lambda: block_of(3, degree=2, weighted=True).gram(np.zeros(0), 4)
     yield "SGD on one row", lambda: epoch(block_of(20, n=1), 1)
-    yield "an even short batch", lambda: epoch(block_of(3, n=9), 8, everything=True, even=True)
+    yield "a tuned short batch", lambda: epoch(block_of(3, n=9), 8, everything=True, tuned=True)
     for loss in (LOGISTIC, POISSON):
         plain, weighted = block_of(20), block_of(20, weighted=True)
         for block in (plain, weighted.with_columns(offset=weighted.weight)):

@@ -206,13 +206,13 @@ class TestSteps:
         np.testing.assert_allclose(parameters(model), parameters(expected), rtol=0, atol=1e-9)
 
     @pytest.mark.parametrize("optimizer", ["plain", "nesterov", "rmsprop", "adam"])
-    @pytest.mark.parametrize("even", [False, True])
-    def test_a_whitened_walk_ends_in_the_cpus_state(self, optimizer, even):
+    @pytest.mark.parametrize("tuned", [False, True])
+    def test_a_whitened_walk_ends_in_the_cpus_state(self, optimizer, tuned):
         rng, (X, y) = np.random.default_rng(0), tame(45, 3)
         w, basis = weights_for(y), Basis.identity(make_terms(3))
         matrix, theta, penalties = rng.normal(size=(4, 4)), rng.normal(size=(1, 4)), rng.random((4, 5)) / 20
         settings = Settings.checked(optimizer=optimizer, fit_intercept=False, average=25)
-        rule, ends = step_rule(settings, 10, w.mean())._replace(even=even), []
+        rule, ends = step_rule(settings, 10, w.mean())._replace(tuned=tuned), []
         for rows in (
             gpu.GpuRows(gpu.gpu_block(there(X), there(y[None]), there(w), basis), list),
             MemoryRows(make_block(X, y[None], w, basis), list),

@@ -51,6 +51,7 @@ class Progress(NamedTuple):
     polished: bool = True  # if not, more epochs would add digits cheaply, however small the gap
     hessian: Hessian | None = None  # of a loss with a link, near the point
     separation: Separation | None = None  # if there has proved to be no optimum
+    mean_curvature: float | None = None  # of all the rows' losses at the point, if that was measured
 
 
 @dataclass
@@ -66,6 +67,7 @@ class Accuracy:
     targets: slice
     baseline: np.ndarray  # the loss of predicting the mean
     polish: bool = False  # whether to go beyond `tol` where that is cheap
+    needs_proof: bool = True  # if not, an undamped Newton model's own gap will do
     tol: float = 0.0
     curvature: float | None = None  # the rows' mean, under a link, where the greatest says little
 
@@ -122,16 +124,16 @@ class Accuracy:
     def within(self, point: Point, gap: np.ndarray | float, tol: float | None = None) -> bool:
         """Whether a gap shows every target to be within a tolerance, by default `tol`."""
         tol = self.tol if tol is None else tol
-        if self.loss.link:  # which has one target, and plain numbers cost a fifth of what arrays do
-            value, size = float(point.value[0]), float(gap[0] if isinstance(gap, np.ndarray) else gap)
-            if not size < math.inf:  # however small J is, there may be no optimum
-                return False
-            if size <= tol * (value - size):
-                return True
-            if min(size, value) > tol * max(value, float(self.baseline[0])) + self._coarsest_resolution:
-                return False
-        gap = np.minimum(gap, abs(point.value))  # no loss is below 0
-        return self._is_rounding(gap - tol * self.scale(point.value, gap), point.theta)
+        # In plain numbers, which for a few targets cost a fifth of what arrays do.
+        values, baselines = point.value.tolist(), self.baseline.tolist()
+        gaps = gap.tolist() if isinstance(gap, np.ndarray) else [gap] * len(values)
+        if self.loss.link and not max(gaps) < math.inf:  # however small J is, there may be no optimum
+            return False
+        beyond = []
+        for value, size, baseline in zip(values, gaps, baselines, strict=True):
+            size = min(size, abs(value))  # no loss is below 0
+            beyond.append(size - tol * max(value - size, BASELINE_SHARE * baseline))
+        return self._is_rounding(beyond, point.theta)
 
     def follow(self, route: Iterator[Progress]) -> Progress:
         """Follow a route until it is done, or can get no further."""
@@ -142,14 +144,14 @@ class Accuracy:
 
     def fits_exactly(self, point: Point) -> bool:
         """Whether J itself is only rounding."""
-        return self._is_rounding(abs(point.value), point.theta)
+        return self._is_rounding(abs(point.value).tolist(), point.theta)
 
-    def _is_rounding(self, losses: np.ndarray, theta: np.ndarray) -> bool:
+    def _is_rounding(self, losses: list[float], theta: np.ndarray) -> bool:
         """Whether each target's loss is within the resolution. Most are settled without working that out."""
-        unsettled = [each for each in losses.tolist() if not each <= 0]
+        unsettled = [each for each in losses if not each <= 0]
         if not unsettled:
             return True
-        return max(unsettled) <= self._coarsest_resolution and bool((losses <= self.resolution(theta)).all())
+        return max(unsettled) <= self._coarsest_resolution and bool((self.resolution(theta) >= losses).all())
 
     def negligible(self, point: Point) -> float:
         """The value of Σ gⱼ²/Mⱼⱼ at which the gradient g of a smooth loss is only rounding."""

@@ -17,7 +17,6 @@ from gradfit.descent.loop import Epochs, History, Stepper
 from gradfit.descent.newton import newton_route
 from gradfit.descent.objective import Objective, Point
 from gradfit.descent.separation import NO_OPTIMUM, Separation
-from gradfit.linalg.hessian import Hessian
 from gradfit.problem.loss import Deviance
 
 _FINEST_TOL = 1e-14  # what a method aims at when there is no tolerance: the last digits of J
@@ -69,16 +68,11 @@ class DirectSolver(Stepper):
 
     @property
     def point(self) -> Point:
-        return self._progress.point
-
-    @property
-    def hessian(self) -> Hessian | None:
-        """The loss's Hessian near the point, or None without a link."""
-        return self._progress.hessian
+        return self.progress.point
 
     @property
     def separation(self) -> Separation | None:
-        return self._progress.separation
+        return self.progress.separation
 
     def advance(self, most: int, tol: float | None) -> Epochs:
         self.accuracy.tol = _FINEST_TOL if tol is None else tol
@@ -86,22 +80,22 @@ class DirectSolver(Stepper):
         if not (self.updates and self.settled(self.accuracy.tol)):  # it may only be waiting for other targets
             progress = next(self._route, None)
             self.stalled = progress is None
-        self._progress: Progress = progress or self._progress._replace(rate=0.0, polished=True)
+        self.progress: Progress = progress or self.progress._replace(rate=0.0, polished=True)
         self.theta = self.point.theta
         self.updates += 1
         if self._path is not None:
             self._path.append(self.theta)
-        return [float(self.point.value.sum())], [self._progress.rate]
+        return [float(self.point.value.sum())], [self.progress.rate]
 
     def within(self, tol: float) -> bool:
-        return self.accuracy.within(self.point, self._progress.gap, tol)
+        return self.accuracy.within(self.point, self.progress.gap, tol)
 
     def settled(self, tol: float) -> bool:
-        return self._progress.polished and self.within(tol)
+        return self.progress.polished and self.within(tol)
 
     def excess(self) -> float:
         """A bound on the excess loss, which is infinite without evidence."""
-        value, gap = self.point.value, self._progress.gap
+        value, gap = self.point.value, self.progress.gap
         return float(np.max(gap / self.accuracy.scale(value, gap))) if (gap < value).all() else math.inf
 
     def shortfall(self, history: History) -> str:

@@ -112,8 +112,8 @@ def _refine(objective: Objective, accuracy: Accuracy, theta: np.ndarray) -> Stag
 
 def _leaves_only_rounding(preconditioner: Preconditioner, step: np.ndarray, theta: np.ndarray) -> bool:
     """Whether the factor's error in a step is below the last bit of each target's parameters."""
-    beyond = preconditioner.error**2 * np.vecdot(step, step) > EPS**2 * np.vecdot(theta, theta)
-    return not np.count_nonzero(beyond)
+    squares = zip(np.vecdot(step, step).tolist(), np.vecdot(theta, theta).tolist(), strict=True)
+    return not any(preconditioner.error**2 * of_step > EPS**2 * of_theta for of_step, of_theta in squares)
 
 
 def _measured(objective: Objective, theta: np.ndarray, precise: bool) -> Point:

@@ -15,6 +15,7 @@ from gradfit.errors import DivergenceError
 
 DECAYED = 4  # a rate that has fallen by this factor may be blamed for a stall
 HISTORY_KEYS = ("loss", "learning_rate", "time", "updates")
+_NO_EPOCHS = np.empty((len(HISTORY_KEYS), 0))
 History = dict[str, np.ndarray]  # under each of those keys, an entry for each epoch
 Watcher = Callable[[int, float, float], object]  # gets (epoch from 0, loss, rate), and returns True to stop
 Reporter = Callable[[int, float], object]  # gets (epochs just taken, loss)
@@ -100,7 +101,7 @@ class EpochLog:
         for kind, group in groupby(self._entries, type):
             entries = list(group)
             pieces.append(np.array(entries).T if kind is tuple else np.concatenate(entries, 1))
-        epochs = np.concatenate(pieces, 1) if pieces else np.empty((len(HISTORY_KEYS), 0))
+        epochs = pieces[0] if len(pieces) == 1 else np.concatenate([_NO_EPOCHS, *pieces], 1)
         if length := self._entries.maxlen:
             epochs = epochs[:, -length:]
         epochs = np.ascontiguousarray(epochs)

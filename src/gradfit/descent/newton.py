@@ -76,8 +76,9 @@ def first_point(
     if not geometry.hessian.form.complete or (flat and not penalty.smooth):
         return flat or objective.checked_at(theta)
     gradient = geometry.gradient_at_flat_model()[targets]
-    negligible = accuracy.negligible(Point(theta, geometry.baseline[targets], gradient))
-    preconditioner = geometry.preconditioner if penalty.smooth else None
+    preconditioner, negligible = geometry.preconditioner if penalty.smooth else None, 0.0
+    if not preconditioner or preconditioner.uses_negligible:
+        negligible = accuracy.negligible(Point(theta, geometry.baseline[targets], gradient))
     theta = minimise_model(
         geometry.hessian, penalty, theta[0], gradient[0], negligible, preconditioner
     ).theta[None]
@@ -203,6 +204,7 @@ class Newton:
         self._retries_left = _RETRIES
         self._misses_directions = False  # whether the last plan did, so that it proves nothing
         self._undamped: tuple[Hessian, Preconditioner] | None = None  # the last plan's, if it was that
+        self._mean_curvature: float | None = None  # if the last plan measured it, undamped and on every row
         self._n_idle, self._least_fall = 0, np.inf
         self._polishes = accuracy.polish and is_small(objective.rows)
 
@@ -228,7 +230,7 @@ class Newton:
                 return
 
     def _progress(self, gap: np.ndarray, length: float, polished: bool) -> Progress:
-        return Progress(self.point, gap, length, polished)
+        return Progress(self.point, gap, length, polished, mean_curvature=self._mean_curvature)
 
     def _is_polished(self, gap: np.ndarray, was_within: bool) -> bool:
         return was_within or bool(gap[0] <= _POLISH * self._accuracy.tol * self.point.value[0])
@@ -335,6 +337,8 @@ class Newton:
         while True:
             damping, margin = (0.0, _SLOPE_MARGIN) if self.sampling else (self._damping, 0.0)
             hessian, curved = self._measure(damping, margin)
+            is_true = not (damping or self.sampling)
+            self._mean_curvature = hessian.form.total_weight / self._row_share if is_true else None
             if damping:
                 return hessian, None
             has_rows = curved.size.weighted_rows >= _FEWEST_CURVED_ROWS_A_TERM * curved.basis.size
@@ -370,6 +374,8 @@ class Newton:
             return Evidence(gap / self._accuracy.geometry.hessian.coverage)
         if self._misses_directions or not self._accuracy.within(point, gap):
             return Evidence(np.inf)
+        if not (self._accuracy.needs_proof or self._curvature.damping):
+            return Evidence(gap)
         magnification = objective.rows.size.weight / self._sample.rows.size.weight
         sums = partial(
             _dual_sums, self._curvature, magnification, point.theta, self._minimum.theta - point.theta

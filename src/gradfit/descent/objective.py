@@ -69,7 +69,8 @@ class Objective:
     def checked_at(self, theta: np.ndarray, detail: Detail = Detail.GRADIENT) -> Point:
         """Take one pass at parameters so tame that only bad data can make the sums other than finite."""
         point = self.at(theta, detail)
-        self.rows.require_finite(point.value + point.gradient.sum(1))
+        self.rows.require_finite(point.value)
+        self.rows.require_finite(point.gradient)
         return point
 
     def total_value(self, theta: np.ndarray) -> float:

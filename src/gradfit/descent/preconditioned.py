@@ -46,7 +46,7 @@ def preconditioned_steps(
 
     The Hessian is that of the squared loss; or, for a loss with a link, its own near the start."""
     start = np.maximum(start, objective.penalty.lower_bounds)
-    rule = rule._replace(batch=min(rule.batch, objective.rows.size.rows), even=True)
+    rule = rule._replace(batch=min(rule.batch, objective.rows.size.rows), tuned=True)
     if preconditioner.whitening is None:
         return _ScaledSteps(objective, hessian, start, rule, seed)
     return _WhitenedSteps(objective, hessian, preconditioner.whitening, start, rule, seed)

@@ -125,6 +125,7 @@ class Task:
         for hurry in _HURRY if self._family.resists_outliers else ():
             robust = replace(squared, loss=self.settings.loss_with(multiple * noise / hurry))
             solver = DirectSolver(robust, self.geometry, targets, solver.theta)
+            solver.accuracy.needs_proof = False
             # Outliers may be nearly all of J.
             descend(solver, _NOISE_EPOCHS, _ROBUST_TOL * min(noise / unit, 1))
             self._starts[target] = solver.theta

@@ -43,7 +43,7 @@ def step_rule(settings: Settings, batch: int, mean_weight: float) -> Rule:
         bool(settings.fit_intercept),
         penalised=False,
         average_from=int(settings.average),
-        even=False,
+        tuned=False,
     )
 
 

@@ -1,7 +1,7 @@
 """What `GDRegressor` and `GDClassifier` share: fitting, saving and the fitted attributes."""
 
-from dataclasses import fields
-from operator import attrgetter, is_
+from itertools import compress
+from operator import attrgetter, is_, is_not
 from os import PathLike
 from typing import Any, Self
 
@@ -20,10 +20,10 @@ from gradfit.model.online import Learner, learner
 from gradfit.model.tuning.units import uneven_penalty
 from gradfit.model.watchers import shaped
 from gradfit.problem.loss import LOSSES
-from gradfit.problem.settings import Settings
+from gradfit.problem.settings import DEFAULT_VALUES, Settings
 from gradfit.rows.source import Rows
 
-PARAMETERS = [field.name for field in fields(Settings)]
+PARAMETERS = list(DEFAULT_VALUES)
 _values = attrgetter(*PARAMETERS)
 _UNITS_REMEDY = (
     'To treat them alike, set standardize=True, or alpha="cv", which also chooses alpha. To keep it so, set '
@@ -59,7 +59,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         values = _values(self)
         if self._checked and all(map(is_, values, self._checked[0])):
             return self._checked[1]
-        return Settings.checked(**dict(zip(PARAMETERS, values, strict=True)))
+        is_given = map(is_not, values, DEFAULT_VALUES.values())
+        return Settings.checked(**dict(compress(zip(PARAMETERS, values, strict=True), is_given)))
 
     def _targets(self, y: Any) -> Any:
         """Under a link, one column is a flat target, as for scikit-learn's estimators of those models."""

@@ -15,6 +15,8 @@ import numpy as np
 
 from gradfit.kernels.compiler import allocating, inner, kernel
 from gradfit.kernels.simd import LANES, Int, buffer, fma, load, load_some, splat, store, total, whole_vectors
+from gradfit.kernels.triangular import solve_factored
+from gradfit.kernels.vectors import add_multiple, dot_of_runs
 
 KKT_TOLERANCE = 1e-11  # a violation of this share of the L1 weight hides at most that share of the penalty
 NULL_SHARE = 1e-13  # of a direction's square: sums of squares cannot tell a smaller share from 0
@@ -198,10 +200,12 @@ def _extend_factor(
             for place in range(known if n_active < known + i else 0):  # move up over those that were left out
                 factor[row + place] = factor[(known + i) * pitch + place]
             for place in range(known, n_active):
-                own = state.matrix[term, order[place]] - _dot(factor, place * pitch, factor, row, place)
+                own = state.matrix[term, order[place]] - dot_of_runs(
+                    factor, place * pitch, factor, row, place
+                )
                 factor[row + place] = own / factor[place * pitch + place]
             square = _square(state, term, l2)
-            pivot = square - _dot(factor, row, factor, row, n_active)
+            pivot = square - dot_of_runs(factor, row, factor, row, n_active)
             is_newcomer = first + i >= n_kept
             excess = abs(state.slope[term]) - l1 * state.units[term]
             gains = n_active == n_factored and excess > least_gain * np.sqrt(square)
@@ -250,7 +254,7 @@ def _minimise_with_signs(state: _State, n_active: int, l1: float, l2: float) -> 
         pull[place] = -(state.slope[term] + unit * (l1 * signs[term] + l2 * unit * x[term]))
     entered = False
     while True:
-        _solve(state, n_active)
+        solve_factored(state.factor, state.pitch, n_active, state.pull, state.step)
         length, leaving = 1.0, -1
         for place in range(n_active):
             term = order[place]
@@ -269,18 +273,6 @@ def _minimise_with_signs(state: _State, n_active: int, l1: float, l2: float) -> 
                 n_active -= 1
         if leaving < 0:
             return n_active, entered
-
-
-@inner
-def _solve(state: _State, n_active: int) -> None:
-    """Set `step` to (L·Lᵀ)⁻¹·`pull`."""
-    factor, pitch, step = state.factor, state.pitch, state.step
-    for place in range(n_active):
-        row = place * pitch
-        step[place] = (state.pull[place] - _dot(factor, row, step, 0, place)) / factor[row + place]
-    for place in range(n_active - 1, -1, -1):
-        step[place] /= factor[place * pitch + place]
-        _add_multiple(step, -step[place], factor, place * pitch, place)
 
 
 @inner
@@ -310,33 +302,7 @@ def _update_slope(state: _State) -> float:
     for j in range(size):
         move = state.x[j] - state.slope_x[j]
         if move != 0:
-            _add_multiple(state.slope, move, state.matrix, j * size, size)
+            add_multiple(state.slope, 0, move, state.matrix, j * size, size)
             state.slope_x[j] = state.x[j]
             travelled += abs(move) * np.sqrt(state.matrix[j, j])
     return travelled
-
-
-@inner
-def _dot(a: np.ndarray, a_start: int, b: np.ndarray, b_start: int, count: int) -> float:
-    even = odd = splat(0.0)
-    whole = count & -LANES
-    for i in range(0, whole, LANES):
-        even, odd = odd, fma(load(a, a_start + i), load(b, b_start + i), even)
-    rest = count - whole
-    return float(
-        total(fma(load_some(a, a_start + whole, rest), load_some(b, b_start + whole, rest), even + odd))
-    )
-
-
-@inner
-def _add_multiple(target: np.ndarray, multiple: float, source: np.ndarray, start: int, count: int) -> None:
-    """Add a multiple of `count` entries of `source` to the head of `target`, which has room to spare."""
-    multiples, whole = splat(multiple), count & -LANES
-    for i in range(0, whole, LANES):
-        store(target, i, fma(multiples, load(source, start + i), load(target, i)))
-    if whole < count:
-        store(
-            target,
-            whole,
-            fma(multiples, load_some(source, start + whole, count - whole), load(target, whole)),
-        )

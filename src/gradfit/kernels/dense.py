@@ -24,7 +24,11 @@ from gradfit.kernels.simd import (
     Memory,
     address_of,
     buffer,
+    load,
     pointer,
+    splat,
+    store,
+    where,
     whole_vectors,
 )
 from gradfit.kernels.tiles import GROUP, Cells, fill, n_inputs, row_at, tile_columns, tile_rows
@@ -228,13 +232,20 @@ def dense_ranges(
 ) -> np.ndarray:
     """The minima, maxima and weighted sums, as three rows: of each input, then of each target, then of 1."""
     d = n_inputs(cells)
-    ranges = np.empty((3, d + len(y) + 1))
-    for j in range(ranges.shape[1]):
+    width, n_by_vector = d + len(y) + 1, d & -LANES if cells.by_row else 0
+    ranges = np.empty((3, width))
+    for j in range(width):
         ranges[_MINIMUM, j], ranges[_MAXIMUM, j], ranges[_SUM, j] = np.inf, -np.inf, 0.0
     for position in range(start, stop):
         i = row_at(rows, position)
         weight = w[i] if len(w) else 1.0
-        for j in range(ranges.shape[1]):
+        row = pointer(cells.columns[0] + i * cells.stride, cells.like)
+        for j in range(0, n_by_vector, LANES):
+            values, lowest, highest = load(row, j), load(ranges, j), load(ranges, width + j)
+            store(ranges, j, where(lowest > values, values, lowest))
+            store(ranges, width + j, where(values > highest, values, highest))
+            store(ranges, 2 * width + j, load(ranges, 2 * width + j) + splat(weight) * values)
+        for j in range(n_by_vector, width):
             if j < d:
                 value = np.float64(pointer(cells.columns[j] + i * cells.stride, cells.like)[0])
             elif j - d < len(y):

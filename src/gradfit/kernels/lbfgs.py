@@ -7,23 +7,15 @@ L-BFGS keeps the last few pairs of a step s and the change y that it made in the
 import numpy as np
 
 from gradfit.kernels.compiler import inner, kernel
-from gradfit.kernels.simd import LANES, fma, load_some, splat, total
+from gradfit.kernels.simd import buffer
+from gradfit.kernels.vectors import add_multiple, dot_of_runs
 
 _TINY = 1e-300  # keeps 0 / 0 out of a variable that has never left 0
 
 
 @inner
 def _dot(a: np.ndarray, b: np.ndarray) -> float:
-    even = odd = splat(0.0)  # two sums in turn, so that one addition need not wait for the last
-    for j in range(0, len(a), LANES):
-        even, odd = odd, fma(load_some(a, j, len(a) - j), load_some(b, j, len(a) - j), even)
-    return float(total(even + odd))
-
-
-@inner
-def _add_multiple(into: np.ndarray, factor: float, values: np.ndarray) -> None:
-    for j in range(len(into)):
-        into[j] += factor * values[j]
+    return dot_of_runs(a, 0, b, 0, len(a))
 
 
 @kernel
@@ -81,12 +73,15 @@ def two_loop_direction(
     steps, changes = pairs[0], pairs[1]
     capacity = len(curvatures)
     stored = min(count, capacity)
-    direction = -gradient
+    size = len(gradient)
+    direction = buffer(size)[:size]  # which has room for whole vectors
+    for j in range(size):
+        direction[j] = -gradient[j]
     alphas = np.empty(stored)
     for age in range(stored):
         slot = (count - 1 - age) % capacity
         alphas[age] = _dot(steps[slot], direction) / curvatures[slot]
-        _add_multiple(direction, -alphas[age], changes[slot])
+        add_multiple(direction, 0, -alphas[age], changes[slot], 0, size)
 
     newest = (count - 1) % capacity  # its s·y / y·y scales the identity that the estimate starts from
     direction *= curvatures[newest] / _dot(changes[newest], changes[newest])
@@ -94,5 +89,5 @@ def two_loop_direction(
     for age in range(stored - 1, -1, -1):
         slot = (count - 1 - age) % capacity
         beta = _dot(changes[slot], direction) / curvatures[slot]
-        _add_multiple(direction, alphas[age] - beta, steps[slot])
+        add_multiple(direction, 0, alphas[age] - beta, steps[slot], 0, size)
     return direction

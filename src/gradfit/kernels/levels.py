@@ -11,6 +11,7 @@ import numpy as np
 from gradfit.kernels.compiler import allocating, inner, kernel
 from gradfit.kernels.simd import LANES, address_of, buffer, fma, load, prefetch, splat, store, whole_vectors
 from gradfit.kernels.sparse import Csr, entries_of
+from gradfit.kernels.vectors import add_multiple
 
 _ENTRIES_AHEAD = np.uint64(256)  # that a product asks for, so that they come while it waits for its vectors
 
@@ -58,20 +59,14 @@ def sparse_border(
         dense[0] = 1.0
         for target in range(len(origin)):
             dense[n_dense + target] = y[target, row] - origin[target]
-        _add_multiple(sums, 0, weight, dense)
+        add_multiple(sums, 0, weight, dense, 0, width)
         for target in range(len(origin)):
-            _add_multiple(sums, (size + target) * width, weight * dense[n_dense + target], dense)
+            add_multiple(sums, (size + target) * width, weight * dense[n_dense + target], dense, 0, width)
         for at in entries_of(csr, row):
             place, value = (1 + np.int64(csr.columns[at])) * width, np.float64(csr.values[at])
-            _add_multiple(sums, place, weight * value, dense)
+            add_multiple(sums, place, weight * value, dense, 0, width)
             sums[place + width - 1] += weight * value * value
     return sums.reshape(size + len(origin), width)
-
-
-@inner
-def _add_multiple(sums: np.ndarray, place: Any, factor: float, vector: np.ndarray) -> None:
-    for lane in range(0, len(vector), LANES):
-        store(sums, place + lane, fma(splat(factor), load(vector, lane), load(sums, place + lane)))
 
 
 @inner

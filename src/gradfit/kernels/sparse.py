@@ -261,8 +261,8 @@ def sparse_steps(
 ) -> None:
     """Take the rows of `order`, with an update after each full batch. A batch may go on in the next call."""
     # A ridge that differs by coefficient is made up for only to first order. That will do for tuned steps,
-    # which are the `even` ones, and not for the textbook's.
-    if rule.batch == 1 and is_plain(rule, path) and (rule.even or _shares_ridge(rule, state, csr.n_columns)):
+    # and not for the textbook's.
+    if rule.batch == 1 and is_plain(rule, path) and (rule.tuned or _shares_ridge(rule, state, csr.n_columns)):
         _single_rows(csr, y, w, offset, order, loss, rule, state, rates)
         counters[UPDATES] += len(order)
         counters[SEEN] += len(order)

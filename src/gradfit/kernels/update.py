@@ -45,7 +45,7 @@ class Rule(NamedTuple):
     fit_intercept: bool
     penalised: bool  # whether any of L2, L1, LOWER and LINEAR is in use
     average_from: int  # the rows seen at which averaging starts, or 0 for never
-    even: bool  # whether a short batch takes a step in proportion to its rows
+    tuned: bool  # whether it may depart from the textbook, as a short batch's shorter step does
 
 
 def takes_plain_steps(rule: Rule, path: np.ndarray) -> bool:
@@ -85,7 +85,7 @@ def update(
     if not rule.fit_intercept:
         state[SUM, width - LANES] = 0.0
     per_weight = splat(1 / (counters[FILLED] * rule.mean_weight))
-    batch_share = counters[FILLED] / rule.batch if rule.even else 1.0
+    batch_share = counters[FILLED] / rule.batch if rule.tuned else 1.0
     counters[UPDATES] += 1
     counters[SEEN] += counters[FILLED]
     counters[FILLED] = 0

@@ -151,6 +151,7 @@ class _SparseSolver:
     def solve(
         self, gradients: np.ndarray, negligible: float | np.ndarray = 0.0, probe: bool = False
     ) -> np.ndarray:
+        # The Schur complement's kernels read by row. Without them, keeping the layout spares a transposition.
         steps = np.multiply(gradients, self.per_square, order="C" if self.schur else "K")
         if self.schur:
             first_level, others = self._levels.start, self._others

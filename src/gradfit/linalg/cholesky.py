@@ -1,10 +1,11 @@
 """The Cholesky factor of a symmetric matrix that may be singular."""
 
-import math
 from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy.linalg import blas, lapack
+
+from gradfit.kernels.triangular import least_eigenvalue
 
 _DIAGONAL_ROUNDING = 1e-15  # of a number over the square of its root
 _LARGE_FACTOR = 64  # from which LAPACK, which first copies the factor, is slower than BLAS on one vector
@@ -44,12 +45,11 @@ class Cholesky:
             self._pivot(diagonal, tolerance)
 
     def _estimate_least_eigenvalue(self) -> float:
-        """Of the independent columns, in units of their lengths, by two steps of inverse iteration."""
+        """Estimate that of the independent columns, in units of their lengths."""
         if self.rank:
-            upper, lengths = self._independent_part, self._lengths[self._independent]
-            first = lengths * _solved(upper, lengths * _uneven_vector(self.rank))
-            second = lengths * _solved(upper, lengths * first)
-            self.least_eigenvalue = math.sqrt(first.dot(first) / second.dot(second))
+            lengths = np.ascontiguousarray(self._lengths[self._independent])
+            lower = self._independent_part.ravel("F")  # the upper factor's columns are the lower one's rows
+            self.least_eigenvalue = least_eigenvalue(lower, lengths, _uneven_vector(self.rank))
         return self.least_eigenvalue
 
     def _pivot(self, diagonal: np.ndarray, tolerance: float) -> None:

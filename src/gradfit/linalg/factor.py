@@ -15,7 +15,7 @@ from gradfit.linalg.cholesky import Cholesky
 from gradfit.linalg.preconditioner import Preconditioner, WeakBasis
 from gradfit.linalg.system import EPS, System
 
-# A direction that is just above the noise is measured to a few digits only. No factor is trusted less.
+# A direction that is just above the blur is measured to a few digits only. No factor is trusted less.
 _REMEASURED_ERROR = 1e-2
 # Among weak directions, those that share all but this much of their length are measured once more.
 _WEAK_TOLERANCE = 1e-3
@@ -91,15 +91,15 @@ class WhiteningFactor(Preconditioner):
 def factor_matrix(matrix: np.ndarray, subspace: Subspace, system: System) -> Preconditioner:
     """Invert the rows and columns of M that `matrix` holds. It is overwritten."""
     lengths = np.sqrt(matrix.diagonal())
-    noisiest = max((system.noise[subspace.parameters] / lengths).tolist(), default=0.0)
-    least_allowed = max(system.pivot_tolerance, noisiest**2)
+    most_blurred = max((system.blurs[subspace.parameters] / lengths).tolist(), default=0.0)
+    least_allowed = max(system.pivot_tolerance, most_blurred**2)
     inverse = system.cholesky_inverse(matrix) if system.cholesky_inverse else None
     if inverse is not None:
         least_eigenvalue = 1 / float(np.einsum("ij,ij->i", inverse, inverse) @ lengths**2)  # or less
         if least_eigenvalue > least_allowed:
             return WhiteningFactor(subspace.lift(inverse), _rounding_error(least_eigenvalue, len(lengths)))
     cholesky = Cholesky(matrix, lengths, system.pivot_tolerance)
-    if cholesky.rank == len(lengths) and cholesky.least_eigenvalue > noisiest**2:
+    if cholesky.rank == len(lengths) and cholesky.least_eigenvalue > most_blurred**2:
         return CholeskyFactor(cholesky, subspace)
     return with_shortest_steps(resolve(cholesky, subspace, system), system)
 
@@ -117,10 +117,10 @@ def resolve(cholesky: Cholesky, subspace: Subspace, system: System) -> Whitening
         weak_basis = WeakBasis(np.hstack([resolved, null]), pivots, resolved.shape[1])
         error = _REMEASURED_ERROR if resolved.shape[1] else error
 
-    # Along a combination u of directions of unit curvature, the noise is ‖noise·W·u‖ against a signal ‖u‖.
-    noise = whitening * system.noise[:, None]
-    if np.einsum("ij,ij", noise, noise) >= 1:
-        _, ratios, combinations = np.linalg.svd(noise, full_matrices=False)
+    # Along a combination u of directions of unit curvature, rounding is ‖blur·W·u‖ against a signal of ‖u‖.
+    blurred = whitening * system.blurs[:, None]
+    if np.einsum("ij,ij", blurred, blurred) >= 1:
+        _, ratios, combinations = np.linalg.svd(blurred, full_matrices=False)
         rotated = whitening @ combinations.T
         whitening, null = rotated[:, ratios < 1], np.hstack([null, rotated[:, ratios >= 1]])
     return WhiteningFactor(whitening, error, null if null.shape[1] else None, weak_basis)

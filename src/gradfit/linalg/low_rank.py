@@ -8,20 +8,20 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack
 
-from gradfit.kernels.threads import parallel_sum, split
 from gradfit.linalg.cholesky import Cholesky
 from gradfit.linalg.dense import dense_factor, non_zeros
 from gradfit.linalg.preconditioner import Form, Preconditioner
 from gradfit.linalg.structure import LOW_RANK, Structure, is_wide
 from gradfit.linalg.system import EPS, System
+from gradfit.problem.basis import plain_basis
+from gradfit.rows.block import NO_ORIGIN
+from gradfit.rows.host import make_block
 
-_PRODUCT_TIME = 0.01  # nanoseconds, in forming the kernel
-_TERMS_A_ROW = 4  # in a thread's part, so that its own kernel stays small beside its columns
 # The kernel squares the rows' condition. Past this, the singular values are used, which do not.
 _LEAST_KERNEL_EIGENVALUE = 1e-9
 _WIDEST_LENGTHS = 1e11  # as a ratio between columns, at which the shorter keep five digits
 _UNDAMPED = 1e4  # a term whose square is this many times its ridge would cost that factor in precision
-_SINGULAR_VALUE_ERROR = 1e-2  # one that is just above the noise has a few digits only
+_SINGULAR_VALUE_ERROR = 1e-2  # one that is just above the blur has a few digits only
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +31,7 @@ class LowRankForm(Form):
     root: np.ndarray
     weight: float = 1.0
     n_jobs: int | None = None
+    known_moments: np.ndarray | None = None  # which spare reading the root again
 
     keeps_digits = True
 
@@ -40,6 +41,8 @@ class LowRankForm(Form):
 
     @cached_property
     def moments(self) -> np.ndarray:
+        if self.known_moments is not None:
+            return self.known_moments
         sums, squares = self.root[:, 0] @ self.root, np.einsum("ij,ij->j", self.root, self.root)
         return np.array([self.weight * sums, self.weight * squares])
 
@@ -52,7 +55,7 @@ class LowRankForm(Form):
         return np.asarray(columns.T @ columns * self.weight)
 
     def scaled(self, factor: float) -> LowRankForm:
-        return LowRankForm(self.root, self.weight * factor, self.n_jobs)
+        return LowRankForm(self.root, self.weight * factor, self.n_jobs, self.moments * factor)
 
     def plus(self, other: Form) -> LowRankForm:
         assert isinstance(other, LowRankForm)
@@ -119,7 +122,7 @@ class KernelFactor(Preconditioner):
     in units that make the columns equally long. The terms' part of M is then CᵀC + α·I."""
 
     def __init__(self, form: LowRankForm, system: System) -> None:
-        self._terms, self._noise = form.root[:, 1:], system.noise[1:]
+        self._terms, self._blurs = form.root[:, 1:], system.blurs[1:]
         sums, squares = form.moments
         # The intercept is eliminated by centring.
         self._per_weight = 1 / squares[0] if system.free[0] else 0.0
@@ -139,15 +142,12 @@ class KernelFactor(Preconditioner):
 
     def _factor_kernel(self, form: LowRankForm) -> np.ndarray | None:
         """The Cholesky factor of K + α·I, if it has digits enough."""
-        n_rows, n_terms = self._terms.shape
-
-        def part(start: int, stop: int) -> np.ndarray:
-            columns = self._terms[:, start:stop] * self._column_factors[start:stop]
-            return np.asarray(columns @ columns.T)
-
-        most_parts = max(n_terms // (_TERMS_A_ROW * n_rows), 2)
-        spans = split(n_terms, n_terms * n_rows**2 * _PRODUCT_TIME, most_parts)
-        kernel = self._centred(self._centred(parallel_sum(part, spans, form.n_jobs)).T)
+        n_rows = len(self._terms)
+        # K is the Gram matrix of the transposed table, whose rows are the terms, weighted by their factors.
+        transposed = make_block(
+            self._terms.T, None, self._column_factors**2, plain_basis(n_rows), form.n_jobs
+        )
+        kernel = self._centred(self._centred(transposed.gram(NO_ORIGIN)[1:, 1:]).T)
         # Centring takes one direction from K. No gradient lies along it, so it can have any curvature.
         kernel += np.outer(kernel.trace() / n_rows * self._constant, self._constant)
         norm = float(abs(kernel).sum(0).max())
@@ -210,7 +210,7 @@ class KernelFactor(Preconditioner):
         axes, singular_values, _ = np.linalg.svd(transposed, full_matrices=False)
         real = singular_values > 4 * EPS * singular_values[0]
         if not self._alpha:  # the rank rule. Under a ridge no direction is null.
-            real &= singular_values > np.linalg.norm(axes * (self._noise * self._per_unit)[:, None], axis=0)
+            real &= singular_values > np.linalg.norm(axes * (self._blurs * self._per_unit)[:, None], axis=0)
         return axes[:, real], singular_values[real] ** 2 + self._alpha
 
     @cached_property

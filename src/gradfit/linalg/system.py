@@ -1,8 +1,9 @@
 """The equations M·step = gradient that a preconditioner solves, and the one rule for their rank.
 
 M is a Hessian plus a ridge. **The rule:** a direction v is null if moving along it changes the predictions no
-more than the rounding of the data could, which is when vᵀMv ≤ Σⱼ (noiseⱼ·vⱼ)². A term that is constant but
-for that noise is left out beforehand, so that its coefficient is exactly 0.
+more than the rounding of the data could, which is when vᵀMv ≤ Σⱼ (blurⱼ·vⱼ)². A column's *blur* is the
+length of the error that rounding has left in it. A term that is constant but for rounding is left out
+beforehand, so that its coefficient is exactly 0.
 """
 
 from __future__ import annotations
@@ -13,18 +14,13 @@ from functools import cached_property
 
 import numpy as np
 
-from gradfit.problem.basis import Basis
-from gradfit.problem.moments import RESOLVED_VARIANCE, mean_and_variance
+from gradfit.kernels.columns import variation_and_blur
+from gradfit.problem.moments import RESOLVED_VARIANCE
 from gradfit.problem.penalty import Penalty
 
 EPS = float(np.finfo(float).eps)
 Products = Callable[[np.ndarray], np.ndarray]  # from vectors v, as rows, to the rows M·v
-
-# A rounding is up to half a unit in the last place, and a computed column has had a few of them.
-_NOISE_IN_EPSILONS = 2.0
-# Sums over many rows, and the factor's own arithmetic, blur any column by about a thousand epsilons.
-_ARITHMETIC_NOISE = 2e-13
-_MOMENT_ERROR = 8 * EPS  # of a variance that is a difference of two moments, relative to the larger
+_FLOAT64 = np.zeros(0)  # stands for the precision of inputs that all came as doubles
 
 
 class System:
@@ -49,23 +45,17 @@ class System:
         self.cholesky_inverse = cholesky_inverse  # see `Rows`
 
         # A centred polynomial without a raw intercept still has a constant term, tied to the others.
-        has_constant = penalty.fit_intercept or penalty.basis.mixes_terms
-        squares, weight = moments[1], float(moments[1, 0])
-        # Each term's sum of squares, about its mean if a constant term can take that up.
-        self._variances = squares
-        if has_constant and weight:
-            self._variances = weight * mean_and_variance(moments, weight)[1]
-        lengths = np.sqrt(squares)
-        data_noise = _data_noise(penalty.basis, lengths)
-
-        self.noise = np.maximum(data_noise, _ARITHMETIC_NOISE * lengths)  # of the rank rule
-        # Which terms vary by more than their noise. The intercept counts if one is fitted.
-        self.varies = self._variances + _MOMENT_ERROR * squares > data_noise * data_noise
-        self.varies[0] = has_constant and weight > 0
+        basis = penalty.basis
+        has_constant = penalty.fit_intercept or basis.mixes_terms
+        precision = _FLOAT64 if basis.precision is None else basis.precision
+        # `varies` marks the terms that vary by more than their rounding, and the intercept if there is one.
+        self._variances, self.blurs, self.varies = variation_and_blur(
+            np.ascontiguousarray(moments), basis.expansion, precision, bool(has_constant)
+        )
         # Which parameters a step changes: those, and any that a ridge curves, if they are `movable`.
         self.free = self.varies
         if penalty.l2 and not penalty.separable:
-            self.free = np.ones(len(squares), bool)
+            self.free = np.ones(basis.size, bool)
         elif penalty.l2 or damping is not None:
             self.free = self.varies | (self.ridge > 0)
         if movable is not None:
@@ -90,8 +80,8 @@ class System:
         return np.asarray(products if self.damping is None else products + self.damping * vectors)
 
     def blur(self, directions: np.ndarray) -> np.ndarray:
-        """How far noise alone would move the predictions along each direction, which is a column."""
-        return np.asarray(np.linalg.norm(directions * self.noise[:, None], axis=0))
+        """How far rounding alone would move the predictions along each direction, which is a column."""
+        return np.asarray(np.linalg.norm(directions * self.blurs[:, None], axis=0))
 
     @cached_property
     def spread(self) -> np.ndarray:
@@ -103,18 +93,3 @@ class System:
         spread = np.sqrt(np.where(self._variances > RESOLVED_VARIANCE * squares, self._variances, squares))
         spread[0] = 0.0
         return np.asarray(spread)
-
-
-def _data_noise(basis: Basis, lengths: np.ndarray) -> np.ndarray:
-    """The length of the error that rounding the raw data to its own type has left in each column.
-
-    `lengths` are those of the columns, from the intercept's on."""
-    n_inputs = basis.terms.n_inputs
-    inputs = slice(1, 1 + n_inputs)
-    raw_lengths = lengths[inputs] + lengths[0] * basis.offsets
-    noise = np.zeros(len(lengths))
-    noise[inputs] = _NOISE_IN_EPSILONS * (EPS if basis.precision is None else basis.precision) * raw_lengths
-    if not basis.terms.linear:  # a product has the relative error of its noisiest factor
-        relative = noise[inputs] / np.where(lengths[inputs] > 0, lengths[inputs], np.inf)
-        noise[inputs.stop :] = (lengths[1:] * basis.terms.at(relative, np.maximum))[n_inputs:]
-    return noise

@@ -1,7 +1,7 @@
 """From a table and settings to a model: choose the stepper, and run the loop."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -23,7 +23,7 @@ from gradfit.inputs import arrays
 from gradfit.inputs.lookup import placed
 from gradfit.inputs.table import Layout, Table
 from gradfit.kernels.threads import serial_blas_for
-from gradfit.linalg.hessian import Hessian
+from gradfit.linalg.quadratic import Quadratic
 from gradfit.linalg.structure import Kind, factor_time
 from gradfit.model.model import Draws, Model, RowsSeen
 from gradfit.model.privacy.counts import count_rows
@@ -48,6 +48,7 @@ _LARGE_FACTOR_TERMS, _FACTOR_SHARE = 1200, 0.2
 # A sample that should hold this many rows of a term holds just one, and gives it away, once in 500,000 times.
 _SAMPLED_ROWS_A_TERM = 16
 _UNDRAWN = Draws()
+_NO_CONTEXT = nullcontext()
 
 
 @np.errstate(all="ignore")  # overflow and NaN are found in the sums, and explained
@@ -75,8 +76,7 @@ def fit(
     batch = settings.batch_rows(method, rows.size.rows, rows.on_gpu)
     tol = settings.tolerance(stochastic=method != "auto" and batch < rows.size.rows)
 
-    with ExitStack() as stack:
-        stack.enter_context(_blas_threads(task))
+    with _blas_threads(task):
         basis = rows.basis if settings.textbook else task.geometry.rows.basis
         start = _asked_start(task, basis, coef_init, intercept_init, warm)
         steppers: Sequence[Stepper]
@@ -102,7 +102,6 @@ def fit(
                 stepper, _objectives(task, held_out, basis), settings.n_iter_no_change, tol or 0.0
             )
             watchers.append(early_stopping)
-        progress = stack.enter_context(progress_bar(settings.max_iter)) if settings.verbose else None
 
         def model_at(theta: np.ndarray, history: History, converged: bool, warning: str) -> Model:
             path = stepper.path()
@@ -133,7 +132,8 @@ def fit(
             )
 
         try:
-            history, ending, warning = descend(stepper, settings.max_iter, tol, watchers, progress)
+            with progress_bar(settings.max_iter) if settings.verbose else _NO_CONTEXT as progress:
+                history, ending, warning = descend(stepper, settings.max_iter, tol, watchers, progress)
         except DivergenceError as error:
             if settings.textbook:
                 error.result = model_at(stepper.theta, error.history, False, str(error))
@@ -184,7 +184,7 @@ def _blas_threads(task: Task) -> AbstractContextManager[None]:
     if size > _LARGE_FACTOR_TERMS and not (settings.textbook or active_set):
         dense = task.geometry.structure.kind is Kind.DENSE
         if dense and factor_time(size) > _FACTOR_SHARE * rows.size.gram_time:
-            return nullcontext()
+            return _NO_CONTEXT
     return serial_blas_for(size)
 
 
@@ -316,20 +316,20 @@ def _statistics(
                 return objective.penalised(from_sums)
         return objective.at(parameters)
 
-    if squared:
-        parts = [(Objective(geometry.rows, SQUARED, geometry.penalty), theta)]
+    def quadratic_of(target: int) -> Quadratic:
+        objective, solver = task.objective(target), steppers[target]
+        point = point_at(objective, theta[target : target + 1])
+        curved = mean_curvature = None
+        if isinstance(solver, DirectSolver) and solver.point is point:
+            curved, mean_curvature = solver.progress.hessian, solver.progress.mean_curvature
+        if objective.loss.link and not curved:
+            curved = curved_hessian(objective, point.theta, geometry.structure, geometry.stride)
+        return as_quadratic(objective, hessian, point, curved, mean_curvature=mean_curvature)
+
+    quadratics: tuple[Quadratic, ...]
+    if squared:  # whose targets share one
+        of_all = Objective(geometry.rows, SQUARED, geometry.penalty)
+        quadratics = (as_quadratic(of_all, hessian, point_at(of_all, theta)),)
     else:
-        parts = [(task.objective(j), theta[j : j + 1]) for j in range(len(theta))]
-    points = [point_at(objective, at) for objective, at in parts]
-    curved: list[Hessian | None] = [None] * len(parts)
-    for j, (objective, at) in enumerate(parts if task.settings.deviance else ()):
-        solver = steppers[j]
-        known_hessian = (
-            solver.hessian if isinstance(solver, DirectSolver) and solver.point is points[j] else None
-        )
-        curved[j] = known_hessian or curved_hessian(objective, at, geometry.structure, geometry.stride)
-    quadratics = tuple(
-        as_quadratic(objective, hessian, point, own)
-        for (objective, _), point, own in zip(parts, points, curved, strict=True)
-    )
+        quadratics = tuple(map(quadratic_of, range(len(theta))))
     return SufficientStatistics(own_basis, quadratics, squared and hessian.exact, counts)

@@ -152,11 +152,13 @@ def as_quadratic(
     point: Point,
     curved: Hessian | None = None,
     past: Quadratic | None = None,
+    mean_curvature: float | None = None,
 ) -> Quadratic:
     """What the objective's rows and its prior amount to near a point, without the penalty.
 
     `hessian` is the mean AᵀWA of the objective's own rows, and must not need them any more. Under a link,
-    `curved` is the Hessian of their mean loss, and `past` the quadratic that the prior is the best of."""
+    `curved` is the Hessian of their mean loss, and `past` the quadratic that the prior is the best of.
+    Under another loss, their `mean_curvature` spares a pass."""
     rows, loss, penalty, prior = objective.rows, objective.loss, objective.penalty, past or objective.prior
     value = point.value - penalty.value(point.theta)
     gradient = point.gradient - penalty.ridge_gradient(point.theta)
@@ -164,7 +166,7 @@ def as_quadratic(
         curved = curved.without_rows(None)
         hessian = hessian.scaled(max(curved.form.total_weight, _LEAST_CURVATURE))
     elif not loss.is_quadratic:
-        hessian = hessian.scaled(_mean_curvature(objective, point.theta, float(value[0])))
+        hessian = hessian.scaled(mean_curvature or _mean_curvature(objective, point.theta, float(value[0])))
     n_rows = rows.size.weighted_rows
     if prior and prior.hessian:
         weights = rows.size.weight, prior.weight

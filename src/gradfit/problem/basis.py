@@ -16,6 +16,7 @@ from gradfit.problem.terms import Terms, make_terms
 if TYPE_CHECKING:
     from scipy.sparse import csc_array
 
+_SPARE = np.zeros(8)  # so that kernels can read whole vectors
 _LOST_BITS_FACTOR = (
     4  # a sum that is this many times smaller than its parts has lost two bits to their rounding
 )
@@ -58,9 +59,9 @@ class Basis:
 
     @cached_property
     def expansion(self) -> Expansion:
-        padded = np.zeros((2, len(self.centre) + 8))
-        padded[0, :-8], padded[1, :-8] = self.centre, 1 / self.scale
-        return Expansion(padded[0], padded[1], self.terms.parents, self.terms.factors)
+        centre = np.concatenate((self.centre, _SPARE))
+        inverse_scale = np.concatenate((np.reciprocal(self.scale), _SPARE))
+        return Expansion(centre, inverse_scale, self.terms.parents, self.terms.factors)
 
     @cached_property
     def offsets(self) -> np.ndarray:

@@ -66,8 +66,8 @@ class Settings:
         """Return these settings, or raise an error that names the first which cannot be used."""
         changed = {}
         for name, value in given.items():
-            default = _DEFAULT_VALUES[name]
-            if value is default or (type(value) is type(default) and value == default):
+            default = DEFAULT_VALUES[name]
+            if type(value) is type(default) and value == default:
                 continue
             changed[name] = value.item() if isinstance(value, np.generic) else value
             if not _RULES[name].holds(changed[name]):
@@ -179,7 +179,7 @@ class Settings:
 
 
 _DEFAULTS = Settings()
-_DEFAULT_VALUES = vars(_DEFAULTS)
+DEFAULT_VALUES = vars(_DEFAULTS)
 
 
 class _Rule(NamedTuple):
@@ -189,9 +189,10 @@ class _Rule(NamedTuple):
     wanted: str
 
 
-def _is_number(value: object) -> bool:
+def _is_number(value: Any) -> bool:
     """Whether the value is a finite number, 0 or more."""
-    return isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) < math.inf
+    is_real = isinstance(value, float | int | Real)  # the first two are quick to test
+    return is_real and not isinstance(value, bool) and 0 <= float(value) < math.inf
 
 
 def _is_positive(value: Any) -> bool:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import numpy as np
 
@@ -33,11 +33,8 @@ class Terms:
 
     def by_degree(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """The parents and factors of the terms of degree 2, of degree 3, and so on."""
-        if self.linear:
-            return []
-        cuts = np.array(self.ends[1:-1], dtype=int) - self.n_inputs
-        pairs = zip(np.split(self.parents, cuts), np.split(self.factors, cuts), strict=True)
-        return list(pairs)
+        edges = pairwise(end - self.n_inputs for end in self.ends)
+        return [(self.parents[start:stop], self.factors[start:stop]) for start, stop in edges]
 
     def products(self, parents: np.ndarray, factors: np.ndarray) -> np.ndarray:
         """The index of each term in `parents` times the input in `factors`. A parent of −1 stands for 1."""
@@ -47,11 +44,11 @@ class Terms:
         )
         return np.where(parents < 0, factors, places)
 
-    def at(self, inputs: np.ndarray, combine: np.ufunc = np.multiply) -> np.ndarray:
-        """The terms of one row; or, given another way to `combine` their factors, the result of that."""
+    def at(self, inputs: np.ndarray) -> np.ndarray:
+        """The terms of one row."""
         values = inputs
         for parents, factors in self.by_degree():
-            values = np.concatenate([values, combine(values[parents], inputs[factors])])
+            values = np.concatenate([values, values[parents] * inputs[factors]])
         return values
 
     @cached_property

@@ -202,7 +202,9 @@ class Block(ABC):
         """Choose one row of positive weight in every `stride`, the same each time. None means all rows.
 
         `run` is how many neighbouring rows cost no more to fetch than one."""
-        rows = None if self.weight is None or self.weight.all() else np.flatnonzero(self.weight != 0)
+        rows = None
+        if self.weight is not None and np.count_nonzero(has_weight := self.weight != 0) < self.n_rows:
+            rows = has_weight.nonzero()[0]
         count = self.n_rows if rows is None else len(rows)
         if stride == 1 or count < stride:
             return rows

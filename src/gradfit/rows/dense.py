@@ -131,8 +131,9 @@ class DenseBlock(Block):
 
     def _pass(self, theta: np.ndarray, loss: Loss, predictions: np.ndarray) -> np.ndarray:
         offset = kernel_offset(self.offset, loss)
-        given = self.cells, self.basis.expansion, *self._y_and_weight, offset, theta, loss.constants
-        reading = reading_for(self.cells, self.basis.expansion)
+        cells, expansion = self.cells, self.basis.expansion
+        given = cells, expansion, *self._y_and_weight, offset, theta, loss.constants
+        reading = reading_for(cells, expansion)
         time = self.costs().pass_time * (1 + len(theta)) / 2  # further targets share the reading
         spans = split(self.n_rows, time, max(2, self.n_rows // (_ROWS_A_SUM * len(theta))))
         return parallel_sum(

@@ -26,7 +26,7 @@ def whole_gradient_state(start: np.ndarray, optimizer: Optimizer, schedule: Sche
         fit_intercept=True,
         penalised=False,
         average_from=0,
-        even=False,
+        tuned=False,
     )
     return OptimizerState(start, SQUARED, rule, Clock(schedule), None)
 

@@ -55,7 +55,7 @@ def steps_kernel(
     DEBIAS: tl.constexpr,
     AVERAGES: tl.constexpr,
     SHORT: tl.constexpr,
-    EVEN: tl.constexpr,
+    TUNED: tl.constexpr,
     PER_STEP: tl.constexpr,
 ) -> None:
     """Step on each batch of the rows of `a`, which lie `PITCH` apart and have `SIZE` parameters.
@@ -129,12 +129,12 @@ def steps_kernel(
 
         if TILES == 1 or turn % TILES == TILES - 1:
             gradient = total if HEIGHT == 1 else tl.sum(total, 0, keep_dims=True)
-            gradient *= tl.where(step == last, per_last_row, per_row) if SHORT and not EVEN else per_row
+            gradient *= tl.where(step == last, per_last_row, per_row) if SHORT and not TUNED else per_row
             total = nothing
             if not INTERCEPT:
                 gradient = tl.where(columns == 0, 0.0, gradient)
             if PENALISED:
-                share = tl.where(step == last, last_share, 1.0) if SHORT and EVEN else 1.0
+                share = tl.where(step == last, last_share, 1.0) if SHORT and TUNED else 1.0
                 gradient += (linear + l2 * theta) * share
             direction, alpha = gradient, tl.load(rates + step) if PER_STEP else rate
             if DEBIAS:
@@ -215,6 +215,6 @@ def take_steps(
         DEBIAS=c.debias != 0,
         AVERAGES=rule.average_from > 0,
         SHORT=len(a) % rule.batch > 0,
-        EVEN=rule.even,
+        TUNED=rule.tuned,
         PER_STEP=len(rates) > 1,
     )

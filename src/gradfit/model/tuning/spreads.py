@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.descent.conditioning import condition
+from gradfit.kernels.columns import ROUNDINGS
 from gradfit.problem.basis import Basis
 from gradfit.problem.moments import RESOLVED_VARIANCE, mean_and_variance
 from gradfit.problem.penalty import Penalty
@@ -22,7 +23,6 @@ from gradfit.rows.source import Rows
 RARE_SHARE = 0.02  # on the Ames house prices, 1% to 5% did a little better than none, or than 50%
 LEAST_SPREAD = math.sqrt(RARE_SHARE * (1 - RARE_SHARE))  # of the distance between the two values
 _TWO_VALUED = 1e-6  # by rounding, such a term may miss its greatest possible variance by this share
-_NOISE_IN_EPSILONS = 2.0  # a column that varies by less, relative to its size, is constant
 _HEAD_ROWS = 16  # in which nearly any column of measurements shows a third value
 
 
@@ -50,11 +50,11 @@ class TermSums(NamedTuple):
 
         `basis` is that of the blocks."""
         basis, (means, variances) = unmixed(basis), self._means_and_variances()
-        noise = RESOLVED_VARIANCE * (variances + means * means)
+        rounding = RESOLVED_VARIANCE * (variances + means * means)
         if basis.terms.linear:
             epsilon = np.finfo(float).eps if basis.precision is None else basis.precision
-            noise += (_NOISE_IN_EPSILONS * epsilon * (means + basis.centre / basis.scale)) ** 2
-        return np.asarray(np.sqrt(np.where(variances > noise, variances, 0.0)) * basis.term_scale)
+            rounding += (ROUNDINGS * epsilon * (means + basis.centre / basis.scale)) ** 2
+        return np.asarray(np.sqrt(np.where(variances > rounding, variances, 0.0)) * basis.term_scale)
 
     def spreads(self, basis: Basis) -> np.ndarray:
         """Each raw term's spread. A constant's is its size, or 1 if that is 0."""
