@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.analysis.comparing.runs import model_loss
 from gradfit.analysis.display import number, per_cent
+from gradfit.analysis.optimum import model_loss
 from gradfit.analysis.survey.piece import Piece
 from gradfit.descent.flat import flat_model
 from gradfit.descent.objective import Objective

@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 
 from gradfit.analysis.comparing.comparison import EXACT, Comparison
 from gradfit.analysis.comparing.plan import setting_label
-from gradfit.analysis.comparing.runs import Optimum
+from gradfit.analysis.optimum import Optimum
 from gradfit.descent.minimize import Minimum
 from gradfit.errors import InputError
 from gradfit.plot import style

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradfit.analysis.comparing.comparison import Comparison
-from gradfit.analysis.comparing.runs import SHAPE, Optimum, objective_of
+from gradfit.analysis.optimum import SHAPE, Optimum, objective_of
 from gradfit.descent.minimize import Minimum
 from gradfit.descent.objective import Objective
 from gradfit.errors import InputError

@@ -15,7 +15,7 @@ from gradfit.analysis.columns.importance import (
     predicted_from,
     terms_of_input,
 )
-from gradfit.analysis.comparing.runs import model_loss
+from gradfit.analysis.optimum import model_loss
 from gradfit.analysis.scores import LOG_UNITS
 from gradfit.analysis.survey.sample import sample_of
 from gradfit.errors import InputError

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
-from gradfit.analysis.comparing.runs import Optimum
+from gradfit.analysis.optimum import Optimum
 from gradfit.errors import InputError
 from gradfit.inputs.table import Table
 from gradfit.plot import paths, style

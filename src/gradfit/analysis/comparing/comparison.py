@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gradfit.analysis.comparing.runs import Optimum, Run
+from gradfit.analysis.comparing.runs import Run
 from gradfit.analysis.display import counted, harmless, html_table, html_text, number, text_table
+from gradfit.analysis.optimum import Optimum
 from gradfit.inputs.table import Table
 
 _COLUMNS = ("label", "status", "time", "epochs", "updates", "loss", "excess", "train_error", "held_out_error")

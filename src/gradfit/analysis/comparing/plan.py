@@ -12,16 +12,9 @@ import numpy as np
 
 from gradfit.analysis.comparing.comparison import Comparison
 from gradfit.analysis.comparing.formulas import Reader, shared_tables
-from gradfit.analysis.comparing.runs import (
-    SHAPE,
-    Optimum,
-    Run,
-    plain_rate,
-    shape_only,
-    standardised,
-    timed_run,
-)
+from gradfit.analysis.comparing.runs import Run, plain_rate, standardised, timed_run
 from gradfit.analysis.display import listed
+from gradfit.analysis.optimum import SHAPE, Optimum, shape_only
 from gradfit.analysis.validation.folds import Folds
 from gradfit.errors import InputError
 from gradfit.inputs.lookup import placed

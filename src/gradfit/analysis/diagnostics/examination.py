@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.analysis.columns.importance import inputs_of_terms
-from gradfit.analysis.comparing.runs import model_loss
 from gradfit.analysis.diagnostics.dependence import FEWEST_GROUPS, Groups, Series
 from gradfit.analysis.diagnostics.noise import Unevenness, find_unevenness
 from gradfit.analysis.diagnostics.shape import Bend, Season, find_bends, find_seasons
 from gradfit.analysis.diagnostics.trial import FALSE_ALARM, Dependence, Trial
+from gradfit.analysis.optimum import model_loss
 from gradfit.analysis.survey.sample import Sample
 from gradfit.model.model import Model
 from gradfit.problem.basis import plain_basis
