@@ -232,3 +232,18 @@ def test_a_level_that_a_fold_lacks_counts_as_the_average_one(n_levels):
         held = np.isin(X.index, row_numbers(held_out.block))
         errors.extend(GDRegressor().fit(X[~held], y[~held]).predict(X[held]) - y[held])
     assert compare(X, y, degrees=[1])[0].held_out_error == pytest.approx(np.sqrt(np.mean(np.square(errors))))
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "huber"])
+@pytest.mark.parametrize("n_targets", [1, 2])
+def test_under_cross_validation_every_run_has_the_objective_that_a_fit_would_choose(loss, n_targets):
+    noise = np.random.default_rng(1).normal(size=(80, 30))
+    wide = np.column_stack([Z[:80], noise])
+    targets = np.column_stack([y[:80], 2 * y[:80] + noise[:, 0]])[:, :n_targets]
+    settings = {"alpha": "cv", "l1_ratio": 1, "loss": loss, "random_state": 1}
+    fitted = GDRegressor(**settings).fit(wide, targets)
+    result = compare(wide, targets, **settings)
+    for run in result:
+        assert run.model.alpha == pytest.approx(fitted.alpha_)
+        assert run.model.epsilons == pytest.approx(fitted.model_.epsilons)
+    np.testing.assert_allclose(result["auto (default fit)"].coef, fitted.coef_, atol=1e-6)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
-from gradfit import GDRegressor, InputError, plot
+from gradfit import GDRegressor, InputError, compare, plot
 from tests.model.test_privacy import saved, table
 from tests.model.tuning.plain import some_signal
 
@@ -50,3 +50,17 @@ def test_a_path_of_next_to_nothing_is_drawn(alpha):
 def test_it_needs_an_alpha_that_was_chosen():
     with pytest.raises(InputError, match='alpha="cv"'):
         plot.penalty_path(GDRegressor(alpha=1).fit(*some_signal(40, 3)))
+
+
+def test_the_contours_of_a_comparison_have_the_alpha_that_it_chose():
+    X, y = some_signal(100, 2)
+    minimum = plot.contours(compare(X, y, alpha="cv", learning_rates=[0.1, 0.2])).lines[-1].get_xydata()[0]
+    np.testing.assert_allclose(minimum, GDRegressor(alpha="cv").fit(X, y).coef_)
+
+
+@pytest.mark.parametrize("seed", [1, 2, np.random.default_rng(3)])
+def test_the_lowest_loss_is_that_under_the_models_own_alpha(seed):
+    X, y = some_signal(100, 12)
+    model = GDRegressor(alpha="cv", l1_ratio=1, random_state=seed).fit(X, y)
+    lowest = np.mean((y - model.predict(X)) ** 2) / 2 + model.alpha_ * abs(model.coef_) @ X.std(0)
+    assert plot.loss(model, X, y, excess=False).lines[-1].get_ydata()[0] == pytest.approx(lowest)

@@ -39,7 +39,37 @@ _Losses = TypeVar("_Losses", float, np.ndarray)
 
 def shape_only(settings: Settings) -> Settings:
     """Return the settings of the default fit for the same J."""
-    return Settings(**{name: getattr(settings, name) for name in [*SHAPE, "n_jobs"]})
+    direct = Settings(**{name: getattr(settings, name) for name in [*SHAPE, "n_jobs"]})
+    if settings.cross_validates:  # the seed deals the folds, and so has a say in alpha
+        return replace(direct, random_state=settings.random_state)
+    return direct
+
+
+def with_choices_of(model: Model, settings: Settings) -> Settings:
+    """Return settings that state what a model's cross-validation chose, and so give its J without a search.
+
+    Settings hold one epsilon, so a search that gave each target its own is left to be repeated."""
+    epsilons = set(model.epsilons.values())
+    if not settings.cross_validates or len(epsilons) > 1:
+        return settings
+    return replace(
+        settings,
+        alpha=model.alpha,
+        cv=Settings.cv,
+        standardize=settings.standardizes,
+        epsilon=epsilons.pop() if epsilons else settings.epsilon,
+    )
+
+
+def settled(model: Model) -> Settings:
+    """Return a model's own settings, with what its cross-validation chose."""
+    return with_choices_of(model, model.settings)
+
+
+def have_same_objective(first: Model, second: Model) -> bool:
+    """Whether two models of the same rows minimised the same J."""
+    one, other = settled(first), settled(second)
+    return all(getattr(one, name) == getattr(other, name) for name in SHAPE)
 
 
 def model_loss(model: Model, target: int) -> Loss:

@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 
 from gradfit.analysis.comparing.comparison import EXACT, Comparison
 from gradfit.analysis.comparing.plan import setting_label
-from gradfit.analysis.optimum import Optimum
+from gradfit.analysis.optimum import Optimum, settled
 from gradfit.descent.minimize import Minimum
 from gradfit.errors import InputError
 from gradfit.plot import style
@@ -131,7 +131,7 @@ def _optima(runs: Runs, found: list[Subject], X: Any, y: Any) -> list[Optimum]:
     for each in found:
         source = each.result or runs  # a run that left only its history borrows another's model
         model = first_descent(source)
-        optima.append(Optimum(table_for(source, X, y), model.settings))
+        optima.append(Optimum(table_for(source, X, y), settled(model)))
     return optima
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradfit.analysis.comparing.comparison import Comparison
-from gradfit.analysis.optimum import SHAPE, Optimum, objective_of
+from gradfit.analysis.optimum import Optimum, have_same_objective, objective_of, settled
 from gradfit.descent.minimize import Minimum
 from gradfit.descent.objective import Objective
 from gradfit.errors import InputError
@@ -84,7 +84,7 @@ def fits_of(runs: Runs, X: Any, y: Any, target: int | str) -> Fits:
     j = position(model.layout.targets, target, "target")
     if len({each.result.basis.size for each in found if isinstance(each.result, Model)}) > 1:
         raise InputError("The models have different terms, so their paths cannot share a picture.")
-    optimum = (runs.optimum if isinstance(runs, Comparison) else None) or Optimum(table, model.settings)
+    optimum = (runs.optimum if isinstance(runs, Comparison) else None) or Optimum(table, settled(model))
     descents = []
     for each in found:
         if not isinstance(each.result, Model):
@@ -119,10 +119,7 @@ def of_fits(fits: Fits, plane: Sequence[int | str] | None) -> Landscape:
         notes.append("other terms at the optimum")
     if settings.positive and not lowest[pair].all():
         notes.append("no negative coefficients")
-    is_same_loss = [
-        all(getattr(each.model.settings, name) == getattr(settings, name) for name in SHAPE)
-        for each in descents
-    ]
+    is_same_loss = [have_same_objective(each.model, model) for each in descents]
     if not all(is_same_loss):
         notes.append(f"the loss of {descents[is_same_loss.index(True)].label}")
     centre = lowest[pair]

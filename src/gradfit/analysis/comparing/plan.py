@@ -14,7 +14,7 @@ from gradfit.analysis.comparing.comparison import Comparison
 from gradfit.analysis.comparing.formulas import Reader, shared_tables
 from gradfit.analysis.comparing.runs import Run, plain_rate, standardised, timed_run
 from gradfit.analysis.display import listed
-from gradfit.analysis.optimum import SHAPE, Optimum, shape_only
+from gradfit.analysis.optimum import SHAPE, Optimum, shape_only, with_choices_of
 from gradfit.analysis.validation.folds import Folds
 from gradfit.errors import InputError
 from gradfit.inputs.lookup import placed
@@ -133,8 +133,7 @@ class Plan:
         runs, rates = [], []
         for label, settings in variants:
             own = table
-            if settings.cross_validates:  # every run goes down the one objective that was chosen
-                settings = replace(settings, alpha=optimum.model.alpha, standardize=settings.standardizes)
+            settings = with_choices_of(optimum.model, settings)  # so that every run has the same objective
             if scaled and not ("method" in self.lists and settings.method_for(n) == "auto"):
                 own, settings = scaled, _with_plain_rate(scaled.rows, settings, penalty)
                 rates.append(f"{settings.learning_rate:g} ({label})")
