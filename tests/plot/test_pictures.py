@@ -218,3 +218,59 @@ def test_mistakes_are_explained(ax):
             call()
     with pytest.raises(InputError, match="two different"):
         plot.contours(model, X, y, plane=(1, "x0"), ax=ax)
+
+
+@pytest.mark.parametrize("draw", [plot.fit, plot.steps, plot.contours, plot.surface, plot.coefficients])
+def test_a_picture_along_a_term_says_that_a_bare_intercept_has_none(draw):
+    table = pd.DataFrame({"y": y})
+    with pytest.raises(InputError, match="only an intercept"):
+        draw(GDRegressor(formula="y ~ 1").fit(table), table)
+
+
+@pytest.mark.parametrize(
+    ("draw", "options", "message"),
+    [
+        (plot.coefficients, {"top": 0}, "top must be a whole number, 1 or more"),
+        (plot.animate, {"frames": 3.5}, "frames must be a whole number, 2 or more"),
+        (plot.animate, {"path": "descent.mp4"}, r"end the name in \.gif"),
+        (plot.contours, {"plane": 1}, "plane must name two"),
+        (plot.fit, {"target": None}, "There is no target None"),
+    ],
+)
+def test_a_wrong_option_is_named(draw, options, message):
+    with pytest.raises(InputError, match=message):
+        draw(stepped(), x, y, **options)
+
+
+def test_a_schedule_needs_an_epoch():
+    with pytest.raises(InputError, match="epochs must be a whole number, 1 or more"):
+        plot.schedule(0.1, epochs=0)
+
+
+def test_the_coefficients_of_one_target_are_drawn_from_the_summary_of_several():
+    both = np.column_stack([y, -2 * y])
+    ax = plot.coefficients(gradfit.summarize(GDRegressor().fit(X, both), X, both), target=1)
+    expected = sm.OLS(-2 * y, sm.add_constant(X)).fit().params[1:]
+    np.testing.assert_allclose(np.sort(ax.lines[-1].get_xdata()), np.sort(expected))
+
+
+@pytest.mark.parametrize("draw", [plot.fit, plot.residuals, plot.predicted, plot.calibration])
+def test_a_forgotten_offset_is_pointed_out(draw):
+    model = GDRegressor().fit(x, y, offset=X[:, 1])
+    with pytest.warns(gradfit.DataWarning, match="Pass theirs as offset="):
+        draw(model, x, y)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", gradfit.DataWarning)
+        draw(model, x, y, offset=X[:, 1])
+
+
+@pytest.mark.parametrize("draw", [plot.loss, plot.contours, plot.steps, plot.learning_curve])
+@pytest.mark.parametrize("keyword", ["sample_weight", "offset"])
+def test_a_picture_that_fits_again_says_what_it_lacks_of_the_fit(draw, keyword):
+    given = {keyword: X[:, 1]}
+    with pytest.warns(gradfit.DataWarning, match=f"{keyword}, which this picture does not take"):
+        draw(GDRegressor().fit(x, y, **given), x, y)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", gradfit.DataWarning)
+        draw(gradfit.compare(x, y, learning_rates=[0.1], max_iter=3, **given))
+        draw(stepped(early_stopping=True), x, y)

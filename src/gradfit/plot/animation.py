@@ -16,7 +16,7 @@ from gradfit.plot import paths, style
 from gradfit.plot.landscape import Descent, Fits, fits_of, landscape, of_fits
 from gradfit.plot.replay import model_at
 from gradfit.plot.section import section_of
-from gradfit.plot.subjects import Runs, legend_title
+from gradfit.plot.subjects import Runs, legend_title, require_count
 
 if TYPE_CHECKING:
     from matplotlib.animation import FuncAnimation
@@ -74,8 +74,11 @@ def animate(
 
     if isinstance(X, str | os.PathLike) and y is None:  # a result of compare or minimize needs no data
         X, path = None, X
-    if not (frames >= 2 and fps > 0):
-        raise InputError(f"frames must be 2 or more and fps above 0, not {frames!r} and {fps!r}.")
+    require_count("frames", frames, 2)
+    if not fps > 0:
+        raise InputError(f"fps must be above 0, not {fps!r}.")
+    if path is not None:
+        _require_animated_format(path)
     if fit_ax is None:
         land, moving_lines = landscape(runs, X, y, plane, target), None
     elif ax is None or ax.get_figure(root=True) is not fit_ax.get_figure(root=True):
@@ -112,6 +115,17 @@ def animate(
     # A notebook shows each new figure by this method, if it gives anything.
     figure._repr_html_ = lambda: _as_html(animation, fps)
     return ax
+
+
+def _require_animated_format(path: str | os.PathLike[str]) -> None:
+    """Refuse a name that Pillow, which writes the frames, knows no moving picture by."""
+    from PIL import Image
+
+    if Image.registered_extensions().get(Path(path).suffix.lower()) not in Image.SAVE_ALL:
+        raise InputError(
+            f"Cannot write {os.fspath(path)}: animate writes a GIF, so end the name in .gif. For a video, "
+            "leave out the path and call the result's animation.save, which needs ffmpeg."
+        )
 
 
 def _frame_updates(last: int, frames: int) -> np.ndarray:

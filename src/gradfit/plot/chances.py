@@ -13,7 +13,7 @@ from gradfit.plot import cloud, style
 from gradfit.plot.replay import model_at
 from gradfit.plot.section import in_own_units
 from gradfit.plot.stages import stages_of
-from gradfit.plot.subjects import Runs, first_model, position, table_for
+from gradfit.plot.subjects import Runs, first_model, position, require_count, table_for
 from gradfit.rows.block import Block
 from gradfit.rows.sums import feature_values, weighted
 
@@ -45,8 +45,7 @@ def calibration(
 
     If chances or means can be taken at their word, each dot is near the line. Its bar is two standard errors
     to each side."""
-    if not (isinstance(groups, int | np.integer) and groups >= 2):
-        raise InputError(f"groups must be a whole number, 2 or more, not {groups!r}.")
+    require_count("groups", groups, 2)
     fitted = first_model(model)
     j = position(fitted.layout.targets, target, "target")
     rows = table_for(model, X, y, sample_weight, offset).rows

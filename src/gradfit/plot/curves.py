@@ -16,7 +16,15 @@ from gradfit.errors import InputError
 from gradfit.plot import style
 from gradfit.plot.lettering import as_written, lettered
 from gradfit.plot.replay import model_at
-from gradfit.plot.subjects import Runs, Subject, first_descent, legend_title, subjects, table_for
+from gradfit.plot.subjects import (
+    Runs,
+    Subject,
+    first_descent,
+    legend_title,
+    require_count,
+    subjects,
+    table_to_refit,
+)
 from gradfit.schedules import Clock, Plateau
 
 _ALONG = {"epoch": "epoch", "time": "time (seconds)", "updates": "updates"}
@@ -131,7 +139,7 @@ def _optima(runs: Runs, found: list[Subject], X: Any, y: Any) -> list[Optimum]:
     for each in found:
         source = each.result or runs  # a run that left only its history borrows another's model
         model = first_descent(source)
-        optima.append(Optimum(table_for(source, X, y), settled(model)))
+        optima.append(Optimum(table_to_refit(source, X, y), settled(model)))
     return optima
 
 
@@ -181,6 +189,7 @@ def schedule(runs: Runs, *, epochs: int = 100, ax: Axes | None = None) -> Axes:
     if any(isinstance(each, Plateau) for each in given):
         raise InputError("Plateau's rates depend on the loss: fit with it, and pass the fitted model.")
     if given and all(callable(each) or isinstance(each, int | float) for each in given):
+        require_count("epochs", epochs, 1)
         clocks = [Clock(each) for each in given]
         labels = [str(name) for name in runs] if isinstance(runs, Mapping) else [*map(setting_label, given)]
         curves = [clock.rates(0, epochs) for clock in clocks]

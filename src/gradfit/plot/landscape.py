@@ -15,7 +15,15 @@ from gradfit.inputs.table import Table
 from gradfit.model.model import Model
 from gradfit.plot.minima import minima
 from gradfit.plot.replay import early_swings, raw_path
-from gradfit.plot.subjects import Runs, Subject, first_descent, position, subjects, table_for
+from gradfit.plot.subjects import (
+    Runs,
+    Subject,
+    first_descent,
+    position,
+    require_terms,
+    subjects,
+    table_to_refit,
+)
 from gradfit.plot.terms import term_spreads
 from gradfit.rows.holdout import Share, hold_out
 from gradfit.rows.source import Rows
@@ -80,7 +88,7 @@ def landscape(runs: Runs, X: Any, y: Any, plane: Sequence[int | str] | None, tar
 def fits_of(runs: Runs, X: Any, y: Any, target: int | str) -> Fits:
     """The steps of each fit; of one that diverged, the early ones."""
     found = subjects(runs)
-    model, table = first_descent(runs), table_for(runs, X, y)
+    model, table = first_descent(runs), table_to_refit(runs, X, y)
     j = position(model.layout.targets, target, "target")
     if len({each.result.basis.size for each in found if isinstance(each.result, Model)}) > 1:
         raise InputError("The models have different terms, so their paths cannot share a picture.")
@@ -101,6 +109,7 @@ def of_fits(fits: Fits, plane: Sequence[int | str] | None) -> Landscape:
     """The landscape of the loss that the fits' optimum is the bottom of."""
     descents, table, optimum, target = fits
     model, settings = optimum.model, optimum.model.settings
+    require_terms(model)
     # Plain steps on standardised columns are drawn where they were taken.
     basis = next((each.model.basis for each in descents if each.model.settings.textbook), model.layout.raw)
     lowest = basis.from_raw(model.raw)[target]
@@ -153,7 +162,7 @@ def _graph(land: Landscape, axis: int) -> Landscape:
 
 def _pair(names: list[str], plane: Sequence[int | str]) -> list[int]:
     """The positions of the two parameters that `plane` names."""
-    pair = [position(names, each, "parameter") for each in plane]
+    pair = [position(names, each, "parameter") for each in plane] if np.iterable(plane) else []
     if len(pair) != 2 or pair[0] == pair[1]:
         raise InputError(f"plane must name two different parameters, not {plane!r}.")
     return pair

@@ -1,17 +1,23 @@
 """Learning curves: a model's error as it is given more and more rows."""
 
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator
 
 from gradfit.analysis.validation.folds import Folds
-from gradfit.errors import InputError
 from gradfit.model.model import Model
 from gradfit.plot import style
-from gradfit.plot.subjects import Runs, first_model, legend_title, subjects, table_for
+from gradfit.plot.subjects import (
+    Runs,
+    first_model,
+    legend_title,
+    require_count,
+    subjects,
+    table_to_refit,
+)
 from gradfit.problem.settings import Settings
 
 _FEWEST_ROWS = 3  # a line passes exactly through two
@@ -27,15 +33,14 @@ def learning_curve(
     Curves that meet at a high error call for a more flexible model, and a gap between them for more rows or a
     penalty. Each of the `points` is a mean over the folds that `compare` uses. Where those go by a
     date, it is measured on the latest alone."""
-    if not (isinstance(points, int | np.integer) and points >= 2):
-        raise InputError(f"points must be a whole number, 2 or more, not {points!r}.")
-    first_model(runs)
+    require_count("points", points, 2)
+    first_model(runs)  # which refuses runs that have none
     fitted = [each for each in subjects(runs) if isinstance(each.result, Model) and not each.diverged]
-    models = [(each.label, cast(Model, each.result)) for each in fitted]
+    models = [(each.label, each.result) for each in fitted if isinstance(each.result, Model)]
     variants = [_seeded(model.settings) for _, model in models]
     # A formula's features are its own, so each model has its table.
     tables = [
-        (each.source or table_for(runs, X, y)) if X is None else table_for(each.result, X, y)
+        (each.source or table_to_refit(runs, X, y)) if X is None else table_to_refit(each.result, X, y)
         for each in fitted
     ]
     of_models = [Folds(table, variants, equal_sizes=True) for table in tables]

@@ -22,7 +22,7 @@ from gradfit.errors import InputError
 from gradfit.inputs.table import Layout
 from gradfit.model.model import Model
 from gradfit.plot import cloud, style
-from gradfit.plot.subjects import position
+from gradfit.plot.subjects import position, require_terms
 from gradfit.plot.terms import numeric_features, term_spreads
 from gradfit.problem.basis import plain_basis
 from gradfit.problem.terms import make_terms
@@ -86,6 +86,7 @@ def section_of(
     model: Model, rows: Rows, column: int | str | None, target: int, others: Sequence[Model] = ()
 ) -> Section:
     """The view along `column`, or else the most influential one. The `others` are to be drawn in it too."""
+    require_terms(model)
     if any(each.layout.schema.formula for each in (model, *others)) and numeric_inputs(model.layout):
         return _AlongInput(model, rows, column, target)
     return _AlongFeature(model, rows, column, target)

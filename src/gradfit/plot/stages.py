@@ -15,7 +15,7 @@ from gradfit.plot import paths, style
 from gradfit.plot.landscape import Descent, Fits, of_fits
 from gradfit.plot.replay import early_swings, model_at, raw_path
 from gradfit.plot.section import Section, section_of
-from gradfit.plot.subjects import Runs, first_descent, position, subjects, table_for
+from gradfit.plot.subjects import Runs, first_descent, position, subjects, table_to_refit
 
 _FIRST_STEPS, _LATER_STEPS = 3, 3  # that are shown by default, the start included
 _LIGHTEST, _DARKEST = 0.8, 0.05  # on the colour map, whose yellow end is too faint on white
@@ -89,7 +89,7 @@ def stages_of(run: Runs, X: Any, y: Any, at: Iterable[int] | None, target: int |
     found = subjects(run)
     if len(found) > 1:
         raise InputError(f"This picture follows one run, not {len(found)}. Pass one of them, with X and y.")
-    model, table = first_descent(run), table_for(run, X, y)
+    model, table = first_descent(run), table_to_refit(run, X, y)
     j = position(model.layout.targets, target, "target")
     optimum = Optimum(table, settled(model))
     label, diverged = found[0].label, found[0].diverged

@@ -4,17 +4,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from gradfit.analysis.comparing.comparison import Comparison
 from gradfit.analysis.comparing.plan import setting_label
 from gradfit.analysis.comparing.runs import Run
 from gradfit.descent.loop import History
 from gradfit.descent.minimize import Minimum
-from gradfit.errors import DivergenceError, InputError
+from gradfit.errors import DivergenceError, InputError, warn
 from gradfit.inputs import devices
-from gradfit.inputs.lookup import as_table
+from gradfit.inputs.lookup import as_table, warn_if_forgotten
 from gradfit.inputs.table import Table
 from gradfit.model.fit import require_weight
 from gradfit.model.model import Model
+from gradfit.rows.source import Rows
 from gradfit.tables.names import listing
 
 # One run or its `DivergenceError`, a list or dict of them, or a comparison. An estimator is known by its
@@ -24,6 +27,8 @@ Runs: TypeAlias = Any
 # The settings that may name a run, with the most telling first, and how many of them a label shows.
 _TELLING = ("method", "learning_rate", "degree", "optimizer", "batch_size", "loss", "quantile", "alpha")
 _MOST_IN_A_LABEL = 2
+
+NO_TERMS = "This model has only an intercept, and this picture needs a term to draw."
 
 
 class Subject(NamedTuple):
@@ -111,12 +116,37 @@ def first_descent(runs: Runs) -> Model:
 
 
 def table_for(runs: Runs, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Table:
-    """The rows to draw. A comparison brings its own."""
-    if X is None and isinstance(runs, Comparison):
-        X = runs.data
-    if isinstance(X, Table):
-        return X
+    """Return the rows to draw. A comparison brings its own."""
+    if table := _ready_table(runs, X):
+        return table
     model = first_descent(runs)
+    table = _read_table(model, X, y, sample_weight, offset)
+    warn_if_forgotten(model.layout, offset)
+    return table
+
+
+def table_to_refit(runs: Runs, X: Any, y: Any) -> Table:
+    """Return the rows for a picture that fits them again, and that takes neither weights nor an offset."""
+    if table := _ready_table(runs, X):
+        return table
+    model = first_descent(runs)
+    table = _read_table(model, X, y, None, None)
+    if model.layout.took_offset or _lacks_the_weights(table.rows, model):
+        warn(
+            f"This model was fitted with {'an offset' if model.layout.took_offset else 'sample_weight'}, "
+            "which this picture does not take, so it shows another fit. Draw a result of compare, which "
+            "keeps both weights and offsets."
+        )
+    return table
+
+
+def _ready_table(runs: Runs, X: Any) -> Table | None:
+    if X is None and isinstance(runs, Comparison):
+        return runs.data
+    return X if isinstance(X, Table) else None
+
+
+def _read_table(model: Model, X: Any, y: Any, sample_weight: Any, offset: Any) -> Table:
     if X is None or (y is None and not model.layout.formula):
         raise InputError("This picture needs the data too: pass X and y after the model.")
     X, y, sample_weight, offset = (
@@ -127,12 +157,30 @@ def table_for(runs: Runs, X: Any, y: Any, sample_weight: Any = None, offset: Any
     return table
 
 
+def _lacks_the_weights(rows: Rows, model: Model) -> bool:
+    """Whether a model's rows had weights and these have none. Early stopping gives weights of its own."""
+    was_weighted = model.seen.weight != model.seen.rows and not model.settings.early_stopping
+    return was_weighted and rows.size.weight == rows.size.rows
+
+
 def position(names: Sequence[str], which: int | str, what: str) -> int:
     """The position of a target, a column or a term, which the user gave by name or by position."""
     if which in names:
         return names.index(which)
-    if isinstance(which, str) or not -len(names) <= which < len(names):
+    if not (isinstance(which, int | np.integer) and -len(names) <= which < len(names)):
         raise InputError(
             f"There is no {what} {which!r}. The choices are {listing(names)}, or a position from 0."
         )
     return int(which % len(names))
+
+
+def require_count(name: str, value: object, least: int) -> None:
+    """Refuse an option that is not a whole number of at least `least`."""
+    if not (isinstance(value, int | np.integer) and value >= least):
+        raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+
+
+def require_terms(model: Model) -> None:
+    """Refuse a model such as `y ~ 1`, for a picture that is drawn along a term."""
+    if not model.layout.schema.n_features:
+        raise InputError(NO_TERMS)

@@ -10,14 +10,21 @@ from gradfit.analysis.comparing.comparison import Comparison
 from gradfit.analysis.display import number, width
 from gradfit.analysis.scores import log_unit_of
 from gradfit.analysis.statistics import plain_terms, summaries_of
-from gradfit.analysis.summary import Summary, Term
+from gradfit.analysis.summary import Summaries, Summary, Term
 from gradfit.errors import InputError
 from gradfit.inputs.table import Layout
 from gradfit.model.intervals import checked_level
 from gradfit.model.model import Model
 from gradfit.plot import style
 from gradfit.plot.lettering import as_written, lettered, wrapped
-from gradfit.plot.subjects import Runs, first_model, position, table_for
+from gradfit.plot.subjects import (
+    NO_TERMS,
+    Runs,
+    first_model,
+    position,
+    require_count,
+    table_for,
+)
 from gradfit.problem.basis import Basis
 from gradfit.rows.source import Rows
 
@@ -56,14 +63,18 @@ def coefficients(
     offset: Any = None,
     level: float = 0.95,
     standardize: bool = False,
-    top: int = 20,
+    top: int | None = 20,
     target: int | str = 0,
     ax: Axes | None = None,
 ) -> Axes:
-    """Each term's coefficient: the `top` largest, if there are more. `model` may be a `Summary`.
+    """Each term's coefficient: the `top` largest, if there are more. `model` may be a result of `summarize`.
 
     With the rows that it was fitted to, each has its confidence interval, where that is valid. `standardize`
     multiplies each by its term's standard deviation, so that columns in different units can be compared."""
+    if top is not None:
+        require_count("top", top, 1)
+    if isinstance(model, Summaries):
+        model = list(model.values())[position(list(model), target, "target")]
     spreads = None
     if isinstance(model, Summary):
         terms, level = _identified(model), model.level
@@ -124,7 +135,7 @@ def draw_terms(
     terms: Mapping[str, Term],
     level: float,
     spreads: np.ndarray | None,
-    top: int,
+    top: int | None,
     meaning: str,
     keep_order: bool = False,
 ) -> Axes:
@@ -132,6 +143,8 @@ def draw_terms(
 
     `meaning` labels their axis."""
     slopes = {name: term for name, term in terms.items() if name != "intercept"}
+    if not slopes:
+        raise InputError(NO_TERMS)
     names = list(slopes)
     values = np.array([[term.coef, term.ci_low, term.ci_high] for term in slopes.values()], dtype=float)
     if spreads is not None:
