@@ -360,3 +360,18 @@ def test_without_a_date_groups_that_come_in_runs_get_clusters_before_lags():
     )
     (found,) = summary_of(table, formula="y ~ x").diagnostics
     assert [next(iter(each.options)) for each in found.remedies] == ["cluster", "hac"]
+
+
+def test_a_product_of_a_column_with_itself_is_a_curve_already():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(1, 5, 300)
+    table = pd.DataFrame({"x": x, "y": 9 * np.sin(1.3 * x) + rng.normal(size=300)})
+    assert "bend" in kinds(summary_of(table, formula="y ~ x"))
+    assert "bend" not in kinds(summary_of(table, formula="y ~ x:log(x)"))
+
+
+@pytest.mark.parametrize("formula", ["y ~ 1", "y ~ one"])
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_cannot_grow_with_a_prediction_that_is_constant(formula, seed):
+    table = pd.DataFrame({"one": 1.0, "y": np.random.default_rng(seed).lognormal(size=400)})
+    assert kinds(summary_of(table, formula=formula)) == []

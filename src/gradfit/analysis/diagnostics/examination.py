@@ -240,6 +240,9 @@ class Examination:
         schema, inputs = self._schema, inputs_of_terms(self._model.layout)
         numeric = [at for at in self._written_out if schema.columns[at].kind not in ("category", "boolean")]
         uses = Counter(inputs[at] for at in numeric)
+        if formula := schema.formula:  # a product bends its column already, even one such as x:log(x)
+            products = {at for at, factors in enumerate(formula.terms) if len(factors) > 1}
+            numeric = [at for at in numeric if at not in products]
         alone = [schema.columns[at] for at in numeric if len(inputs[at]) == 1 == uses[inputs[at]]]
         return {each.name: self._numbers[each.name] for each in alone if each.kind in ("number", "date")}
 

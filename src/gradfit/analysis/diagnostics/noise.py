@@ -14,9 +14,9 @@ _CLIPPED_SHARE = 0.02  # of the residuals, so that an outlier does not make its 
 _LEAST_ROOM = 0.01  # 1 − leverage: the residual of a row with less says nothing about its noise
 _BANDED_ROWS = 1000  # enough to place the bands' edges
 _DECIMALS = 9  # of the predictions' range, beyond which they differ only by rounding
-_FOLLOWS_NOISE = (
-    0.05  # the share of a prediction that may be noise, or skewed noise would seem to grow with it
-)
+_ONLY_ROUNDING = 1e-12  # of the targets' size: predictions that span less are one constant
+# The share of a prediction that may be noise, or skewed noise would seem to grow with it.
+_FOLLOWS_NOISE = 0.05
 
 
 class Unevenness(NamedTuple):
@@ -73,11 +73,12 @@ def find_unevenness(
 
 def _is_steady(trial: Trial, prediction: np.ndarray) -> bool:
     """Whether the prediction varies, and not with the noise of a few rows, as a small level's does."""
+    size = abs(prediction).max() + abs(trial.residuals).max()
+    if np.ptp(prediction) <= _ONLY_ROUNDING * size:  # its rounding follows the target, and so the noise
+        return False
     leverage = 1 - trial.room.mean()
     from_noise = leverage * trial.squares / trial.freedom
-    return bool(
-        np.ptp(prediction) and (leverage < _FOLLOWS_NOISE or from_noise < _FOLLOWS_NOISE * prediction.var())
-    )
+    return bool(leverage < _FOLLOWS_NOISE or from_noise < _FOLLOWS_NOISE * prediction.var())
 
 
 def _bands(values: np.ndarray, n_bands: int) -> np.ndarray:
