@@ -192,3 +192,16 @@ def test_different_quantiles_are_drawn_together_though_none_is_best(tmp_path):
     page = report(tmp_path, "compare", HOUSES, "-t", "price", "--loss", "quantile", "--quantile", "0.1,0.9")
     assert "none is best" in page
     assert "each model&#x27;s curve" in page
+
+
+def test_an_effect_is_never_set_against_a_level_that_is_not_identified(tmp_path):
+    """The reference level is rare, and the commonest coincides with a level of another column."""
+    rng = np.random.default_rng(0)
+    kind = np.r_[["a", "a"], rng.choice(["b", "c", "d"], 298, p=[0.6, 0.25, 0.15])]
+    other = np.where(kind == "b", "p", rng.choice(["q", "r"], 300))
+    table = pd.DataFrame({"kind": kind, "other": other, "x": rng.normal(size=300)})
+    table["y"] = 5 * (kind == "c") + table.x + rng.normal(size=300)
+    table.to_csv(tmp_path / "t.csv", index=False)
+    page = html.unescape(report(tmp_path, "fit", str(tmp_path / "t.csv"), "--target", "y"))
+    peer = smf.ols("y ~ kind + I(other == 'q') + x", table).fit().params
+    assert f"{peer['kind[T.c]'] - peer['kind[T.d]']:.3g} lower where 'kind' is 'd' and not 'c'" in page

@@ -105,12 +105,13 @@ class Effects:
     def _contrast(self, column: Column, values: np.ndarray, counts: np.ndarray, cycle: str = "") -> str:
         """Name the common level that is furthest from the reference, or else from the commonest level.
 
+        A level whose value is NaN is passed over.
         `cycle` is the function of a date that gave the levels, if one did."""
         is_common = (counts.round() > handful(self._n_rows)) & (counts >= _COMMON_SHARE * counts.sum())
         is_common &= np.isfinite(values)
         if np.count_nonzero(is_common) < 2:
             return ""
-        base = 0 if is_common[0] and column.has_reference else int(counts.argmax())
+        base = 0 if is_common[0] and column.has_reference else int((counts * is_common).argmax())
         level = int(np.where(is_common, abs(values - values[base]), -1.0).argmax())
         if values[level] == values[base]:
             return ""
