@@ -4,6 +4,7 @@ import pytest
 
 import gradfit
 from gradfit.analysis import findings
+from gradfit.cli.process import run
 from gradfit.inputs import scanned
 from gradfit.problem.settings import Settings
 from gradfit.rows import stream
@@ -143,3 +144,19 @@ def test_no_level_is_named_where_a_whole_column_is_spare(investigate):
     table = pd.DataFrame({"town": [f"t{each}" for each in town], "land": [f"l{each // 4}" for each in town]})
     summary = investigate(table.assign(y=np.sin(np.arange(600)))).summary
     assert (summary.collinear_levels, summary.spare_columns) == ([[]], ["land"])
+
+
+@pytest.mark.parametrize(
+    ("formula", "shift", "is_noted"), [("log1p(y) ~ x", 0, True), ("y ~ x + offset(shift)", -5, False)]
+)
+def test_a_negative_prediction_is_noted_only_of_a_column_that_never_was(
+    tmp_path, capsys, formula, shift, is_noted
+):
+    x = np.linspace(1, 5, 50)
+    pd.DataFrame({"x": x, "shift": shift, "y": np.expm1(x - 1) + shift}).to_csv(
+        tmp_path / "t.csv", index=False
+    )
+    pd.DataFrame({"x": [0.5], "shift": shift}).to_csv(tmp_path / "new.csv", index=False)
+    assert run(["fit", str(tmp_path / "t.csv"), "--formula", formula, "-o", str(tmp_path / "m.json")]) == 0
+    assert run(["predict", str(tmp_path / "m.json"), str(tmp_path / "new.csv")]) == 0
+    assert ("negative in 1 row, though 'y' never was" in capsys.readouterr().err) == is_noted

@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from gradfit.analysis.columns.importance import inputs_of_terms
 from gradfit.analysis.display import counted, listed
+from gradfit.inputs.table import Layout
 from gradfit.model.model import Model
 from gradfit.problem.features import Features
 from gradfit.problem.moments import mean_and_variance
-from gradfit.tables.terms.schema import Schema
 
 _FAR = 0.25  # beyond the training range, as a share of its width
 _DEVIATIONS = 4  # from the mean: a normal column has one row in 16,000 beyond
@@ -28,13 +29,13 @@ def _likely_ranges(model: Model) -> np.ndarray:
     return ranges
 
 
-def _names_of(features: list[int], schema: Schema) -> list[str]:
+def _names_of(features: list[int], layout: Layout) -> list[str]:
     """Name some features or, where a formula made them, the user's columns behind them."""
+    schema = layout.schema
     if schema.formula is None:
         return [schema.feature_names[feature] for feature in features]
-    of_terms = [*map(schema.formula.columns_of, schema.formula.terms)]
-    of_terms += [(schema.inputs.names[column],) for column in schema.inputs.marked]
-    return list(dict.fromkeys(name for each in features for name in of_terms[schema.feature_columns[each]]))
+    inputs = inputs_of_terms(layout)
+    return list(dict.fromkeys(name for each in features for name in inputs[schema.feature_columns[each]]))
 
 
 class Extrapolation:
@@ -48,7 +49,8 @@ class Extrapolation:
         with np.errstate(all="ignore"):
             margin = _FAR * (high - low)
             self._lowest, self._highest = (low - margin)[:n_features], (high + margin)[:n_features]
-        self._never_negative = low[n_features:] >= 0  # for each target
+        # With an offset, the range is that of the target less the offset, which says nothing of its own sign.
+        self._never_negative = (low[n_features:] >= 0) & (not model.layout.has_offset)  # for each target
         self._far_rows = 0
         self._far_cells = np.zeros(n_features, np.int64)
         self._negative = np.zeros(len(model.theta), np.int64)
@@ -76,12 +78,12 @@ class Extrapolation:
         layout, notes = self._model.layout, []
         if self._far_rows:
             worst = np.argsort(-self._far_cells, kind="stable")[: np.count_nonzero(self._far_cells)].tolist()
-            names = _names_of(worst, layout.schema)
+            names = _names_of(worst, layout)
             notes.append(
                 f"Inputs lie far outside the training range in {counted(self._far_rows, 'row')} "
                 f"({listed(names, _SHOWN_NAMES)}), so those predictions are extrapolations."
             )
-        for name, count in zip(layout.targets, self._negative.tolist(), strict=True):
+        for name, count in zip(layout.own_targets, self._negative.tolist(), strict=True):
             if count:
                 notes.append(
                     f"The prediction is negative in {counted(count, 'row')}, though {listed([name])} never "
