@@ -1,6 +1,7 @@
 """The picture of a cross-validated penalty."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
@@ -64,3 +65,8 @@ def test_the_lowest_loss_is_that_under_the_models_own_alpha(seed):
     model = GDRegressor(alpha="cv", l1_ratio=1, random_state=seed).fit(X, y)
     lowest = np.mean((y - model.predict(X)) ** 2) / 2 + model.alpha_ * abs(model.coef_) @ X.std(0)
     assert plot.loss(model, X, y, excess=False).lines[-1].get_ydata()[0] == pytest.approx(lowest)
+
+
+def test_a_path_of_no_terms_has_only_its_errors():
+    model = GDRegressor(formula="y ~ 1", alpha="cv").fit(pd.DataFrame({"y": np.arange(20.0)}))
+    assert len(plot.penalty_path(model).figure.axes) == 1

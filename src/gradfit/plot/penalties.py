@@ -46,7 +46,8 @@ def penalty_path(run: Runs, *, target: int | str = 0, ax: Axes | None = None) ->
     _draw_errors(ax, model, tuning)
 
     coefficients = path_coefficients(model)[:, j]
-    if np.isfinite(coefficients).all() and (room := ax.get_subplotspec()):
+    has_path = coefficients.size > 0 and np.isfinite(coefficients).all()
+    if has_path and (room := ax.get_subplotspec()):
         halves = room.subgridspec(2, 1, height_ratios=_PANEL_HEIGHTS)
         ax.set_subplotspec(halves[0])
         lower = style.axes(ax.figure.add_subplot(halves[1], sharex=ax))

@@ -178,3 +178,9 @@ def test_without_a_fit_the_first_chunk_decides_and_says_so(given):
     np.testing.assert_allclose(model.partial_fit(X[40:], y[40:]).coef_, expected.coef_, rtol=1e-9)
     with pytest.raises(InputError, match="midway"):
         GDRegressor(alpha=1).fit(X, y).set_params(**given).partial_fit(X, y)
+
+
+def test_a_path_of_no_terms_is_saved(tmp_path):
+    rows = pd.DataFrame({"y": np.arange(20.0)})
+    GDRegressor(formula="y ~ 1", alpha="cv").fit(rows).save(tmp_path / "model.json")
+    np.testing.assert_allclose(gradfit.load(tmp_path / "model.json").predict(rows), rows.y.mean())

@@ -32,6 +32,7 @@ CLASSICAL = Noise()
 def checked_noise(robust: object = False, cluster: object = None, hac: object = None) -> Noise:
     """Check the arguments of `summarize`."""
     kind = _robust_kind(robust)
+    hac = bool(hac) if isinstance(hac, np.bool_) else hac
     has_hac = hac is not None and hac is not False
     if cluster is None and not has_hac:
         return Noise(kind)

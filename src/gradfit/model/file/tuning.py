@@ -22,7 +22,8 @@ def described(tuning: Tuning) -> format.CrossValidation:
     )
     if tuning.coefficients is not None:
         used = np.flatnonzero(tuning.coefficients.any(axis=(0, 1)))
-        if len(used) * tuning.coefficients[..., 0].size <= _MOST_NUMBERS:
+        n_alphas, n_targets, _ = tuning.coefficients.shape
+        if n_alphas * n_targets * len(used) <= _MOST_NUMBERS:
             saved.path = format.PenaltyPath(packed(used), packed(tuning.coefficients[..., used]))
     return saved
 

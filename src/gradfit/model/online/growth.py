@@ -52,6 +52,7 @@ class Growth:
             summary=None,
             spreads=self._spreads(model.spreads),
             tuning=self._tuning(model.tuning),
+            separation=None if model.separation is None else self._vectors(model.separation),
         )
 
     def _spreads(self, spreads: np.ndarray | None) -> np.ndarray | None:
