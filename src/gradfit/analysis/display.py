@@ -89,6 +89,14 @@ def html_text(text: str) -> str:
     return html.escape(harmless(text))
 
 
+def html_heading(text: str) -> str:
+    return f"<p><b>{html_text(text)}</b></p>"
+
+
+def html_paragraphs(sentences: Sequence[str]) -> str:
+    return "".join(f"<p>{html_text(each)}</p>" for each in sentences)
+
+
 def html_table(rows: Sequence[Sequence[str]]) -> str:
     """Write a table whose first row is the header, and whose first column is text."""
 

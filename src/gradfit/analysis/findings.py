@@ -9,11 +9,11 @@ import numpy as np
 from gradfit.analysis.advice import Advice
 from gradfit.analysis.columns.codes import Suggestion, better_as_categories
 from gradfit.analysis.columns.order import counters, sorted_by_target
+from gradfit.analysis.criterion import Criterion
 from gradfit.analysis.diagnostics import lone_rows
 from gradfit.analysis.display import counted, listed, number, per_cent
 from gradfit.analysis.inference.assumption import CLASSICAL, Noise
 from gradfit.analysis.penalty import choice_data
-from gradfit.analysis.scores import Criterion
 from gradfit.analysis.statistics import summaries, summaries_of, surveyed
 from gradfit.analysis.summary import Summary
 from gradfit.analysis.survey.sums import model_residuals

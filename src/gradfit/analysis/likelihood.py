@@ -17,10 +17,12 @@ from typing import Any
 
 import numpy as np
 
+from gradfit.analysis.criterion import best_constant
 from gradfit.analysis.inference.assumption import Noise
 from gradfit.analysis.lazy import LazyMapping
-from gradfit.analysis.scores import Scores, best_constant
-from gradfit.analysis.summary import Summary, Term
+from gradfit.analysis.results import Term
+from gradfit.analysis.scores import Scores
+from gradfit.analysis.summary import Summary
 from gradfit.descent.separation import rows_not_separated
 from gradfit.model.intervals import not_least_squares
 from gradfit.model.model import Model

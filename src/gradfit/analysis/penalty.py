@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from gradfit.analysis.criterion import Criterion
 from gradfit.analysis.display import counted, listed, number
-from gradfit.analysis.scores import Criterion
 from gradfit.model.model import Model
 
 

@@ -40,8 +40,9 @@ from gradfit.analysis.likelihood import (
     working_model,
     working_rows,
 )
+from gradfit.analysis.results import InfluentialRow, Term
 from gradfit.analysis.scores import ErrorSums, Misses
-from gradfit.analysis.summary import SHOWN_TERMS, InfluentialRow, Summaries, Summary, Term
+from gradfit.analysis.summary import SHOWN_TERMS, Summaries, Summary
 from gradfit.analysis.survey.piece import Piece
 from gradfit.analysis.survey.sample import Samples, Sampling
 from gradfit.analysis.survey.sums import Survey

@@ -8,23 +8,17 @@ from matplotlib.axes import Axes
 
 from gradfit.analysis.comparing.comparison import Comparison
 from gradfit.analysis.display import number, width
+from gradfit.analysis.results import Term
 from gradfit.analysis.scores import log_unit_of
 from gradfit.analysis.statistics import plain_terms, summaries_of
-from gradfit.analysis.summary import Summaries, Summary, Term
+from gradfit.analysis.summary import Summaries, Summary
 from gradfit.errors import InputError
 from gradfit.inputs.table import Layout
 from gradfit.model.intervals import checked_level
 from gradfit.model.model import Model
 from gradfit.plot import style
 from gradfit.plot.lettering import as_written, lettered, wrapped
-from gradfit.plot.subjects import (
-    NO_TERMS,
-    Runs,
-    first_model,
-    position,
-    require_count,
-    table_for,
-)
+from gradfit.plot.subjects import NO_TERMS, Runs, first_model, position, require_count, table_for
 from gradfit.problem.basis import Basis
 from gradfit.rows.source import Rows
 

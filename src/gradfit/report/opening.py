@@ -2,9 +2,9 @@
 
 from gradfit.analysis.columns.effects import Effects
 from gradfit.analysis.columns.importance import inputs_by_term, leading_columns
+from gradfit.analysis.criterion import MAE
 from gradfit.analysis.display import counted, listed, number, per_cent
 from gradfit.analysis.findings import Findings
-from gradfit.analysis.scores import MAE
 from gradfit.analysis.summary import Summary
 from gradfit.analysis.survey.sample import Sample
 from gradfit.inputs.table import Layout

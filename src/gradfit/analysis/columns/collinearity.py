@@ -12,7 +12,7 @@ import numpy as np
 from gradfit.analysis.columns.importance import LEAST_SHARE, inputs_by_term
 from gradfit.analysis.columns.order import counters
 from gradfit.analysis.inference.information import Information
-from gradfit.analysis.summary import ColumnTest
+from gradfit.analysis.results import ColumnTest
 from gradfit.analysis.survey.sums import Survey
 from gradfit.inputs.table import Layout
 

@@ -6,7 +6,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gradfit.analysis.comparing.runs import Run
-from gradfit.analysis.display import counted, harmless, html_table, html_text, number, text_table
+from gradfit.analysis.display import (
+    counted,
+    harmless,
+    html_heading,
+    html_paragraphs,
+    html_table,
+    number,
+    text_table,
+)
 from gradfit.analysis.optimum import Optimum
 from gradfit.inputs.table import Table
 
@@ -134,7 +142,5 @@ class Comparison:
         return "\n".join([self.text(), *map(harmless, self.shortfalls())])
 
     def _repr_html_(self) -> str:
-        after = "".join(
-            f"<p>{html_text(each)}</p>" for each in [self.verdict(), *self.notes, *self.shortfalls()]
-        )
-        return f"<div><p><b>{html_text(self.heading())}</b></p>{html_table(self.table())}{after}</div>"
+        after = html_paragraphs([self.verdict(), *self.notes, *self.shortfalls()])
+        return f"<div>{html_heading(self.heading())}{html_table(self.table())}{after}</div>"

@@ -17,7 +17,7 @@ from gradfit.analysis.diagnostics.outcome import better_loss
 from gradfit.analysis.diagnostics.shape import Bend, Season
 from gradfit.analysis.diagnostics.trial import FEWEST_SPARE_ROWS, Trial
 from gradfit.analysis.display import listed, number
-from gradfit.analysis.summary import InfluentialRow
+from gradfit.analysis.results import InfluentialRow
 from gradfit.analysis.survey.sample import Samples
 from gradfit.kernels.threads import serial_blas
 from gradfit.model.model import Model

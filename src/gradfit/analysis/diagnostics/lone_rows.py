@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gradfit.analysis.advice import Diagnostic, Remedy
 from gradfit.analysis.diagnostics.trial import FALSE_ALARM, FEWEST_SPARE_ROWS
-from gradfit.analysis.summary import InfluentialRow
+from gradfit.analysis.results import InfluentialRow
 
 KIND = "influential row"
 _DECISIVE = 1.0  # Cook's distance, at which a row moves the fit to the edge of its 50% confidence region

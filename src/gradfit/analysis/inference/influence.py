@@ -11,7 +11,7 @@ from gradfit.analysis.inference.absorbed import columns_of_levels, parameters_ou
 from gradfit.analysis.inference.covariances import Covariances
 from gradfit.analysis.inference.information import Information, Leverages, leverages_along
 from gradfit.analysis.inference.sandwich import LEVERAGE_ROUNDING, rows_of_leverage_one
-from gradfit.analysis.summary import InfluentialRow
+from gradfit.analysis.results import InfluentialRow
 from gradfit.analysis.survey.sums import RESIDUAL, Survey
 from gradfit.problem.basis import Basis
 from gradfit.problem.loss import PerRow

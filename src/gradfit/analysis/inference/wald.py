@@ -11,7 +11,7 @@ from scipy.linalg import blas, null_space
 from gradfit.analysis.columns.collinearity import Collinearity
 from gradfit.analysis.inference.covariances import Covariance, Covariances, unit_rows
 from gradfit.analysis.inference.information import Information
-from gradfit.analysis.summary import ColumnTest
+from gradfit.analysis.results import ColumnTest
 from gradfit.analysis.survey.sums import Survey
 from gradfit.linalg.cholesky import Cholesky
 from gradfit.problem.moments import mean_and_variance

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from gradfit.analysis.criterion import Criterion
 from gradfit.analysis.display import counted, listed
-from gradfit.analysis.scores import Criterion, coverage_of
+from gradfit.analysis.scores import coverage_of
 from gradfit.analysis.validation.refit import fit_to_part
 from gradfit.errors import DivergenceError, InputError
 from gradfit.inputs.relearning import fold_of, rewritten

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from gradfit.analysis.scores import RMSE, Scores
+from gradfit.analysis.criterion import RMSE
+from gradfit.analysis.scores import Scores
 from gradfit.analysis.validation.refit import fit_to_part
 from gradfit.errors import DivergenceError, InputError
 from gradfit.inputs.relearning import fold_of
