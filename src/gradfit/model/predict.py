@@ -46,12 +46,19 @@ def _map_rows(
 ) -> Any:
     """`parts` name the values that `compute` gives for each row and target, if there are several."""
     settings, layout = model.settings, model.layout
-    skips_gaps = settings.missing == "drop" or (settings.missing == "fill" and not layout.fills)
-    function = RowFunction(compute, layout, model.basis, settings.n_jobs, parts, skips_gaps)
+    function = RowFunction(compute, layout, model.basis, settings.n_jobs, parts, _skips_gaps(model))
     warn_if_forgotten(layout, offset)
     if offset is not None:
         offset = offset_beside(X, offset)
     return adapter_for(X, settings.device).map_rows(function, sample_weight, offset)
+
+
+def _skips_gaps(model: Model) -> bool:
+    """Whether a row with a gap gets NaN: the user has allowed gaps, and the model has no way to fill them.
+
+    A formula of offsets alone has none even under missing="fill", since it has no input to learn from."""
+    missing = model.settings.missing
+    return missing == "drop" or (missing == "fill" and not model.layout.fills)
 
 
 class _Predictor:

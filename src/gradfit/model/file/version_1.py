@@ -43,6 +43,10 @@ class Memory(Struct):
 class File(format.Common):
     memory: Memory | None = None
 
+    def without_memory(self) -> format.File:
+        """Return all but the sums, as a file of the current version."""
+        return format.File(**{name: getattr(self, name) for name in format.Common.__struct_fields__})
+
     def statistics(self, fitted: Basis, settings: Settings, sparse: bool) -> SufficientStatistics | None:
         """`fitted` is the basis of the model's parameters, and `sparse` is whether its features are."""
         if not (memory := self.memory):
