@@ -25,8 +25,11 @@ def in_python(option: str, values: Sequence[str]) -> str:
         return f"leave out {listed(values)}"
     if (option, *values) == ("loss", "logistic"):
         return "fit with GDClassifier"
-    value = True if not values else int(values[0]) if option in _NUMBERS else values[0]
-    return f"{'summarize' if option in _OF_SUMMARIZE else 'fit'} with {option}={value!r}"
+    call = "summarize" if option in _OF_SUMMARIZE else "fit"
+    if not values:
+        return f"{call} with {option}=True"
+    value = int(values[0]) if option in _NUMBERS else values[0]
+    return f"{call} with {option}={value!r}"
 
 
 @dataclass(frozen=True)

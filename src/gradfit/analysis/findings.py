@@ -106,11 +106,14 @@ class Findings:
         if held.of_rows < self.summary.rows_used:
             rows += f" from a sample of {held.of_rows:,}"
         baseline = f"{number(held.baseline_error)} for predicting the {self.criterion.constant}"
-        coverage = "" if held.coverage is None else f"; coverage {held.coverage:.1%}"
-        coverage += "" if held.auc is None else f"; AUC {number(held.auc)}"
+        figures = [f"{held.measure} {number(held.error)}, against {baseline}"]
+        if held.coverage is not None:
+            figures.append(f"coverage {held.coverage:.1%}")
+        if held.auc is not None:
+            figures.append(f"AUC {number(held.auc)}")
         if held.relative_error is not None and held.coverage is None:
-            coverage += f"; typically off by {per_cent(held.relative_error)}"
-        return f"Held out ({rows}): {held.measure} {number(held.error)}, against {baseline}{coverage}"
+            figures.append(f"typically off by {per_cent(held.relative_error)}")
+        return f"Held out ({rows}): {'; '.join(figures)}"
 
     def to_dict(self) -> dict[str, Any]:
         """Return the summary and the other findings as plain data, ready for JSON."""

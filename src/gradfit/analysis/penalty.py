@@ -35,6 +35,11 @@ def held_out_errors(model: Model, losses: np.ndarray) -> tuple[str, np.ndarray]:
     return name + of_target, losses
 
 
+def _terms_kept(model: Model) -> int:
+    """Count the terms that have a coefficient other than 0, for any target."""
+    return int(np.count_nonzero(model.raw[:, 1:].any(axis=0)))
+
+
 def choice_lines(model: Model) -> list[str]:
     """Say which alpha was chosen, on what, how well it did, and what it kept. Nothing if it was given."""
     tuning = model.tuning
@@ -42,7 +47,7 @@ def choice_lines(model: Model) -> list[str]:
         return []
     name, errors = held_out_errors(model, tuning.losses)
     terms = "standardised terms" if model.spreads is not None else "the terms as they are"
-    n_terms, n_kept = model.basis.size - 1, np.count_nonzero(model.raw[:, 1:].any(axis=0))
+    n_terms, n_kept = model.basis.size - 1, _terms_kept(model)
     lines = [
         f"Chose alpha {number(tuning.alpha)} ({penalty_name(model)} on {terms}) from "
         f"{counted(len(tuning.alphas), 'value')}, by {folds_text(model)}.",
@@ -57,7 +62,7 @@ def choice_lines(model: Model) -> list[str]:
 
 
 def choice_data(model: Model) -> dict[str, Any]:
-    """The same for JSON, with the whole curve of losses. Nothing if alpha was given."""
+    """Return the choice of alpha and the whole curve of losses, for JSON. Nothing if alpha was given."""
     tuning = model.tuning
     if not tuning:
         return {}
@@ -70,7 +75,7 @@ def choice_data(model: Model) -> dict[str, Any]:
             "standardized": model.spreads is not None,
             "measure": measure,
             "error": float(errors[tuning.best]),
-            "terms_kept": int(np.count_nonzero(model.raw[:, 1:].any(axis=0))),
+            "terms_kept": _terms_kept(model),
             "alpha": tuning.alphas.tolist(),
             "loss": tuning.losses.tolist(),
             "std_error": tuning.std_errors.tolist() if tuning.n_folds > 1 else None,

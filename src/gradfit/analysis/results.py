@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 from gradfit.analysis.advice import Diagnostic
-from gradfit.analysis.columns.importance import Share
+from gradfit.analysis.columns.importance import ColumnShare
 from gradfit.analysis.display import number
 from gradfit.analysis.scores import Misses
 from gradfit.rows.source import Place
@@ -150,7 +150,9 @@ class Results:
     give_away: list[str] = field(default_factory=list)
     n_columns: int = 0
     own_terms: Misses | None = None  # for a loss other than the squared error, or a function of the target
-    leading: Sequence[Share] = field(default_factory=list)  # the input columns that explain most, if several
+    leading: Sequence[ColumnShare] = field(
+        default_factory=list
+    )  # the input columns that explain most, if several
     diagnostics: Sequence[Diagnostic] = field(default_factory=list)
     # These are for a loss with a link.
     statistic: str = "t"  # or "z": then each term's `t` is normal, and each F is a χ² over its df

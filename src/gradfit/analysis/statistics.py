@@ -16,7 +16,7 @@ from gradfit.analysis.columns.collinearity import (
     inflated_columns,
     without_weakest,
 )
-from gradfit.analysis.columns.importance import Share, leading_columns
+from gradfit.analysis.columns.importance import ColumnShare, leading_columns
 from gradfit.analysis.columns.leakage import give_aways
 from gradfit.analysis.diagnostics.diagnose import StandardErrors, diagnose
 from gradfit.analysis.inference.absorbed import (
@@ -106,23 +106,18 @@ def summaries_of(model: Model, rows: Rows, noise: Noise = CLASSICAL, level: floa
         return summaries(surveyed(model, rows, noise), noise, level)
     found = []
     for target in range(rows.n_targets):
-        found.append(
-            _linked_summary(
-                of_target(model, target), loss, rows.with_targets(slice(target, target + 1)), noise, level
-            )
-        )
+        own_rows = rows.with_targets(slice(target, target + 1))
+        found.append(_linked_summary(of_target(model, target), loss, own_rows, noise, level))
     return found
 
 
 def _linked_summary(model: Model, loss: Deviance, rows: Rows, noise: Noise, level: float) -> Summary:
-    """That of one target, by way of its working problem."""
-
+    """Summarise a model of one target under a link, by way of its working problem."""
     noise = with_known_dispersion(noise, loss)
 
     def summary(rows: Rows, refusal: str) -> Summary:
-        survey = surveyed(
-            working_model(model), working_rows(model, loss, rows, None if refusal else noise), noise
-        )
+        restated = working_rows(model, loss, rows, None if refusal else noise)
+        survey = surveyed(working_model(model), restated, noise)
         return summaries(survey, noise, level, refusal)[0]
 
     rest = without_separated(model, loss, rows)
@@ -205,6 +200,7 @@ class _Writer:
         self._information = information = Information.of(survey, self._absorbed if is_least_squares else None)
         self._collinear: Collinearity = collinearity(survey, information)
         self._about_mean = _spans_constant(survey, information)
+        self._has_l1 = bool(model.settings.alpha and model.settings.l1_ratio)
         self._freedom = None
         if information and is_least_squares and n_rows > information.rank:
             self._freedom = n_rows - information.rank
@@ -233,22 +229,14 @@ class _Writer:
 
         statistics: _Statistics = []
         of_errors: dict[str, Any] = {}
-        nested: list[str] = []
         if not self._objections[target]:
             is_testable = is_noisy or self._noise.variance
             statistics, of_errors = self._inference(target, variance - error if is_testable else None)
-            nested = of_errors.get("nested_in_clusters", [])
         if freedom and is_noisy and not self._objections[target]:
             of_errors |= self._information_criteria(error * weight, freedom)
 
         inflated = inflated_columns(layout, of_errors.get("columns", {}))
-        has_l1 = model.settings.alpha and model.settings.l1_ratio
-        overflows = layout.raw.size > SHOWN_TERMS and not has_l1  # an L1 penalty shortens the table itself
-        large = columns_of_levels(layout, least_terms=MOST_LISTED_LEVELS) if overflows else []
-        summed_up = list(dict.fromkeys(self._absorbed_names + large + nested))
-        references: Mapping[str, str] = _reference_levels(layout, self._absorbed_names)
-        if self._absorbed:
-            references = LazyMapping(dict(references), partial(_reference_levels, layout))
+        summed_up = self._summed_up(of_errors.get("nested_in_clusters", []))
         return Summary(
             target=layout.targets[target],
             rows_used=int(count),
@@ -264,12 +252,10 @@ class _Writer:
             level=self._level,
             no_std_errors_because=self._objections[target] or None,
             summed_up={name: len(layout.coefficients_by_column[name]) for name in summed_up},
-            listed_terms=_names_outside(layout, summed_up)[not model.settings.fit_intercept :]
-            if summed_up
-            else [],
-            zero_terms=int(np.count_nonzero(model.raw[target, 1:] == 0)) if has_l1 else 0,
+            listed_terms=self._listed_terms(summed_up),
+            zero_terms=int(np.count_nonzero(model.raw[target, 1:] == 0)) if self._has_l1 else 0,
             autocorrelation=float(survey.sums.lagged[target] / (error * weight)) if is_noisy else None,
-            reference_levels=references,
+            reference_levels=self._references(),
             date_columns=[] if schema.all_numbers else [c.name for c in schema.columns if c.kind == "date"],
             filled=schema.filled_cells,
             not_identified=self._not_identified(),
@@ -286,6 +272,29 @@ class _Writer:
             **of_errors,
         )
 
+    def _summed_up(self, nested: list[str]) -> list[str]:
+        """Name the categories that get one line of the table. `nested` are those within the clusters."""
+        layout = self._survey.model.layout
+        is_long = (
+            layout.raw.size > SHOWN_TERMS and not self._has_l1
+        )  # an L1 penalty shortens the table itself
+        large = columns_of_levels(layout, least_terms=MOST_LISTED_LEVELS) if is_long else []
+        return list(dict.fromkeys(self._absorbed_names + large + nested))
+
+    def _listed_terms(self, summed_up: list[str]) -> list[str]:
+        """Name the terms that have a line of their own, if some categories are summed up."""
+        if not summed_up:
+            return []
+        model = self._survey.model
+        names = _names_outside(model.layout, summed_up)
+        return names if model.settings.fit_intercept else names[1:]
+
+    def _references(self) -> Mapping[str, str]:
+        """Return each category's reference level. An absorbed one's is named only when it is wanted."""
+        layout = self._survey.model.layout
+        known = _reference_levels(layout, self._absorbed_names)
+        return LazyMapping(known, partial(_reference_levels, layout)) if self._absorbed else known
+
     def _not_identified(self) -> list[str]:
         """A penalty settles every coefficient, though it only shares an effect out among collinear terms."""
         undetermined = self._collinear.undetermined
@@ -294,7 +303,7 @@ class _Writer:
         first = 0 if self._survey.model.settings.fit_intercept else 1
         return [self._names[place] for place in np.flatnonzero(undetermined).tolist() if place >= first]
 
-    def _leading(self, target: int, inflated: Mapping[str, float]) -> Sequence[Share]:
+    def _leading(self, target: int, inflated: Mapping[str, float]) -> Sequence[ColumnShare]:
         model, samples = self._survey.model, self._samples
         if not (samples and model.converged and len(model.layout.schema.inputs.columns) > 1):
             return []
@@ -364,9 +373,8 @@ class _Writer:
     def _information_criteria(self, squares: float, freedom: int) -> dict[str, float]:
         """Return AIC and BIC under normal noise. As in statsmodels, its variance is no parameter."""
         n_rows = self._survey.rows.size.weighted_rows
-        deviance = (
-            n_rows * (math.log(squares / n_rows) + math.log(2 * math.pi) + 1) - self._survey.sums.log_weights
-        )
+        of_a_row = math.log(squares / n_rows) + math.log(2 * math.pi) + 1
+        deviance = n_rows * of_a_row - self._survey.sums.log_weights
         rank = n_rows - freedom
         return {"aic": deviance + 2 * rank, "bic": deviance + math.log(n_rows) * rank}
 
@@ -381,7 +389,7 @@ def _misses(survey: Survey, target: int) -> Misses | None:
 def _tests_and_intervals(
     coef: np.ndarray, errors: np.ndarray, freedom: int, level: float, is_noisy: bool
 ) -> _Statistics:
-    """Without noise there is no t or p."""
+    """Return the terms' standard errors, t, p and intervals. Without noise there is no t or p."""
     from scipy.special import stdtr
 
     t = coef / errors if is_noisy else np.full(len(coef), np.nan)

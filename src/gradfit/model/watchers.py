@@ -95,9 +95,8 @@ def alpha_bar(verbose: bool) -> Iterator[Callable[[int, int], None]]:
 
         def show(tried: int, left: int) -> None:
             nonlocal done, bar
-            if bar is None and (
-                verbose or (left and perf_counter() - started > _PATIENCE and NOTICE.is_heard)
-            ):
+            is_slow = left and perf_counter() - started > _PATIENCE
+            if bar is None and (verbose or (is_slow and NOTICE.is_heard)):
                 from tqdm.auto import tqdm
 
                 bar = stack.enter_context(

@@ -1,5 +1,6 @@
 """Pictures of predicted chances and means: whether they come true, and a classifier's boundary."""
 
+import math
 from collections.abc import Iterable
 from functools import partial
 from typing import Any
@@ -89,7 +90,8 @@ def boundary(
     stages = stages_of(run, X, y, at, 0)
     across, up, classes = cloud.points(stages.table.rows.with_basis(layout.raw), _places_and_class)
     ax = style.axes(ax)
-    shown = np.arange(len(classes)) % -(-len(classes) // _MOST_DOTS) == 0
+    stride = math.ceil(len(classes) / _MOST_DOTS)
+    shown = np.arange(len(classes)) % stride == 0
     handles: list[Any] = []
     for code, pen in enumerate(_CLASS_PENS):
         rows = shown & (classes == code)

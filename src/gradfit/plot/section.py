@@ -10,6 +10,7 @@ from matplotlib import dates
 from matplotlib.axes import Axes
 
 from gradfit.analysis.columns.importance import (
+    input_column,
     inputs_of_terms,
     leading_columns,
     predicted_from,
@@ -130,7 +131,7 @@ class _AlongInput(Section):
         else:
             name = names[position(names, column, "numeric column")]
         inputs, formula = layout.schema.inputs, layout.schema.formula
-        is_date = inputs.columns[inputs.names.index(name)].kind == "date"
+        is_date = input_column(layout, name).kind == "date"
         is_adjusted = len(inputs.names) > 1 or bool(formula and formula.offsets)
         super().__init__(layout, target, name, is_date, is_adjusted)
         self._y, prediction, self._x = cloud.points(rows, partial(_beside_input, model, target, name))

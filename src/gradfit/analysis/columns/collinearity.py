@@ -16,7 +16,7 @@ from gradfit.analysis.results import ColumnTest
 from gradfit.analysis.survey.sums import Survey
 from gradfit.inputs.table import Layout
 
-_NEGLIGIBLE = 1e-6  # of a relation's largest entry: what is smaller is rounding, even in float32
+RELATION_ROUNDING = 1e-6  # of a relation's largest entry: what is smaller is rounding, even in float32
 _LEAST_PIVOT = 1e-3  # of the same: dividing by less would lift rounding above that
 _ALREADY_ZERO = 1e-12  # of the same: an entry that is not worth eliminating
 # The textbooks' 10 is common in sound models. This one makes a standard error seven times as large.
@@ -58,12 +58,9 @@ def collinearity(survey: Survey, information: Information | None) -> Collinearit
     null = np.zeros((0, basis.size)) if information.null is None else information.null.T * lengths
     relations, pivots = _echelon(null, _most_dispensable_first(survey, null))
 
-    if (
-        schema.every_level
-    ):  # a category's levels then add up to a constant by design, and the penalty settles them
-        coded = {
-            j for j, column in enumerate(schema.columns) if column.kind == "category" or column.multiplies
-        }
+    if schema.every_level:
+        # A category's levels then add up to a constant by design, and the penalty settles them.
+        coded = {j for j, each in enumerate(schema.columns) if each.kind == "category" or each.multiplies}
         kept = [i for i, each in enumerate(relations) if not survey.columns_of(np.flatnonzero(each)) & coded]
         relations, pivots = relations[kept], [pivots[i] for i in kept]
 
@@ -78,7 +75,7 @@ def collinearity(survey: Survey, information: Information | None) -> Collinearit
 
     moves = relations / np.where(lengths > 0, lengths, 1)
     raw_moves = basis.to_raw(moves)
-    raw_moves[~(abs(raw_moves) > _NEGLIGIBLE * basis.raw_sizes(moves))] = 0.0
+    raw_moves[~(abs(raw_moves) > RELATION_ROUNDING * basis.raw_sizes(moves))] = 0.0
     involved = [survey.columns_of(np.flatnonzero(relation)) - constant for relation in relations]
     groups = [group for group in _overlapping_unions(involved) if group]
     levels = []
@@ -137,7 +134,7 @@ def _most_dispensable_first(survey: Survey, null: np.ndarray) -> list[int]:
 
     Products go first, and then the narrowest columns. Of those a counter goes first, and a date last."""
     layout, owners = survey.model.layout, survey.term_columns
-    in_relations = (abs(null) > _NEGLIGIBLE * abs(null).max(axis=1, keepdims=True)).any(axis=0)
+    in_relations = (abs(null) > RELATION_ROUNDING * abs(null).max(axis=1, keepdims=True)).any(axis=0)
     suspects = survey.columns_of(np.flatnonzero(in_relations))
     counting = set(counters(layout, survey.rows, sorted(suspects)))
     dates = {column for column in suspects if layout.schema.columns[column].kind == "date"}
@@ -173,7 +170,7 @@ def _echelon(relations: np.ndarray, order: list[int]) -> tuple[np.ndarray, list[
         rows[others] -= np.outer(rows[others, term] / rows[best, term], rows[best])
         rows[others] /= abs(rows[others]).max(axis=1, keepdims=True)
     kept = rows[list(pivots)]
-    return np.where(abs(kept) > _NEGLIGIBLE, kept, 0.0), list(pivots.values())
+    return np.where(abs(kept) > RELATION_ROUNDING, kept, 0.0), list(pivots.values())
 
 
 def _columns_within(terms: set[int], owners: list[frozenset[int]]) -> set[int]:

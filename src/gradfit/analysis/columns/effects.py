@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gradfit.analysis.columns.importance import handful, predicted_with, terms_of_input
+from gradfit.analysis.columns.importance import handful, input_column, predicted_with, terms_of_input
 from gradfit.analysis.display import cell_value, listed, number, per_cent
 from gradfit.analysis.scores import LOG_UNITS, log_unit_of
 from gradfit.analysis.survey.sample import Sample
@@ -36,17 +36,16 @@ class Effects:
     def of(self, name: str) -> str:
         """Return words such as "3.2 higher for each rise of 1 in 'area'", or none if there are none."""
         layout = self._model.layout
-        inputs = layout.schema.inputs
-        column = inputs.columns[inputs.names.index(name)]
+        column = input_column(layout, name)
         terms = terms_of_input(layout, name)
         if terms and (self._log_unit or not layout.transform):
             phrases = [self._of_term(column, term) for term in terms]
             if None not in phrases and (len(terms) == 1 or column.kind == "date"):
                 return "; ".join(filter(None, phrases))
         try:
-            return (
-                self._of_levels(column) if column.kind in ("category", "boolean") else self._of_curve(column)
-            )
+            if column.kind in ("category", "boolean"):
+                return self._of_levels(column)
+            return self._of_curve(column)
         except InputError:  # the formula has no value somewhere, as a ratio may not
             return ""
 

@@ -14,18 +14,19 @@ from gradfit.inputs.table import Layout, has_penalty
 from gradfit.kernels.threads import serial_blas
 from gradfit.model.model import Model
 from gradfit.problem.moments import mean_and_variance
+from gradfit.tables.terms.column import Column
 
 HANDFUL = 9  # rows, which are too few to speak for a table
-LEAST_SHARE = 0.01
-_MOST_SHARES = 8
+LEAST_SHARE = 0.01  # of the predictions' variance, which a column needs to be worth naming
+_MOST_SHARES = 8  # that are returned
 _CANDIDATES = 50  # the columns with the largest terms, among which those are looked for
 _RIDGE = 1e-9  # on correlations, so that of two columns that are the same one gets everything
-_BY_CHANCE = 0.05
+_BY_CHANCE = 0.05  # the level of the χ² test that a share is more than noise
 _DECIMALS = 3  # more would say something about single rows, and a saved model keeps these
 
 
 @dataclass(frozen=True)
-class Share:
+class ColumnShare:
     """An input column, and its share of the variation in the model's predictions."""
 
     column: str
@@ -46,8 +47,14 @@ def inputs_of_terms(layout: Layout) -> list[tuple[str, ...]]:
 
 
 def inputs_by_term(layout: Layout) -> dict[str, tuple[str, ...]]:
-    """`inputs_of_terms`, by each term's name."""
+    """Return the input columns behind each term, by the term's name."""
     return dict(zip(layout.schema.names, inputs_of_terms(layout), strict=True))
+
+
+def input_column(layout: Layout, name: str) -> Column:
+    """Return one of the user's columns, by its name."""
+    inputs = layout.schema.inputs
+    return inputs.columns[inputs.names.index(name)]
 
 
 def terms_of_input(layout: Layout, name: str) -> list[int] | None:
@@ -75,7 +82,7 @@ def predicted_with(model: Model, target: int, sample: Sample, name: str, value: 
     return predicted_from(model, target, sample.inputs | {name: np.full(sample.block.n_rows, value)})
 
 
-def leading_columns(model: Model, target: int, sample: Sample, n_rows: int) -> list[Share]:
+def leading_columns(model: Model, target: int, sample: Sample, n_rows: int) -> list[ColumnShare]:
     """Share out the variance of the predictions among the columns, and return the largest shares first.
 
     The column whose loss the others make up for best goes first, with that loss as its share, and so on: the
@@ -85,7 +92,7 @@ def leading_columns(model: Model, target: int, sample: Sample, n_rows: int) -> l
         return _shares(model, target, sample, n_rows)
 
 
-def _shares(model: Model, target: int, sample: Sample, n_rows: int) -> list[Share]:
+def _shares(model: Model, target: int, sample: Sample, n_rows: int) -> list[ColumnShare]:
     from scipy.special import chdtri
 
     block = sample.block.with_basis(model.basis)
@@ -109,7 +116,7 @@ def _shares(model: Model, target: int, sample: Sample, n_rows: int) -> list[Shar
     if model.settings.squared_loss and not has_penalty(model.settings):
         noise = float(np.average(np.square(block.y[target] - prediction), weights=sample.weights)) / n_rows
     shares = [
-        Share(name, round(float(loss / covariances[-1, -1]), _DECIMALS))
+        ColumnShare(name, round(float(loss / covariances[-1, -1]), _DECIMALS))
         for name, loss in zip(parts, _losses_in_turn(covariances), strict=True)
         if loss >= LEAST_SHARE * covariances[-1, -1]
         and loss > noise * chdtri(len(parameters[name]), _BY_CHANCE)
@@ -153,8 +160,8 @@ def _parts(
 
 def _usual(sample: Sample, name: str) -> float:
     """Return a category's commonest level, or any other column's median."""
-    inputs, values = sample.layout.schema.inputs, sample.values(name)
-    if inputs.columns[inputs.names.index(name)].kind == "category":
+    values = sample.values(name)
+    if input_column(sample.layout, name).kind == "category":
         return float(np.bincount(values.astype(np.intp)).argmax())
     return float(np.quantile(values, 0.5, method="lower"))
 
@@ -183,8 +190,7 @@ def _losses_in_turn(covariances: np.ndarray) -> np.ndarray:
         least = int(costs.argmin())
         losses[left[least]] = costs[least]
         stays = np.arange(len(left)) != least
-        inverse = (inverse - np.outer(inverse[least], inverse[least]) / inverse[least, least])[stays][
-            :, stays
-        ]
+        inverse = inverse - np.outer(inverse[least], inverse[least]) / inverse[least, least]
+        inverse = inverse[np.ix_(stays, stays)]
         left = left[stays]
     return losses

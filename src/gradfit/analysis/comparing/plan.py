@@ -194,20 +194,24 @@ class Plan:
                 f"The aim is {folds.criterion.quantile:.1%}."
             )
         if folds.criterion and (judged := [run for run in runs if math.isfinite(run.held_out_error)]):
-            lowest = min(judged, key=lambda run: run.held_out_error)
-            best = lowest
+            best = lowest = min(judged, key=lambda run: run.held_out_error)
             if list(self.lists) == ["degree"]:
-                rounding = _ERROR_ROUNDING * math.sqrt(rows.total(target_squares) / rows.size.weight)
-                equals = [run for run in judged if folds.as_good(losses[run], losses[lowest], rounding)]
-                best = min(equals, key=lambda run: run.settings.degree)
-                if best is not lowest:
-                    notes.append(
-                        f"Degree {lowest.label} is ahead by too little to count, so the simpler model wins."
-                    )
+                best = _simplest_as_good(lowest, {run: losses[run] for run in judged}, folds, rows)
+            if best is not lowest:
+                notes.append(
+                    f"Degree {lowest.label} is ahead by too little to count, so the simpler model wins."
+                )
         table, layout = sources[runs.index(best) if best else 0]
         if "formula" in self.lists:
             table = Table(rewritten(table.rows, table.layout, layout), layout)
         return Comparison(self.varied, _marked(runs, best), notes, table, error=folds.error)
+
+
+def _simplest_as_good(lowest: Run, losses: Mapping[Run, np.ndarray], folds: Folds, rows: Rows) -> Run:
+    """Return the run of the least degree whose losses on the folds are about as good as the lowest."""
+    rounding = _ERROR_ROUNDING * math.sqrt(rows.total(target_squares) / rows.size.weight)
+    equals = [run for run, own in losses.items() if folds.as_good(own, losses[lowest], rounding)]
+    return min(equals, key=lambda run: run.settings.degree)
 
 
 def _layout_like(old: Layout, columns: Schema | int, settings: Settings) -> Layout:

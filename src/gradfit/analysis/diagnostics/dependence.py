@@ -67,14 +67,14 @@ class Groups:
     def sums(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.codes, values)
 
-    def likeness(self, scores: np.ndarray, room: np.ndarray) -> Likeness:
+    def likeness(self, scores: np.ndarray, one_minus_leverage: np.ndarray) -> Likeness:
         """Test whether a coefficient's scores have one sign within groups more often than by chance.
 
         A group's squared sum, over its sum of squares, is 1 on average if the signs are independent, whatever
         the sizes. The mean of that over the groups is referred to χ², with Satterthwaite's freedom."""
         from scipy.special import chdtrc
 
-        variances = np.square(scores) / room
+        variances = np.square(scores) / one_minus_leverage
         squared_sums, of_groups = np.square(self.sums(scores)), self.sums(variances)
         counts = self.counts
         is_telling = (counts > 1) & (of_groups > np.finfo(float).eps * of_groups.mean())

@@ -193,13 +193,16 @@ class Examination:
             trial = self._absorbing(groups.name, trial.residuals / trial.root_weights)
         chance = FALSE_ALARM / 2 / sum(each.numbered == numbered for each in self.groupings)
         # The mean's scores stand for those of any term that is steady within groups.
-        of_mean = groups.likeness(trial.root_weights * trial.residuals, trial.room)
+        of_mean = groups.likeness(trial.root_weights * trial.residuals, trial.one_minus_leverage)
         if numbered:
             is_alike = of_mean.matters and of_mean.correlation > _ALIKE_BY_NUMBER and of_mean.p_value < chance
             return of_mean.inflation if is_alike and not _is_smooth(groups, trial) else 0.0
 
         influences = trial.influence(list(self._places.values())[:_MOST_COEFFICIENTS])
-        likenesses = [groups.likeness(influence * trial.residuals, trial.room) for influence in influences.T]
+        likenesses = [
+            groups.likeness(influence * trial.residuals, trial.one_minus_leverage)
+            for influence in influences.T
+        ]
         has_terms = of_mean.inflation < _ABSORBED
         likenesses += [] if has_terms else [of_mean]
         largest = max((each.inflation for each in likenesses), default=0.0)

@@ -1,5 +1,6 @@
 """Noise of uneven size: larger in some bands of the prediction or of a column than in others."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ _UNEVEN = 1.5  # times the size of the noise, at which a 95% interval for a new 
 _MOST_BANDS = 5
 _ROWS_A_BAND = 12  # on average; a band with half of that is not compared
 _CLIPPED_SHARE = 0.02  # of the residuals, so that an outlier does not make its band's noise large
-_LEAST_ROOM = 0.01  # 1 − leverage: the residual of a row with less says nothing about its noise
+_LEAST_NOISE_KEPT = 0.01  # 1 − leverage: the residual of a row with less says nothing about its noise
 _BANDED_ROWS = 1000  # enough to place the bands' edges
 _DECIMALS = 9  # of the predictions' range, beyond which they differ only by rounding
 _ONLY_ROUNDING = 1e-12  # of the targets' size: predictions that span less are one constant
@@ -37,11 +38,11 @@ def find_unevenness(
     """Compare the residuals' sizes across bands, by Brown and Forsythe's test, which skewness does not upset.
 
     The prediction is tried first, since noise that grows with it has the better remedy."""
-    is_telling = trial.room > _LEAST_ROOM
+    is_telling = trial.one_minus_leverage > _LEAST_NOISE_KEPT
     n_bands = min(int(is_telling.sum()) // _ROWS_A_BAND, _MOST_BANDS)
     if n_bands < 2:
         return None
-    residuals = trial.residuals / np.sqrt(trial.room)
+    residuals = trial.residuals / np.sqrt(trial.one_minus_leverage)
     limit = np.quantile(abs(residuals[is_telling]), 1 - _CLIPPED_SHARE, method="lower")
     residuals = residuals.clip(-limit, limit)
     bands: dict[str | None, np.ndarray] = {}
@@ -60,13 +61,12 @@ def find_unevenness(
         medians = np.zeros(codes.max() + 1)
         for band in np.unique(codes[is_telling]):
             medians[band] = np.median(residuals[is_telling & (codes == band)])
-        spreads = Trial.of(
-            np.ones((len(codes), 1)), abs(residuals - medians[codes]), is_telling.astype(float)
-        )
+        deviations = abs(residuals - medians[codes])
+        spreads = Trial.of(np.ones((len(codes), 1)), deviations, is_telling.astype(float))
         # The prediction has as much of the chance as all the columns. The two tests mostly agree.
         chance = FALSE_ALARM / (1 if each.along is None else len(numbers) + len(categories))
-        steadily, anyhow = codes[:, None].astype(float), indicators(codes)
-        if any(spreads.gain(columns, dependences, 0.0, chance) for columns in (steadily, anyhow)):
+        as_trend, as_levels = codes[:, None].astype(float), indicators(codes)
+        if any(spreads.gain(columns, dependences, 0.0, chance) for columns in (as_trend, as_levels)):
             return each
     return None
 
@@ -76,14 +76,14 @@ def _is_steady(trial: Trial, prediction: np.ndarray) -> bool:
     size = abs(prediction).max() + abs(trial.residuals).max()
     if np.ptp(prediction) <= _ONLY_ROUNDING * size:  # its rounding follows the target, and so the noise
         return False
-    leverage = 1 - trial.room.mean()
+    leverage = 1 - trial.one_minus_leverage.mean()
     from_noise = leverage * trial.squares / trial.freedom
     return bool(leverage < _FOLLOWS_NOISE or from_noise < _FOLLOWS_NOISE * prediction.var())
 
 
 def _bands(values: np.ndarray, n_bands: int) -> np.ndarray:
     """Return each row's band, from the lowest values up. Equal values share one."""
-    some = np.sort(values[:: -(-len(values) // _BANDED_ROWS)])
+    some = np.sort(values[:: math.ceil(len(values) / _BANDED_ROWS)])
     edges = np.unique(some[np.arange(1, n_bands) * len(some) // n_bands - 1])
     if edges[-1] == some[-1] and some[0] < some[-1]:  # the top band would be empty
         edges[-1] = some[np.searchsorted(some, some[-1]) - 1]

@@ -13,7 +13,7 @@ FALSE_ALARM = 0.002  # the chance that one diagnostic speaks on faultless data, 
 FEWEST_SPARE_ROWS = 5  # beyond the terms: with fewer, the residuals say nothing
 _NEW_DIRECTION = 1e-10  # of a column's squared length: with less left, it is among the terms already
 _ONE_ROW = 0.9  # a term with this share of its squared length in one row only fits that row
-_LEAST_ROOM = 1e-9  # 1 − leverage, for a row that is fitted exactly
+_EXACT_FIT = 1e-9  # stands for 1 − leverage in a row that is fitted exactly, since it is divided by
 
 
 class Inflation(NamedTuple):
@@ -90,10 +90,10 @@ class Trial:
         return np.asarray(weights / np.bincount(self.absorbed, weights)[self.absorbed])
 
     @cached_property
-    def room(self) -> np.ndarray:
-        """1 − leverage: the share of each row's noise, as a variance, that its residual keeps."""
+    def one_minus_leverage(self) -> np.ndarray:
+        """The share of each row's noise, as a variance, that its residual keeps."""
         leverages = np.einsum("ij,ij->i", self.axes, self.axes) + self._level_shares
-        return np.asarray(np.maximum(1 - leverages, _LEAST_ROOM))
+        return np.asarray(np.maximum(1 - leverages, _EXACT_FIT))
 
     @cached_property
     def freedom(self) -> int:
@@ -133,7 +133,7 @@ class Trial:
             return None
         if np.square(axes @ slopes).max() > _ONE_ROW * explained:
             return None
-        scores = axes * (after.residuals / after.room)[:, None]
+        scores = axes * (after.residuals / after.one_minus_leverage)[:, None]
         variance = max(noise, float(np.square(scores).sum()) / n_terms)
         inflations = [Inflation(1.0, freedom), *(each.inflation(scores) for each in dependences)]
         if any(is_chance(variance * each.factor, min(each.freedom, freedom)) for each in inflations):

@@ -18,9 +18,8 @@ from gradfit.linalg.measure import measure_hessian, product_through_rows
 from gradfit.linalg.preconditioner import Form
 from gradfit.linalg.structure import Kind, Structure
 
-MOST_LISTED_LEVELS = (
-    12  # of a category beside absorbed ones: months, weekdays and treatments are still listed
-)
+# Beside absorbed categories, one of fewer terms than this is still listed, as months and weekdays are.
+MOST_LISTED_LEVELS = 12
 # Clustered and Newey-West errors cost a product of every row with the whole inverse, so they absorb
 # categories as soon as those have this many terms between them.
 MANY_LEVELS = 256
@@ -57,7 +56,7 @@ class Absorbed:
     @cached_property
     def categories(self) -> list[range]:
         """The indicators of each absorbed category, the largest first."""
-        spans = [span for name, span in indicators(self.layout).items() if name in self.columns]
+        spans = [span for name, span in indicator_spans(self.layout).items() if name in self.columns]
         return sorted(spans, key=len, reverse=True)
 
     def hessian(self, survey: Survey) -> Hessian:
@@ -69,7 +68,7 @@ class Absorbed:
         if form is None:
             # Small categories are left as codes for the pass, which is several times as quick.
             numbers = self.listed
-            for span in indicators(self.layout).values():
+            for span in indicator_spans(self.layout).values():
                 numbers = numbers[(numbers < span.start) | (numbers >= span.stop)]
             form = measure_hessian(rows, Structure(Kind.BORDERED, numbers, eliminated), rows.size.weight).form
         return Hessian(_with_dense(form, self.listed), through_rows=through_rows)
@@ -82,7 +81,7 @@ def columns_of_levels(layout: Layout, least_terms: int = 0) -> list[str]:
     return [column.name for column in of_levels if column.width >= least_terms]
 
 
-def indicators(layout: Layout) -> dict[str, range]:
+def indicator_spans(layout: Layout) -> dict[str, range]:
     """Return the parameters of each category's own indicators, by its name."""
     spans, first = {}, 1
     for column in () if layout.schema.all_numbers else layout.schema.columns:
@@ -117,10 +116,8 @@ def _fitted_form(survey: Survey, listed: np.ndarray, eliminated: range) -> Form 
     ):
         return None
     fitted, size = statistics.quadratics[0], rows.size
-    is_whole = statistics.withheld is None and (fitted.n_rows, fitted.weight) == (
-        size.weighted_rows,
-        size.weight,
-    )
+    is_same_size = fitted.n_rows == size.weighted_rows and fitted.weight == size.weight
+    is_whole = is_same_size and statistics.withheld is None
     if is_whole and (abs(2 * fitted.value - survey.mean_square) < _SAME_SUMS * survey.mean_square).all():
         return form
     vector = np.random.default_rng(0).uniform(-1, 1, rows.basis.size)

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.analysis.display import listed
-from gradfit.analysis.inference.absorbed import indicators
+from gradfit.analysis.inference.absorbed import indicator_spans
 from gradfit.analysis.inference.assumption import Noise
 from gradfit.analysis.inference.information import Information
-from gradfit.analysis.inference.sandwich import Scores
+from gradfit.analysis.inference.sandwich import RowScores
 from gradfit.analysis.survey.sums import Survey
 from gradfit.errors import InputError
 from gradfit.inputs.table import Layout
@@ -56,9 +56,8 @@ class _GroupSums(NamedTuple):
         return whole
 
 
-_Parts = list[
-    list[_GroupSums]
-]  # for each way, and then for their intersections: sums that are yet to be joined
+# For each way, and then for their intersections: sums that are yet to be joined.
+_Parts = list[list[_GroupSums]]
 
 
 def _merged(earlier: _Parts, later: _Parts) -> _Parts:
@@ -78,7 +77,7 @@ def _cluster_numbers(way: str, block: Block) -> np.ndarray:
     )
 
 
-def _block_sums(ways: tuple[str, ...], scores: Scores, block: Block) -> _Parts:
+def _block_sums(ways: tuple[str, ...], scores: RowScores, block: Block) -> _Parts:
     keys = [_cluster_numbers(way, block) for way in ways]
     width = scores.whitening.shape[1]
     groups = [_GroupSums.zeros(each, width) for each in keys]
@@ -133,7 +132,7 @@ class Clusters:
             rows = provenance.with_labels(rows, way, labels)
         self._rows: Rows = rows
 
-    def meat(self, information: Information, scores: Scores) -> Clustered:
+    def meat(self, information: Information, scores: RowScores) -> Clustered:
         """Scale by G/(G − 1)·(n − 1)/(n − k), where G is the lesser number of clusters."""
         parts = self._rows.total(partial(_block_sums, self._ways, scores), _merged)
         groups = [_GroupSums.joined(each) for each in parts]
@@ -174,7 +173,7 @@ class Clusters:
         and are not counted."""
         layout = self._survey.model.layout
         nested: dict[str, int | None] = {}
-        spans = indicators(layout)
+        spans = indicator_spans(layout)
         for labels, n_clusters in zip(self._labels, counts, strict=True):
             if isinstance(labels, str) and labels in spans:
                 nested[labels] = n_clusters
@@ -202,7 +201,7 @@ class Clusters:
         if len(nested) <= 1:
             return sum((n_levels or 1) - 1 for n_levels in nested.values())
         layout = self._survey.model.layout
-        movable, spans = np.zeros(layout.raw.size, bool), indicators(layout)
+        movable, spans = np.zeros(layout.raw.size, bool), indicator_spans(layout)
         for name in nested:
             movable[spans[name].start : spans[name].stop] = True
         movable[0] = True

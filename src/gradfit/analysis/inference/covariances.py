@@ -13,7 +13,7 @@ from gradfit.analysis.inference.clusters import Clustered, Clusters
 from gradfit.analysis.inference.information import Information
 from gradfit.analysis.inference.sandwich import (
     LEVERAGE_POWER,
-    Scores,
+    RowScores,
     independent_meat,
     rows_of_leverage_one,
     whitened_gram,
@@ -78,9 +78,7 @@ class Covariance:
     errors: np.ndarray  # the root of its diagonal, with NaN for what means nothing
     freedom: int  # of t, and of the denominator of F
     meat: np.ndarray | None = None  # None for the identity, which classical errors have
-    rests_on_a_lone_row: np.ndarray | None = (
-        None  # a mask of the parameters that have no error for that reason
-    )
+    rests_on_a_lone_row: np.ndarray | None = None  # a mask of the parameters that have no error for that
     clustered: Clustered | None = None
     serial: Serial | None = None
     repaired: bool = False  # whether negative eigenvalues were raised to 0
@@ -106,13 +104,11 @@ class Covariances:
         if noise.kind == "classical":
             return covariance
 
-        scores = Scores(information.whitening, target, (scale or 1.0) * survey.rows.size.weight)
+        scores = RowScores(information.whitening, target, (scale or 1.0) * survey.rows.size.weight)
         if self._clusters:
             covariance.clustered = self._clusters.meat(information, scores)
-            meat, covariance.freedom = (
-                covariance.clustered.meat,
-                min(covariance.clustered.counts.values()) - 1,
-            )
+            covariance.freedom = min(covariance.clustered.counts.values()) - 1
+            meat = covariance.clustered.meat
         elif noise.kind == "HAC":
             covariance.serial = serial_meat(survey, scores, noise.lags)
             meat = covariance.serial.meat * (n_rows / freedom)

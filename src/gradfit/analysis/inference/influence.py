@@ -19,9 +19,8 @@ from gradfit.rows.block import Block
 from gradfit.rows.sums import row_numbers, weighted
 
 NAMED_ROWS = 3
-_SOME_EFFECT = (
-    1e-6  # the share of its leverage, beyond rounding, by which a row moves the numbers' coefficients
-)
+# The share of its leverage, beyond rounding, by which a row moves the numbers' coefficients.
+_SOME_EFFECT = 1e-6
 
 _Measure = Callable[[Block], tuple[PerRow, PerRow]]  # gives the leverage on the terms that count, and on all
 

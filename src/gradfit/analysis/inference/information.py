@@ -126,11 +126,8 @@ class _AbsorbedInverse(Information):
         units = np.sqrt(np.where(survey.mean_square > 0, survey.mean_square, 1.0)) * rows.size.weight
         gradients = rows.evaluate(survey.theta, SQUARED)[:, GRADIENT:] / units[:, None]
         inverse, self.rank, steps = self._invert(gradients)
-        self._inverse, self.whitening, self.null = (
-            inverse,
-            inverse.dense_factor.whitening,
-            inverse.dense_factor.null,
-        )
+        self._inverse = inverse
+        self.whitening, self.null = inverse.dense_factor.whitening, inverse.dense_factor.null
         self.avoidable = np.einsum("ij,ij->i", gradients, steps) * survey.mean_square
 
     def leverages(self) -> Leverages | None:

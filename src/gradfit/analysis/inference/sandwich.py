@@ -26,7 +26,7 @@ _EXACTLY_FITTED = 1e-6  # of the noise: a residual that may belong to a row of l
 _LISTED_LEVERAGE = 0.01
 
 
-class Scores(NamedTuple):
+class RowScores(NamedTuple):
     """Gives the scores of one target, for a block that has a survey's residuals."""
 
     whitening: np.ndarray
@@ -46,19 +46,19 @@ class Scores(NamedTuple):
             yield rows, block.to_host(tile), block.to_host(self.factors(block, rows))
 
 
-def independent_meat(survey: Survey, information: Information, scores: Scores, kind: str) -> np.ndarray:
+def independent_meat(survey: Survey, information: Information, scores: RowScores, kind: str) -> np.ndarray:
     """Return White's meat, or with HC2 and HC3 MacKinnon and White's."""
     power = LEVERAGE_POWER.get(kind, 0)
     squares = partial(_squared_factors, scores, power, information.leverages() if power else None)
     return whitened_gram(information, survey.with_residuals.reweighted(squares))
 
 
-def _squared_factors(scores: Scores, power: int, leverages: Leverages | None, block: Block) -> PerRow:
+def _squared_factors(scores: RowScores, power: int, leverages: Leverages | None, block: Block) -> PerRow:
     """Return the squared factors over (1 − leverage)^power, and 0 for a row of leverage 1."""
     squares = block.xp.square(scores.factors(block))
     if leverages:
-        room = 1 - leverages(block)
-        squares /= block.xp.where(room > LEVERAGE_ROUNDING, room, np.inf) ** power
+        one_minus_leverage = 1 - leverages(block)
+        squares /= block.xp.where(one_minus_leverage > LEVERAGE_ROUNDING, one_minus_leverage, np.inf) ** power
     return squares
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.analysis.columns.order import Steps
-from gradfit.analysis.inference.sandwich import Scores
+from gradfit.analysis.inference.sandwich import RowScores
 from gradfit.analysis.survey.sums import Survey
 from gradfit.errors import InputError
 from gradfit.problem.basis import Basis
@@ -69,7 +69,7 @@ def _last(scores: np.ndarray, count: int) -> np.ndarray:
     return scores[max(len(scores) - count, 0) :]
 
 
-def _weighted_scores(scores: Scores, block: Block) -> Iterator[np.ndarray]:
+def _weighted_scores(scores: RowScores, block: Block) -> Iterator[np.ndarray]:
     """Yield the scores of the rows that have weight. The others are no part of the series."""
     has_weight = None if block.weight is None else block.to_host(block.weight > 0)
     for rows, tile, factors in scores.tiles(block):
@@ -77,11 +77,11 @@ def _weighted_scores(scores: Scores, block: Block) -> Iterator[np.ndarray]:
         yield products if has_weight is None else products[has_weight[rows]]
 
 
-def _block_run(scores: Scores, lags: int, block: Block) -> _Run:
+def _block_run(scores: RowScores, lags: int, block: Block) -> _Run:
     return reduce(_Run.then, (_Run.of(each, lags) for each in _weighted_scores(scores, block)))
 
 
-def _all_scores(scores: Scores, block: Block) -> list[np.ndarray]:
+def _all_scores(scores: RowScores, block: Block) -> list[np.ndarray]:
     return list(_weighted_scores(scores, block))
 
 
@@ -95,7 +95,7 @@ def _steps(raw: Basis, date: DateColumn, block: Block) -> list[Steps]:
     return [Steps.of(days)] if len(days) else []
 
 
-def serial_meat(survey: Survey, scores: Scores, lags: int | None) -> Serial:
+def serial_meat(survey: Survey, scores: RowScores, lags: int | None) -> Serial:
     """Take the rows in order of date if each has a date of its own, and otherwise as they come."""
     rows, layout = survey.with_residuals, survey.model.layout
     n_rows = rows.size.weighted_rows

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import blas, null_space
 
-from gradfit.analysis.columns.collinearity import Collinearity
+from gradfit.analysis.columns.collinearity import RELATION_ROUNDING, Collinearity
 from gradfit.analysis.inference.covariances import Covariance, Covariances, unit_rows
 from gradfit.analysis.inference.information import Information
 from gradfit.analysis.results import ColumnTest
@@ -18,7 +18,6 @@ from gradfit.problem.moments import mean_and_variance
 
 _MANY_TERMS = 256  # of a column, past which a QR factor of their contrasts would take too long
 _SINGULAR = 1e-10  # of the largest variance among some contrasts: with less, one of them has none
-_SAME_RELATION = 1e-6  # as in `gradfit.analysis.columns.collinearity`
 
 
 class FTest(NamedTuple):
@@ -67,9 +66,8 @@ class Tests:
         places = np.flatnonzero(~np.isnan(covariance.errors[1:])) + 1
         constant = None
         if about_mean and not self._survey.model.settings.fit_intercept:  # some columns stand in for one
-            constant = self._lengths * (
-                self._units @ (information.hessian.moments[0] @ information.whitening)
-            )
+            whitened_means = information.hessian.moments[0] @ information.whitening
+            constant = self._lengths * (self._units @ whitened_means)
         return self._wald(places, constant)
 
     def of_columns(self, t: list[float | None], p_values: list[float | None]) -> dict[str, ColumnTest]:
@@ -114,7 +112,7 @@ class Tests:
             relations = np.vstack([relations, further_relation[places]])
         if relations.any():
             sizes = self._term_sizes()[listed[places]]
-            contrasts = null_space(unit_rows(relations * sizes)[0], _SAME_RELATION).T * sizes
+            contrasts = null_space(unit_rows(relations * sizes)[0], RELATION_ROUNDING).T * sizes
             directions, values = contrasts @ directions, contrasts @ values
         count = len(values)
         if not (0 < count <= directions.shape[1] and covariance.scale):

@@ -5,7 +5,7 @@ from operator import methodcaller
 
 import numpy as np
 
-from gradfit.analysis.inference.absorbed import indicators
+from gradfit.analysis.inference.absorbed import indicator_spans
 from gradfit.inputs.table import Table
 from gradfit.model.fit import fit
 from gradfit.model.model import Model
@@ -26,7 +26,7 @@ def fit_to_part(table: Table, settings: Settings) -> Model:
     in_products = {name for column in columns.values() for name in column.multiplies}
     weights = table.rows.total(methodcaller("term_moments"))[0]
     change = np.zeros(model.theta.shape)
-    for name, span in indicators(layout).items():
+    for name, span in indicator_spans(layout).items():
         if name in in_products:
             continue
         levels = slice(span.start, span.stop)

@@ -51,28 +51,31 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
 
 
 def _lines(value: Any, indent: bytes) -> Iterator[bytes]:
-    """JSON in which whatever holds no list or object is one line."""
+    """Yield JSON in which whatever holds no list or object is one line."""
     if isinstance(value, msgspec.Struct):
         config = value.__struct_config__
         tag = {config.tag_field: config.tag} if config.tag else {}
         value = tag | msgspec.structs.asdict(value)
-    members = list(value.values()) if isinstance(value, dict) else value if isinstance(value, list) else []
+    members = value if isinstance(value, list) else []
+    if isinstance(value, dict):
+        members = list(value.values())
     if _NESTED.isdisjoint(map(type, members)):
         yield _encode(value)
         return
     named, inner = isinstance(value, dict), indent + b"  "
     keys = [_encode(key) + b": " for key in value] if named else [b""] * len(members)
+    opening, closing = (b"{", b"}") if named else (b"[", b"]")
     for at, (key, member) in enumerate(zip(keys, members, strict=True)):
-        yield (b"," if at else b"{" if named else b"[") + inner + key
+        yield (b"," if at else opening) + inner + key
         if type(member) is np.ndarray:
             yield _encode(member.tolist())
         else:
             yield from _lines(member, inner)
-    yield indent + (b"}" if named else b"]")
+    yield indent + closing
 
 
 def _described(model: Model) -> format.File:
-    """With arrays in place of lists of numbers."""
+    """Return a model's file, with arrays where the format has lists of numbers."""
     layout = model.layout
     basis: Any = model.basis
     history: Any = {key: values[-HISTORY_LENGTH:] for key, values in model.history.items()}

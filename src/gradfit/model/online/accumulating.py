@@ -48,24 +48,23 @@ class AccumulatingLearner(Learner):
         self._statistics = statistics_to_carry_on(before, settings)
         self._waiting: list[Block] = []
         self._n_waiting = 0
-        self._is_proven = (
-            False  # whether the last solve under a link had every row, and reached their optimum
-        )
-        self._room = min(max(_WAITING_A_TERM * layout.raw.size, _FEWEST_WAITING), _MOST_WAITING)
+        # Whether the last solve under a link had every row, and reached their optimum.
+        self._is_proven = False
+        self._most_waiting = min(max(_WAITING_A_TERM * layout.raw.size, _FEWEST_WAITING), _MOST_WAITING)
         if settings.squared_loss:
-            self._room = _WAITING_FOR_SPEED
+            self._most_waiting = _WAITING_FOR_SPEED
         self._largest_input = _LARGEST_TERM ** (1 / len(layout.raw.terms.ends))
 
     @np.errstate(all="ignore")
     def _learn(self, rows: Rows) -> None:
-        can_wait = isinstance(rows, MemoryRows) and not rows.on_gpu and rows.size.rows < self._room
+        can_wait = isinstance(rows, MemoryRows) and not rows.on_gpu and rows.size.rows < self._most_waiting
         waiting = self._waiting
         if can_wait:
             assert isinstance(rows, MemoryRows)
             copy = joined(rows.block)  # the caller may overwrite its own
             if not cell_norm(copy) < self._largest_input:
                 rows.check_cells()
-            elif self._n_waiting + copy.n_rows < self._room:
+            elif self._n_waiting + copy.n_rows < self._most_waiting:
                 self._waiting.append(copy)
                 self._n_waiting += copy.n_rows
                 return

@@ -38,7 +38,11 @@ class Learner(ABC):
         self.layout, self.settings = layout, settings
         self._tuning, spreads = _kept_choices(settings, before) if before else (None, None)
         self._has_to_choose = before is None and (settings.cross_validates or settings.standardizes)
-        alpha = self._tuning.alpha if self._tuning else 0.0 if self._has_to_choose else None
+        alpha = None  # that of the settings
+        if self._tuning:
+            alpha = self._tuning.alpha
+        elif self._has_to_choose:  # until the first chunk
+            alpha = 0.0
         self._penalty = Penalty.of(settings, layout.raw, alpha, spreads)
         self.rows_learnt = before.rows_learnt if before else 0
         self._calls = before.n_iter if before else 0

@@ -63,14 +63,14 @@ class TunedLearner(Learner):
             if past:
                 # Under another loss, the past's Hessian is its mean AᵀWA times a curvature.
                 of_past = past.hessian.scaled(1 / past.hessian.moments[0, 0])
-                hessian = hessian.mean_with(of_past, size.weight, past.quadratics[0].weight).without_rows(
-                    None
-                )
+                hessian = hessian.mean_with(of_past, size.weight, past.quadratics[0].weight)
+                hessian = hessian.without_rows(None)
             preconditioner = hessian.preconditioner(geometry.penalty)
-            start = (
-                self._theta if self._theta is not None else starting_point(settings, basis, rows.n_targets)
-            )
-            start = task.flat_model(geometry) if start is None else start
+            start = self._theta
+            if start is None:
+                start = starting_point(settings, basis, rows.n_targets)
+            if start is None:
+                start = task.flat_model(geometry)
 
             priors = past.by_target() if past else [None] * rows.n_targets
             own_hessian, quadratics, loss = geometry.hessian.without_rows(None), [], 0.0

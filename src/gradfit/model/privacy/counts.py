@@ -38,6 +38,11 @@ def span_starts(layout: Layout) -> np.ndarray:
     return np.flatnonzero(starts)
 
 
+def span_edges(layout: Layout) -> np.ndarray:
+    """Return the first feature of each span, and then the number of features."""
+    return np.append(span_starts(layout), layout.raw.terms.n_inputs)
+
+
 def all_common(size: int) -> np.ndarray:
     """The counts that None stands for."""
     return np.full((2, size), MANY)

@@ -157,9 +157,8 @@ def _read_rows(
     products = directions @ matrix
     gram = (products @ directions.T).tocoo()
     squares, sums = gram.diagonal(), products[:, [0]].toarray()[:, 0]
-    is_real = (squares > _NO_CURVATURE * (abs(directions) @ np.sqrt(abs(matrix.diagonal()))) ** 2) & (
-        sums != 0
-    )
+    cancelling = (abs(directions) @ np.sqrt(abs(matrix.diagonal()))) ** 2
+    is_real = (squares > _NO_CURVATURE * cancelling) & (sums != 0)
     lengths = np.sqrt(abs(squares))
     repeats = (gram.col < gram.row) & ((gram.data / lengths[gram.row] / lengths[gram.col]) ** 2 > _SAME_ROW)
     is_first = is_real.copy()

@@ -11,9 +11,10 @@ from gradfit.linalg.dense import DenseForm
 from gradfit.linalg.diagonal import DiagonalForm
 from gradfit.linalg.hessian import Hessian
 from gradfit.model.privacy.cells import cell_directions
-from gradfit.model.privacy.counts import ABSENT, PRESENT, all_common, span_starts
+from gradfit.model.privacy.counts import ABSENT, PRESENT, all_common, span_edges
 from gradfit.model.sufficient import KEPT_MATRIX_TERMS, SufficientStatistics
 from gradfit.problem.basis import Basis
+from gradfit.problem.loss import PerRow
 from gradfit.problem.penalty import Penalty
 from gradfit.rows.block import Block
 
@@ -36,7 +37,7 @@ def shareable_statistics(
         return _forgotten(statistics, layout, basis.to_raw(theta))
     statistics = statistics.without_root()
     counts = all_common(basis.size) if statistics.counts is None else statistics.counts
-    starts = np.append(span_starts(layout), layout.raw.terms.n_inputs)
+    starts = span_edges(layout)
     cells = _cells_to_look_into(statistics, layout, starts, penalty.fit_intercept)
     if not statistics.hessian.form.complete or not ((counts == 1).any() or len(cells)):
         return statistics
@@ -140,7 +141,7 @@ def shareable_summary(
     withheld, cells = statistics.withheld, statistics.cells
     assert withheld is not None
     hidden = withheld[PRESENT] | (cells is not None and cells.any(axis=0))
-    starts = 1 + np.append(span_starts(layout), layout.raw.terms.n_inputs)
+    starts = 1 + span_edges(layout)
     for span in np.flatnonzero(withheld[ABSENT, starts[:-1]]):  # its levels are measured against that row
         hidden[starts[span] : starts[span + 1]] = hidden[0] = True
     names = ["intercept", *layout.term_names]
@@ -149,8 +150,13 @@ def shareable_summary(
         name: term if name in shown else dict.fromkeys(term) | {"coef": term["coef"]}
         for name, term in summary["terms"].items()
     }
-    tests: dict[str, Any] = {"f": None, "f_p_value": None, "columns": {}, "influential_rows": []}
-    tests["inflated"] = {}
+    tests: dict[str, Any] = {
+        "f": None,
+        "f_p_value": None,
+        "columns": {},
+        "influential_rows": [],
+        "inflated": {},
+    }
     if summary.get("deviance") is not None:  # these tell of a target even if it is fitted exactly
         tests |= {"null_deviance": None, "aic": None, "bic": None}
     scores = {name: summary[name] and round(summary[name], _SCORE_DECIMALS) for name in ("r2", "adjusted_r2")}
@@ -163,7 +169,7 @@ class WithheldRows:
 
     def __init__(self, withheld: np.ndarray, cells: np.ndarray | None, layout: Layout) -> None:
         self._raw = layout.raw
-        starts = 1 + np.append(span_starts(layout), layout.raw.terms.n_inputs)
+        starts = 1 + span_edges(layout)
         others, of_spans = withheld[PRESENT].copy(), [] if cells is None else list(cells)
         for span in np.flatnonzero(withheld[ABSENT, starts[:-1]] | (np.diff(starts) > 1)):
             levels, probe = slice(starts[span], starts[span + 1]), np.zeros(layout.raw.size)
@@ -175,7 +181,7 @@ class WithheldRows:
         # Parameters that predict 0 for other rows. Terms cannot cancel under weights that are irrational.
         self._probes = np.array([others * np.sqrt(np.arange(len(others)) + np.pi), *of_spans])
 
-    def among(self, block: Block) -> Any:
+    def among(self, block: Block) -> PerRow:
         """Return a mask of the block's rows."""
         found = block.with_basis(self._raw).predict(self._probes)
         return (found[0] != 0) | (abs(found[1:]) > _ALL_BUT_ROUNDING).any(0)

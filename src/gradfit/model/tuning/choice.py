@@ -37,7 +37,7 @@ def cross_validate(rows: Rows, layout: Layout, settings: Settings) -> Choice:
     with serial_blas():
         search, points = searched(rows, layout, direct, alphas)
 
-    n_folds = len(search.trials)
+    n_folds = len(search.fold_paths)
     errors = np.full(len(points.alphas), np.nan)
     if n_folds > 1:
         errors = points.losses.std(axis=1, ddof=1) / np.sqrt(n_folds)

@@ -82,9 +82,8 @@ class FromColumns(Scheme):
         return bool(self._weights(side).any())
 
     def spreads(self, side: int) -> np.ndarray:
-        return TermSums.of(on_side(self.folds.sides[side], self._block), self._moments[side]).spreads(
-            self.basis
-        )
+        block = on_side(self.folds.sides[side], self._block)
+        return TermSums.of(block, self._moments[side]).spreads(self.basis)
 
     def path(self, side: int, penalty: Penalty) -> Path:
         table, rows = self._table(side), self.folds.weighted_for(side, self._raw_rows)

@@ -35,9 +35,8 @@ def first_grid(scheme: Scheme, penalty: Penalty) -> np.ndarray:
     if penalty.l1 and (entry := scheme.entry_weight(penalty)) > 0:
         top = _JUST_ABOVE * entry / penalty.l1
         ratio = _TALL_RATIO if training_rows > len(standardised) else _WIDE_RATIO
-        if LOSSES[
-            scheme.task.settings.loss
-        ].has_kinks:  # a penalty under one row's pull moves next to nothing
+        if LOSSES[scheme.task.settings.loss].has_kinks:
+            # A penalty under one row's pull moves next to nothing.
             ratio = max(ratio, 1 / max(n_rows, 2))
         bottom = entry * ratio
     return np.asarray(np.geomspace(top, bottom, scheme.n_alphas))

@@ -15,7 +15,7 @@ from gradfit.problem.penalty import Penalty
 Scorer: TypeAlias = Callable[[np.ndarray], np.ndarray]  # from some alphas, to losses as (alphas, targets)
 
 
-class Trial(NamedTuple):
+class FoldPath(NamedTuple):
     """One fold, ready to try alphas on."""
 
     path: Path  # on its training rows
@@ -71,9 +71,9 @@ class Scheme(ABC):
         penalty = self.task.penalty.in_basis(self.basis)
         return penalty.with_spreads(self.spreads(side)) if self.task.settings.standardizes else penalty
 
-    def trial(self, fold: Fold) -> Trial | None:
+    def fold_path(self, fold: Fold) -> FoldPath | None:
         """Return None if the fold has nothing to fit, or nothing to hold out."""
         if not all(map(self.has_rows, fold)):
             return None
         path = self.path(fold.training, self.penalty(fold.training))
-        return Trial(path, self.scorer(fold.testing, path))
+        return FoldPath(path, self.scorer(fold.testing, path))

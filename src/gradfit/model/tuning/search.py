@@ -19,7 +19,7 @@ from gradfit.model.tuning.folds import EVERY_ROW, Fold, Folds
 from gradfit.model.tuning.from_copies import FromCopies, fits_in_copies
 from gradfit.model.tuning.from_fits import FromFits
 from gradfit.model.tuning.from_sums import FromSums, ScoredOnRows, fits_in_sums
-from gradfit.model.tuning.scheme import Scheme, Trial
+from gradfit.model.tuning.scheme import FoldPath, Scheme
 from gradfit.model.tuning.spreads import measure_spreads
 from gradfit.model.watchers import alpha_bar
 from gradfit.problem.loss import LOSSES
@@ -107,7 +107,7 @@ def _epsilons(rows: Rows, layout: Layout, settings: Settings) -> dict[int, float
     return epsilons
 
 
-def _relearnt_trial(scheme: Scheme, layout: Layout, fold: Fold) -> Trial | None:
+def _relearnt_fold_path(scheme: Scheme, layout: Layout, fold: Fold) -> FoldPath | None:
     """A fold with the knots, the means for gaps and the epsilon that its own training rows give."""
     if not all(map(scheme.has_rows, fold)):
         return None
@@ -118,7 +118,7 @@ def _relearnt_trial(scheme: Scheme, layout: Layout, fold: Fold) -> Trial | None:
     if _learns_epsilon(task.settings):
         epsilons = _epsilons(folds.copied(fold.training, folds.labelled(rows)), own, task.settings)
     alone = folds.only(fold)
-    return type(scheme)(Task(rows, task.settings, epsilons, task.penalty), alone).trial(*alone.each)
+    return type(scheme)(Task(rows, task.settings, epsilons, task.penalty), alone).fold_path(*alone.each)
 
 
 class Search:
@@ -127,11 +127,13 @@ class Search:
     def __init__(self, scheme: Scheme, layout: Layout) -> None:
         self.scheme, self.penalty = scheme, scheme.penalty(EVERY_ROW)
         if learns_from_rows(layout) or _learns_epsilon(scheme.task.settings):
-            trials = [_relearnt_trial(scheme, layout, fold) for fold in scheme.folds.each]
+            fold_paths = [_relearnt_fold_path(scheme, layout, fold) for fold in scheme.folds.each]
         else:
-            trials = parallel_map(np.errstate(all="ignore")(scheme.trial), scheme.folds.each, scheme.n_jobs)
-        self.trials = [trial for trial in trials if trial]
-        if not self.trials:
+            fold_paths = parallel_map(
+                np.errstate(all="ignore")(scheme.fold_path), scheme.folds.each, scheme.n_jobs
+            )
+        self.fold_paths = list(filter(None, fold_paths))
+        if not self.fold_paths:
             raise InputError(
                 f"alpha cannot be cross-validated on {scheme.task.rows.size.weighted_rows} sample(s): no "
                 "fold has rows of some weight both to fit and to hold out. Give alpha a number."
@@ -141,7 +143,7 @@ class Search:
     @property
     def fell_short(self) -> bool:
         """Whether some minimum so far may be off."""
-        return any(path.n_unsolved for path in [self._whole, *(trial.path for trial in self.trials)])
+        return any(path.n_unsolved for path in [self._whole, *(each.path for each in self.fold_paths)])
 
     def run(self, alphas: np.ndarray | None) -> Points:
         """Try the given alphas; or else a grid, which is extended while the best lies at its end."""
@@ -163,7 +165,7 @@ class Search:
 
     def _solved(self, alphas: np.ndarray, report: Callable[[int, int], None]) -> Points:
         """Follow every path through some falling alphas."""
-        followers = [self._raw_minima, *(trial.held_out_losses for trial in self.trials)]
+        followers = [self._raw_minima, *(each.held_out_losses for each in self.fold_paths)]
         pieces, stride = [], self.scheme.stride
         report(0, len(alphas))
         for first in range(0, len(alphas), stride):
