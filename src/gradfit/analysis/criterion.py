@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.descent.flat import flat_model
+from gradfit.descent.first_guess import constant_model
 from gradfit.descent.objective import Objective
 from gradfit.inputs.table import Layout
 from gradfit.model.model import Model
@@ -109,7 +109,7 @@ MAE = Criterion("MAE", pinball(0.5), 2.0, 0.5)
 
 def best_constant(loss: Deviance, rows: Rows) -> tuple[float, float]:
     """Return the intercept that does best by itself on one target, beside any offset, and its mean loss."""
-    level = float(flat_model(Objective(rows, loss, Penalty(rows.basis)), loss).theta[0, 0])
+    level = float(constant_model(Objective(rows, loss, Penalty(rows.basis)), loss).theta[0, 0])
     for _ in range(_MOST_CONSTANT_STEPS):
         value, slope, curvature = _constant_sums(loss, level, rows).tolist()
         if not slope * slope > _CONSTANT_FALL * value * curvature:

@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from gradfit.descent.accuracy import excess_scale
-from gradfit.descent.flat import flat_model
+from gradfit.descent.first_guess import constant_model
 from gradfit.descent.objective import Objective
 from gradfit.inputs.table import Table
 from gradfit.model.fit import fit
@@ -98,12 +98,12 @@ class Optimum:
         ranges = rows.ranges()
         of_mean = 0.0
         for target, total in enumerate(ranges.total[-rows.n_targets :]):
-            flat = np.zeros((1, rows.basis.size))
-            flat[0, 0] = total / ranges.weight
+            constant = np.zeros((1, rows.basis.size))
+            constant[0, 0] = total / ranges.weight
             objective = Objective(rows, model_loss(self.model, target), Penalty(rows.basis))
             if isinstance(objective.loss, Deviance):
-                flat = flat_model(objective.of_target(target), objective.loss).theta
-            of_mean += objective.of_target(target).at(flat).value[0]
+                constant = constant_model(objective.of_target(target), objective.loss).theta
+            of_mean += objective.of_target(target).at(constant).value[0]
         self._scale = float(excess_scale(self.loss, of_mean)) or 1.0
 
     def loss_of(self, model: Model) -> float:

@@ -101,7 +101,7 @@ class Accuracy:
         """The loss that rounding the parameters and the predictions to doubles can cost."""
         return self._cost_of(self._squared_rounding(theta))
 
-    def noise(self, point: Point) -> float:
+    def value_error(self, point: Point) -> float:
         """How far one target's measured J may be off.
 
         Each row's rounding counts with its slope, and at random, as does that of the sum."""

@@ -44,12 +44,12 @@ class DirectSolver(Stepper):
         geometry = geometry.best_known()
         self._route: Iterator[Progress]
         if objective.loss.is_quadratic and not objective.prior:
-            flat, baseline = None, geometry.baseline[targets]
+            constant, baseline = None, geometry.baseline[targets]
         elif objective.loss.link:
-            flat, baseline = None, np.zeros(1)  # its route measures both
+            constant, baseline = None, np.zeros(1)  # its route measures both
         else:
-            flat = objective.checked_at(geometry.flat_model()[targets])
-            baseline = flat.value
+            constant = objective.checked_at(geometry.constant_model()[targets])
+            baseline = constant.value
             if not objective.penalty.fit_intercept:  # a target far from 0 must not loosen the tolerance
                 unpenalised = replace(objective, penalty=objective.penalty.without_shrinkage())
                 baseline = np.minimum(baseline, unpenalised.at(geometry.mean_model()[targets]).value)
@@ -59,10 +59,10 @@ class DirectSolver(Stepper):
         elif isinstance(objective.loss, Deviance):
             self._route = linked_route(objective, objective.loss, self.accuracy, start)
         elif objective.loss.hinges:
-            assert flat
-            self._route = kinked_route(objective, self.accuracy, start, flat)
+            assert constant
+            self._route = kinked_route(objective, self.accuracy, start, constant)
         else:
-            self._route = newton_route(objective, self.accuracy, start, flat)
+            self._route = newton_route(objective, self.accuracy, start, constant)
         self.theta = np.zeros((len(baseline), objective.rows.basis.size)) if start is None else start
         self._path: list[np.ndarray] | None = [] if keep_path else None
 

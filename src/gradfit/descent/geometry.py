@@ -168,12 +168,12 @@ class Geometry:
         theta[:, 0] = self.origin + self.equations.cross[:, 0]
         return theta
 
-    def flat_model(self) -> np.ndarray:
-        """The parameters of the *flat model*, which has only the intercept: the mean, or else 0."""
+    def constant_model(self) -> np.ndarray:
+        """The parameters of the *constant model*, which has only the intercept: the mean, or else 0."""
         return self.mean_model() if self.penalty.fit_intercept else np.zeros_like(self.equations.cross)
 
-    def gradient_at_flat_model(self) -> np.ndarray:
-        """The gradient of the squared loss at the flat model, over the rows that were measured."""
+    def gradient_at_constant_model(self) -> np.ndarray:
+        """The gradient of the squared loss at the constant model, over the rows that were measured."""
         cross = self.equations.cross
         intercepts = cross[:, 0] if self.penalty.fit_intercept else -self.origin
         return np.asarray(intercepts[:, None] * self.hessian.moments[0] - cross)

@@ -149,7 +149,7 @@ class InteriorPoint:
         """Apply the data's precision once, to the table, and hold still the columns that it makes dependent.
 
         The steps' weights come to differ so widely that they would make real directions look like its
-        noise."""
+        rounding."""
         penalty = self._penalty
         null = self._table_hessian.preconditioner(penalty).null if penalty.smooth else None
         if null is not None:

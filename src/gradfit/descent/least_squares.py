@@ -45,10 +45,10 @@ def least_squares_route(
         accuracy.geometry = geometry
         solved = theta is None
         if theta is None:
-            theta = geometry.flat_model()[accuracy.targets]
+            theta = geometry.constant_model()[accuracy.targets]
             if geometry.preconditioner.inverts:
                 theta = theta - geometry.preconditioner.solve(
-                    geometry.gradient_at_flat_model()[accuracy.targets]
+                    geometry.gradient_at_constant_model()[accuracy.targets]
                 )
         theta = shortest_equivalent(
             geometry.hessian, geometry.preconditioner, geometry.penalty, theta, solved

@@ -69,13 +69,13 @@ def wolfe_search(
     *,
     flatness: float,
     longest: float = math.inf,
-    noise: float = 0.0,
+    value_error: float = 0.0,
 ) -> Probe[Payload] | None:
     """Find a length that meets the strong Wolfe conditions, trying `first_length` first.
 
     `probe(length)` evaluates the objective, which need not be convex; outside its domain the value is NaN or
     infinity. `start` is the probe at length 0, and `flatness` is c₂: 0.9 suits a Newton or quasi-Newton step,
-    and less asks for a more exact minimum. `noise` is how far values may be off, beyond their own rounding.
+    and less asks for a more exact minimum. Values may be off by `value_error`, beyond their own rounding.
 
     No length beyond `longest` is tried, and that one is accepted if the objective is still descending there.
     So is a value of minus infinity. If no length is flat enough, as at a kink, the answer is the lowest probe
@@ -85,7 +85,7 @@ def wolfe_search(
     if not -math.inf < first_slope < 0:
         return None
     flat_slope = flatness * -first_slope
-    rounding = _ROUNDING * abs(start.value) + noise
+    rounding = _ROUNDING * abs(start.value) + value_error
 
     # The objective descends at `near`, and has turned upward by `far`, so a minimum lies between the two.
     near = start

@@ -16,7 +16,7 @@ import numpy as np
 
 from gradfit.descent.accuracy import BASELINE_SHARE, Accuracy, Progress
 from gradfit.descent.active_set import ModelMinimum
-from gradfit.descent.flat import FlatModel, discriminant, flat_model
+from gradfit.descent.first_guess import ConstantModel, constant_model, discriminant
 from gradfit.descent.geometry import curvature_stride
 from gradfit.descent.kept_hessian import SLOW_CONTRACTION, KeptHessian
 from gradfit.descent.newton import Newton, RowCurvature, Sample
@@ -55,28 +55,28 @@ def linked_route(
     objective: Objective, loss: Deviance, accuracy: Accuracy, start: np.ndarray | None
 ) -> Iterator[Progress]:
     """The route for one target. It sets the accuracy's baseline and curvature, which take a look at y."""
-    rows, flat = objective.rows, flat_model(objective, loss)
+    rows, constant = objective.rows, constant_model(objective, loss)
     is_dense = accuracy.geometry.structure.kind is Kind.DENSE
     sample = Sample.every(curvature_stride(rows) if is_dense else 1, rows)
     of_sample = Objective(sample.rows, loss, objective.penalty)
-    at_flat = of_sample.at(flat.theta)
-    if not _is_finite(at_flat):
-        at_flat = objective.checked_at(flat.theta)
-    accuracy.curvature = flat.curvature
-    baseline = at_flat.value
+    at_constant = of_sample.at(constant.theta)
+    if not _is_finite(at_constant):
+        at_constant = objective.checked_at(constant.theta)
+    accuracy.curvature = constant.curvature
+    baseline = at_constant.value
     if not objective.penalty.fit_intercept:  # a target far from 1 must not loosen the tolerance
         with_intercept = replace(of_sample, penalty=Penalty(rows.basis))
-        baseline = np.minimum(baseline, with_intercept.at(flat_model(with_intercept, loss).theta).value)
+        baseline = np.minimum(baseline, with_intercept.at(constant_model(with_intercept, loss).theta).value)
     accuracy.baseline = baseline * (sample.rows.size.weight / rows.size.weight)
 
     point = None
     if start is not None:
         point = objective.at(np.maximum(start, objective.penalty.lower_bounds))
     elif not objective.prior:
-        point = _own_start(objective, of_sample, loss, accuracy, flat, at_flat)
+        point = _own_start(objective, of_sample, loss, accuracy, constant, at_constant)
     if point is None or not _is_finite(point):
-        point = objective.checked_at(flat.theta)
-    yield from LinkedNewton(objective, loss, accuracy, point, sample, flat).route(has_moved=start is None)
+        point = objective.checked_at(constant.theta)
+    yield from LinkedNewton(objective, loss, accuracy, point, sample, constant).route(has_moved=start is None)
 
 
 def _own_start(
@@ -84,46 +84,52 @@ def _own_start(
     of_sample: Objective,
     loss: Deviance,
     accuracy: Accuracy,
-    flat: FlatModel,
-    at_flat: Point,
+    constant: ConstantModel,
+    at_constant: Point,
 ) -> Point:
-    """The first guess or, if there is a sample, its optimum. `at_flat` is the sample's flat point."""
+    """The first guess or, if there is a sample, its optimum. `at_constant` is the sample's constant point."""
     if of_sample.rows is objective.rows:
-        return _first_guess(objective, accuracy, flat, at_flat)
-    point = objective.at(_sample_optimum(of_sample, loss, accuracy, flat, at_flat))
-    return point if point.value[0] < at_flat.value[0] else lower(objective.checked_at(flat.theta), point)
+        return _first_guess(objective, accuracy, constant, at_constant)
+    point = objective.at(_sample_optimum(of_sample, loss, accuracy, constant, at_constant))
+    return (
+        point if point.value[0] < at_constant.value[0] else lower(objective.checked_at(constant.theta), point)
+    )
 
 
 def _is_finite(point: Point) -> bool:
     return math.isfinite(point.value[0] + point.gradient.sum())
 
 
-def _first_guess(objective: Objective, accuracy: Accuracy, flat: FlatModel, at_flat: Point) -> Point:
-    """The better of the flat model and the discriminant, which needs an intercept."""
+def _first_guess(
+    objective: Objective, accuracy: Accuracy, constant: ConstantModel, at_constant: Point
+) -> Point:
+    """The better of the constant model and the discriminant, which needs an intercept."""
     if not objective.penalty.fit_intercept:
-        return at_flat
-    return lower(at_flat, objective.at(discriminant(objective, flat, at_flat, accuracy.geometry.hessian)))
+        return at_constant
+    return lower(
+        at_constant, objective.at(discriminant(objective, constant, at_constant, accuracy.geometry.hessian))
+    )
 
 
 def _sample_optimum(
-    objective: Objective, loss: Deviance, accuracy: Accuracy, flat: FlatModel, at_flat: Point
+    objective: Objective, loss: Deviance, accuracy: Accuracy, constant: ConstantModel, at_constant: Point
 ) -> np.ndarray:
-    """Fit a sample about as well as it fits the table. With too few events, stay at the flat model."""
+    """Fit a sample about as well as it fits the table. With too few events, stay at the constant model."""
     rows, size = objective.rows, objective.rows.basis.size
     n_sinking, n_others = rows.total(partial(_count_ways, loss))
     n_events = min(n_sinking, n_others) if loss.link is Link.LOGIT else n_others
     if n_events < _FEWEST_EVENTS_A_TERM * size:
-        return flat.theta
+        return constant.theta
     sample = Sample.of_about(_ROUGH_ROWS_A_TERM * size, objective, accuracy.geometry.structure)
-    point = _first_guess(objective, accuracy, flat, at_flat)
-    rough = LinkedNewton(objective, loss, accuracy, point, sample, flat)
+    point = _first_guess(objective, accuracy, constant, at_constant)
+    rough = LinkedNewton(objective, loss, accuracy, point, sample, constant)
     for _ in range(_MOST_ROUGH_STEPS):
         minimum = rough.plan()
         if minimum.fall <= rough.point.value[0] * size / rows.size.weighted_rows:
             return minimum.theta[None]
         if not rough.search():
             break
-    return flat.theta
+    return constant.theta
 
 
 def _count_ways(loss: Deviance, block: Block) -> np.ndarray:
@@ -144,11 +150,11 @@ class LinkedNewton(Newton):
         accuracy: Accuracy,
         point: Point,
         sample: Sample,
-        flat: FlatModel,
+        constant: ConstantModel,
     ) -> None:
         super().__init__(objective, accuracy, point, sample)
         self._damping = 0.0  # a deviance is strictly convex, so start undamped
-        self._flat, self._test = flat, SeparationTest(objective, loss, accuracy.geometry.structure)
+        self._constant, self._test = constant, SeparationTest(objective, loss, accuracy.geometry.structure)
         self._separation: Separation | None = None
         self._lower_bound = -math.inf  # on J*. A finite one proves that there is an optimum.
         self._falls: list[float] = []  # in J, that each plan has promised
@@ -169,7 +175,7 @@ class LinkedNewton(Newton):
         minimum = super().plan()
         self._falls.append(abs(minimum.fall))
         self._kept.record(abs(minimum.fall))
-        self._accuracy.curvature = self._kept.mean_curvature or self._flat.curvature
+        self._accuracy.curvature = self._kept.mean_curvature or self._constant.curvature
         return minimum
 
     def _is_sample_slow(self) -> bool:
@@ -219,7 +225,7 @@ class LinkedNewton(Newton):
         One long step can take a rare level's rows so far that the model no longer sees them. Then they are
         either separated, or have been left on the wrong side. A sample has been seen to miss no direction."""
         gap, least_curvature = self._evidence()
-        if least_curvature < _FAINT_CURVATURE * self._flat.curvature and not self.sampling:
+        if least_curvature < _FAINT_CURVATURE * self._constant.curvature and not self.sampling:
             self._test_displacement()
             if self._separation or self._has_less_rank_than_the_table():
                 gap = math.inf
@@ -253,8 +259,8 @@ class LinkedNewton(Newton):
         return self._value <= BASELINE_SHARE * float(self._accuracy.baseline[0])
 
     def _test_displacement(self) -> None:
-        """Try the whole way from the flat model as a proof, and keep whichever proof shows more rows."""
-        found = self._test.of_displacement((self.point.theta - self._flat.theta)[0])
+        """Try the whole way from the constant model as a proof, and keep whichever proof shows more rows."""
+        found = self._test.of_displacement((self.point.theta - self._constant.theta)[0])
         if found and not (self._separation and self._separation.n_rows >= found.n_rows):
             self._separation = found
 

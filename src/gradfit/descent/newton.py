@@ -56,15 +56,15 @@ _MOST_IDLE_STEPS = 10  # that lower neither J nor the model's promise: then roun
 
 
 def newton_route(
-    objective: Objective, accuracy: Accuracy, start: np.ndarray | None, flat: Point | None
+    objective: Objective, accuracy: Accuracy, start: np.ndarray | None, constant: Point | None
 ) -> Iterator[Progress]:
-    """The route for one target. `flat` is the intercept-only model, which the squared loss does without."""
-    newton = Newton(objective, accuracy, first_point(objective, accuracy, start, flat))
+    """The route for one target. The squared loss does without the `constant` model."""
+    newton = Newton(objective, accuracy, first_point(objective, accuracy, start, constant))
     yield from newton.route(has_moved=start is None)
 
 
 def first_point(
-    objective: Objective, accuracy: Accuracy, start: np.ndarray | None, flat: Point | None
+    objective: Objective, accuracy: Accuracy, start: np.ndarray | None, constant: Point | None
 ) -> Point:
     """Measure the `start` if there is one, and otherwise the better of least squares and the mean."""
     penalty, targets = objective.penalty, accuracy.targets
@@ -72,10 +72,10 @@ def first_point(
         theta = np.maximum(start, penalty.lower_bounds)
         return _cheaply_at(theta, objective, accuracy)
     geometry = accuracy.geometry = accuracy.geometry.best_known()
-    theta = geometry.flat_model()[targets]
-    if not geometry.hessian.form.complete or (flat and not penalty.smooth):
-        return flat or objective.checked_at(theta)
-    gradient = geometry.gradient_at_flat_model()[targets]
+    theta = geometry.constant_model()[targets]
+    if not geometry.hessian.form.complete or (constant and not penalty.smooth):
+        return constant or objective.checked_at(theta)
+    gradient = geometry.gradient_at_constant_model()[targets]
     preconditioner, negligible = geometry.preconditioner if penalty.smooth else None, 0.0
     if not preconditioner or preconditioner.uses_negligible:
         negligible = accuracy.negligible(Point(theta, geometry.baseline[targets], gradient))
@@ -83,7 +83,7 @@ def first_point(
         geometry.hessian, penalty, theta[0], gradient[0], negligible, preconditioner
     ).theta[None]
     point = _cheaply_at(theta, objective, accuracy)
-    return lower(flat, point) if flat else point
+    return lower(constant, point) if constant else point
 
 
 def _cheaply_at(theta: np.ndarray, objective: Objective, accuracy: Accuracy) -> Point:
@@ -390,12 +390,12 @@ class Newton:
 
     def search(self) -> float:
         """Move along the planned step, and return the length. It is 0 if no step makes progress."""
-        start, noise = self.point, self._accuracy.noise(self.point)
-        found = _line_minimum(self._objective, start, self._minimum.theta[None], noise)
+        start, value_error = self.point, self._accuracy.value_error(self.point)
+        found = _line_minimum(self._objective, start, self._minimum.theta[None], value_error)
         if found is None:
             return 0.0
         fall = abs(self._minimum.fall)
-        progressed = found.value < start.value.item() - noise or fall < self._least_fall / 2
+        progressed = found.value < start.value.item() - value_error or fall < self._least_fall / 2
         self._n_idle = 0 if progressed else self._n_idle + 1
         self._least_fall = min(self._least_fall, fall)
         if self._n_idle >= _MOST_IDLE_STEPS:
@@ -418,7 +418,9 @@ def _next_damping(damping: float, length: float) -> float:
     return damping
 
 
-def _line_minimum(objective: Objective, start: Point, end: np.ndarray, noise: float) -> Probe[Point] | None:
+def _line_minimum(
+    objective: Objective, start: Point, end: np.ndarray, value_error: float
+) -> Probe[Point] | None:
     """Search the line from `start` through the parameters `end`, which are at length 1."""
     penalty, step = objective.penalty, end - start.theta
 
@@ -436,4 +438,6 @@ def _line_minimum(objective: Objective, start: Point, end: np.ndarray, noise: fl
     longest = _LONGEST_STEP
     if not penalty.smooth:  # beyond the model's minimum, no coefficient may pass through 0
         longest = min(max(float(arrivals(start.theta[0], step[0]).min()), 1.0), longest)
-    return wolfe_search(probe, probe_at(0.0, start), 1.0, flatness=_FLATNESS, longest=longest, noise=noise)
+    return wolfe_search(
+        probe, probe_at(0.0, start), 1.0, flatness=_FLATNESS, longest=longest, value_error=value_error
+    )

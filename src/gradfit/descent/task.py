@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from gradfit.descent.direct import DirectSolver, solves_all_targets
-from gradfit.descent.flat import flat_model
+from gradfit.descent.first_guess import constant_model
 from gradfit.descent.geometry import Geometry
 from gradfit.descent.loop import descend
 from gradfit.descent.objective import Objective
@@ -83,14 +83,14 @@ class Task:
         geometry = self.geometry
         return Objective(geometry.rows, loss or self.loss(target), geometry.penalty).of_target(target)
 
-    def flat_model(self, geometry: Geometry | None = None) -> np.ndarray:
+    def constant_model(self, geometry: Geometry | None = None) -> np.ndarray:
         """The parameters that predict each target's mean, in the basis of a geometry: by default its own."""
         geometry = geometry or self.geometry
         if not (loss := self.settings.deviance):
-            return geometry.flat_model()
+            return geometry.constant_model()
         objective = Objective(geometry.rows, loss, geometry.penalty)
         targets = range(self.rows.n_targets)
-        return np.concatenate([flat_model(objective.of_target(j), loss).theta for j in targets])
+        return np.concatenate([constant_model(objective.of_target(j), loss).theta for j in targets])
 
     def solver(self, target: int, start: np.ndarray | None = None, keep_path: bool = False) -> DirectSolver:
         """The direct solver of one target."""

@@ -61,7 +61,7 @@ class Yardstick:
 
     def threshold(self, tol: float) -> float:
         """Return a loss above which no fit is within `tol`."""
-        return self.best + tol * self.scale + self.solver.accuracy.noise(self.solver.point)
+        return self.best + tol * self.scale + self.solver.accuracy.value_error(self.solver.point)
 
     def sharpen(self, tol: float) -> bool:
         """Take one more step toward the optimum, unless it is known well enough.

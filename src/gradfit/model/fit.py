@@ -220,7 +220,7 @@ def _asked_start(
 def _default_start(task: Task, basis: Basis) -> np.ndarray:
     """Zeros, but for tuned steps under a link: the curvature at 0 could be a millionth of the optimum's."""
     if task.settings.deviance and not task.settings.textbook:
-        return task.flat_model()
+        return task.constant_model()
     return np.zeros((task.rows.n_targets, basis.size))
 
 

@@ -194,7 +194,7 @@ def add_least_squares(geometry: Geometry, before: SufficientStatistics | None) -
     The sum is anchored at its own optimum. Anywhere else its value and gradient could be huge, and would
     cancel on the way there."""
     rows, penalty, hessian = geometry.rows, geometry.penalty, geometry.hessian
-    theta, prior = geometry.flat_model(), None
+    theta, prior = geometry.constant_model(), None
     # Along the null directions, the coefficients are all that is left of a withheld row. They must stay.
     has_stand_ins = before is not None and before.withheld is not None
     if before:

@@ -56,7 +56,7 @@ def interior_steps(
                 has_exact_zeros = True
         if not has_exact_zeros:
             best = lower(best, point)
-        if best.value[0] < lower_bound - allowed - accuracy.noise(best):  # which refutes the bound
+        if best.value[0] < lower_bound - allowed - accuracy.value_error(best):  # which refutes the bound
             lower_bound = -np.inf
 
         polished = not length or bool(best.value[0] == 0)

@@ -16,23 +16,23 @@ from gradfit.problem.loss import SQUARED
 
 
 def kinked_route(
-    objective: Objective, accuracy: Accuracy, start: np.ndarray | None, flat: Point
+    objective: Objective, accuracy: Accuracy, start: np.ndarray | None, constant: Point
 ) -> Iterator[Progress]:
-    """The route for one target. `flat` is the point that predicts the mean."""
-    for progress in _steps(objective, accuracy, start, flat):
+    """The route for one target. `constant` is the point that predicts the mean."""
+    for progress in _steps(objective, accuracy, start, constant):
         point, gap = progress.point, progress.gap
         is_last = progress.polished and accuracy.within(point, gap)
         yield progress._replace(point=compensated(objective, accuracy, point)) if is_last else progress
 
 
 def _steps(
-    objective: Objective, accuracy: Accuracy, start: np.ndarray | None, flat: Point
+    objective: Objective, accuracy: Accuracy, start: np.ndarray | None, constant: Point
 ) -> Iterator[Progress]:
     # The Hessian says which terms can move at all, so a sample must not have missed any. A gradient of ones
     # makes every term that looks constant count against it.
     accuracy.geometry = accuracy.geometry.best_known(np.ones(objective.rows.basis.size))
-    point = first_point(objective, accuracy, start, flat)
-    may_fit_exactly = point.value[0] < BASELINE_SHARE * flat.value[0]
+    point = first_point(objective, accuracy, start, constant)
+    may_fit_exactly = point.value[0] < BASELINE_SHARE * constant.value[0]
     if may_fit_exactly and not (objective.penalty.shrinks or objective.prior):
         point = lower(point, _interpolation(objective, accuracy))
     if accuracy.fits_exactly(point):

@@ -66,10 +66,10 @@ class WeightedTable(NamedTuple):
 
     def predictions(self, minima: np.ndarray) -> np.ndarray:
         """Predict every row, for each alpha and target of a path."""
-        flat = minima.reshape(-1, minima.shape[-1])
-        used = np.flatnonzero(flat.any(axis=0))
-        uses_most = 2 * len(used) > flat.shape[1]
-        predictions = flat @ self.terms if uses_most else flat[:, used] @ self.terms[used]
+        stacked = minima.reshape(-1, minima.shape[-1])
+        used = np.flatnonzero(stacked.any(axis=0))
+        uses_most = 2 * len(used) > stacked.shape[1]
+        predictions = stacked @ self.terms if uses_most else stacked[:, used] @ self.terms[used]
         return np.asarray(predictions.reshape(*minima.shape[:2], -1))
 
     def losses_of(self, predictions: np.ndarray) -> np.ndarray:
@@ -203,15 +203,15 @@ class KernelRidgePath(Path):
     def predictions(self, alphas: np.ndarray) -> np.ndarray:
         """Predict every row, held out or not, without the cost of the coefficients."""
         multipliers, intercepts = self._solved(alphas)
-        flat = multipliers.reshape(-1, multipliers.shape[-1]) @ self._products
-        return np.asarray(flat.reshape(multipliers.shape) + intercepts[..., None])
+        stacked = multipliers.reshape(-1, multipliers.shape[-1]) @ self._products
+        return np.asarray(stacked.reshape(multipliers.shape) + intercepts[..., None])
 
     def _solved(self, alphas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each alpha and target: each row's multiple in the coefficients, and the intercept."""
         table = self._table
         moves = table.targets @ self._axes.T / (self._curvatures + alphas[:, None, None])
-        flat = moves.reshape(len(alphas) * len(table.targets), -1) @ self._axes
-        multipliers = flat.reshape(*moves.shape[:2], -1)
+        stacked = moves.reshape(len(alphas) * len(table.targets), -1) @ self._axes
+        multipliers = stacked.reshape(*moves.shape[:2], -1)
         intercepts = (
             table.origin + table.targets @ table.weight - multipliers @ (self._products @ table.weight)
         )

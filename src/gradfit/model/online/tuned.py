@@ -70,7 +70,7 @@ class TunedLearner(Learner):
             if start is None:
                 start = starting_point(settings, basis, rows.n_targets)
             if start is None:
-                start = task.flat_model(geometry)
+                start = task.constant_model(geometry)
 
             priors = past.by_target() if past else [None] * rows.n_targets
             own_hessian, quadratics, loss = geometry.hessian.without_rows(None), [], 0.0

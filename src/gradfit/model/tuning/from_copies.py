@@ -38,7 +38,7 @@ class FromCopies(FromFits):
     def __init__(self, task: Task, folds: Folds) -> None:
         super().__init__(task, folds)
         self.n_jobs = task.rows.n_jobs if task.rows.size.pass_time >= _THREADED_PASS_TIME else 1
-        self._intercepts = task.flat_model()[:, 0]
+        self._intercepts = task.constant_model()[:, 0]
         self._is_nearly_kinked = not task.settings.deviance and min(self._curvatures) < _LEAST_CURVATURE
         if not self._is_nearly_kinked:
             self.n_alphas, self.stride = Scheme.n_alphas, STRIDE

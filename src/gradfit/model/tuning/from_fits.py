@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from gradfit.descent.flat import flat_model
+from gradfit.descent.first_guess import constant_model
 from gradfit.descent.objective import Objective, Point
 from gradfit.descent.path.base import Path, entry_weights
 from gradfit.descent.path.warm import WarmPath
@@ -68,12 +68,15 @@ class FromFits(Scheme):
 
     @cached_property
     def _curvatures(self) -> list[float]:
-        """About each target's second derivative, on the way from the flat model."""
+        """About each target's second derivative, on the way from the constant model."""
         if deviance := self.task.settings.deviance:
-            return [flat_model(self.task.objective(j), deviance).curvature for j in range(len(self._losses))]
-        at_flat = self._unpenalised_at(self.task.flat_model())
+            return [
+                constant_model(self.task.objective(j), deviance).curvature for j in range(len(self._losses))
+            ]
+        at_constant = self._unpenalised_at(self.task.constant_model())
         return [
-            loss.mean_curvature(point.value.item()) for loss, point in zip(self._losses, at_flat, strict=True)
+            loss.mean_curvature(point.value.item())
+            for loss, point in zip(self._losses, at_constant, strict=True)
         ]
 
     def curvature(self) -> float:
@@ -85,8 +88,8 @@ class FromFits(Scheme):
         def minimum(l1: float) -> np.ndarray:
             return np.asarray(path.minima(np.array([l1 / penalty.l1]))[0])
 
-        at_flat = self._gradients(self.task.flat_model())
-        if not (holding := _FAR_ABOVE * float(entry_weights(penalty, abs(at_flat)).max())):
+        at_constant = self._gradients(self.task.constant_model())
+        if not (holding := _FAR_ABOVE * float(entry_weights(penalty, abs(at_constant)).max())):
             return 0.0
         estimate = float(entry_weights(penalty, self._gradients(minimum(holding))).max())
         if not (estimate and self._losses[0].hinges):

@@ -125,7 +125,7 @@ class FromSums(Scheme):
         return self._term_sums(EVERY_ROW).deviations(self.basis)
 
     def entry_weight(self, penalty: Penalty) -> float:
-        return float(entry_weights(penalty, self._geometry(penalty).gradient_at_flat_model()).max())
+        return float(entry_weights(penalty, self._geometry(penalty).gradient_at_constant_model()).max())
 
     def whole_task(self, penalty: Penalty) -> Task:
         return self.task.with_geometry(self._geometry(penalty))
