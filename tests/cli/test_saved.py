@@ -170,3 +170,67 @@ def test_a_quantile_model_is_shown_and_evaluated_in_its_own_terms(command, house
     for text in fitted, command("show q.json").out, command("evaluate q.json houses.csv").out:
         assert "Pinball loss" in text
         assert "R2" not in text
+
+
+@pytest.mark.parametrize("separator", [",", " "])
+@pytest.mark.parametrize("target", [1, 2])
+def test_two_unnamed_columns_of_whole_numbers_are_not_one_of_decimal_commas(command, separator, target):
+    rows = np.array([[1, 400], [2, 500], [3, 800], [5, 900], [4, 900]])
+    np.savetxt("pairs.txt", rows, "%d", separator)
+    assert command(f"fit pairs.txt -t {target} -o m.json").status == 0
+    x, y = rows[:, 2 - target], rows[:, target - 1]
+    expected = np.polyval(np.polyfit(x, y, 1), x)
+    np.testing.assert_allclose(command("predict m.json pairs.txt").table.prediction, expected)
+    np.testing.assert_allclose(command("predict m.json pairs.txt --residuals").table.residual, y - expected)
+    r2 = command("evaluate m.json pairs.txt --json").json["r2"]
+    assert r2 == pytest.approx(np.corrcoef(x, y)[0, 1] ** 2)
+
+
+def test_a_model_of_decimal_commas_reads_an_unnamed_column_of_them(command):
+    Path("train.csv").write_text("0,5;1\n1,5;3\n3,5;7\n2,5;5\n")
+    Path("new.csv").write_text("1,5\n4,25\n")
+    assert command("fit train.csv -t 2 -o m.json").status == 0
+    np.testing.assert_allclose(command("predict m.json new.csv").table.prediction, [3, 8.5])
+
+
+@pytest.mark.parametrize(
+    ("columns", "later"),
+    [
+        ("-t 1 --use 2", "evaluate m.json new.csv"),
+        ("-t 1 --use 2", "predict m.json new.csv --residuals"),
+        ("-t 3 --offset 1", "predict m.json new.csv"),
+    ],
+)
+def test_an_unnamed_input_does_not_also_pass_for_the_target_or_the_offset(command, columns, later):
+    np.savetxt("train.csv", np.random.default_rng(0).normal(size=(9, 3)), delimiter=",")
+    Path("new.csv").write_text("0.5\n1.5\n0.25\n")
+    assert command(f"fit train.csv {columns} -o m.json").status == 0
+    result = command(later)
+    assert (result.status, result.out) == (1, "")
+    assert "a target or an offset is needed beside the model's inputs" in result.err
+
+
+def test_a_model_without_inputs_predicts_a_file_without_a_header(command):
+    Path("train.csv").write_text("1.5,2\n2.5,7\n5.0,1\n")
+    assert command("fit train.csv -o m.json --formula", "column1 ~ 1").status == 0
+    np.testing.assert_allclose(command("predict m.json train.csv").table.prediction, [3, 3, 3])
+    assert command("evaluate m.json train.csv --json").json["r2"] == pytest.approx(0, abs=1e-12)
+
+
+@pytest.mark.parametrize("written", ["{} kg", "2024-01-{:02}"])
+def test_residuals_read_the_target_as_the_fit_did(command, written):
+    Path("train.csv").write_text(
+        "x,y\n" + "".join(f"{x},{written.format(y)}\n" for x, y in [(0, 1), (0, 3), (1, 11), (1, 17)])
+    )
+    assert command("fit train.csv -t y -o m.json").status == 0
+    np.testing.assert_allclose(command("predict m.json train.csv --residuals").table.residual, [-1, 1, -3, 3])
+
+
+def test_a_model_of_a_wide_sparse_file_remembers_what_means_no_value(command):
+    lines = [f"{i % 7} 1:{i % 5} {2 + i % 150}:1\n" for i in range(300)]
+    Path("wide.svm").write_text("3 1:-999 2:1\n" + "".join(lines))
+    assert command("fit wide.svm -t label --na -999 --alpha 0.1 -o m.json").status == 0
+    found = command("predict m.json wide.svm --residuals").table
+    assert found.prediction.isna().tolist() == [True] + [False] * 300
+    np.testing.assert_allclose(found.residual, found.label - found.prediction)
+    assert command("evaluate m.json wide.svm --json").json["rows_dropped"] == 1

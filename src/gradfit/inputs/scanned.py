@@ -1,6 +1,6 @@
 """The adapter for scanned files, and the pieces of it that the command uses too."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -11,7 +11,7 @@ from gradfit.errors import InputError, warn
 from gradfit.inputs import arrays, devices, gaps
 from gradfit.inputs.adapter import Adapter, RowFunction
 from gradfit.inputs.classes import Labelled, checked_classes, with_classes
-from gradfit.inputs.provenance import FileProvenance
+from gradfit.inputs.provenance import FileProvenance, names_a_column
 from gradfit.inputs.ranges import within_range
 from gradfit.inputs.table import Classes, Layout, Table, has_penalty
 from gradfit.problem.settings import Settings
@@ -71,7 +71,7 @@ class ScanAdapter(Adapter):
             raise InputError("To predict, pass the scan itself: the model picks its own columns.")
         if not isinstance(devices.on_host(sample_weight, "sample_weight"), Real | None):
             raise InputError("The rows of a scanned file share one sample_weight: pass a number.")
-        if not isinstance(offset, str | int | None):
+        if offset is not None and not names_a_column(offset):
             raise InputError(_NAMES_ONLY)
         scoring, results = Scoring(self._source, function.layout, offset), []
         for batch in scoring:
@@ -91,7 +91,7 @@ class ScanAdapter(Adapter):
             columns = [each for each in (weight, offset) if each is not None]
             if y is not None or settings.formula is None:
                 columns += y if isinstance(y, list | tuple) else [y]
-            if not all(isinstance(column, str | int) for column in columns):
+            if not all(map(names_a_column, columns)):
                 raise InputError(_NAMES_ONLY)
             if settings.loss == "logistic" and not self._classes:
                 found = source.classes(y, settings.formula)
@@ -176,9 +176,14 @@ def runs_table(dataset: Dataset, runs: Runs, settings: Settings, layout: Layout)
 class Scoring:
     """Every row of a file, in batches, as a model's features. It counts what was amiss as it goes."""
 
-    def __init__(self, scan: Scan, layout: Layout, offset: str | int | None = None) -> None:
-        """`offset` is the offset's column, if that is not called as it was in training."""
-        self.scan = scan
+    def __init__(
+        self, scan: Scan, layout: Layout, offset: str | int | None = None, further: Sequence[str] = ()
+    ) -> None:
+        """`offset` is the offset's column, if that is not called as it was in training.
+
+        `further` names the columns for `Batch.further`."""
+        self._scan = scan
+        self._further = further
         self._offset = layout.offset_column if offset is None else offset
         self.rows = 0  # so far, with the latest batch
         self.missing = 0  # those of them that get no prediction
@@ -187,7 +192,7 @@ class Scoring:
         self._unseen: Unseen = {}
 
     def __iter__(self) -> Iterator[Batch]:
-        for batch in self.scan.rows(self._schema, self._offset):
+        for batch in self._scan.rows(self._schema, self._offset, self._further):
             self.rows += len(batch.missing)
             self.missing += int(batch.missing.sum())
             self._undefined += [batch.undefined] if batch.undefined else []

@@ -96,12 +96,14 @@ class Scan:
         target whose `classes` are two words is read as 0 for the first and 1 for the second.
         """
         settings = Settings.checked(missing=missing, formula=formula)
-        files = self._files_for(schema and schema.inputs)
+        files = self._files_for(None if schema is None else schema.inputs)
         choices = Choices(target, use, drop, categorical, numeric, weight, offset)
         selection = replace(choose(files, choices, settings.formula, schema), missing=settings.missing)
         if isinstance(files.first, Libsvm) and files.first.is_better_sparse(len(selection.inputs)):
             return load_wide(files, files.first, selection)
         words = tuple(each for each in classes if isinstance(each, str))
+        if len(words) not in (0, 2):
+            raise InputError(f"classes must be two words, not {classes!r}.")
         if words and not are_no_and_yes(words):
             selection = replace(selection, classes=words)
         return replace(load(files, selection, progress), formula=formula, classes=words)
@@ -117,23 +119,30 @@ class Scan:
             return ()
         return find_classes(self._files, self._files.names.resolve(columns[0]))
 
-    def rows(self, schema: Schema, offset: str | int | None = None) -> Iterator[Batch]:
+    def rows(
+        self, schema: Schema, offset: str | int | None = None, further: Sequence[str] = ()
+    ) -> Iterator[Batch]:
         """Every row in order, in batches, read as the inputs of a model with this `schema`.
 
-        `offset` is the column of an offset that is not in the schema's formula."""
+        `offset` is the column of an offset that is not in the schema's formula. The columns in `further` are
+        read too, as a target or a weight is in a fit."""
+        only_inputs = offset is None and not further
+        if only_inputs and (one_column := _as_one_column(self._files, schema.inputs)):
+            self._files = one_column
         files = self._files_for(schema.inputs)
-        inputs = model_columns(files, schema.inputs)
+        inputs = model_columns(files, schema.inputs, only_inputs)
+        further_columns = [files.names.resolve(name) for name in further]
         if (
             isinstance(files.first, Libsvm)
             and schema.all_numbers
             and offset is None
             and files.first.is_better_sparse(len(inputs))
         ):
-            return wide_batches(files.first, inputs, schema)
-        return Scorer(files, schema, inputs, offset).batches()
+            return wide_batches(files.first, inputs, further_columns, schema)
+        return Scorer(files, schema, inputs, offset, further_columns).batches()
 
     def _files_for(self, schema: Schema | None) -> FileSet:
-        """The files as they were scanned, or as a model's columns show them to be."""
+        """The files as they were scanned, or with a model's columns and spellings of a missing cell."""
         self._files.check_unchanged()
         if schema is None:
             return self._files
@@ -141,13 +150,30 @@ class Scan:
         if isinstance(first, Libsvm):
             first.widen(schema.names)
             self._files = FileSet([first])
-        # One name above decimal commas looks like a title above two columns.
-        has_one_input = len(self._files.readers) == len(schema.names) == 1
-        if has_one_input and isinstance(first, Delimited) and len(first.names) == 2 and not first.has_header:
-            one_column = FileSet([Delimited(first.file, replace(first.options, separator=";"))])
-            if one_column.names.find(schema.names[0]) is not None:
-                self._files = one_column
+            if not set(schema.na) <= set(first.options.na):  # its gaps are marked only as it is opened
+                reopened = Libsvm(first.files, replace(first.options, na=schema.na + first.options.na))
+                reopened.widen(schema.names)
+                return FileSet([reopened])
         return FileSet(self._files.readers, schema.na) if schema.na else self._files
+
+
+def _as_one_column(files: FileSet, inputs: Schema) -> FileSet | None:
+    """The file as a model's only input with decimal commas, if it was mistaken for two columns.
+
+    The sign of that is the input's name above them, which passed for a title. Without a name, 1,5 may
+    also be a row like those of a training file with two columns, unless that had decimal commas."""
+    first = files.first
+    if len(files.readers) > 1 or len(inputs.columns) != 1 or not isinstance(first, Delimited):
+        return None
+    guessed_commas = first.options.separator is None and first.facts()["separator"] == ","
+    if not guessed_commas or len(first.names) != 2 or first.has_header:
+        return None
+    (column,) = inputs.columns
+    one_column = FileSet([Delimited(first.file, replace(first.options, separator=";"))])
+    if one_column.names.find(column.name) is None:
+        return None
+    is_like_training = not one_column.first.has_header and inputs.file_width == 2 and column.format != ","
+    return None if is_like_training else one_column
 
 
 def scan(
@@ -207,7 +233,7 @@ def _checked_separator(separator: str | None) -> str | None:
     if separator is None:
         return None
     separator = _SEPARATOR_NAMES.get(separator, separator)
-    if len(separator.encode()) != 1 or separator in '"\r\n\0':
+    if not isinstance(separator, str) or len(separator.encode()) != 1 or separator in '"\r\n\0':
         raise InputError(f"separator must be one ASCII character, 'tab' or 'whitespace', not {separator!r}.")
     return separator
 
@@ -217,7 +243,7 @@ def _checked_encoding(encoding: str | None) -> str | None:
         return None
     try:
         b"\0\0\0\0".decode(encoding)  # Python also has codecs, such as rot13, that are not encodings
-    except (LookupError, UnicodeError):
+    except (LookupError, TypeError, UnicodeError):
         raise InputError(f"{encoding!r} is not a known encoding. Try utf-8, cp1252 or gb18030.") from None
     return codecs.lookup(encoding).name
 

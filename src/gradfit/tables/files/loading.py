@@ -106,21 +106,64 @@ def _must_parse_otherwise(planner: Planner, store: Store) -> bool:
 
 
 def _dataset(planner: Planner, plan: Plan, store: Store) -> Dataset:
+    """The dataset of a finished pass, unless it has nothing to fit."""
+    files, selection = planner.files, planner.selection
+    table_account = _checked_account(planner, plan, store)
+    columns, level_codes, column_notes = _stored_columns(planner, plan, store)
+    notes = store.notes_on_totals() + column_notes
+
+    inputs = selection.model
+    if inputs is None:
+        inputs = _new_schema(files, columns[: store.n_inputs])
+        if store.fills:
+            inputs = inputs.filled_from(store.column_totals)
+            notes += account.filling_notes(selection.missing, store.counts)
+
+    stored, unseen = StoredRows.of(store, selection, level_codes), store.unseen
+    schema = selection.fitted or inputs
+    if schema.formula:
+        unseen = unseen | unseen_values(schema, stored, store)
+    elif selection.formula:
+        formula = selection.formula.without(table_account.left_out.keys())
+        schema = learn_formula(formula, inputs, stored, store)
+
+    target_names = [files.first.names[at] for at in selection.targets]
+    row_values = len(selection.outcome_columns) + schema.row_values + len(schema.carried)
+    return Dataset(
+        schema=schema,
+        target_names=selection.outcomes.target_names(target_names),
+        n_rows=store.rows_kept,
+        reading=table_account.describe(files, inputs, notes + unseen_notes(unseen)),
+        weight_name=files.name_of(selection.weight),
+        offset_name=files.name_of(selection.offset),
+        row_bytes=_BYTES_PER_VALUE * row_values,
+        kept=store.kept_rows,
+        _fetch=stored.read,
+        unseen=unseen,
+    )
+
+
+def _checked_account(planner: Planner, plan: Plan, store: Store) -> account.Account:
+    """What became of the table's rows and columns. It is an error if nothing usable is left."""
     files, selection = planner.files, planner.selection
     names = [request.name for request in planner.requests]
     gaps = {names[slot]: count for slot, count in zip(store.kept, store.gaps.tolist(), strict=True)}
     left_out = selection.left_out | {names[slot]: why for slot, why in plan.left_out.items()}
-    outcome = account.Account(store.rows_read, store.rows_kept, gaps, left_out, store.fills)
-    formula = selection.formula
-    needs_inputs = formula is None or bool(formula.terms)
-    outcome.check_usable(files, store.counts, lacks_inputs=needs_inputs and not store.n_inputs)
-    account.check_some_level_is_known(
-        files, store.unseen, {name: store.rows_read - n for name, n in gaps.items()}
-    )
+    result = account.Account(store.rows_read, store.rows_kept, gaps, left_out, store.fills)
+    needs_inputs = selection.formula is None or bool(selection.formula.terms)
+    result.check_usable(files, store.counts, lacks_inputs=needs_inputs and not store.n_inputs)
+    filled_cells = {name: store.rows_read - n_gaps for name, n_gaps in gaps.items()}
+    account.check_some_level_is_known(files, store.unseen, filled_cells)
+    return result
 
-    columns, level_codes, notes = [], {}, store.notes_on_totals()
+
+def _stored_columns(
+    planner: Planner, plan: Plan, store: Store
+) -> tuple[list[Column], dict[int, np.ndarray], list[str]]:
+    """The stored columns with their levels, `StoredRows.level_codes`, and notes on how they were read."""
+    columns, level_codes, notes = [], {}, []
     for place, slot in enumerate(store.kept):
-        column = plan.verdicts[slot].column or Column(names[slot])
+        column = plan.verdicts[slot].column or Column(planner.requests[slot].name)
         if (labels := store.findings.labels.get(slot)) is not None:
             levels, level_codes[place] = labels.levels(column.name)
             if store.fills:
@@ -129,29 +172,16 @@ def _dataset(planner: Planner, plan: Plan, store: Store) -> Dataset:
             notes += account.spelling_notes(column, labels.used())
         notes += account.unit_notes(column) + account.kind_notes(column, store.findings.tallies[slot])
         columns.append(column)
-    file_width = 0 if files.first.has_header else len(files.first.names)
-    schema = selection.model or Schema(tuple(columns[: store.n_inputs]), file_width, na=files.na)
-    if store.fills and selection.model is None:
-        schema = schema.filled_from(store.column_totals)
-        notes += account.filling_notes(selection.missing, store.counts)
+    return columns, level_codes, notes
 
-    stored, unseen = StoredRows.of(store, selection, level_codes), store.unseen
-    inputs, schema = schema, selection.fitted or schema
-    if schema.formula:
-        unseen = unseen | unseen_values(schema, stored, store)
-    elif selection.formula:
-        schema = learn_formula(selection.formula.without(left_out.keys()), inputs, stored, store)
-    target_names = [files.first.names[at] for at in selection.targets]
-    row_values = len(selection.outcome_columns) + schema.row_values + len(schema.carried)
-    return Dataset(
-        schema=schema,
-        target_names=selection.outcomes.target_names(target_names),
-        n_rows=store.rows_kept,
-        reading=outcome.describe(files, inputs, notes + unseen_notes(unseen)),
-        weight_name=files.name_of(selection.weight),
-        offset_name=files.name_of(selection.offset),
-        row_bytes=_BYTES_PER_VALUE * row_values,
-        kept=store.kept_rows,
-        _fetch=stored.read,
-        unseen=unseen,
-    )
+
+def _new_schema(files: FileSet, inputs: list[Column]) -> Schema:
+    """The schema of a new model's inputs, with what it needs to find them in later files.
+
+    Without a header, only a remembered decimal comma tells a later 1,5 from a row of two cells."""
+    first = files.first
+    if first.has_header:
+        return Schema(tuple(inputs), na=files.na)
+    if first.options.decimal == "," or first.marks == {","}:
+        inputs = [replace(column, format=",") if column.kind == "number" else column for column in inputs]
+    return Schema(tuple(inputs), file_width=len(first.names), na=files.na)

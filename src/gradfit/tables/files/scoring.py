@@ -42,6 +42,7 @@ class Batch(NamedTuple):
 
     cells: pa.Table  # the original cells as text; an empty one may be null
     X: Features  # finite everywhere, but meaningless where `missing`
+    further: np.ndarray  # the numbers in any other columns asked for, as (columns, rows), with NaN for a gap
     missing: np.ndarray  # a mask of the rows that are `undefined`, or have a gap that the model does not fill
     unseen: Unseen
     offset: np.ndarray | None = None
@@ -55,18 +56,20 @@ class _ParsedPiece(NamedTuple):
 
 
 class Scorer:
-    """Reads a table's columns `inputs` as those of a model, and after them any that its offset is made of."""
+    """Reads a table's columns `inputs` as a model's, then any that make its offset, and last `further`."""
 
-    def __init__(self, files: FileSet, schema: Schema, inputs: list[int], offset: str | int | None) -> None:
+    def __init__(
+        self, files: FileSet, schema: Schema, inputs: list[int], offset: str | int | None, further: list[int]
+    ) -> None:
         self._files = files
         self._schema = schema
         self._outcomes = Outcomes(schema.formula, has_given_offset=offset is not None)
         offsets = files.names.match(self._outcomes.offset_columns)
         if offset is not None:
             offsets.append(files.names.resolve(offset))
-        self._columns = inputs + offsets
+        self._columns = inputs + offsets + further
         self._requests = pipeline.requests_of(schema.inputs)
-        self._requests += [Request(files.first.names[at], numeric=True) for at in offsets]
+        self._requests += [Request(files.first.names[at], numeric=True) for at in offsets + further]
         as_labels = {inputs[j] for j in schema.inputs.categories}
         self._wanted = Wanted(list(dict.fromkeys(self._columns)), as_labels, every_row=True, text=True)
 
@@ -118,7 +121,8 @@ class Scorer:
             j, row = np.argwhere(infinite)[0].tolist()
             fault = f"Column {self._requests[j].name!r} has an infinite number"
             raise RowError(fault, row, ". Correct or empty it.")
-        values, of_offset = np.split(values, [len(inputs.columns)])
+        n_inputs = len(inputs.columns)
+        values, of_offset, further = np.split(values, [n_inputs, n_inputs + self._outcomes.n_offset_columns])
         fills = inputs.filling is not None
         gaps = find_gaps(values) if fills else zero_gaps(values)
         if unseen and piece.origin[1] == 0:
@@ -130,7 +134,7 @@ class Scorer:
         without_value, undefined = self._undefined(piece.origin, values, of_offset, unanswered)
         unanswered = unanswered | without_value
         offset = self._outcomes.offset(of_offset, unanswered)
-        return values, Batch(piece.text, values.T, unanswered, unseen, offset, undefined)
+        return values, Batch(piece.text, values.T, further, unanswered, unseen, offset, undefined)
 
     def _undefined(
         self, origin: Origin, values: np.ndarray, of_offset: np.ndarray, skipped: np.ndarray
@@ -164,8 +168,14 @@ class Scorer:
             missing = batch.missing[start:stop]
             with numbered(start):
                 X, _, unseen = schema.encode(values[:, start:stop], skipped=missing)
-            offset = None if batch.offset is None else batch.offset[start:stop]
-            if start:
-                yield Batch(batch.cells[start:stop], X, missing, unseen, offset)
-            else:  # the first slice tells of the whole batch
-                yield Batch(batch.cells[:stop], X, missing, batch.unseen | unseen, offset, batch.undefined)
+            part = Batch(
+                cells=batch.cells[start:stop],
+                X=X,
+                further=batch.further[:, start:stop],
+                missing=missing,
+                unseen=unseen,
+                offset=None if batch.offset is None else batch.offset[start:stop],
+            )
+            if start == 0:  # the first slice tells of the whole batch
+                part = part._replace(unseen=batch.unseen | unseen, undefined=batch.undefined)
+            yield part

@@ -87,7 +87,7 @@ def choose(files: FileSet, choices: Choices, formula: str | None, model: Schema 
             raise InputError(f"Column {names[min(both)]!r} cannot be both {roles}.")
     weight, offset = next(iter(weights), None), next(iter(offsets), None)
     if model is not None:
-        inputs = model_columns(files, model.inputs)
+        inputs = model_columns(files, model.inputs, only_inputs=False)
         selection = Selection(inputs, targets, weight, set(), set(), set(inputs), model.inputs, {})
         selection = replace(selection, offset=offset, fitted=model)
         return _with_outcomes(files, selection, model.formula) if model.formula else selection
@@ -160,8 +160,12 @@ def _with_outcomes(files: FileSet, selection: Selection, formula: Formula) -> Se
     return replace(selection, targets=targets, formula=formula, formula_offsets=offsets)
 
 
-def model_columns(files: FileSet, model: Schema) -> list[int]:
-    """Where a model's inputs are in a table: by name, or in order if the file holds them and no names."""
+def model_columns(files: FileSet, model: Schema, only_inputs: bool) -> list[int]:
+    """Where a model's inputs are in a table: by name, or else where they were in the training file.
+
+    If `only_inputs` are wanted of it, and no target or offset, a table may also hold just those in order."""
+    if not model.names:
+        return []
     width, n_inputs = len(files.first.names), len(model.names)
     model_has_no_names = bool(model.file_width) and files.names.find(model.names[0]) is None
     if files.first.has_header and not model_has_no_names:
@@ -171,11 +175,17 @@ def model_columns(files: FileSet, model: Schema) -> list[int]:
         if positions.keys() >= set(model.names):
             return [positions[name] for name in model.names]
         return files.names.match(model.names)
-    if width == n_inputs and (model.file_width or not files.first.has_header):
-        files.first.note([f"The columns were taken, in order, as {listing(model.names)}."])
-        return list(range(n_inputs))
+    unmatched = f"The {width} columns of {files.label} cannot be matched by name"
     trained = f", or the {model.file_width} of the training file" if model.file_width else ""
-    raise InputError(
-        f"The {width} columns of {files.label} cannot be matched by name, so they must be the model's "
-        f"{n_inputs} in order ({listing(model.names)}){trained}. Or give the file a header with those names."
-    )
+    if not only_inputs:
+        raise InputError(
+            f"{unmatched}, and a target or an offset is needed beside the model's inputs "
+            f"({listing(model.names)}). It must have columns with all their names{trained}."
+        )
+    if width != n_inputs:
+        raise InputError(
+            f"{unmatched}, so they must be the model's {n_inputs} in order ({listing(model.names)})"
+            f"{trained}. Or give the file a header with those names."
+        )
+    files.first.note([f"The columns were taken, in order, as {listing(model.names)}."])
+    return list(range(n_inputs))

@@ -3,6 +3,7 @@
 They hold nothing but numbers, so of the pipeline only the rule for gaps applies."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -42,10 +43,12 @@ def load_wide(files: FileSet, reader: Libsvm, selection: Selection) -> Dataset:
     n_rows = reader.n_rows - len(dropped)
     account = Account(reader.n_rows, n_rows, found.by_column, left_out={}, fills=fills)
     account.check_usable(files, counts, lacks_inputs=not selection.inputs)
-    schema = selection.model or Schema.numeric([names[at] for at in selection.inputs], stored_sparse=True)
-    notes = []
-    if fills and selection.model is None:
-        schema, notes = schema.filled_from(found.totals), filling_notes(selection.missing, counts)
+    schema, notes = selection.model, []
+    if schema is None:
+        input_names = [names[at] for at in selection.inputs]
+        schema = replace(Schema.numeric(input_names, stored_sparse=True), na=files.na)
+        if fills:
+            schema, notes = schema.filled_from(found.totals), filling_notes(selection.missing, counts)
     kept, is_kept = KeptRows(files, Wanted(selection.outcome_columns)), np.ones(reader.n_rows, bool)
     is_kept[dropped] = False
     kept.add((0, 0), is_kept)
@@ -120,11 +123,17 @@ class _SparseRows:
         return X, block_columns(matrix[:, self._outcome_columns].toarray(), self._outcomes, self._weighted)
 
 
-def wide_batches(reader: Libsvm, inputs: list[int], schema: Schema) -> Iterator[Batch]:
-    """Every row in order, as sparse matrices of the columns `inputs`."""
+def wide_batches(reader: Libsvm, inputs: list[int], further: list[int], schema: Schema) -> Iterator[Batch]:
+    """Every row in order, as sparse matrices of the columns `inputs`. `further` is as in `Batch`."""
     columns = np.array(inputs)
     for run in reader.sparse_runs():
         matrix = reader.matrix([run])
         X = matrix[:, columns]
         unanswered = zero_sparse_gaps(X).rows if schema.filling is None else np.zeros(X.shape[0], bool)
-        yield Batch(label_text(matrix[:, :1].toarray().ravel()), schema.expand_matrix(X), unanswered, {})
+        yield Batch(
+            cells=label_text(matrix[:, :1].toarray().ravel()),
+            X=schema.expand_matrix(X),
+            further=matrix[:, further].toarray().T,
+            missing=unanswered,
+            unseen={},
+        )
