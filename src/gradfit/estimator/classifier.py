@@ -82,9 +82,9 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         `classes` names both labels. The first call needs it only if its rows are of one class, other than 0
         or 1.
         """
-        from gradfit.inputs.classes import checked_classes
+        from gradfit.inputs.classes import named_classes
 
-        named = () if classes is None else checked_classes(np.unique(np.asarray(classes)).tolist())
+        named = () if classes is None else named_classes(classes)
         if named and self._fitted and set(named) != set(self._fitted.layout.classes):
             raise errors.InputError(
                 f"classes={list(named)} differ from the model's, {list(self._fitted.layout.classes)}."

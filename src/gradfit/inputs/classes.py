@@ -4,6 +4,7 @@ Labels that are numbers go through an adapter as any target does, and are coded 
 Others have to be coded before that.
 """
 
+from collections.abc import Set
 from dataclasses import replace
 from functools import partial
 from numbers import Real
@@ -14,6 +15,8 @@ import numpy as np
 
 from gradfit.errors import InputError
 from gradfit.inputs import arrays, devices
+from gradfit.inputs.provenance import names_a_column
+from gradfit.inputs.records import RecordsAdapter, is_records
 from gradfit.inputs.table import Classes, Table
 from gradfit.problem.loss import PerRow
 from gradfit.problem.per_row import library_of
@@ -21,7 +24,7 @@ from gradfit.problem.settings import Settings
 from gradfit.rows.block import Block
 from gradfit.rows.workers import is_array, is_collection
 from gradfit.tables import frames
-from gradfit.tables.formats.frame import Frame
+from gradfit.tables.formats.frame import ColumnDict, Frame
 from gradfit.tables.names import Names, listing
 
 OTHER = -1.0  # the code of a label that is neither class
@@ -61,20 +64,25 @@ def checked_classes(labels: Any) -> Classes:
     )
 
 
+def named_classes(labels: Any) -> Classes:
+    """Return the classes that a user lists, in the order that a fit would give them."""
+    return checked_classes(_distinct(_as_labels(list(labels) if isinstance(labels, Set) else labels)))
+
+
 def with_codes(X: Any, y: Any, settings: Settings, known: Classes) -> Labelled:
     """Code y, or the column that a formula's left side names, unless its labels are numbers."""
     given = Labelled(X, y)
-    if settings.formula is not None and (frames.is_frame(X) or (is_collection(X) and not is_array(X))):
-        X, y = _without_left_side(X, y, settings.formula)
-    if y is None or isinstance(y, str | int) or devices.is_tensor(y) or arrays.is_sparse(y):
+    if settings.formula is not None and (left_side := _split_off_left_side(X, settings.formula)):
+        X, column = left_side
+        if y is None:
+            y = column
+        elif not _holds_numbers(column):  # scikit-learn's wrappers pass 0 and 1 in place of such labels
+            given = Labelled(X, y)
+    if y is None or names_a_column(y) or devices.is_tensor(y) or arrays.is_sparse(y):
         return given
     described = y._meta if is_collection(y) else y
-    labels = np.asarray(described)
+    labels = _as_labels(described)
     is_of_numbers = labels.dtype.kind in _NUMBER_KINDS and not _is_categorical(described)
-    if labels.dtype.kind in "mM":  # in nanoseconds, they would come back as whole numbers
-        labels = labels.astype(f"{labels.dtype.kind}8[us]")
-    if labels.dtype.kind == "c":
-        raise InputError("Complex data not supported: y must hold labels.")
     if is_of_numbers and all(isinstance(each, Real) for each in known):
         return given._replace(number_type={"b": bool, "f": float}.get(labels.dtype.kind, int))
     name = arrays.target_names(described, 1)[0]
@@ -90,30 +98,46 @@ def with_codes(X: Any, y: Any, settings: Settings, known: Classes) -> Labelled:
     return Labelled(X, y.map_partitions(partial(_coded_series, classes), meta=(name, float)), classes, name)
 
 
+def _as_labels(y: Any) -> np.ndarray:
+    """Return labels in memory as an array from which they come back as they were."""
+    labels = np.asarray(y)
+    if labels.dtype.kind == "c":
+        raise InputError("Complex data not supported: y must hold labels.")
+    if labels.dtype.kind in "mM":  # in nanoseconds, they would come back as whole numbers
+        return labels.astype(f"{labels.dtype.kind}8[us]")
+    if labels.dtype.kind == "U" and isinstance(y, list | tuple) and (labels == "nan").any():
+        return np.asarray(y, dtype=object)  # NumPy has made a word of a NaN among words
+    return labels
+
+
 def _is_categorical(y: Any) -> bool:
     return not isinstance(y, np.ndarray) and str(getattr(y, "dtype", "")) == "category"
 
 
-def _without_left_side(X: Any, y: Any, formula: str) -> tuple[Any, Any]:
-    """Take the column that a formula's left side names out of a frame, and let it stand for a missing y."""
+def _holds_numbers(column: Any) -> bool:
+    return np.asarray(column._meta if is_collection(column) else column).dtype.kind in _NUMBER_KINDS
+
+
+def _split_off_left_side(X: Any, formula: str) -> tuple[Any, Any] | None:
+    """Return a table without the column that is a formula's left side, and that column, if it has it."""
     from gradfit.problem.formula.expression import Name
     from gradfit.problem.formula.parsing import outline
 
-    left = outline(formula)
+    if is_records(X):
+        X = RecordsAdapter(X).as_frame()
+    if not (frames.is_frame(X) or (is_collection(X) and not is_array(X))):
+        return None
+    response = outline(formula).response
     names = Frame(X._meta if is_collection(X) else X).names
-    if (
-        not isinstance(left.response, Name)
-        or (at := Names(names, "X").find(left.response_columns[0])) is None
-    ):
-        return X, y
+    if not isinstance(response, Name) or (at := Names(names, "X").find(response.name)) is None:
+        return None
     others = [name for name in names if name != names[at]]
-    if y is None:
-        y = X[names[at]]
-    return X[others] if is_collection(X) else frames.select(X, others), y
+    rest = X[others] if is_collection(X) else frames.select(X, others)
+    return rest, X.arrays[names[at]].tolist() if isinstance(X, ColumnDict) else X[names[at]]
 
 
 def _is_missing(labels: np.ndarray) -> np.ndarray:
-    """None, and whatever does not equal itself. pandas' NA will not say, and is known by that."""
+    """Mark None, and whatever does not equal itself. pandas' NA compares as neither true nor false."""
     if labels.dtype.kind != "O":
         return np.asarray(labels != labels)
 
@@ -125,11 +149,11 @@ def _is_missing(labels: np.ndarray) -> np.ndarray:
 
 
 def _distinct(labels: np.ndarray) -> list[Any]:
-    distinct = (
-        np.array(list(set(labels.ravel().tolist())), object)
-        if labels.dtype.kind == "O"
-        else np.unique(labels)
-    )
+    """Return the different labels in order, without any gap."""
+    if labels.dtype.kind == "O":  # objects may have no order, which `np.unique` needs
+        distinct = np.fromiter(set(labels.ravel().tolist()), object)
+    else:
+        distinct = np.unique(labels)
     labels_found: list[Any] = distinct[~_is_missing(distinct)].tolist()
     try:
         return sorted(labels_found)
@@ -142,7 +166,7 @@ def _distinct(labels: np.ndarray) -> list[Any]:
 
 
 def _codes(classes: Classes, labels: np.ndarray) -> np.ndarray:
-    """0 and 1 for the classes, NaN for a gap, and `OTHER` for the rest."""
+    """Return 0 and 1 for the classes, NaN for a gap, and `OTHER` for the rest."""
     code_of = dict(zip(classes, (0.0, 1.0), strict=True)).get
     codes = np.array([code_of(label, OTHER) for label in labels.ravel().tolist()]).reshape(labels.shape)
     is_other = codes == OTHER
@@ -182,7 +206,7 @@ def with_classes(table: Table, labelled: Labelled, known: Classes, is_chunk: boo
 
 
 def _some_values(block: Block) -> set[float]:
-    """The least and the greatest target, and any one that lies between them."""
+    """Return the least and the greatest target, and any one that lies between them."""
     if not block.n_rows:
         return set()
     y = block.y[0]
@@ -200,14 +224,13 @@ def _coded_numbers(classes: Classes, block: Block) -> PerRow:
 
 
 def labels_of(classes: Classes, eta: Any) -> Any:
-    """The likelier class of each row, in the kind of container that η came in if that can hold it.
+    """Return the likelier class of each row, in the kind of container that η came in if that can hold it.
 
     A row that has no prediction gets None."""
     if is_collection(eta):
         meta = labels_of(classes, eta._meta)
-        return (eta.map_blocks if is_array(eta) else eta.map_partitions)(
-            partial(labels_of, classes), meta=meta
-        )
+        map_parts = eta.map_blocks if is_array(eta) else eta.map_partitions
+        return map_parts(partial(labels_of, classes), meta=meta)
     if devices.is_tensor(eta) and isinstance(classes[0], Real):
         return library_of(eta).tensor(classes, device=eta.device)[(eta > 0).long()]
     values = np.asarray(devices.on_host(eta, "η"))

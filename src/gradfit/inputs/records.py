@@ -54,19 +54,20 @@ class RecordsAdapter(Adapter):
         return self._adapter(function.layout).map_rows(function, sample_weight, offset)
 
     def _adapter(self, layout: Layout | None) -> Adapter:
-        return self._cells(layout) if layout and not layout.picks_columns else self._named()
+        if layout and not layout.picks_columns:
+            return self._cells(layout)
+        return FrameAdapter(self.as_frame())
 
-    def _named(self) -> FrameAdapter:
+    def as_frame(self) -> ColumnDict:
         """Return a column for every key, for a model to pick from."""
-        columns, n_rows = {}, len(self._records)
+        columns = {}
         for key in self._keys():
             cells = [record.get(key) for record in self._records]
-            columns[str(key)] = np.fromiter(
-                cells, float if set(map(type, cells)) == {float} else object, n_rows
-            )
+            dtype = float if set(map(type, cells)) == {float} else object
+            columns[str(key)] = np.fromiter(cells, dtype, len(cells))
         if columns and all(_holds_several(type(column[0])) for column in columns.values()):
             raise InputError(_ONE_ROW)
-        return FrameAdapter(ColumnDict(columns))
+        return ColumnDict(columns)
 
     def _cells(self, layout: Layout) -> ArrayAdapter:
         """Return the model's columns, in its order."""
