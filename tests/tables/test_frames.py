@@ -144,3 +144,16 @@ encode(X, infer_schema(X))
 print([name for name in ("pyarrow", "charset_normalizer", "python_calamine", "scipy") if name in sys.modules])
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+def test_times_of_day_are_kept_below_a_plain_date(dense):
+    moments = [datetime.date(1970, 1, 2), datetime.datetime(1970, 1, 2, 12), datetime.datetime(1970, 1, 3, 6)]
+    frame = pd.DataFrame({"sold": pd.Series(moments, dtype=object)})
+    assert dense(encode(frame, infer_schema(frame))).ravel().tolist() == [1, 1.5, 2.25]
+
+
+@pytest.mark.parametrize("kind", [datetime.date, datetime.datetime])
+def test_a_number_among_dates_is_named_and_not_taken_for_one(kind):
+    frame = pd.DataFrame({"sold": pd.Series([kind(2020, 1, 1), 43831, kind(2020, 1, 3)], dtype=object)})
+    with pytest.raises(InputError, match=r"should hold dates, but has '43831' \(row 1\)"):
+        infer_schema(frame)

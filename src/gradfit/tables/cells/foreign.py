@@ -1,7 +1,10 @@
 """Arrow arrays and arrays of Python's objects, as cells."""
 
 import re
+from datetime import datetime
 from functools import partial
+from itertools import compress
+from numbers import Number
 
 import numpy as np
 import pyarrow as pa
@@ -85,8 +88,22 @@ def _with_gaps(values: np.ndarray, array: pa.Array) -> np.ndarray:
 def from_objects(values: np.ndarray, name: str, as_labels: bool = False) -> ColumnCells:
     """The cells of a NumPy array of strings or of any Python objects."""
     objects = values.tolist()
-    try:
-        array = pa.array(objects, from_pandas=True)
-    except (pa.ArrowException, OverflowError, UnicodeError, TypeError):  # they are of several types
+    array = _of_one_type(objects)
+    if array is None:
         array = arrow.strings(["" if value is None else str(value) for value in objects])
     return from_arrow(array, name, as_labels)
+
+
+def _of_one_type(objects: list[object]) -> pa.Array | None:
+    """Python's objects as an Arrow array, or None if no one type holds them all faithfully."""
+    try:
+        array = pa.array(objects, from_pandas=True)
+    except (pa.ArrowException, OverflowError, UnicodeError, TypeError):
+        return None
+    # Arrow takes its type from the first date. It then drops later times of day, and makes dates of numbers.
+    if pa.types.is_date(array.type) or pa.types.is_timestamp(array.type):
+        types = set(map(type, compress(objects, arrow.flags(array.is_valid()).tolist())))
+        with_time = {issubclass(each, datetime | np.datetime64) for each in types}
+        if len(with_time) > 1 or any(issubclass(each, Number) for each in types):
+            return None
+    return array
