@@ -188,3 +188,13 @@ def test_the_report_writes_a_year_as_a_year(command, tmp_path):
     houses.assign(built=2020 - houses.age).to_csv("built.csv", index=False)
     command("fit built.csv --report r.html --formula", "price ~ area + poly(built, 2)")
     assert re.search(r"built&#x27; is (about )?(19|20)\d\d", (tmp_path / "r.html").read_text("utf-8"))
+
+
+@pytest.mark.parametrize(
+    "dropped",
+    ["poly(age,2),district:area,bedrooms", "bedrooms, area:district, poly(age, 2)"],
+)
+def test_terms_are_dropped_in_a_list_and_however_they_are_written(command, dropped):
+    formula = "price ~ area * district + poly(age, 2) + bedrooms"
+    found = command("fit houses.csv --json --formula", formula, "--drop", dropped).json
+    assert list(found["columns"]) == ["area", "district"]

@@ -234,3 +234,8 @@ def test_a_model_of_a_wide_sparse_file_remembers_what_means_no_value(command):
     assert found.prediction.isna().tolist() == [True] + [False] * 300
     np.testing.assert_allclose(found.residual, found.label - found.prediction)
     assert command("evaluate m.json wide.svm --json").json["rows_dropped"] == 1
+
+
+def test_evaluate_takes_a_target_that_is_named_twice(command, houses):
+    once = command("evaluate m.json houses.csv --json").json
+    assert command("evaluate m.json houses.csv -t price -t PRICE --json").json == once

@@ -214,3 +214,18 @@ slow = ("pandas", "scipy", "charset_normalizer", "narwhals", "numba")
 print([name for name in slow if name in sys.modules])
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True, env={}).strip() == "[]"
+
+
+def test_options_of_the_wrong_type_are_named(save):
+    path = save("x,y\n1,no\n2,yes\n")
+    with pytest.raises(InputError, match="separator must be"):
+        gradfit.scan(path, separator=9)
+    with pytest.raises(InputError, match="not a known encoding"):
+        gradfit.scan(path, encoding=1252)
+    with pytest.raises(InputError, match="classes must be two words"):
+        gradfit.scan(path).select("y", classes=["no"])
+
+
+def test_a_columns_position_may_be_one_of_numpys_integers(save):
+    model = gradfit.GDRegressor().fit(gradfit.scan(save("x,y\n1,3\n2,5\n4,9\n")), np.int64(2))
+    assert model.coef_ == pytest.approx([2])

@@ -1,11 +1,17 @@
 """`gradfit evaluate`"""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from gradfit.cli import console, options
 from gradfit.errors import InputError
+
+if TYPE_CHECKING:
+    from gradfit.analysis.scores import Scores
+    from gradfit.inputs.table import Layout
+    from gradfit.tables.scan import Scan
 
 
 @click.command(cls=options.Command)
@@ -31,7 +37,6 @@ def evaluate(
     \b
       gradfit evaluate model.json next-month.csv
     """
-    from gradfit.analysis.display import counted, harmless, number
     from gradfit.analysis.scores import Scores
     from gradfit.cli import inputs
     from gradfit.inputs.scanned import dataset_table
@@ -39,36 +44,57 @@ def evaluate(
     from gradfit.model.fit import require_weight
 
     model = load(model_file)
+    layout = model.layout
     table = inputs.open_table(given)
-    left_side = model.layout.formula.response_columns if model.layout.formula else ()
-    try:
-        names = [table.resolve(name) for name in target or left_side or model.layout.targets]
-    except InputError as error:
-        raise InputError(f"{error} Name the column of true values with --target.") from None
-    if left_side and not target:
-        names = []  # the formula finds them
-    elif len(set(names)) != len(model.layout.targets):
-        raise InputError(
-            f"The model has {counted(len(model.layout.targets), 'target')}: give --target for each."
-        )
-    offset = offset or model.layout.offset_column
-    known = {"schema": model.layout.schema, "classes": model.layout.classes}
-    dataset = inputs.select(table, names, weight=weight, offset=offset, **known)
-    if left_side:
-        names = list(model.layout.own_targets)
-    rows = dataset_table(dataset, model.settings, model.layout).rows
+    dataset = inputs.select(
+        table,
+        _target_columns(table, layout, target),
+        weight=weight,
+        offset=offset or layout.offset_column,
+        schema=layout.schema,
+        classes=layout.classes,
+    )
+    rows = dataset_table(dataset, model.settings, layout).rows
     require_weight(rows)
+    names = layout.own_targets if _left_side(layout) else dataset.target_names
     scores = dict(zip(names, Scores.of(model, rows), strict=True))
+
     if as_json:
         dropped = {"rows_dropped": dataset.reading["rows_dropped"]}
         by_target = {name: {**vars(score), "target": name, **dropped} for name, score in scores.items()}
         console.result_as_json(by_target if len(names) > 1 else by_target[names[0]])
         return
     for at, (name, score) in enumerate(scores.items()):
-        criterion = score.criterion
-        baseline = number(criterion.baseline(model.layout, rows, rows, at))
-        console.result(
-            f"{harmless(name)}, on {counted(score.rows_used, 'row')}\n"
-            f"{score.text(f'R2 {score.r2:z.4f}')}\n"
-            f"Predicting these rows' {criterion.constant} would give {criterion.name} {baseline}."
-        )
+        _print_scores(name, score, score.criterion.baseline(layout, rows, rows, at))
+
+
+def _left_side(layout: "Layout") -> tuple[str, ...]:
+    """The columns on the left side of a model's formula, if it has one."""
+    return layout.formula.response_columns if layout.formula else ()
+
+
+def _target_columns(table: "Scan", layout: "Layout", named: Sequence[str]) -> list[str]:
+    """The columns to select as the targets. There are none if the formula is to find its own."""
+    from gradfit.analysis.display import counted
+
+    try:
+        columns = [table.resolve(name) for name in named or _left_side(layout) or layout.targets]
+    except InputError as error:
+        raise InputError(f"{error} Name the column of true values with --target.") from None
+    if _left_side(layout) and not named:
+        return []
+    if len(set(columns)) != len(layout.targets):
+        raise InputError(f"The model has {counted(len(layout.targets), 'target')}: give --target for each.")
+    return columns
+
+
+def _print_scores(name: str, scores: "Scores", baseline: float) -> None:
+    """Print one target's scores, beside the `baseline` that a constant prediction would get."""
+    from gradfit.analysis.display import counted, harmless, number
+
+    criterion = scores.criterion
+    console.result(
+        f"{harmless(name)}, on {counted(scores.rows_used, 'row')}\n"
+        f"{scores.text(f'R2 {scores.r2:z.4f}')}\n"
+        f"Predicting these rows' {criterion.constant} would give {criterion.name} {number(baseline)}."
+    )

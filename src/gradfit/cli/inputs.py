@@ -179,13 +179,32 @@ def _columns(table: Scan, words: Sequence[str]) -> list[str]:
         try:
             names.append(table.resolve(word))
         except InputError:
-            if looks_like_a_term(word) and not _lists_columns(table, word):
-                names.append(word)
-                continue
-            if "," not in word:
+            parts = _split_at_commas(word)
+            if not parts:
                 raise
-            names += [table.resolve(part) for part in word.split(",") if part.strip()]
+            names += [_column_or_term(table, part) for part in parts]
     return names
+
+
+def _split_at_commas(text: str) -> list[str]:
+    """The items of a list. A comma in brackets, as in poly(x, 2), does not end one."""
+    parts, depth = [""], 0
+    for character in text:
+        depth += {"(": 1, ")": -1}.get(character, 0)
+        if character == "," and depth <= 0:
+            parts.append("")
+        else:
+            parts[-1] += character
+    return [part for part in parts if part.strip()]
+
+
+def _column_or_term(table: Scan, word: str) -> str:
+    try:
+        return table.resolve(word)
+    except InputError:
+        if looks_like_a_term(word):
+            return word.strip()
+        raise
 
 
 def advice(dropped: Sequence[str], option: str, values: Sequence[str]) -> str:
@@ -196,10 +215,6 @@ def advice(dropped: Sequence[str], option: str, values: Sequence[str]) -> str:
     ):
         return f"take {listed(needed)} out of --drop and {words}"
     return words
-
-
-def _lists_columns(table: Scan, word: str) -> bool:
-    return "," in word and table.has_named_column(word.partition(",")[0])
 
 
 def account(dataset: Dataset) -> list[str]:

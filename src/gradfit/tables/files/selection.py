@@ -115,6 +115,7 @@ def _by_formula(files: FileSet, selection: Selection, text: str, dropped: set[st
     names = files.first.names
     others = [names[at] for at in selection.inputs]
     formula = bind(text, files.names, others, has_target=bool(selection.targets))
+    dropped = {word if word in names else _label_of_term(word, formula) for word in dropped}
     if unknown := dropped - {*names, *map(term_label, formula.terms)}:
         known = listing([term_label(term) for term in formula.terms])
         raise InputError(f"The formula has no term {shorten(min(unknown))} to drop. Its terms are {known}.")
@@ -142,6 +143,15 @@ def _by_formula(files: FileSet, selection: Selection, text: str, dropped: set[st
         left_out=left_out if has_dot(text) else {},
     )
     return _with_outcomes(files, chosen, formula)
+
+
+def _label_of_term(word: str, formula: Formula) -> str:
+    """What a formula calls a term that may be written with other spacing, or its factors in another order."""
+    try:
+        written = [set(term) for term in outline(f"~ {word}").terms]
+    except InputError:
+        return word
+    return next((term_label(term) for term in formula.terms if written == [set(term)]), word)
 
 
 def _with_outcomes(files: FileSet, selection: Selection, formula: Formula) -> Selection:
