@@ -1,6 +1,5 @@
 """`gradfit compare`"""
 
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -48,31 +47,36 @@ def compare(report: str | None, as_json: bool, **given: Any) -> None:
       gradfit compare houses.csv --formula "price ~ area" --formula "log(price) ~ log(area)"
     """
     from gradfit.analysis.comparing.plan import Plan
-    from gradfit.cli import inputs
+    from gradfit.cli.account import report_lines, tell_of_reading
+    from gradfit.cli.advice import advice_for
+    from gradfit.cli.outputs import check_output, write_report
+    from gradfit.cli.reading import column_choices, open_table, select
+    from gradfit.cli.settings import given_settings, with_default_loss
     from gradfit.inputs.scanned import dataset_table, reading_notes
 
     for name in _VARIED:
-        given[name] = [
-            word for text in given[name] for word in ([text] if name == "formula" else _split(text))
-        ]
-    Plan(inputs.given_settings(given))  # which checks them, before the wait for the file
-    inputs.check_output(report, "HTML", given["files"])
-    table = inputs.open_table(given)
-    choices = [inputs.column_choices(table, given | {"formula": each}) for each in given["formula"] or [None]]
-    plan = Plan(inputs.given_settings(inputs.with_default_loss(given, choices[0]["classes"])))
+        given[name] = [word for text in given[name] for word in _values_in(name, text)]
+    Plan(given_settings(given))  # which checks them, before the wait for the file
+    check_output(report, "HTML", given["files"])
+    table = open_table(given)
+    # The choices are checked for every formula, and differ in nothing but that.
+    formulas = given["formula"] or [None]
+    choices, *_ = (column_choices(table, given | {"formula": each}) for each in formulas)
+    plan = Plan(given_settings(with_default_loss(given, choices["classes"])))
     datasets = []
 
     def read(settings: "Settings") -> "Table":
-        choices[0]["formula"] = settings.formula
-        datasets.append(inputs.quietly_selected(table, **choices[0]))
-        if len(choices) == 1:
-            inputs.tell_of_reading(datasets[0])
+        choices["formula"] = settings.formula
+        datasets.append(select(table, **choices))
+        if len(formulas) == 1:
+            tell_of_reading(datasets[0])
         return dataset_table(datasets[-1], settings)
 
     comparison = plan.run(read)
     dataset = datasets[-1]  # which has the columns of every formula
-    if len(choices) > 1:
-        inputs.tell_of_reading(dataset)
+    if len(formulas) > 1:
+        tell_of_reading(dataset)
+
     if as_json:
         console.result_as_json(comparison.to_dict() | {"rows_dropped": dataset.reading["rows_dropped"]})
     else:
@@ -82,14 +86,13 @@ def compare(report: str | None, as_json: bool, **given: Any) -> None:
     if report:
         from gradfit.report.comparison import comparison_report
 
-        reading = [*inputs.account(dataset), *reading_notes(dataset.reading)]
-        advice = partial(inputs.advice, inputs.further_columns(dataset, given["drop"]))
-        inputs.write_report(report, comparison_report(comparison, reading, advice))
+        reading = report_lines(dataset) + reading_notes(dataset.reading)
+        write_report(report, comparison_report(comparison, reading, advice_for(dataset, given["drop"])))
 
 
-def _split(text: str) -> list[str]:
-    """Split a list of values at its commas, unless they are a schedule's or an optimizer's constants."""
-    if ":" in text or "(" in text:
+def _values_in(setting: str, text: str) -> list[str]:
+    """Split a list of values at its commas, unless those are in a formula or between constants."""
+    if setting == "formula" or ":" in text or "(" in text:
         return [text]
     words = [word for word in text.split(",") if word.strip()]
     return words or [text]

@@ -38,15 +38,16 @@ def evaluate(
       gradfit evaluate model.json next-month.csv
     """
     from gradfit.analysis.scores import Scores
-    from gradfit.cli import inputs
+    from gradfit.cli.account import tell_of_reading
+    from gradfit.cli.reading import open_table, select
     from gradfit.inputs.scanned import dataset_table
     from gradfit.model.file.loading import load
     from gradfit.model.fit import require_weight
 
     model = load(model_file)
     layout = model.layout
-    table = inputs.open_table(given)
-    dataset = inputs.select(
+    table = open_table(given)
+    dataset = select(
         table,
         _target_columns(table, layout, target),
         weight=weight,
@@ -54,6 +55,7 @@ def evaluate(
         schema=layout.schema,
         classes=layout.classes,
     )
+    tell_of_reading(dataset, with_kinds=False)  # a model's are no news
     rows = dataset_table(dataset, model.settings, layout).rows
     require_weight(rows)
     names = layout.own_targets if _left_side(layout) else dataset.target_names

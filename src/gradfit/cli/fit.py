@@ -1,7 +1,6 @@
 """`gradfit fit`"""
 
 import sys
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -10,6 +9,7 @@ from gradfit.cli import console, options
 from gradfit.cli.options import option
 
 if TYPE_CHECKING:
+    from gradfit.analysis.findings import Findings
     from gradfit.model.model import Model
 
 # The bytes of numbers from which a fit takes a second or so, and shows its progress.
@@ -63,22 +63,24 @@ def fit(
     """
     from dataclasses import replace
 
-    from gradfit.analysis.display import harmless
     from gradfit.analysis.findings import investigate
     from gradfit.analysis.inference.assumption import checked_noise
-    from gradfit.analysis.penalty import choice_lines
-    from gradfit.cli import inputs
+    from gradfit.cli.account import report_lines
+    from gradfit.cli.advice import advice_for, notes_on_clusters
+    from gradfit.cli.outputs import check_output, write_report
+    from gradfit.cli.reading import further_columns, read_dataset
+    from gradfit.cli.settings import checked_settings, with_default_loss
     from gradfit.model.intervals import checked_level
 
-    inputs.checked_settings(given)
+    checked_settings(given)
     level = checked_level(level)
     lags = _lags(hac)
     checked_noise(robust, cluster[:1] or None, lags)  # before the wait for the file
-    inputs.check_output(output, "JSON", given["files"])
-    inputs.check_output(report, "HTML", [*given["files"], output])
-    dataset = inputs.read_dataset(given)
-    settings = inputs.checked_settings(inputs.with_default_loss(given, dataset.classes))
-    clusters = inputs.further_columns(dataset, cluster)
+    check_output(output, "JSON", given["files"])
+    check_output(report, "HTML", [*given["files"], output])
+    dataset = read_dataset(given)
+    settings = checked_settings(with_default_loss(given, dataset.classes))
+    clusters = further_columns(dataset, cluster)
     noise = checked_noise(robust, clusters or None, lags)
     direct = settings.method_for(dataset.n_rows) == "auto"
     is_long = dataset.n_rows * dataset.row_bytes > (_LONG_DIRECT_FIT if direct else _LONG_STEPPED_FIT)
@@ -93,18 +95,11 @@ def fit(
         console.result_as_json(findings.to_dict())
     else:
         console.remark([""])
-        lines = [
-            findings.summary.text(),
-            findings.held_out_text(),
-            *map(harmless, choice_lines(findings.model)),
-        ]
-        if not direct:
-            lines.append(descent_text(findings.model))
-        console.result("\n".join(filter(None, lines)))
+        console.result(_as_text(findings, with_descent=not direct))
 
-    advice = partial(inputs.advice, inputs.further_columns(dataset, given["drop"]))
+    advice = advice_for(dataset, given["drop"])
     warnings = findings.warnings(advice)
-    notes = inputs.notes_on_clusters(dataset.schema, clusters) + findings.notes(advice)
+    notes = notes_on_clusters(dataset.schema, clusters) + findings.notes(advice)
     if not as_json and (warnings or notes or output):
         console.remark([""])
     console.warn(warnings)
@@ -114,7 +109,18 @@ def fit(
     if report:
         from gradfit.report.fit import fit_report
 
-        inputs.write_report(report, fit_report(findings, inputs.account(dataset), advice))
+        write_report(report, fit_report(findings, report_lines(dataset), advice))
+
+
+def _as_text(findings: "Findings", with_descent: bool) -> str:
+    """The summary, the held-out score, how alpha was chosen and, if asked, how the descent ended."""
+    from gradfit.analysis.display import harmless
+    from gradfit.analysis.penalty import choice_lines
+
+    lines = [findings.summary.text(), findings.held_out_text(), *map(harmless, choice_lines(findings.model))]
+    if with_descent:
+        lines.append(descent_text(findings.model))
+    return "\n".join(filter(None, lines))
 
 
 def _lags(hac: str | None) -> object:

@@ -10,7 +10,9 @@ from gradfit.cli.patterns import matching_files
 from gradfit.kernels.notice import NOTICE
 
 Decorator = Callable[[Any], Any]
-_CONSTANTS = re.compile(r"\s*([A-Za-z][\w-]*)\s*(?::(.*)|\((.*)\))?\s*")
+_NAME_AND_CONSTANTS = re.compile(
+    r"\s*(?P<name>[A-Za-z][\w-]*)\s*(?::(?P<after_colon>.*)|\((?P<in_brackets>.*)\))?\s*"
+)
 
 
 class Option(click.Option):
@@ -22,6 +24,8 @@ class Option(click.Option):
 
 
 class Command(click.Command):
+    """A command whose help lists its options under their headings."""
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
@@ -46,6 +50,8 @@ def _keep_quiet(context: click.Context, parameter: click.Parameter, as_json: boo
 
 
 def group(*options: Decorator) -> Decorator:
+    """Several options as one decorator, which keeps their order in the help."""
+
     def decorate(command: Any) -> Any:
         for each in reversed(options):
             command = each(command)
@@ -54,7 +60,7 @@ def group(*options: Decorator) -> Decorator:
     return decorate
 
 
-def value(text: str) -> Any:
+def _number_or_word(text: str) -> int | float | str | None:
     """A number if it is one, None for "none", and otherwise the word. `Settings.checked` judges it."""
     for kind in (int, float):
         try:
@@ -64,19 +70,22 @@ def value(text: str) -> Any:
     return None if text.lower() == "none" else text.strip().lower().replace("-", "_")
 
 
-def schedule_or_optimizer(setting: str, text: str) -> Any:
+def _schedule_or_optimizer(setting: str, text: str) -> object:
     """Read text such as `0.1`, `adam`, `Exponential:0.1,decay=0.9` or `Exponential(0.1, decay=0.9)`."""
     from gradfit.problem.plain import build
 
-    plain, found = value(text), _CONSTANTS.fullmatch(text)
+    plain, found = _number_or_word(text), _NAME_AND_CONSTANTS.fullmatch(text)
     if not found or not isinstance(plain, str) or plain == "auto":
         return plain
-    parts = [
-        re.split("[=:]", part, maxsplit=1)
-        for part in re.sub(r"[\s'\"{}]", "", found[2] or found[3] or "").split(",")
-    ]
-    values = [value(part[0]) for part in parts if len(part) == 1 and part[0]]
-    return build(setting, found[1], values, {part[0]: value(part[1]) for part in parts if len(part) == 2})
+    listed = found["after_colon"] or found["in_brackets"] or ""
+    positional, named = [], {}
+    for constant in re.sub(r"[\s'\"{}]", "", listed).split(","):
+        *key, number = re.split("[=:]", constant, maxsplit=1)
+        if key:
+            named[key[0]] = _number_or_word(number)
+        elif number:
+            positional.append(_number_or_word(number))
+    return build(setting, found["name"], positional, named)
 
 
 files = click.argument("files", metavar="FILE...", nargs=-1, required=True, callback=matching_files)
@@ -197,5 +206,7 @@ def setting(name: str, given: str | bool) -> Any:
     if isinstance(given, bool) or name == "formula":
         return given
     if name == "alpha" and "," in given:
-        return tuple(map(value, given.split(",")))
-    return schedule_or_optimizer(name, given) if name in ("learning_rate", "optimizer") else value(given)
+        return tuple(map(_number_or_word, given.split(",")))
+    if name in ("learning_rate", "optimizer"):
+        return _schedule_or_optimizer(name, given)
+    return _number_or_word(given)

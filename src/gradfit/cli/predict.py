@@ -43,20 +43,21 @@ def predict(
     """
     from gradfit.analysis.display import counted
     from gradfit.analysis.validation.extrapolation import Extrapolation
-    from gradfit.cli import inputs
     from gradfit.cli.added_columns import AddedColumns
+    from gradfit.cli.outputs import check_output
+    from gradfit.cli.reading import open_table
     from gradfit.inputs.scanned import Scoring
     from gradfit.model.file.loading import load
     from gradfit.model.intervals import Intervals
     from gradfit.tables.threads import in_order
 
     output = None if output == "-" else output
-    inputs.check_output(output, "CSV", [model_file, *given["files"]])
+    check_output(output, "CSV", [model_file, *given["files"]])
     if mean and interval is None:
         raise InputError("--mean has no effect without --interval. Give its level, as in --interval 0.95.")
     model = load(model_file)
     intervals = None if interval is None else Intervals.of(model, interval, mean)
-    table = inputs.open_table(given)
+    table = open_table(given)
     added = AddedColumns(model, table, intervals, mean, residuals)
     scoring = Scoring(table, model.layout, given["offset"], added.needed_columns)
     extrapolation = Extrapolation(model)

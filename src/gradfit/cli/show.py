@@ -84,8 +84,8 @@ def _print_coefficients(model: "Model") -> None:
 def _print_inputs_and_settings(model: "Model") -> None:
     from gradfit.analysis.display import harmless
     from gradfit.analysis.penalty import choice_lines
+    from gradfit.cli.account import column_kinds
     from gradfit.cli.fit import descent_text
-    from gradfit.cli.inputs import column_kinds
     from gradfit.problem.plain import settings_to_data
 
     chosen = [
@@ -94,13 +94,10 @@ def _print_inputs_and_settings(model: "Model") -> None:
         if (name, value) != ("random_state", 0)  # the command's own default
     ]
     schema = model.layout.schema
-    lines = [
-        "",
-        "Inputs" if schema.inputs.columns else "No inputs",
-        *column_kinds(schema, len(schema.inputs.columns)),
-        *([] if model.layout.offset_column is None else [f"  Offset: {model.layout.offset_column}"]),
-        f"Settings: {', '.join(chosen) or 'the defaults'}",
-        *choice_lines(model),
-        descent_text(model),
-    ]
+    lines = ["", "Inputs" if schema.inputs.columns else "No inputs"]
+    lines += column_kinds(schema, limit=len(schema.inputs.columns))
+    if model.layout.offset_column is not None:
+        lines.append(f"  Offset: {model.layout.offset_column}")
+    lines.append(f"Settings: {', '.join(chosen) or 'the defaults'}")
+    lines += [*choice_lines(model), descent_text(model)]
     console.result("\n".join(map(harmless, lines)))
