@@ -65,9 +65,11 @@ class DaskAdapter(Adapter):
         X, reader = checked_table(self._X, layout), None
         if has_formula(settings, layout):
             reader = _formula_reader(X, y, settings, layout)
-            X, settings = X if layout else _needed_columns(X, reader.formula), reader.settings(settings)
+            settings = reader.settings(settings)
+            if not layout:
+                X = _needed_columns(X, reader.formula)
         workers = _current_workers(settings.n_jobs, X.npartitions)
-        x, target, weight, added = computed_partitions(workers, [X, y, sample_weight, offset])
+        x, target, weight, computed_offset = computed_partitions(workers, [X, y, sample_weight, offset])
         if not x.n_rows:
             arrays.check_matrix_shape(x.shape)
 
@@ -77,16 +79,16 @@ class DaskAdapter(Adapter):
         else:
             targets, n_targets, flat = _targets(workers, x, target)
         weights = _weights(workers, x, weight)
-        computed = {"X": x, "y": target, "sample_weight": weight, "offset": added}
+        computed = {"X": x, "y": target, "sample_weight": weight, "offset": computed_offset}
         require_one_order(
             {"X": self._X, "y": y, "sample_weight": sample_weight, "offset": offset},
             lambda name: index_digests(workers, computed[name]),
         )
-        given, masks, outcomes = x, None, None
+        all_rows, masks, outcomes = x, None, None
         if reader or offset is not None or (layout and layout.has_offset):
             has_given_offset = offset is not None or bool(layout and layout.offset_column)
             outcomes = Outcomes(reader.formula if reader else None, has_given_offset)
-            targets = _stacks(workers, x, targets, added, reader, layout)
+            targets = _stacks(workers, x, targets, computed_offset, reader, layout)
         if reader:
             x = _formula_inputs(workers, x, reader)
         meta = x.collection._meta
@@ -97,9 +99,9 @@ class DaskAdapter(Adapter):
             x, targets, weights, masks = _rows_to_fit(
                 workers, x, targets, weights, for_workers, _schema(columns)
             )
-            if x.n_rows < given.n_rows and not layout:  # a level may have gone with those rows
+            if x.n_rows < all_rows.n_rows and not layout:  # a level may have gone with those rows
                 columns = _columns(workers, x, for_workers)
-        provenance, is_new = DaskProvenance(workers, self._X, given, masks), layout is None
+        provenance, is_new = DaskProvenance(workers, self._X, all_rows, masks), layout is None
         try:
             if not layout:
                 columns = _new_columns(workers, x, columns, reader, settings, rows_learnt)
@@ -112,7 +114,7 @@ class DaskAdapter(Adapter):
             rows = _cluster_rows(workers, x, targets, weights, outcomes, layout)
         except RowError as error:
             raise error.in_row(provenance.place(error.row).row) from None
-        # It keeps X's partitions on the workers as they were given, which a fit cannot afford.
+        # A provenance keeps X's partitions on the workers as they were given, which a fit cannot afford.
         rows.provenance = None if is_new else provenance
         return Table(rows, layout)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from gradfit.inputs.indexes import IndexDigest, is_pandas
 from gradfit.inputs.pairing import require_one_order
-from gradfit.inputs.partitions import Partitions, computed_partitions, index_digests
+from gradfit.inputs.partitions import Partitions, computed_partitions, covered_slices, index_digests
 from gradfit.inputs.provenance import (
     check_label_count,
     column_labels,
@@ -123,6 +123,4 @@ def _numbers_of_cells(cells: Coded, numbers_of_labels: np.ndarray) -> np.ndarray
 
 
 def _joined(*call: Any) -> np.ndarray:
-    """Join slices of some partitions. `call` is from `Partitions.covering`."""
-    *partitions, cuts = call
-    return np.concatenate([numbers[cut] for numbers, cut in zip(partitions, cuts, strict=True)])
+    return np.concatenate(covered_slices(call))

@@ -138,5 +138,5 @@ class FormulaRows(NamedTuple):
         return unseen | schema.unseen_values(self._with_height(columns))
 
     def _with_height(self, columns: Sequence[np.ndarray]) -> Sequence[np.ndarray] | np.ndarray:
-        """`y ~ 1` has no column by which to count the rows."""
+        """Return some columns in a form that shows the number of rows, even for `y ~ 1`, which has none."""
         return columns or np.empty((0, len(self.X)))

@@ -93,18 +93,23 @@ class Partitions:
         return [[span.handle, span.start] for span in self.spans()]
 
     def covering(self, start: int, stop: int) -> Call:
-        """Return the arguments with which `joined_rows` gives these rows of the collection."""
+        """Return the arguments with which `covered_slices` gives these rows of the collection."""
         first = int(np.searchsorted(self.edges, start, "right")) - 1
         end = int(np.searchsorted(self.edges, stop))
         cuts = [slice(max(start - int(edge), 0), stop - int(edge)) for edge in self.edges[first:end].tolist()]
         return [*self.handles[first:end], cuts]
 
 
-def joined_rows(*call: Any, name: str) -> np.ndarray:
-    """Join slices of some partitions of y or the weights. `call` is the partitions, and then the slices."""
+def covered_slices(call: Sequence[Any]) -> list[Any]:
+    """Return the slices of computed partitions that a call from `Partitions.covering` asks for."""
     *partitions, cuts = call
     by_position = (getattr(partition, "iloc", partition) for partition in partitions)
-    parts = [arrays.numbers(rows[cut], name) for rows, cut in zip(by_position, cuts, strict=True)]
+    return [rows[cut] for rows, cut in zip(by_position, cuts, strict=True)]
+
+
+def joined_rows(*call: Any, name: str) -> np.ndarray:
+    """Join the `covered_slices` of y or the weights, as numbers."""
+    parts = [arrays.numbers(rows, name) for rows in covered_slices(call)]
     return np.asfortranarray(np.concatenate(parts))
 
 

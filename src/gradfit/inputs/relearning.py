@@ -49,7 +49,10 @@ def rewritten(rows: Rows, layout: Layout, other: Layout) -> Rows:
     The other may also have any formula of the same target, if that uses none but the first one's inputs."""
     if other.typed is layout.typed:
         return rows if other.raw is rows.basis else rows.with_basis(other.raw)
-    change, sparse = (_encoded_again, other.schema.sparse) if layout.formula else (_filled_again, rows.sparse)
+    if layout.formula:
+        change, sparse = _encoded_again, other.schema.sparse
+    else:
+        change, sparse = _filled_again, rows.sparse
     return rows.with_features(partial(change, layout, other), other.raw, sparse, other.names)
 
 
@@ -75,7 +78,9 @@ def _weighted_on_host(block: Block) -> Block:
 
 
 def _with_own_means(layout: Layout, training: Rows) -> Schema:
-    """A column that has nothing but gaps in these rows is filled with 0, as it would be in a fit to them."""
+    """Return a layout's inputs, with gaps filled by the means of some rows.
+
+    A column that has nothing but gaps in these rows is filled with 0, as it would be in a fit to them."""
     inputs = layout.schema.inputs
     assert inputs.filling is not None
     marked, values = list(inputs.marked), inputs.filling.values.copy()

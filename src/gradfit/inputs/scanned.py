@@ -58,7 +58,7 @@ class ScanAdapter(Adapter):
             wider = schema.with_late_levels(dataset.unseen, rows_learnt + dataset.reading["rows_read"])
             if wider is not schema:
                 dataset = self._select(y, sample_weight, offset, settings, wider)
-                layout = layout and layout.widened(wider, settings)
+                layout = None if layout is None else layout.widened(wider, settings)
         if layout:
             layout.check_targets(len(dataset.target_names))
         if notes := reading_notes(dataset.reading):
@@ -86,37 +86,42 @@ class ScanAdapter(Adapter):
         return np.asarray(function.by_row(np.concatenate(results, axis=1)))
 
     def _select(self, y: Any, weight: Any, offset: Any, settings: Settings, schema: Schema | None) -> Dataset:
+        """Read the columns to fit or to score. `schema` is a fitted model's."""
         source = self._source
-        if isinstance(source, Scan):
-            columns = [each for each in (weight, offset) if each is not None]
-            if y is not None or settings.formula is None:
-                columns += y if isinstance(y, list | tuple) else [y]
-            if not all(map(names_a_column, columns)):
-                raise InputError(_NAMES_ONLY)
-            if settings.loss == "logistic" and not self._classes:
-                found = source.classes(y, settings.formula)
-                self._classes = found and checked_classes(found)
-            return source.select(
-                y,
-                formula=settings.formula,
-                categorical=settings.categorical,
-                weight=weight,
-                offset=offset,
-                missing=settings.missing,
-                schema=schema,
-                classes=self._classes,
-            )
-        if any(each is not None for each in (y, weight, offset, settings.categorical)):
-            raise InputError("A selection already has its target, weight and categories: pass y=None.")
-        if schema is None and settings.missing != "auto":
-            raise InputError("A selection's gaps are dealt with already: give missing= to select.")
-        if schema is None and source.formula != settings.formula:
-            raise InputError("A selection has its terms already: give select and the model the same formula.")
-        if schema is not None and not _is_same(
-            source.schema.coded(schema.every_level, settings.fit_intercept), schema
-        ):
+        if isinstance(source, Dataset):
+            if any(each is not None for each in (y, weight, offset, settings.categorical)):
+                raise InputError("A selection already has its target, weight and categories: pass y=None.")
+            _check_selection(source, settings, schema)
+            return source
+        columns = [each for each in (weight, offset) if each is not None]
+        if y is not None or settings.formula is None:
+            columns += y if isinstance(y, list | tuple) else [y]
+        if not all(map(names_a_column, columns)):
+            raise InputError(_NAMES_ONLY)
+        if settings.loss == "logistic" and not self._classes:
+            found = source.classes(y, settings.formula)
+            self._classes = checked_classes(found) if found else ()
+        return source.select(
+            y,
+            formula=settings.formula,
+            categorical=settings.categorical,
+            weight=weight,
+            offset=offset,
+            missing=settings.missing,
+            schema=schema,
+            classes=self._classes,
+        )
+
+
+def _check_selection(selection: Dataset, settings: Settings, schema: Schema | None) -> None:
+    """Refuse a result of `Scan.select` that a new model's settings, or a fitted one's schema, contradict."""
+    if schema is not None:
+        if not _is_same(selection.schema.coded(schema.every_level, settings.fit_intercept), schema):
             raise InputError("This selection's columns are not the model's. Pass the scan itself.")
-        return source
+    elif settings.missing != "auto":
+        raise InputError("A selection's gaps are dealt with already: give missing= to select.")
+    elif selection.formula != settings.formula:
+        raise InputError("A selection has its terms already: give select and the model the same formula.")
 
 
 def _coded(schema: Schema, settings: Settings) -> Schema:
@@ -195,7 +200,8 @@ class Scoring:
         for batch in self._scan.rows(self._schema, self._offset, self._further):
             self.rows += len(batch.missing)
             self.missing += int(batch.missing.sum())
-            self._undefined += [batch.undefined] if batch.undefined else []
+            if batch.undefined:
+                self._undefined.append(batch.undefined)
             add_unseen(self._unseen, batch.unseen)
             if len(batch.missing):
                 yield batch
@@ -203,6 +209,7 @@ class Scoring:
             raise InputError("The file has a header but no rows of data.")
 
     def warnings(self) -> list[str]:
+        """Say in sentences which rows so far got no prediction, and which had unseen levels."""
         notes, n_undefined = [], sum(each.n_rows for each in self._undefined)
         if self.missing > n_undefined:
             notes.append(gaps.unanswered_note(self.missing - n_undefined, self.rows))

@@ -150,7 +150,8 @@ def _encode(frame: Frame, schema: Schema, first_row: int = 0) -> Features:
     is_whole_frame = schema.all_numbers and places == range(len(frame.names))
     if is_whole_frame and (array := frame.as_one_array()) is not None:
         return schema.expand_matrix(array)
-    return _accept(frame, schema, *_convert(frame, requests_of(schema), places, first_row), first_row)
+    cells, converted = _convert(frame, requests_of(schema), places, first_row)
+    return _accept(frame, schema, cells, converted, first_row)
 
 
 def learn_and_encode(X: object, schema: Schema, rows_before: int) -> tuple[Schema, Features]:
@@ -158,7 +159,9 @@ def learn_and_encode(X: object, schema: Schema, rows_before: int) -> tuple[Schem
     frame = Frame(X)
     cells, converted = _convert_as(frame, schema, 0)
     wider = schema.with_late_levels(converted.unseen, rows_before + len(frame))
-    return wider, _accept(frame, schema, cells, converted, 0) if wider is schema else _encode(frame, wider)
+    if wider is schema:
+        return schema, _accept(frame, schema, cells, converted, 0)
+    return wider, _encode(frame, wider)
 
 
 def unseen_labels(X: object, schema: Schema, first_row: int = 0) -> Unseen:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from numbers import Integral
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from gradfit.errors import InputError
 from gradfit.tables.spelling import fold, fold_zeros
@@ -29,13 +29,16 @@ def listing(names: Sequence[str], limit: int = 12) -> str:
     return ", ".join(map(shorten, names[:limit])) + more
 
 
+def one_or_more(given: object) -> list[Any]:
+    """An argument that may be one item or a collection of them, as a list. A string is one item."""
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return list(given)
+    return [given]
+
+
 def several(choice: ColumnChoice) -> list[str | int]:
     """The columns of a choice, as a list."""
-    if choice is None:
-        return []
-    if isinstance(choice, Iterable) and not isinstance(choice, str):
-        return list(choice)
-    return [choice]
+    return [] if choice is None else one_or_more(choice)
 
 
 def unnamed(at: int) -> str:

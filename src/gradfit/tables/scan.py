@@ -25,7 +25,7 @@ from gradfit.tables.formats.detect import open_readers
 from gradfit.tables.formats.dialect import SPACES
 from gradfit.tables.formats.libsvm import Libsvm
 from gradfit.tables.formats.reader import Options
-from gradfit.tables.names import ColumnChoice, several
+from gradfit.tables.names import ColumnChoice, one_or_more, several
 from gradfit.tables.terms.schema import Schema
 
 __all__ = ["Batch", "Dataset", "Scan", "scan"]
@@ -222,7 +222,7 @@ def scan(
 
 
 def _checked_paths(path: object) -> list[str]:
-    paths = list(path) if isinstance(path, Iterable) and not isinstance(path, str) else [path]
+    paths = one_or_more(path)
     usable = [each for each in paths if isinstance(each, str | os.PathLike)]
     if not paths or len(usable) < len(paths):
         raise InputError(f"scan needs a path, a list of paths, or '-' for standard input, not {path!r}.")
@@ -263,7 +263,7 @@ def _checked_max_rows(max_rows: object) -> int | None:
 def _checked_na(na: object) -> tuple[str, ...]:
     if na is None:
         return ()
-    words = list(na) if isinstance(na, Iterable) and not isinstance(na, str) else [na]
+    words = one_or_more(na)
     if isinstance(na, dict | bytes) or not all(isinstance(word, str | Real) for word in words):
         raise InputError(f"na must be a word or a number, or a list of them, not {na!r}.")
     return tuple(map(str, words))

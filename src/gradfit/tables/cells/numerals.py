@@ -1,6 +1,7 @@
 """Numbers as people write them: 1,234.5  1.234,5  (12)  12-  $5  7 %  3 kg."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +47,11 @@ class Numerals(NamedTuple):
         """The reading of words that are not numbers."""
         values = {mark: np.full(n_words, np.nan) for mark in MARKS}
         return cls(values, [""], np.zeros(n_words, np.int32))
+
+    def under_first_fitting(self, marks: Sequence[str] = MARKS) -> np.ndarray:
+        """Each word's value under the first of one or two decimal marks that fits it, or NaN."""
+        first, last = self.values[marks[0]], self.values[marks[-1]]
+        return np.where(np.isnan(first), last, first)
 
     @property
     def plain(self) -> np.ndarray:

@@ -26,8 +26,7 @@ class Sentinels:
     def _numbers_in(self, text: Text) -> np.ndarray:
         """Each word's value under the first decimal mark that fits it, or NaN if it has a unit."""
         numerals = text.numerals
-        first, last = numerals.values[self._marks[0]], numerals.values[self._marks[-1]]
-        return np.where(numerals.unit_codes == 0, np.where(np.isnan(first), last, first), np.nan)
+        return np.where(numerals.unit_codes == 0, numerals.under_first_fitting(self._marks), np.nan)
 
     def _found_in(self, text: Text) -> np.ndarray:
         found = arrow.among(text.clean, self._words)

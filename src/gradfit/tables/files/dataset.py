@@ -18,7 +18,9 @@ from gradfit.tables.terms.schema import Schema
 def block_columns(stored: np.ndarray, outcomes: Outcomes, weighted: bool) -> dict[str, np.ndarray]:
     """A block's columns, from rows that hold the stack of `outcomes` and then any weight."""
     stack = stored.T.copy()
-    return outcomes.columns(stack[:-1]) | {"weight": stack[-1]} if weighted else outcomes.columns(stack)
+    if weighted:
+        return outcomes.columns(stack[:-1]) | {"weight": stack[-1]}
+    return outcomes.columns(stack)
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Dataset:
     offset_name: str | None
     row_bytes: int  # about what one row takes once read, for sizing blocks
     kept: KeptRows = field(repr=False)
-    _fetch: Callable[[Schema, Runs], BlockParts] = field(repr=False)
+    read_runs: Callable[[Schema, Runs], BlockParts] = field(repr=False)
     unseen: Unseen = field(default_factory=dict, repr=False)
     formula: str | None = None  # as it was given
     link: Link | None = None  # of the loss that blocks are read for
@@ -52,5 +54,5 @@ class Dataset:
         runs = [(int(start), int(stop)) for start, stop in runs]
         if not all(0 <= start <= stop <= self.n_rows for start, stop in runs):
             raise IndexError(f"A range of rows lies outside 0 to {self.n_rows}.")
-        features, columns = self._fetch(self.schema, runs)
+        features, columns = self.read_runs(self.schema, runs)
         return features, as_fitted(dict(columns), self.link)

@@ -50,9 +50,12 @@ class KeptRows:
             raise InputError(f"{self.files.label} has changed since it was read. Scan it again.")
         return self._flags.rows([(start, stop)], 1, bool).ravel()
 
+    def _run_of(self, kept_row: int) -> _Run:
+        return self._runs[bisect_right(self._runs, kept_row, key=lambda run: run.kept_before) - 1]
+
     def find(self, kept_row: int) -> tuple[int, str]:
         """Return a kept row's position among the rows read, and where a user finds it, such as "line 12"."""
-        run = self._runs[bisect_right(self._runs, kept_row, key=lambda run: run.kept_before) - 1]
+        run = self._run_of(kept_row)
         kept = np.flatnonzero(self.flags(run.read_before, run.read_before + run.n_rows))
         row = int(kept[kept_row - run.kept_before])
         words = self.files.locate_within_file(self._wanted, run.origin, row)
@@ -72,7 +75,7 @@ class KeptRows:
 
     def glance(self, names: Sequence[str], kept_rows: np.ndarray) -> Glance:
         """Read some columns in some kept rows, given in order. The files are parsed only that far."""
-        last_run = self._runs[bisect_right(self._runs, kept_rows[-1], key=lambda run: run.kept_before) - 1]
+        last_run = self._run_of(kept_rows[-1])
         rows = np.flatnonzero(self.flags(0, last_run.read_before + last_run.n_rows))[kept_rows]
         wanted = Wanted(list(map(self.files.first.names.index, names)))
         runs, n_read = [], 0

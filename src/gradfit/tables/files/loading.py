@@ -42,7 +42,7 @@ def load(files: FileSet, selection: Selection, progress: Progress | None) -> Dat
         if _leave_out_remarks(planner, store):
             plan, fills = None, None
             continue
-        fills = should_fill(selection.missing, selection.model, store.counts)
+        fills = should_fill(selection.missing, selection.model_inputs, store.counts)
         plan = planner.plan(store.findings)
         if _must_parse_otherwise(planner, store):
             continue
@@ -62,7 +62,7 @@ def _read_all(planner: Planner, plan: Plan | None, fills: bool | None, progress:
     plan, selection = plan or planner.guess(opening), planner.selection
     store = Store(planner, plan, bool(fills))
     first_converted = store.convert(first, opening)
-    if fills is None and should_fill(selection.missing, selection.model, first_converted.counts):
+    if fills is None and should_fill(selection.missing, selection.model_inputs, first_converted.counts):
         store = Store(planner, plan, fills=True)
         first_converted = store.convert(first, opening)
     rest = in_order(lambda piece: store.convert(piece, planner.tally(piece)), pieces)
@@ -94,7 +94,7 @@ def _must_parse_otherwise(planner: Planner, store: Store) -> bool:
     Those may show another decimal mark; or too many words for typos, or leading zeros, in such a column."""
     tallies = store.findings.tallies
     marks = planner.files.context(planner.wanted()).given(tallies).settled.intersection(MARKS)
-    other_marks = [reader.learn(set(marks)) for reader in planner.files.readers]
+    misread = [reader.learn(set(marks)) for reader in planner.files.readers]  # every reader must learn
     known_as_text = len(planner.as_text)
     for slot, tally in enumerate(tallies[: len(planner.selection.inputs)]):
         if "number" in tally.typed and planner.requests[slot].known is None:
@@ -102,7 +102,7 @@ def _must_parse_otherwise(planner: Planner, store: Store) -> bool:
             may_be_codes = tally.shapes["leading zero"] and tally.shapes["digits"] == tally.filled
             if many_words or may_be_codes:
                 planner.as_text.add(slot)
-    return any(other_marks) or len(planner.as_text) > known_as_text
+    return any(misread) or len(planner.as_text) > known_as_text
 
 
 def _dataset(planner: Planner, plan: Plan, store: Store) -> Dataset:
@@ -112,7 +112,7 @@ def _dataset(planner: Planner, plan: Plan, store: Store) -> Dataset:
     columns, level_codes, column_notes = _stored_columns(planner, plan, store)
     notes = store.notes_on_totals() + column_notes
 
-    inputs = selection.model
+    inputs = selection.model_inputs
     if inputs is None:
         inputs = _new_schema(files, columns[: store.n_inputs])
         if store.fills:
@@ -120,7 +120,7 @@ def _dataset(planner: Planner, plan: Plan, store: Store) -> Dataset:
             notes += account.filling_notes(selection.missing, store.counts)
 
     stored, unseen = StoredRows.of(store, selection, level_codes), store.unseen
-    schema = selection.fitted or inputs
+    schema = selection.model or inputs
     if schema.formula:
         unseen = unseen | unseen_values(schema, stored, store)
     elif selection.formula:
@@ -138,7 +138,7 @@ def _dataset(planner: Planner, plan: Plan, store: Store) -> Dataset:
         offset_name=files.name_of(selection.offset),
         row_bytes=_BYTES_PER_VALUE * row_values,
         kept=store.kept_rows,
-        _fetch=stored.read,
+        read_runs=stored.read,
         unseen=unseen,
     )
 

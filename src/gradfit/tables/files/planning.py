@@ -46,6 +46,7 @@ class Plan:
 
 
 def _read_alike(guess: Verdict, final: Verdict, tally: Tally) -> bool:
+    """Whether two verdicts give the same value to every cell of a tally."""
     if guess.column is None or final.column is None or guess.column.kind != final.column.kind:
         return False
     if guess.reading == final.reading or not tally.filled:
@@ -137,19 +138,21 @@ class Planner:
 
 
 def _requests(names: Sequence[str], selection: Selection) -> list[Request]:
+    """What is known of each slot beforehand."""
     outcomes = [Request(names[at], numeric=True) for at in selection.outcome_columns]
     if selection.classes:
         name = outcomes[0].name
         outcomes[0] = Request(name, Column(name, "category", Levels(selection.classes, [0.5, 0.5])))
     if selection.model is not None:
-        return requests_of(selection.model) + outcomes
-    local = selection.formula.calendar_columns if selection.formula else ()
-    inputs = [
-        Request(names[at], Column(names[at], "category"))
-        if at in selection.categorical
-        else Request(names[at], numeric=at in selection.numeric, local_clock=names[at] in local)
-        for at in selection.inputs
-    ]
+        return requests_of(selection.model.inputs) + outcomes
+    in_calendar = selection.formula.calendar_columns if selection.formula else ()
+    inputs = []
+    for at in selection.inputs:
+        name = names[at]
+        if at in selection.categorical:
+            inputs.append(Request(name, Column(name, "category")))
+        else:
+            inputs.append(Request(name, numeric=at in selection.numeric, local_clock=name in in_calendar))
     return inputs + outcomes
 
 

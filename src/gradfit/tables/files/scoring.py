@@ -157,7 +157,7 @@ class Scorer:
     def _expand(self, values: np.ndarray, batch: Batch) -> Iterator[Batch]:
         """A batch with features, in slices, since a row with an unseen level fills all of its indicators."""
         schema = self._schema
-        if not (schema.categories or schema.sparse or schema.formula):
+        if schema.takes_a_matrix:
             yield batch._replace(X=schema.expand_matrix(values.T))
             return
         entries = np.full(values.shape[1], schema.row_entries if schema.sparse else schema.n_features)

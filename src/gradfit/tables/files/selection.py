@@ -1,6 +1,7 @@
 """Which of a table's columns are the targets, the weight and the inputs."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from gradfit.errors import InputError
@@ -17,20 +18,23 @@ from gradfit.tables.terms.schema import Schema
 class Selection:
     """Columns by their index in the table."""
 
-    inputs: list[int]
     targets: list[int]
     weight: int | None
-    categorical: set[int]
-    numeric: set[int]
-    asked: set[int]  # inputs that the user or a model named, which are never left out
-    model: Schema | None
-    left_out: dict[str, str]  # by name, with the reason
+    offset: int | None
+    inputs: list[int] = field(default_factory=list)
+    categorical: set[int] = field(default_factory=set)
+    numeric: set[int] = field(default_factory=set)
+    asked: set[int] = field(default_factory=set)  # inputs that were named, and so are never left out
+    left_out: dict[str, str] = field(default_factory=dict)  # by name, with the reason
+    model: Schema | None = None  # of a fitted model, if the rows are read for one
     missing: str = "auto"  # the rule for gaps
     formula: Formula | None = None  # before any column is left out
     formula_offsets: tuple[int, ...] = ()  # the columns in its offsets
-    offset: int | None = None
-    fitted: Schema | None = None  # the schema whose inputs `model` is
     classes: tuple[str, ...] = ()  # the target's labels, if it is to be read as their codes
+
+    @property
+    def model_inputs(self) -> Schema | None:
+        return None if self.model is None else self.model.inputs
 
     @property
     def weighted(self) -> bool:
@@ -59,6 +63,39 @@ class Choices(NamedTuple):
     offset: ColumnChoice
 
 
+class _Named(NamedTuple):
+    """`Choices`, as the indices of the columns that they name."""
+
+    targets: list[int]
+    used: list[int]
+    dropped: list[int]
+    categorical: list[int]
+    numeric: list[int]
+    weights: list[int]
+    offsets: list[int]
+
+    @classmethod
+    def of(cls, files: FileSet, choices: Choices) -> "_Named":
+        return cls(*(list(dict.fromkeys(map(files.names.resolve, several(choice)))) for choice in choices))
+
+    def check(self, names: Sequence[str], has_formula: bool) -> None:
+        """Raise if a role has too few or too many columns, or a column has two roles that clash."""
+        if not (self.targets or has_formula) or len(self.weights) > 1:
+            raise InputError(f"Name the target, and at most one weight, among the columns {listing(names)}.")
+        if len(self.offsets) > 1:
+            raise InputError("Name one column as the offset. A formula can have several, each in offset().")
+        for one, other, roles in (
+            (self.targets, self.weights, "the target and the weight"),
+            (self.targets, self.offsets, "the target and the offset"),
+            (self.targets, self.used, "the target and an input"),
+            (self.targets + self.weights, self.categorical, "categorical and the target or the weight"),
+            (self.categorical, self.numeric, "categorical and numeric"),
+            (self.used, self.dropped, "used and dropped"),
+        ):
+            if both := set(one) & set(other):
+                raise InputError(f"Column {names[min(both)]!r} cannot be both {roles}.")
+
+
 def choose(files: FileSet, choices: Choices, formula: str | None, model: Schema | None) -> Selection:
     """The columns that the user's choices come to. A model picks its own inputs."""
     dropped_terms = []
@@ -66,43 +103,41 @@ def choose(files: FileSet, choices: Choices, formula: str | None, model: Schema 
         terms = map(str, filter(looks_like_a_term, several(choices.drop)))
         dropped_terms = [term for term in terms if files.names.find(term) is None]
         choices = choices._replace(drop=[word for word in several(choices.drop) if word not in dropped_terms])
-    targets, used, dropped, categories, numbers, weights, offsets = (
-        list(dict.fromkeys(map(files.names.resolve, several(choice)))) for choice in choices
-    )
-    names, outcomes = files.first.names, targets + weights + offsets
+    named, names = _Named.of(files, choices), files.first.names
     has_formula = formula is not None if model is None else model.formula is not None
-    if not (targets or has_formula) or len(weights) > 1:
-        raise InputError(f"Name the target, and at most one weight, among the columns {listing(names)}.")
-    if len(offsets) > 1:
-        raise InputError("Name one column as the offset. A formula can have several, each in offset().")
-    for one, other, roles in (
-        (targets, weights, "the target and the weight"),
-        (targets, offsets, "the target and the offset"),
-        (targets, used, "the target and an input"),
-        (targets + weights, categories, "categorical and the target or the weight"),
-        (categories, numbers, "categorical and numeric"),
-        (used, dropped, "used and dropped"),
-    ):
-        if both := set(one) & set(other):
-            raise InputError(f"Column {names[min(both)]!r} cannot be both {roles}.")
-    weight, offset = next(iter(weights), None), next(iter(offsets), None)
+    named.check(names, has_formula)
+    selection = Selection(
+        targets=named.targets, weight=next(iter(named.weights), None), offset=next(iter(named.offsets), None)
+    )
     if model is not None:
         inputs = model_columns(files, model.inputs, only_inputs=False)
-        selection = Selection(inputs, targets, weight, set(), set(), set(inputs), model.inputs, {})
-        selection = replace(selection, offset=offset, fitted=model)
+        selection = replace(selection, inputs=inputs, asked=set(inputs), model=model)
         return _with_outcomes(files, selection, model.formula) if model.formula else selection
-    asked, left_out = {*used, *categories, *numbers}, {}
-    if not (inputs := used):
-        others = {*outcomes, *dropped}
+    selection = _with_inputs(files, selection, named)
+    if formula is None:
+        return selection
+    return _by_formula(files, selection, formula, {*dropped_terms, *(names[at] for at in named.dropped)})
+
+
+def _with_inputs(files: FileSet, selection: Selection, named: _Named) -> Selection:
+    """A selection with a new model's inputs: those that are named for use, or else all that are data."""
+    names = files.first.names
+    asked = {*named.used, *named.categorical, *named.numeric}
+    inputs, left_out = named.used, {}
+    if not inputs:
+        others = {*named.targets, *named.weights, *named.offsets, *named.dropped}
         mentioned = asked | others
         not_data = {at: why for at, why in files.first.left_out.items() if at not in mentioned}
         inputs = [at for at in range(len(names)) if at not in others and at not in not_data]
         left_out = {names[at]: why for at, why in not_data.items()}
-    selection = Selection(inputs, targets, weight, set(categories), set(numbers), asked, None, left_out)
-    selection = replace(selection, offset=offset)
-    if formula is None:
-        return selection
-    return _by_formula(files, selection, formula, {*dropped_terms, *(names[at] for at in dropped)})
+    return replace(
+        selection,
+        inputs=inputs,
+        categorical=set(named.categorical),
+        numeric=set(named.numeric),
+        asked=asked,
+        left_out=left_out,
+    )
 
 
 def looks_like_a_term(word: object) -> bool:
@@ -155,7 +190,9 @@ def _label_of_term(word: str, formula: Formula) -> str:
 
 
 def _with_outcomes(files: FileSet, selection: Selection, formula: Formula) -> Selection:
-    """A target that was named stands for the column on a formula's left side."""
+    """A selection with a formula, and the columns of its left side and its offsets.
+
+    A target that was named stands for the column on the left side."""
     targets, left_side = selection.targets, formula.response_columns
     if not (targets or left_side):
         raise InputError(

@@ -49,7 +49,7 @@ class StoredRows:
 
     def read(self, schema: Schema, runs: Runs) -> BlockParts:
         columns = self.block_columns(runs)
-        if not (schema.categories or schema.sparse or schema.formula or self.level_codes):
+        if schema.takes_a_matrix and not self.level_codes:
             return schema.expand_matrix(self.inputs.rows(runs, self.n_inputs)), columns
         encoded = schema.encode(self.values(runs))
         return encoded.features, columns | encoded.carried
@@ -73,9 +73,8 @@ def learn_formula(formula: Formula, inputs: Schema, stored: StoredRows, store: S
     def observe(values: _Inputs, first_row: int) -> Observed:
         return Observed.of(formula, filled_values(inputs, values), first_row, store.rows_kept)
 
-    return FormulaSchema.of(
-        formula, inputs, reduce(Observed.merge, _each_run(observe, stored, store)).learnt()
-    )
+    observed = reduce(Observed.merge, _each_run(observe, stored, store))
+    return FormulaSchema.of(formula, inputs, observed.learnt())
 
 
 def unseen_values(schema: Schema, stored: StoredRows, store: Store) -> Unseen:

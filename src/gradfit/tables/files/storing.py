@@ -20,7 +20,9 @@ from gradfit.tables.terms.filling import ColumnTotals
 from gradfit.tables.terms.gaps import RowCounts, find_gaps
 from gradfit.tables.terms.levels import Unseen, add_unseen
 
-_MIN_ROWS_WITH_TOTAL = 3
+Fault = Callable[[], str]  # gives the message on a bad cell, whose line is slow to find
+
+_MIN_ROWS_WITH_TOTAL = 3  # two rows and their sum
 GAP_NUMBER = -1  # stored for a gap in a category whose levels are open
 
 
@@ -40,7 +42,7 @@ class ConvertedPiece(NamedTuple):
     labelled: dict[int, Coded]  # the cells of the slots whose labels are gathered
     counted: dict[int, np.ndarray]  # the values of the slots that may be counters
     unseen: Unseen
-    fault: Callable[[], str] | None
+    fault: Fault | None
 
 
 class Store:
@@ -64,12 +66,13 @@ class Store:
         self.column_totals = ColumnTotals.empty(self.n_inputs)
         self.unseen: Unseen = {}
         self.totals: dict[int, np.ndarray] = {}  # by file
-        self.fault: Callable[[], str] | None = None  # the first cell that cannot be fitted, if the plan holds
+        self.fault: Fault | None = None  # the first cell that cannot be fitted, if the plan holds
         self._planner = planner
         self._places = {slot: place for place, slot in enumerate(self.kept)}
         self._locate = partial(planner.files.locate, planner.wanted())
 
     def convert(self, piece: Piece, tallied: Tallied) -> ConvertedPiece:
+        """A piece's values under the plan, without its totals and the rows that are dropped."""
         cells, verdicts = tallied.cells, self.plan.verdicts
         labelled = {slot: cells[slot].coded() for slot in self.findings.labels}
         counted = {s: convert_cells([cells[s]], [verdicts[s]]).values[0] for s in self.findings.counters}
@@ -109,31 +112,33 @@ class Store:
             fault=fault,
         )
 
-    def _find_fault(self, origin: Origin, values: np.ndarray) -> Callable[[], str] | None:
+    def _find_fault(self, origin: Origin, values: np.ndarray) -> Fault | None:
+        """The first infinite number or negative weight in a piece's values."""
+        remedy = "Correct or empty that cell."
         if (infinite := np.isinf(values)).any():
             place, row = np.argwhere(infinite)[0].tolist()
-            return partial(self._fault_message, "an infinite number", place, origin, row)
+            return self._fault("an infinite number", place, origin, row, remedy)
         if self._planner.selection.weighted and (negative := values[-1] < 0).any():
-            return partial(self._fault_message, "a negative weight", -1, origin, int(negative.argmax()))
+            return self._fault("a negative weight", -1, origin, int(negative.argmax()), remedy)
         return None
 
-    def _find_gap(self, origin: Origin, values: np.ndarray, totals: np.ndarray) -> Callable[[], str] | None:
+    def _find_gap(self, origin: Origin, values: np.ndarray, totals: np.ndarray) -> Fault | None:
+        """The first gap in a piece's values, outside the rows of `totals`."""
         missing = np.isnan(values.T)
         missing[totals] = False
         if not missing.any():
             return None
         row, place = np.argwhere(missing)[0].tolist()
-        name = self._planner.requests[self.kept[place]].name
-        return lambda: (
-            f"Column {name!r} has a missing value at {self._locate(origin, row)}. {FILE_GAP_REMEDY}"
-        )
+        return self._fault("a missing value", place, origin, row, FILE_GAP_REMEDY)
 
-    def _fault_message(self, what: str, place: int, origin: Origin, row: int) -> str:
+    def _fault(self, what: str, place: int, origin: Origin, row: int, remedy: str) -> Fault:
         name = self._planner.requests[self.kept[place]].name
-        return f"Column {name!r} has {what} at {self._locate(origin, row)}. Correct or empty that cell."
+        return lambda: f"Column {name!r} has {what} at {self._locate(origin, row)}. {remedy}"
 
     def _find_totals(self, piece: Piece, values: np.ndarray) -> np.ndarray:
-        """Sums are sought in a file's first piece, which is all of any table that was added up by hand."""
+        """The indices of the rows that add up others.
+
+        They are sought in a file's first piece, which is all of any table that was added up by hand."""
         planner, n_rows = self._planner, values.shape[1]
         if piece.number or n_rows < _MIN_ROWS_WITH_TOTAL:
             return np.zeros(0, np.intp)
@@ -145,9 +150,12 @@ class Store:
         slots = self.kept[: self.n_inputs + len(planner.selection.targets)]  # no offset or weight need add up
         columns = [self.plan.verdicts[slot].column for slot in slots]
         summed = [place for place, column in enumerate(columns) if column and column.kind == "number"]
-        return np.flatnonzero(find_totals(values[summed], labelled) if summed else ())
+        if not summed:
+            return np.zeros(0, np.intp)
+        return np.flatnonzero(find_totals(values[summed], labelled))
 
     def add(self, piece: ConvertedPiece) -> None:
+        """Store the next piece, and take in what it shows."""
         merge_tallies(self.findings.tallies, piece.tallies)
         for slot, cells in piece.labelled.items():
             self._add_labels(slot, cells, piece.inputs)

@@ -24,12 +24,13 @@ from gradfit.tables.terms.gaps import RowCounts, find_sparse_gaps, should_fill, 
 from gradfit.tables.terms.schema import Schema
 
 _ENTRY_BYTES = 12  # a value and its index
-_ROW_BYTES = 8
+_ROW_BYTES = 8  # where a row's entries start
 
 
 def load_wide(files: FileSet, reader: Libsvm, selection: Selection) -> Dataset:
     """The rows to fit in the selected columns, as sparse matrices."""
-    if selection.categorical or (selection.model and not selection.model.all_numbers):
+    known = selection.model_inputs
+    if selection.categorical or (known and not known.all_numbers):
         raise InputError(
             f"{files.label} is kept sparse, so its columns cannot be categories. Use fewer of them."
         )
@@ -38,12 +39,12 @@ def load_wide(files: FileSet, reader: Libsvm, selection: Selection) -> Dataset:
     names = reader.names
     found = _find_table_gaps(reader, selection)
     counts = RowCounts(reader.n_rows - len(found.unfillable), reader.n_rows - len(found.incomplete))
-    fills = should_fill(selection.missing, selection.model, counts)
+    fills = should_fill(selection.missing, known, counts)
     dropped = found.unfillable if fills else found.incomplete
     n_rows = reader.n_rows - len(dropped)
     account = Account(reader.n_rows, n_rows, found.by_column, left_out={}, fills=fills)
     account.check_usable(files, counts, lacks_inputs=not selection.inputs)
-    schema, notes = selection.model, []
+    schema, notes = known, []
     if schema is None:
         input_names = [names[at] for at in selection.inputs]
         schema = replace(Schema.numeric(input_names, stored_sparse=True), na=files.na)
@@ -61,7 +62,7 @@ def load_wide(files: FileSet, reader: Libsvm, selection: Selection) -> Dataset:
         offset_name=files.name_of(selection.offset),
         row_bytes=_ENTRY_BYTES * reader.n_entries // reader.n_rows + _ROW_BYTES,
         kept=kept,
-        _fetch=_SparseRows(reader, selection, dropped).read,
+        read_runs=_SparseRows(reader, selection, dropped).read,
     )
 
 

@@ -51,7 +51,7 @@ class Delimited(Reader[bytes]):
         self.point_is_usual = self._dialect.separator != ";"
         self.note(head.notes + outline.notes)
         body = (record for record, is_data in zip(records, outline.body, strict=True) if is_data)
-        titles = outline.header and outline.header.cells
+        titles = None if outline.header is None else outline.header.cells
         self._first_rows = [record for record in body if record.cells != titles and not record.is_marked]
         self._header_line = b""
         if outline.header is not None:
@@ -81,9 +81,11 @@ class Delimited(Reader[bytes]):
         marks = {self.options.decimal} if self.options.decimal else self.marks
         mark = "," if marks == {","} else "."
         bare = self._numbers.bare[mark]
-        if len(marks) != 1 and self._dialect.separator != ",":
-            bare = bare & ~self._numbers.doubtful & (not marks and self.point_is_usual)
-        return Splitter(self._dialect.delimiter, len(self.names), mark, bare, self._numbers.whole)
+        mark_is_certain = len(marks) == 1 or self._dialect.separator == ","
+        if not mark_is_certain:
+            point_by_custom = not marks and self.point_is_usual
+            bare = bare & ~self._numbers.doubtful if point_by_custom else np.zeros_like(bare)
+        return Splitter(self._dialect.delimiter, len(self.names), mark, bare, self._numbers.only_digits)
 
     def learn(self, marks: set[str]) -> bool:
         self.marks |= marks
@@ -107,7 +109,9 @@ class Delimited(Reader[bytes]):
         return self._limited(self._all_pieces(), self.options.max_rows, wanted)
 
     def _all_pieces(self) -> Iterator[bytes]:
-        size = PIECE_BYTES * min(max(1, len(self.names) // _COLUMNS_PER_PIECE), _MAX_PIECE_GROWTH)
+        """The text between the header and the footer, in runs of whole lines."""
+        growth = min(max(1, len(self.names) // _COLUMNS_PER_PIECE), _MAX_PIECE_GROWTH)
+        size = PIECE_BYTES * growth
         to_skip, held = self._outline.first_line - 1, b""
         for data in self.file.lines(size):
             if to_skip > 0:
@@ -120,6 +124,7 @@ class Delimited(Reader[bytes]):
             yield last
 
     def _limited(self, pieces: Iterable[bytes], count: int, wanted: Wanted) -> Iterator[bytes]:
+        """The pieces that hold the first `count` rows, of which the last is cut short."""
         for data in pieces:
             rows = list(islice(self._rows(data, wanted), count))
             count -= len(rows)
@@ -130,6 +135,7 @@ class Delimited(Reader[bytes]):
             yield data
 
     def _without_footer(self, data: bytes) -> bytes:
+        """The last piece, without any totals and notes below the table."""
         above_tail = data.rsplit(b"\n", tail_rows(self._outline))[0]
         start = last_record_end(data, len(above_tail) + 1) if b"\n" in above_tail else 0
         tail = data[start:]
@@ -176,7 +182,7 @@ class Delimited(Reader[bytes]):
         return data, parsed
 
     def _may_repeat_header(self, parsed: Parsed, data: bytes) -> bool:
-        """A header among the rows stops the split, unless every column is read as text."""
+        """Whether the header may be among the rows, where only bare numbers would have refused it."""
         has_text = any(isinstance(cells, Text) for cells in parsed.cells)
         return self.has_header and has_text and self._header_line in data
 

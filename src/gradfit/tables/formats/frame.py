@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 _FRAMES = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch"))
-_SMALL = 20_000  # cells, below which one copy costs less than a call for each column
+_MAX_COPIED_CELLS = 20_000  # up to here, one copy costs less than a call for each column
 
 
 class ColumnDict:
@@ -56,6 +56,7 @@ class ColumnDict:
 
 
 def _library(X: object) -> str | None:
+    """The module that a frame comes from, "dict" for a `ColumnDict`, or None if it is no frame."""
     if type(X) is ColumnDict:
         return "dict"
     for module, name in _FRAMES:
@@ -106,15 +107,13 @@ class Frame:
         if not renamed:  # not every library's frame keeps its height then
             return X.iloc[:, :0] if self._library == "pandas" else ColumnDict({}, len(self))
         if self._library == "pandas":
-            return sys.modules["pandas"].DataFrame(
-                {n: X.iloc[:, at] for n, at in renamed.items()}, copy=False
-            )
+            columns = {name: X.iloc[:, at] for name, at in renamed.items()}
+            return sys.modules["pandas"].DataFrame(columns, copy=False)
         if self._library == "polars":
             return type(X)({name: X.to_series(at) for name, at in renamed.items()})
         if self._library == "pyarrow":
-            return (
-                X.select(list(places)).rename_columns(list(names)).replace_schema_metadata(X.schema.metadata)
-            )
+            selected = X.select(list(places)).rename_columns(list(names))
+            return selected.replace_schema_metadata(X.schema.metadata)
         return ColumnDict({name: X.arrays[self.names[at]] for name, at in renamed.items()})
 
     def all_numbers(self) -> bool:
@@ -141,7 +140,7 @@ class Frame:
     def as_one_array(self) -> np.ndarray | None:
         """All the columns as one array of floats, where that is quicker than taking each."""
         X = self._native
-        small = len(X) * len(self.names) <= _SMALL
+        small = len(X) * len(self.names) <= _MAX_COPIED_CELLS
         if self._library is None:
             values = X
         elif self._library == "pandas" and (small or (self.all_numbers() and _is_one_block(X))):

@@ -26,6 +26,7 @@ class Record(NamedTuple):
 
     @property
     def filled(self) -> list[str]:
+        """The cells that hold more than white space."""
         return [cell for cell in self.cells if cell.strip()]
 
     @property
@@ -43,14 +44,15 @@ class Record(NamedTuple):
         return self.line > above.line + above.height
 
     def quoted(self) -> str:
+        """The row as a message shows it."""
         return shorten(", ".join(self.filled))
 
 
 def sample(records: Iterable[Record], max_rows: int | None = None) -> list[Record]:
     """The first records that are not empty. With `max_rows`, few of those past the table's end."""
-    most = (
-        _MAX_SAMPLE_ROWS if max_rows is None else min(max(max_rows + 1, _MIN_SAMPLE_ROWS), _MAX_SAMPLE_ROWS)
-    )
+    most = _MAX_SAMPLE_ROWS
+    if max_rows is not None:
+        most = min(most, max(max_rows + 1, _MIN_SAMPLE_ROWS))
     taken: list[Record] = []
     n_cells = widest = n_wide = 0
     for record in records:
@@ -95,7 +97,8 @@ class Grid:
 def _usual_length(records: Sequence[Record]) -> int:
     """The most common number of cells. Comments have no vote, and on a tie the later records win."""
     voters = [record for record in records if not record.is_marked]
-    if 2 * len(voters) <= len(records) > _MIN_SAMPLE_ROWS or not voters:
+    mostly_marked = len(records) > _MIN_SAMPLE_ROWS and 2 * len(voters) <= len(records)
+    if mostly_marked or not voters:  # so the marks start rows of data, as in #12
         voters = list(records)
     votes = Counter(len(record.cells) for record in reversed(voters))
     return max(votes, key=lambda length: votes[length] * (1 if length > 1 else _TITLE_VOTE))

@@ -31,6 +31,8 @@ MAX_INDEX = 20_000_000  # every column has a name, and this many take over a gig
 _LABEL = -1  # the index under which a row's label is stored, as its first entry
 _PIECE_VALUES = 500_000  # 4 MB, like a piece of text
 _MAX_DENSE_COLUMNS = 1000  # a wider table is read in full only as a sparse matrix
+_MIN_SPARSE_COLUMNS = 100  # up to here, dense rows are small however many of their cells are zero
+_MAX_SPARSE_SHARE = 0.25  # of the cells that are stored, for a table between those widths to stay sparse
 _SNIFFED_LINES = 20
 _NUMBER = rb"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan))"
 _LINE = re.compile(rb"\s*%b(?:\s+qid:\d+)?(?:\s+\d+:%b)*+\s*" % (_NUMBER, _NUMBER))
@@ -152,9 +154,10 @@ class Libsvm(Reader[tuple[int, int]]):
 
     def is_better_sparse(self, n_inputs: int) -> bool:
         """Whether so many of these columns are better kept sparse: they are very many, or mostly zeros."""
-        if n_inputs <= _MAX_DENSE_COLUMNS // 10:
+        if n_inputs <= _MIN_SPARSE_COLUMNS:
             return False
-        return n_inputs > _MAX_DENSE_COLUMNS or 4 * self.n_entries < self.n_rows * len(self.names)
+        n_cells = self.n_rows * len(self.names)
+        return n_inputs > _MAX_DENSE_COLUMNS or self.n_entries < _MAX_SPARSE_SHARE * n_cells
 
     def parse(self, number: int, content: tuple[int, int], wanted: Wanted) -> Parsed:
         values, columns, starts = self._stored([content])

@@ -42,8 +42,8 @@ class NumberColumns:
         numeric = outline.numeric & body.any()
         fits = {mark: (~np.isnan(values[mark]) | blank).all(axis=0) & numeric for mark in MARKS}
         self.marks = {mark for mark, other in (MARKS, MARKS[::-1]) if (fits[mark] & ~fits[other]).any()}
-        self.whole = all_match(r"^\d+$")  # these may yet prove to be codes
-        codes = self.whole & grid.matches(_LEADING_ZERO)[body].any(axis=0)
+        self.only_digits = all_match(r"^\d+$")  # these may yet prove to be codes
+        codes = self.only_digits & grid.matches(_LEADING_ZERO)[body].any(axis=0)
         compact_dates = all_match(r"^(19|20)\d\d[01]\d[0-3]\d$")
         self.bare = {m: all_match(_bare_pattern(m)) & fits[m] & ~compact_dates & ~codes for m in MARKS}
         # The columns that both marks fit, and read differently.
@@ -53,11 +53,13 @@ class NumberColumns:
 class Splitter:
     """Splits the pieces of one file. Threads share it, and what one learns of a column serves the others."""
 
-    def __init__(self, delimiter: str, width: int, mark: str, bare: np.ndarray, whole: np.ndarray) -> None:
-        """`bare` and `whole` are masks of the columns that start with bare numbers, and with digits alone."""
+    def __init__(
+        self, delimiter: str, width: int, mark: str, bare: np.ndarray, only_digits: np.ndarray
+    ) -> None:
+        """The masks are of the columns that start with `bare` numbers, and with `only_digits`."""
         self.mark = mark
         self.bare: frozenset[int] = frozenset(np.flatnonzero(bare).tolist())
-        self._whole: frozenset[int] = frozenset(np.flatnonzero(whole).tolist())
+        self._only_digits: frozenset[int] = frozenset(np.flatnonzero(only_digits).tolist())
         self._delimiter = delimiter
         self._keys = [str(at) for at in range(width)]
         self._gaps = _USUAL_GAPS
@@ -70,10 +72,11 @@ class Splitter:
     def split(self, data: bytes, wanted: Wanted) -> Parsed | None:
         """The wanted cells, or None if a row has the wrong length or a bare column holds something else."""
         bare = self._bare_among(wanted)
-        if (whole := bare & self._whole) and _has_leading_zero(data, self._delimiter):
-            if (text := self.text(data, sorted(whole))) is None:
+        maybe_codes = sorted(bare & self._only_digits)
+        if maybe_codes and _has_leading_zero(data, self._delimiter):
+            if (text := self.text(data, maybe_codes)) is None:
                 return None
-            columns = zip(sorted(whole), text.columns, strict=True)
+            columns = zip(maybe_codes, text.columns, strict=True)
             self._read_as_text(
                 at for at, cells in columns if arrow.matches(arrow.whole(cells), _LEADING_ZERO).any()
             )

@@ -34,7 +34,7 @@ def find_totals(numbers: np.ndarray, labelled: Callable[[], np.ndarray]) -> np.n
     found = np.zeros(numbers.shape[1], bool)
     for direction in (slice(None), slice(None, None, -1)):
         y = numbers[-1, direction]
-        sums_all_above = np.isclose(y.cumsum()[:-1], y[1:], _LABELLED_TOLERANCE, 0) & (y[1:] != 0)
+        sums_all_above = np.isclose(y.cumsum()[:-1], y[1:], rtol=_LABELLED_TOLERANCE, atol=0) & (y[1:] != 0)
         if sums_all_above.any():
             rows = numbers[:, direction].T
             found[direction] = _with_labels(y, labelled()[direction]) | _without_labels(rows)
@@ -64,7 +64,7 @@ def _without_labels(rows: np.ndarray) -> np.ndarray:
     above, last = rows[:-1][~found[:-1]], rows[-1]
     stands_out = (abs(last) > _STANDS_OUT * abs(above).max(axis=0, initial=0)).any()
     if len(above) >= _MIN_ROWS_IN_GRAND_TOTAL and stands_out:
-        found[-1] |= np.allclose(above.sum(axis=0), last, _UNLABELLED_TOLERANCE, 0)
+        found[-1] |= np.allclose(above.sum(axis=0), last, rtol=_UNLABELLED_TOLERANCE, atol=0)
     return found
 
 
@@ -73,7 +73,9 @@ def _subtotals(rows: np.ndarray) -> np.ndarray:
     found, start = np.zeros(len(rows), bool), 0
     while start + 2 < len(rows):
         run = rows[start : start + _MAX_RUN_ROWS]
-        adds_up = np.isclose(run.cumsum(axis=0)[1:-1], run[2:], _UNLABELLED_TOLERANCE, 0).all(axis=1)
+        adds_up = np.isclose(run.cumsum(axis=0)[1:-1], run[2:], rtol=_UNLABELLED_TOLERANCE, atol=0).all(
+            axis=1
+        )
         if not adds_up.any():
             break
         total = start + 2 + int(adds_up.argmax())

@@ -20,11 +20,11 @@ from gradfit.tables.cells import arrow
 from gradfit.tables.cells.column import ColumnCells
 from gradfit.tables.formats import sheet
 from gradfit.tables.formats.footer import find_footer, footer_notes, row_after_break, tail_rows
-from gradfit.tables.formats.formulas import uncalculated_cells
 from gradfit.tables.formats.grid import Grid, Record, sample
 from gradfit.tables.formats.outline import REPEATED_HEADER, Outline, find_outline
 from gradfit.tables.formats.reader import Options, Parsed, Reader, Wanted
 from gradfit.tables.formats.streams import InputFile
+from gradfit.tables.formats.uncalculated import uncalculated_cells
 from gradfit.tables.names import listing, shorten
 
 # A sheet holds a table, and not a cover or a list of notes, if two columns have three numbers each.

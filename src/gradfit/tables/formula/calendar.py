@@ -27,12 +27,12 @@ def calendar_part(part: str, days: np.ndarray) -> np.ndarray:
         numbers = hours % 24
     elif part == "weekday":
         numbers = (hours // 24 + _THURSDAY) % 7 + 1
+    elif part == "month":
+        numbers = _months(hours // 24) % 12 + 1
+    elif part == "quarter":
+        numbers = _months(hours // 24) % 12 // 3 + 1
     else:
-        months = _months(hours // 24)
-        if part == "year":
-            numbers = months // 12 + 1970
-        else:
-            numbers = months % 12 + 1 if part == "month" else months % 12 // 3 + 1
+        numbers = _months(hours // 24) // 12 + 1970
     return np.where(is_date, numbers, np.nan)
 
 

@@ -4,10 +4,9 @@ A row whose level is unseen counts as the average level, in products too."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from functools import reduce
-from itertools import accumulate, product
+from itertools import product
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,7 +16,7 @@ from gradfit.kernels.threads import parallel_map, split
 from gradfit.problem.features import CodedFeatures, Features
 from gradfit.problem.formula.expression import Expression
 from gradfit.tables.formula.factors import Category, Numeric
-from gradfit.tables.formula.terms import Product
+from gradfit.tables.formula.terms import Product, with_first_features
 from gradfit.tables.formula.values import Values
 from gradfit.tables.terms.column import Column
 from gradfit.tables.terms.indicators import (
@@ -26,7 +25,7 @@ from gradfit.tables.terms.indicators import (
     indicator_columns,
     sparse_features,
 )
-from gradfit.tables.terms.levels import UNSEEN
+from gradfit.tables.terms.levels import UNSEEN, Unseen
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -40,17 +39,19 @@ class FeatureMaker:
     """Works out each factor once for some rows, and multiplies them."""
 
     def __init__(self, values: Values, n_jobs: int | None) -> None:
-        self.unseen: dict[str, Counter[str]] = {}  # values of expressions that are none of their levels
+        self.unseen: Unseen = {}  # values of expressions that are none of their levels
         self._values, self._n_jobs = values, n_jobs
         self._n_rows = values.n_rows
         self._columns: dict[tuple[Expression, int], Sequence[np.ndarray]] = {}
         self._codes: dict[Expression, np.ndarray] = {}
 
     def dense(self, terms: Sequence[Product]) -> Features:
+        """Return every feature of some terms as a column of its own."""
         features = tuple(column for term in terms for column in self._written_out(term))
         return features or np.empty((self._n_rows, 0))
 
     def sparse(self, terms: Sequence[Product]) -> Features:
+        """Return the features of some terms as numbers beside codes, or else as a sparse matrix."""
         has_unseen = any(self._has_unseen(term) for term in terms)
         has_wide_slopes = any(term.numerics and term.n_cells > _FEW_CELLS for term in terms)
         if has_unseen or has_wide_slopes or all(term.numerics for term in terms):
@@ -61,7 +62,7 @@ class FeatureMaker:
         number_features: list[int] = []
         coded: list[Product] = []
         first_indicators = []
-        for term, first in zip(terms, accumulate((term.width for term in terms), initial=0), strict=False):
+        for term, first in with_first_features(terms):
             if term.numerics:
                 numbers += self._written_out(term)
                 number_features += range(first, first + term.width)
@@ -94,7 +95,7 @@ class FeatureMaker:
     def _written_out(self, term: Product) -> Sequence[np.ndarray]:
         if not term.categories:
             return self._numbers(term)
-        cells = reduce(self._products, map(self._indicators, term.categories))[term.drops_first_cell :]
+        cells = reduce(self._products, map(self._indicators, term.categories))[term.first_cell :]
         return self._products(self._numbers(term), cells) if term.numerics else cells
 
     def _indicators(self, category: Category) -> Sequence[np.ndarray]:
@@ -133,7 +134,7 @@ class FeatureMaker:
             matrices.append(csr_array(np.column_stack(self._numbers(term))))
         if term.categories and self._has_unseen(term):
             each = [sparse_features([_as_column(one)], [self.codes(one)]).tocsr() for one in term.categories]
-            matrices.append(reduce(_row_products, each)[:, int(term.drops_first_cell) :])
+            matrices.append(reduce(_row_products, each)[:, term.first_cell :])
         elif term.categories:
             codes = self._cell_codes(term)[None].astype(np.int32)
             matrices.append(CodedFeatures((), (), codes, (0,), (term.n_cells + 1,)).tocsr())

@@ -15,15 +15,15 @@ from gradfit.problem.features import Features
 from gradfit.problem.formula.expression import Name, label
 from gradfit.problem.formula.formula import Formula
 from gradfit.problem.terms import MAX_TERMS
-from gradfit.tables.formula.cells import reference_cells
 from gradfit.tables.formula.factors import Powers, Quantity, labelled
 from gradfit.tables.formula.features import FeatureMaker
 from gradfit.tables.formula.learning import Learnt, numeric_parts
-from gradfit.tables.formula.terms import Product, TermColumn, make_products
+from gradfit.tables.formula.reference_cells import reference_cells
+from gradfit.tables.formula.terms import Product, TermColumn, make_products, with_first_features
 from gradfit.tables.formula.values import Values
 from gradfit.tables.names import shorten
 from gradfit.tables.terms.column import Column
-from gradfit.tables.terms.levels import with_late_labels, with_spare_level, without_shares
+from gradfit.tables.terms.levels import Unseen, with_late_labels, with_spare_level, without_shares
 from gradfit.tables.terms.schema import Encoded, Schema, carried_name
 
 _MAX_NUMBERS = 10_000  # products of numbers in one term, each of which is a whole column in memory
@@ -33,6 +33,7 @@ _MAX_NUMBERS = 10_000  # products of numbers in one term, each of which is a who
 class FormulaSchema(Schema):
     """Its `columns` are the formula's terms, and then the indicators of any gaps that are filled."""
 
+    # `Schema` has `inputs`, `formula` and `every_level` as properties, so the fields need other names.
     source: Schema
     written: Formula
     learnt: Learnt
@@ -45,7 +46,7 @@ class FormulaSchema(Schema):
         if every_level:
             inputs = inputs.with_answers_as_levels(but_for=formula.arithmetic_columns)
         by_name = {column.name: column for column in inputs.columns}
-        numeric_parts(formula, by_name)
+        numeric_parts(formula, by_name)  # which raises on arithmetic with a category
         products = tuple(make_products(formula, by_name, learnt, every_level))
         _refuse_too_many(products)
         columns = (*map(TermColumn.of, products), *inputs.gap_indicators)
@@ -130,12 +131,11 @@ class FormulaSchema(Schema):
 
     @cached_property
     def powers(self) -> dict[int, int]:
-        found, first = {}, 0
-        for term in self.products:
+        found = {}
+        for term, first in with_first_features(self.products):
             factor = term.factors[0]
             if isinstance(factor, Powers) and factor.n_written < factor.expression.count:
                 found[first] = factor.expression.count
-            first += term.width
         return found
 
     @cached_property
@@ -169,7 +169,7 @@ class FormulaSchema(Schema):
             features, {carried_name(name): values.arrays[name] for name in self.carried}, maker.unseen
         )
 
-    def unseen_values(self, values: Sequence[np.ndarray] | np.ndarray) -> dict[str, Counter[str]]:
+    def unseen_values(self, values: Sequence[np.ndarray] | np.ndarray) -> Unseen:
         filled = filled_values(self.inputs, values)
         for expression in numeric_parts(self.formula, filled.columns):
             filled.numbers(expression)

@@ -33,15 +33,16 @@ def cubics_at(knots: np.ndarray) -> np.ndarray:
     widths, heights = np.diff(knots)[:, None], np.eye(len(knots))[:, 1:]
     chords = np.diff(heights, axis=0) / widths
     # The second derivatives are 0 at the ends, and within are those that make the slope continuous.
-    bends = np.zeros_like(heights)
+    curvatures = np.zeros_like(heights)
     if len(knots) > 2:
         spans, between = widths[:-1, 0] + widths[1:, 0], widths[1:-1, 0]
         system = np.diag(2 * spans) + np.diag(between, 1) + np.diag(between, -1)
-        bends[1:-1] = np.linalg.solve(system, 6 * np.diff(chords, axis=0))
-    slopes = chords - widths * (2 * bends[:-1] + bends[1:]) / 6
-    last_slope = chords[-1] + widths[-1] * bends[-2] / 6
+        curvatures[1:-1] = np.linalg.solve(system, 6 * np.diff(chords, axis=0))
+    slopes = chords - widths * (2 * curvatures[:-1] + curvatures[1:]) / 6
+    last_slope = chords[-1] + widths[-1] * curvatures[-2] / 6
     pieces = np.zeros((len(knots) + 1, 4, len(knots) - 1))
-    pieces[1:-1] = np.stack([heights[:-1], slopes, bends[:-1] / 2, np.diff(bends, axis=0) / (6 * widths)], 1)
+    cubic_coefficients = np.diff(curvatures, axis=0) / (6 * widths)
+    pieces[1:-1] = np.stack([heights[:-1], slopes, curvatures[:-1] / 2, cubic_coefficients], 1)
     pieces[0, :2] = heights[0], slopes[0]
     pieces[-1, :2] = heights[-1], last_slope
     return np.ascontiguousarray(pieces.transpose(2, 0, 1))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import product
@@ -39,6 +39,11 @@ class Product:
     factors: tuple[Factor, ...]
     drops_first_cell: bool = False  # which would repeat the intercept, or the numbers' own term
 
+    @property
+    def first_cell(self) -> int:
+        """The index of the first cell that has a feature."""
+        return 1 if self.drops_first_cell else 0
+
     @cached_property
     def categories(self) -> tuple[Category, ...]:
         return tuple(factor for factor in self.factors if isinstance(factor, Category))
@@ -54,7 +59,7 @@ class Product:
     @cached_property
     def n_cells(self) -> int:
         """How many cells have features."""
-        return math.prod(category.width for category in self.categories) - self.drops_first_cell
+        return math.prod(category.width for category in self.categories) - self.first_cell
 
     @property
     def width(self) -> int:
@@ -67,7 +72,7 @@ class Product:
     def feature_names(self) -> list[str]:
         if len(self.factors) == 1 and not self.drops_first_cell:
             return self.factors[0].labels
-        cells = list(product(*(category.labels for category in self.categories)))[self.drops_first_cell :]
+        cells = list(product(*(category.labels for category in self.categories)))[self.first_cell :]
         in_loops = [*self.numerics, *self.categories]
         as_written = [in_loops.index(factor) for factor in self.factors]
         names = []
@@ -81,8 +86,16 @@ class Product:
         cells = np.zeros(1, np.int64)
         for own, other in zip(self.categories, wider.categories, strict=True):
             cells = np.ravel(cells[:, None] * other.width + np.arange(own.width))
-        cells = cells[self.drops_first_cell :] - self.drops_first_cell
+        cells = cells[self.first_cell :] - self.first_cell
         return np.ravel(np.arange(self.n_numbers)[:, None] * wider.n_cells + cells)
+
+
+def with_first_features(terms: Sequence[Product]) -> Iterator[tuple[Product, int]]:
+    """Pair each term with the index of its first feature."""
+    first = 0
+    for term in terms:
+        yield term, first
+        first += term.width
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,8 +171,9 @@ def make_products(
                 factor = replace(factor, n_written=1)
             coded.append(factor)
         in_full = [each for each in coded if isinstance(each, Category) and not each.has_reference]
-        repeats = len(in_full) == len(labels) > 1 and spanned.has(numbers, frozenset()) and not every_level
-        products.append(Product(tuple(coded), repeats))
+        has_every_cell = len(labels) > 1 and len(in_full) == len(labels)
+        drops_first_cell = has_every_cell and spanned.has(numbers, frozenset()) and not every_level
+        products.append(Product(tuple(coded), drops_first_cell))
         spanned.add(numbers, labels)
     return products
 

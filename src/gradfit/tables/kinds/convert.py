@@ -1,6 +1,7 @@
 """A column's cells as values, once the typing rule has said how to read them. NaN is a gap."""
 
 from collections import Counter
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,6 +11,9 @@ from gradfit.tables.cells.notation import ORDERS
 from gradfit.tables.cells.typed import Kind, Typed
 from gradfit.tables.kinds.rule import Request, Verdict
 from gradfit.tables.terms.levels import UNSEEN, Levels
+
+if TYPE_CHECKING:
+    from gradfit.tables.cells.text import Text
 
 
 def prepare(cells: ColumnCells, request: Request) -> ColumnCells:
@@ -24,6 +28,7 @@ def prepare(cells: ColumnCells, request: Request) -> ColumnCells:
 
 
 def _serve_as(cells: ColumnCells, kind: Kind) -> bool:
+    """Whether cells can be a model's column of some kind without being parsed."""
     if not isinstance(cells, Typed):
         return False
     if (cells.kind, kind) == ("number", "boolean"):
@@ -41,29 +46,41 @@ def convert(cells: ColumnCells, verdict: Verdict) -> tuple[np.ndarray, Counter[s
         return level_codes(coded, column.levels) if column.levels else (_own_codes(coded), None)
     local_clock = column is not None and column.local_clock
     if isinstance(cells, Typed):
-        return cells.local_dates() if local_clock and cells.local_dates else cells.values, None
+        if local_clock and cells.local_dates:
+            return cells.local_dates(), None
+        return cells.values, None
     text, unseen = as_text(cells), None
     if verdict.reading in ORDERS:
-        values = (text.local_dates if local_clock else text.dates)[verdict.reading]
-    elif verdict.reading != "boolean":
-        values = text.numerals.values[verdict.reading or "."]
+        dates = text.local_dates if local_clock else text.dates
+        values = dates[verdict.reading]
+    elif verdict.reading == "boolean":
+        values, unseen = _answers(text, None if column is None else column.true_share)
     else:
-        values = np.where(np.isnan(text.booleans), text.numerals.values["."], text.booleans)
-        if column is not None and column.true_share is not None:
-            third_answers = ((values != 0) & (values != 1) & ~text.blank) | text.among("unknown")
-            values[third_answers] = column.true_share
-            unseen = text.coded().counted(third_answers)
+        values = text.numerals.values[verdict.reading or "."]
     return values.take(text.codes), unseen
 
 
+def _answers(text: "Text", true_share: float | None) -> tuple[np.ndarray, Counter[str] | None]:
+    """Each word as 0 or 1, and the rows of any third answer. That counts as `true_share`, if it is known."""
+    values = np.where(np.isnan(text.booleans), text.numerals.values["."], text.booleans)
+    if true_share is None:
+        return values, None
+    third_answers = ((values != 0) & (values != 1) & ~text.blank) | text.among("unknown")
+    values[third_answers] = true_share
+    return values, text.coded().counted(third_answers)
+
+
 def _own_codes(cells: Coded) -> np.ndarray:
+    """Each cell's code among its own labels, with NaN for a gap."""
     if not cells.absent.any() or not cells.counts[cells.absent].any():
         return cells.codes
     return np.where(cells.absent[cells.codes], np.nan, cells.codes)
 
 
 def level_codes(cells: Coded, levels: Levels) -> tuple[np.ndarray, Counter[str]]:
-    """A word such as NA is a gap only if it is not one of the model's levels."""
+    """Each cell's code among a model's levels, and the rows of each label that is none of them.
+
+    A word such as NA is a gap only if it is not one of the levels."""
     if len(cells.labels) > len(cells):  # a few rows of a categorical type still carry all its labels
         codes, used = np.zeros(len(cells.labels), np.int32), cells.counts > 0
         codes[used] = levels.codes(cells.labels.select(used))

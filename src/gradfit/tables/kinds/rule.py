@@ -101,13 +101,16 @@ def _kind(tally: Tally, numeric: bool) -> Kind | None:
 
 
 def _kind_of_amounts(tally: Tally) -> Kind:
+    """The kind of a column of text that cannot be a category."""
     if tally.all_fit("date") and not tally.all_fit("number"):
         return "date"
     return "boolean" if is_boolean(tally) else "number"
 
 
 def _kind_despite_typos(tally: Tally) -> Kind:
-    """Nearly all numbers is a typo, never a category. So is a majority, unless they look like codes."""
+    """The kind of a column in which some cells are numbers or dates, and others are words.
+
+    Among nearly all numbers a word is a typo. So it is among a majority, unless those look like codes."""
     filled, numbers, dates = tally.filled, tally.fits["number"], tally.fits["date"]
     measured = len(tally.numbers) > FEW or any(not number.is_integer() for number in tally.numbers)
     has_few_typos = filled - numbers == 1 or (measured and len(tally.words) <= FEW)
@@ -168,11 +171,13 @@ def answer_words(tally: Tally) -> tuple[str, str]:
 
 
 def _as_boolean(column: Column, tally: Tally, context: Context) -> Verdict:
-    """A word other than yes or no is an unseen level, if the model knows the average. A 2 never is."""
+    """The verdict on a column that should hold yes and no.
+
+    Another word is an unseen level, if the model knows the average. A 2 never is."""
     odd = tally.misfits.get(ZERO_OR_ONE)
     if odd is None or (column.true_share is not None and not tally.shapes["other number"]):
         return Verdict(column, "boolean")
-    return Verdict(column, "boolean", partial(problems.misfit, column, [odd], context, False))
+    return Verdict(column, "boolean", partial(problems.misfit, column, [odd], context, may_be_labels=False))
 
 
 def _choose_format(request: Request, column: Column, tally: Tally, context: Context) -> Verdict:
@@ -206,8 +211,10 @@ def _choose_format(request: Request, column: Column, tally: Tally, context: Cont
         best = chosen
     if not is_new:
         return Verdict(column, best)
-    worth_keeping = clash or (best != "." and (forced or len(fitting) == 1))
-    return Verdict(replace(column, format=best if worth_keeping else "", unit=max(units, default="")), best)
+    is_certain = bool(forced) or len(fitting) == 1
+    worth_keeping = clash is not None or (is_certain and best != ".")
+    unit = max(units, default="")  # the one that is not empty, if there is one
+    return Verdict(replace(column, format=best if worth_keeping else "", unit=unit), best)
 
 
 def _break_tie(

@@ -96,6 +96,7 @@ class Tally:
             self.date_spans[order] = (min(first, own_first), max(last, own_last))
 
     def all_fit(self, reading: str) -> bool:
+        """Whether every filled cell fits a reading."""
         return self.fits[reading] == self.filled
 
     def fitting(self, formats: Iterable[str]) -> list[str]:
@@ -143,8 +144,7 @@ class _TextCounter:
         self._origin = origin
         self._counts = text.coded().counts
         self._filled = ~text.blank
-        values = text.numerals.values
-        self._number = np.where(np.isnan(values["."]), values[","], values["."])  # under either mark
+        self._number = text.numerals.under_first_fitting()
 
     def count(self) -> None:
         self._tally.has_labels = not self._text.absent.all()

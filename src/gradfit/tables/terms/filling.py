@@ -104,9 +104,9 @@ class Filling:
         filled, n_rows = list(columns), len(columns[0])
         to_fill = [j for j, count in enumerate(self.gaps) if count or (not training and _has_gap(filled[j]))]
         # Memory is mapped faster for one large array than for many.
-        copies, indicators = (
-            dict(zip(to_fill, rows, strict=True)) for rows in np.empty((2, len(to_fill), n_rows))
-        )
+        room = np.empty((2, len(to_fill), n_rows))
+        copies = dict(zip(to_fill, room[0], strict=True))
+        indicators = dict(zip(to_fill, room[1], strict=True))
 
         def write(j: int) -> None:
             write_filled_column(_as_kernels_read(columns[j]), self.values[j], copies[j], indicators[j])

@@ -50,11 +50,11 @@ class SavedColumn(msgspec.Struct, omit_defaults=True):
             self.name,
             self.kind,
             levels,
-            self.format,
-            self.unit,
-            self.true_share,
-            self.has_reference,
-            self.local_clock,
+            format=self.format,
+            unit=self.unit,
+            true_share=self.true_share,
+            has_reference=self.has_reference,
+            local_clock=self.local_clock,
         )
 
 

@@ -131,9 +131,11 @@ class Schema:
 
     def with_answers_as_levels(self, but_for: Collection[str] = ()) -> Schema:
         """This schema, with a category for each boolean of yes and no. Its 0 and 1 are then codes."""
+        if self.all_numbers:
+            return self
         changes = {
             j: Column(column.name, "category", column.answers)
-            for j, column in enumerate(() if self.all_numbers else self.columns)
+            for j, column in enumerate(self.columns)
             if column.answers and column.name not in but_for
         }
         schema = self._with_columns(changes)
@@ -165,7 +167,8 @@ class Schema:
     def filled_from(self, totals: ColumnTotals) -> Schema:
         """This schema, having learnt from the totals of the training rows how to fill gaps."""
         changes = {}
-        for j in () if self.all_numbers else np.flatnonzero(totals.gaps).tolist():
+        with_gaps = [] if self.all_numbers else np.flatnonzero(totals.gaps).tolist()
+        for j in with_gaps:
             column, share = self.columns[j], totals.gaps[j] / totals.n_rows
             if column.kind == "category":
                 changes[j] = replace(column, levels=with_gap_level(column.levels, share))
@@ -221,7 +224,11 @@ class Schema:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Schema) or self.filling != other.filling:
             return False
-        if any(getattr(self, name) != getattr(other, name) for name in ("file_width", "stored_sparse", "na")):
+        if (self.file_width, self.stored_sparse, self.na) != (
+            other.file_width,
+            other.stored_sparse,
+            other.na,
+        ):
             return False
         return self.columns == other.columns or list(self.columns) == list(other.columns)
 
@@ -344,6 +351,11 @@ class Schema:
 
         They are the intercept and one for each feature. `indicators` has those of the features of 0 or 1."""
         return []
+
+    @property
+    def takes_a_matrix(self) -> bool:
+        """Whether `expand_matrix` makes the features of a dense array of rows, as `encode` would."""
+        return not (self.categories or self.sparse or self.formula)
 
     def expand_matrix(self, x: np.ndarray | csr_array) -> Features:
         """`expand` for a matrix of rows, where no column is a category. It is copied only to be filled."""

@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping, Sequence, Set
 from functools import reduce
-from itertools import accumulate
 
 import numpy as np
 
 from gradfit.problem.formula.expression import Expression
 from gradfit.tables.formula.factors import Category, Factor, Quantity, labelled
-from gradfit.tables.formula.terms import Product
+from gradfit.tables.formula.terms import Product, with_first_features
 
 _ROUNDING = 1e-6  # in a solution whose entries are whole numbers
 
@@ -17,10 +16,10 @@ def reference_cells(products: Sequence[Product], size: int, indicators: Set[int]
     """Return the parameters, `size` of them, that predict 1 in one such cell and 0 in all other rows.
 
     A number counts as a category of two levels if its own parameter is among `indicators`."""
-    firsts = list(accumulate((term.width for term in products), initial=1))
+    first_parameters = [(term, 1 + first) for term, first in with_first_features(products)]
     zero_or_one = {
         term.factors[0].expression
-        for term, first in zip(products, firsts, strict=False)
+        for term, first in first_parameters
         if len(term.factors) == 1 and isinstance(term.factors[0], Quantity) and first in indicators
     }
     found = []
@@ -31,7 +30,7 @@ def reference_cells(products: Sequence[Product], size: int, indicators: Set[int]
         grid = np.indices(tuple(n_levels.values())).reshape(len(n_levels), -1)  # a row for each cell
         codes = dict(zip(n_levels, grid, strict=True))
         parameters, design = [0], [np.ones((grid.shape[1], 1))]
-        for other, first in zip(products, firsts, strict=False):
+        for other, first in first_parameters:
             if all(labelled(each.expression) in codes for each in other.factors):
                 parameters += range(first, first + other.width)
                 design.append(_features(other, codes))
@@ -47,7 +46,7 @@ def reference_cells(products: Sequence[Product], size: int, indicators: Set[int]
 
 
 def _count_levels(factor: Factor, zero_or_one: Set[Expression]) -> int:
-    """Return 0 for a factor that has no levels."""
+    """Count a factor's levels, of which an ordinary number has none."""
     if isinstance(factor, Category):
         return len(factor.levels)
     is_boolean = isinstance(factor, Quantity) and factor.kind == "boolean"
@@ -66,4 +65,4 @@ def _features(term: Product, codes: Mapping[Expression, np.ndarray]) -> np.ndarr
     def row_products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
         return np.reshape(left[:, :, None] * right[:, None, :], (len(left), -1))
 
-    return reduce(row_products, map(indicators, term.factors))[:, int(term.drops_first_cell) :]
+    return reduce(row_products, map(indicators, term.factors))[:, term.first_cell :]
