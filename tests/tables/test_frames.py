@@ -3,6 +3,7 @@ import json
 import pickle
 import subprocess
 import sys
+import uuid
 
 import numpy as np
 import pandas as pd
@@ -157,3 +158,15 @@ def test_a_number_among_dates_is_named_and_not_taken_for_one(kind):
     frame = pd.DataFrame({"sold": pd.Series([kind(2020, 1, 1), 43831, kind(2020, 1, 3)], dtype=object)})
     with pytest.raises(InputError, match=r"should hold dates, but has '43831' \(row 1\)"):
         infer_schema(frame)
+
+
+def test_uuids_are_labels():
+    shops = [uuid.UUID(letter * 32) for letter in "abab"]
+    assert infer_schema(pd.DataFrame({"shop": shops})).feature_names == (f"shop[{shops[1]}]",)
+
+
+@pytest.mark.skipif(not hasattr(pl, "Int128"), reason="this Polars has no integers of 128 bits")
+def test_integers_too_wide_for_numpy_are_numbers_or_exact_codes(dense):
+    frame = pl.DataFrame({"total": pl.Series([1, 2**70, 2**70 + 1], dtype=pl.Int128)})
+    assert dense(encode(frame, infer_schema(frame))).ravel().tolist() == [1, 2.0**70, 2.0**70]
+    assert list(infer_schema(frame, "total").columns[0].levels) == ["1", str(2**70), str(2**70 + 1)]

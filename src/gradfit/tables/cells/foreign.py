@@ -100,6 +100,8 @@ def _of_one_type(objects: list[object]) -> pa.Array | None:
         array = pa.array(objects, from_pandas=True)
     except (pa.ArrowException, OverflowError, UnicodeError, TypeError):
         return None
+    if isinstance(array.type, pa.BaseExtensionType):  # a UUID, which Arrow keeps as bytes
+        return None
     # Arrow takes its type from the first date. It then drops later times of day, and makes dates of numbers.
     if pa.types.is_date(array.type) or pa.types.is_timestamp(array.type):
         types = set(map(type, compress(objects, arrow.flags(array.is_valid()).tolist())))

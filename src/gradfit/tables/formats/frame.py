@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 _FRAMES = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch"))
+_WIDE_INTEGERS = ("Int128", "UInt128")  # Polars has them, and neither NumPy nor Arrow does
 _MAX_COPIED_CELLS = 20_000  # up to here, one copy costs less than a call for each column
 
 
@@ -117,12 +118,12 @@ class Frame:
         return ColumnDict({name: X.arrays[self.names[at]] for name, at in renamed.items()})
 
     def all_numbers(self) -> bool:
-        """Whether the columns' types alone show them all to be numbers."""
+        """Whether the columns' types alone show them all to be numbers that NumPy can hold."""
         X = self._native
         if self._library == "pandas":
             return all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in X.dtypes.tolist())
         if self._library == "polars":
-            return all(dtype.is_float() or dtype.is_integer() for dtype in X.dtypes)
+            return all(map(_is_polars_number, X.dtypes))
         return self._library is None and X.dtype.kind in "fiu"
 
     def has_text_type(self, at: int) -> bool:
@@ -202,6 +203,8 @@ class Frame:
         import narwhals as nw
 
         name, series = self.names[at], self._narwhals[:, at]
+        if type(series.dtype).__name__ in _WIDE_INTEGERS:
+            series = series.cast(nw.String if as_labels else nw.Float64)
         dtype = series.dtype
         if dtype == nw.Object:
             return _from_numpy(series.to_numpy(), name, as_labels)
@@ -214,6 +217,10 @@ class Frame:
         from gradfit.tables.cells.foreign import from_arrow
 
         return from_arrow(series.to_arrow(), name, as_labels)
+
+
+def _is_polars_number(dtype: pl.DataType) -> bool:
+    return dtype.is_float() or (dtype.is_integer() and type(dtype).__name__ not in _WIDE_INTEGERS)
 
 
 def _is_one_block(X: pd.DataFrame) -> bool:
