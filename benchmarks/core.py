@@ -6,7 +6,7 @@ import numba
 import numpy as np
 from sklearn.linear_model import SGDRegressor
 
-from benchmarks.harness import Race, YardstickRow, awkward, best_time, excess_of, extra_memory
+from benchmarks.harness import Race, YardstickRow, awkward, best_time, excess_of, extra_memory, independent
 from benchmarks.peers import least_squares, normal_equations
 from gradfit import GDRegressor
 from gradfit.inputs.lookup import as_table
@@ -16,6 +16,7 @@ from gradfit.problem.settings import Settings
 
 SHAPES = [(2_000_000, 20), (500_000, 100), (100_000, 700)]
 BATCH = 256
+RATE = 0.012  # over the number of columns. Five epochs then reach an excess loss of about half of this.
 
 
 def default_fits(shapes=SHAPES):
@@ -31,10 +32,8 @@ def default_fits(shapes=SHAPES):
 def epochs(shapes=SHAPES):
     """A mini-batch has the rate of as many single rows, so that every contender gets about as far."""
     for n, d in shapes:
-        X, y = awkward(n, d)
-        X -= X.mean(0)
-        X /= X.std(0)
-        rate, judge, five = 0.004 / d, excess_of(X, y), {"max_iter": 5, "tol": None, "random_state": 0}
+        X, y = independent(n, d)
+        rate, judge, five = RATE / d, excess_of(X, y), {"max_iter": 5, "tol": None, "random_state": 0}
         peer = SGDRegressor(penalty=None, learning_rate="constant", eta0=rate, **five)
         timed = {"SGDRegressor": best_time(partial(peer.fit, X, y), tries=2)}
         for method, batch in ("sgd", 1), ("minibatch", BATCH):
@@ -44,7 +43,9 @@ def epochs(shapes=SHAPES):
                 f"Five shuffled epochs, {method}, {n:,} × {d}",
                 4 if d <= 25 else 3 if d <= 100 else 2,
             )
-            yield Race(job, partial(ours.fit, X, y), {}, judge, floor, timed=timed, tries=2).run()
+            yield Race(
+                job, partial(ours.fit, X, y), {}, judge, floor, timed=timed, tries=2, margin=RATE / 2
+            ).run()
 
 
 @numba.njit(nogil=True, fastmath=True)

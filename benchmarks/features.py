@@ -17,6 +17,7 @@ from gradfit import GDRegressor
 from tests.reference import objective
 
 R_TRIES = 3
+SHUFFLE_MARGIN = 0.05  # of J, by which the same steps differ if they take the rows in another order
 
 
 def race(job, X, y, settings, peers, floor=1.0, w=None, **more):
@@ -61,9 +62,8 @@ def sparse_data():
         alpha=1e-6, learning_rate="constant", eta0=0.003, max_iter=1, tol=None, random_state=0
     )
     steps = {"method": "sgd", "learning_rate": 0.003, "alpha": 1e-6, "max_iter": 1, "tol": None}
-    yield race(
-        f"One sparse SGD epoch, {n:,} × {d:,}", X, y, steps, {"SGDRegressor": partial(peer.fit, X, y)}, 3
-    )
+    peers = {"SGDRegressor": partial(peer.fit, X, y)}
+    yield race(f"One sparse SGD epoch, {n:,} × {d:,}", X, y, steps, peers, 3, margin=SHUFFLE_MARGIN)
     X, y = word_counts(100_000, 20_000, 30, seed=1)
     by_column = X.tocsc()
     peers = {"Lasso": partial(Lasso(0.002, tol=1e-8).fit, by_column, y)}
@@ -100,20 +100,15 @@ def losses():
     settings = {"loss": "huber", "epsilon": huber[-1].epsilon * huber[-1].scale_}
     peers = {"scaler + HuberRegressor": partial(huber.fit, X, y)}
     yield race("Huber, 200,000 × 50", X, y, settings, peers, 5)
-    row = Race(
-        "Huber, `epsilon` from the data",
-        partial(GDRegressor(loss="huber").fit, X, y),
-        peers,
-        lambda m: m.score(X, y),
-        5,
-        "R²",
-    )
-    yield row.run()
-    X, y = X[:50_000], y[:50_000]
-    for loss, dual in (("squared_epsilon_insensitive", False), ("epsilon_insensitive", True)):
-        svr = make_pipeline(StandardScaler(), LinearSVR(epsilon=0.5, loss=loss, dual=dual, random_state=0))
-        peers = {"scaler + LinearSVR": partial(svr.fit, X, y)}
-        yield race(f"`{loss}`, 50,000 × 50", X, y, {"loss": loss, "epsilon": 0.5}, peers)
+    ours, job = partial(GDRegressor(loss="huber").fit, X, y), "Huber, `epsilon` from the data"
+    # The two choose their scales differently, so they are judged by a loss that has none.
+    yield Race(
+        job, ours, peers, lambda model: np.mean(abs(model.predict(X) - y)), 5, "MAE", margin=1e-4
+    ).run()
+    X, y, loss = X[:50_000], y[:50_000], "squared_epsilon_insensitive"
+    svr = make_pipeline(StandardScaler(), LinearSVR(epsilon=0.5, loss=loss, dual=False, random_state=0))
+    peers = {"scaler + LinearSVR": partial(svr.fit, X, y)}
+    yield race(f"`{loss}`, 50,000 × 50", X, y, {"loss": loss, "epsilon": 0.5}, peers)
 
 
 def glmnet(X, y, alpha):

@@ -131,6 +131,7 @@ def minibatch_epoch(n, d):
         {"a PyTorch loop": finished(lambda: pytorch_epoch(X, y))},
         excess_of(X, y),
         floor=5,
+        margin=0.05,  # since the two take the rows in other orders
     ).run()
 
 

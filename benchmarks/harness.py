@@ -16,6 +16,13 @@ _FEWEST_TRIES, _MOST_TRIES = 3, 500
 _HOPELESS = 3  # times the quickest peer's first call, and `_BUDGET` more: such a peer is not timed again
 
 
+MARGIN = 1e-9  # by which gradfit's figure may exceed the peer's: a few times its default tolerance
+
+
+class LessAccurate(Exception):
+    """gradfit's answer is worse than the peer's, so their times cannot be compared."""
+
+
 class Skipped(Exception):
     """A group cannot run on this machine. The message says what it needs."""
 
@@ -126,7 +133,8 @@ def extra_memory(call) -> int:
 
 @dataclass
 class Race:
-    """gradfit against the fastest of some peers, with as many tries. `judge` turns a result into a figure."""
+    """gradfit against the fastest of some peers, with as many tries. `judge` turns a result into a figure,
+    which is lower for a better answer. gradfit's must be within `margin` of the peer's, or lower."""
 
     job: str
     ours: Callable
@@ -138,6 +146,7 @@ class Race:
     timed: dict[str, tuple] = field(default_factory=dict)  # peers timed elsewhere: their seconds and results
     tries: int = 0  # how many calls those had, which every other contender then gets too
     kind: type[Row] = Row
+    margin: float = MARGIN
 
     def run(self) -> Row:
         timed = {name: warmed_up(call) for name, call in self.peers.items()} | self.timed
@@ -155,6 +164,8 @@ class Race:
             )
             marks = [mark / lowest - 1 for mark in marks]
         figures = "; ".join(f"{mark:.2g}" for mark in marks)
+        if self.kind is Row and not marks[0] <= marks[1] + self.margin:
+            raise LessAccurate(f"{self.job}: {self.label} {figures}, against {peer}.")
         return self.kind(self.job, seconds, peer, timed[peer][0], f"{self.label} {figures}", self.floor)
 
 
@@ -167,6 +178,14 @@ def awkward(n: int, d: int, seed: int = 0):
     X += rng.uniform(-20, 20, d)
     X *= 10 ** rng.uniform(-2, 3, d)
     return X, y
+
+
+def independent(n: int, d: int, seed: int = 0):
+    """Standard normal columns. There, SGD at a small constant rate ends at an excess loss near rate·d/2,
+    whatever its order of rows. With correlated columns, chance moves that tenfold."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n, d))
+    return X, 5 + X @ rng.standard_normal(d) + rng.standard_normal(n)
 
 
 def excess_of(X, y, w=None):

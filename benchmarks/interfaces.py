@@ -20,7 +20,7 @@ from sklearn.linear_model import (
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, StandardScaler
 
-from benchmarks.features import race
+from benchmarks.features import SHUFFLE_MARGIN, race
 from benchmarks.harness import Race, YardstickRow, awkward, excess_of
 from benchmarks.peers import (
     least_squares,
@@ -61,9 +61,8 @@ def storage():
             if n > 1000:
                 model, peer = GDRegressor().fit(stored, y), Ridge(0, solver="cholesky").fit(stored, y)
                 calls = partial(model.predict, stored), {"Ridge": partial(peer.predict, stored)}
-                yield Race(
-                    f"`predict`, {n:,} × {d}, {name}", *calls, lambda p, y=y: np.std(p - y), label="RMSE"
-                ).run()
+                job = f"`predict`, {n:,} × {d}, {name}"
+                yield Race(job, *calls, lambda p, y=y: np.std(p - y), label="RMSE").run()
 
 
 def shapes():
@@ -135,7 +134,8 @@ def tiny():
         penalty=None, learning_rate="constant", eta0=0.01, max_iter=500, tol=None, random_state=0
     )
     steps = {"method": "sgd", "learning_rate": 0.01, "max_iter": 500, "tol": None}
-    yield race("500 SGD epochs, 100 × 1", X, y, steps, {"SGDRegressor": partial(peer.fit, X, y)})
+    peers = {"SGDRegressor": partial(peer.fit, X, y)}
+    yield race("500 SGD epochs, 100 × 1", X, y, steps, peers, margin=SHUFFLE_MARGIN)
     peer = make_pipeline(PolynomialFeatures(4), LinearRegression())
     yield race(
         "Degree 4, 100 × 1",
@@ -164,10 +164,11 @@ def online():
         return np.concatenate([method(X[i : i + 1]) for i in range(1000)])
 
     calls = partial(each_row, model.predict), {"SGDRegressor": partial(each_row, peer.predict)}
-    yield Race("`predict`, one row, 1,000 times", *calls, lambda p: np.std(p - y[:1000]), 3, "RMSE").run()
+    job = "`predict`, one row, 1,000 times"
+    yield Race(job, *calls, lambda p: np.std(p - y[:1000]), 3, "RMSE", margin=SHUFFLE_MARGIN).run()
 
     frame = pd.DataFrame(X).add_prefix("x")
-    one, peer = frame.iloc[:1], Ridge().fit(frame, y)
+    one, peer = frame.iloc[:1], Ridge(0).fit(frame, y)
     calls = partial(GDRegressor().fit(frame, y).predict, one), {"Ridge": partial(peer.predict, one)}
     yield Race("`predict`, one row of a pandas frame", *calls, lambda p: p[0], label="prediction").run()
 
@@ -186,7 +187,8 @@ def online():
                 f"`partial_fit`, {count:,} chunks of {size:,}, {name}",
                 partial(chunks, GDRegressor, settings, size, count),
             )
-            yield Race(job, ours, peers, excess_of(X[: size * count], y[: size * count]), floor).run()
+            judge = excess_of(X[: size * count], y[: size * count])
+            yield Race(job, ours, peers, judge, floor, margin=SHUFFLE_MARGIN).run()
 
 
 def scaling():

@@ -19,6 +19,7 @@ from tests.reference import link_loss, outcome
 
 EXCESS = 1e-10  # which gradfit proves, and a peer must reach
 TRIES = 3
+SHUFFLE_MARGIN = 0.002  # in the log loss, of the same steps in another order
 CONTENDS, FIRST_CALL = 1.5, 0.1  # a peer races if one fit takes under so many times the least, plus seconds
 
 
@@ -117,9 +118,8 @@ def stochastic(shrink=1):
     ours = GDClassifier(method="sgd", learning_rate=1e-3, max_iter=5, tol=None, random_state=0)
     peer = SGDClassifier("log_loss", penalty=None, learning_rate="constant", eta0=1e-3, max_iter=5, tol=None)
     job, peers = f"Five epochs of logistic SGD, {len(y):,} × 20", {"SGDClassifier": partial(peer.fit, X, y)}
-    yield Race(
-        job, partial(ours.fit, X, y), peers, partial(objective, X, y, "logistic", 0), 3, "log loss"
-    ).run()
+    judge = partial(objective, X, y, "logistic", 0)
+    yield Race(job, partial(ours.fit, X, y), peers, judge, 3, "log loss", margin=SHUFFLE_MARGIN).run()
 
 
 def levels(shrink=1):

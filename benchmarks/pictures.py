@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +13,14 @@ from scipy import optimize
 from sklearn.linear_model import Ridge, SGDRegressor
 from sklearn.model_selection import KFold, ShuffleSplit, cross_val_score
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import PolynomialFeatures, StandardScaler
+from sklearn.preprocessing import PolynomialFeatures
 
 import gradfit
-from benchmarks.harness import Race, YardstickRow, awkward
+from benchmarks.harness import Race, YardstickRow, awkward, independent
 
 DEGREES = [1, 2, 3, 5, 10]
 RATES = [1e-5, 1e-4, 1e-3]
+NEAR, GRADIENT_TOLS = 1e-7, [1e-5, 1e-6, 1e-7, 1e-8]  # of a minimum; and SciPy's settings, from its default
 REPORT_SECONDS, REPORT_BYTES = 3.0, 2e6
 
 
@@ -46,12 +48,12 @@ def degrees(n):
         {"cross_val_score + Ridge": peer},
         float,
         label="held-out RMSE",
+        margin=0.03,  # since the folds differ
     )
 
 
 def rates(n, d, epochs=10):
-    X, y = awkward(n, d)
-    X = StandardScaler().fit_transform(X)
+    X, y = independent(n, d)
 
     def peer():
         lowest = np.mean((Ridge(0).fit(X, y).predict(X) - y) ** 2)
@@ -70,22 +72,31 @@ def rates(n, d, epochs=10):
         lambda: gradfit.compare(X, y, method="sgd", rates=RATES, max_iter=epochs, tol=None).best.excess,
         {"SGDRegressor + Ridge": peer},
         float,
+        margin=RATES[0] * d,  # twice the excess loss that the least rate leaves
     )
 
 
 def minimum(job, f, x0, grad, answer):
+    def distance(result):
+        return abs(result.x - answer).max()
+
     def scipy(method):
-        # Tightened toward gradfit's accuracy, which its own numerical gradient is too rough to reach.
-        options = ({"ftol": 0} if method == "L-BFGS-B" else {}) | ({"gtol": 1e-8} if grad else {})
-        return lambda: optimize.minimize(f, x0, jac=grad, method=method, options=options)
+        """With the loosest tolerance that comes near. Its numerical gradient is too rough for any to."""
+        for gtol in GRADIENT_TOLS if grad else GRADIENT_TOLS[:1]:
+            options = {"gtol": gtol} | ({"ftol": 0} if method == "L-BFGS-B" else {})
+            call = partial(optimize.minimize, f, x0, jac=grad, method=method, options=options)
+            if distance(call()) <= NEAR:
+                break
+        return call
 
     methods = ["L-BFGS-B", "BFGS"] if len(x0) <= 100 else ["L-BFGS-B"]
     return Race(
         f"minimize {job}",
         lambda: gradfit.minimize(f, x0, grad),
         {f"SciPy {method}": scipy(method) for method in methods},
-        lambda result: abs(result.x - answer).max(),
+        distance,
         label="distance",
+        margin=NEAR,
     )
 
 

@@ -107,6 +107,20 @@ def quantiles(shrink=1):
         yield race_with_r(f"Quantile {QUANTILE}, {n:,} × {d}", X, y, settings, timed, tries, floor)
 
 
+def dead_zone(shrink=1):
+    """The epsilon-insensitive loss is that of the median of two copies of each row, at y ± epsilon.
+
+    `LinearSVR` takes many times as long, and stops far short of the optimum."""
+    (X, y), settings = awkward(50_000 // shrink, 50), {"loss": "epsilon_insensitive", "epsilon": 0.5}
+    setup = "set.seed(0); A <- cbind(1, X); twice <- rbind(A, A); ends <- c(y - 0.5, y + 0.5)"
+    calls = {
+        f"quantreg ({name})": f"quantreg::rq.fit.{name}(twice, ends, tau = 0.5)$coefficients"
+        for name in ("pfn", "pfnb")
+    }
+    timed = time_in_r(rscript(["quantreg"]), {"X": X, "y": y}, setup, calls, "A %*% c(result)", TRIES)
+    yield race_with_r(f"`epsilon_insensitive`, {len(y):,} × 50", X, y, settings, timed, TRIES, floor=2)
+
+
 def sparse_quantile(shrink=1):
     n, d = 3000 // shrink, 1500 // shrink
     rng = np.random.default_rng(0)
@@ -126,5 +140,5 @@ def sparse_quantile(shrink=1):
 
 
 def rows(shrink=1):
-    for section in (categories, quantiles, sparse_quantile):
+    for section in (categories, quantiles, dead_zone, sparse_quantile):
         yield from section(shrink)

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from benchmarks import publish, r
-from benchmarks.harness import Race, Row, Skipped, YardstickRow, table
+from benchmarks.harness import LessAccurate, Race, Row, Skipped, YardstickRow, table
 
 
 @pytest.fixture
@@ -45,6 +45,11 @@ def test_every_contender_has_as_many_tries_and_yardsticks_stand_apart():
     assert calls["ours"] == calls["peer"] > 4
     first, second = table([YardstickRow("Another", 1, "a limit", 2, ""), row]).split("\n\n")
     assert ("a peer" in first, "| Yardstick |" in second) == (True, True)
+
+
+def test_a_race_that_is_won_with_a_worse_answer_gives_no_row():
+    with pytest.raises(LessAccurate, match=r"excess 0\.87; 0\.00014"):
+        Race("A job", lambda: 0.87, {"a peer": lambda: 0.00014}, float, tries=1).run()
 
 
 def test_without_r_its_peers_are_skipped_with_the_reason(tmp_path, monkeypatch):
