@@ -61,6 +61,15 @@ def test_a_newton_model_that_has_lost_real_directions_proves_nothing():
     assert not run_trial(103, 91, SMALL, {}).fault
 
 
+def test_exact_zeros_are_polished_beyond_the_allowance_for_rounding():
+    assert not run_trial(301, 236, SMALL, {}).fault
+
+
+@pytest.mark.parametrize(("seed", "trial", "constants"), [(301, 364, {}), (302, 541, STRUCTURED)])
+def test_the_references_keep_their_digits_on_timestamps(seed, trial, constants):
+    assert run_trial(seed, trial, SMALL, constants).excess < 1e-11
+
+
 def test_a_lasso_beside_many_levels_leaves_the_dearer_of_two_copies():
     verdict = run_trial(12, 99, LINKED, STRUCTURED)
     assert not verdict.fault

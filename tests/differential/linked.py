@@ -49,7 +49,7 @@ class LinkedObjective(Objective):
 
     def residuals(self, theta):
         """η, which is what `mean_loss` takes here."""
-        return self._combine(self.numbers, theta.astype(EXTENDED)) + self.offset
+        return self._predictions_less(-self.offset, theta)
 
     def mean_loss(self, eta):
         return link_objective(eta, self.y, self.shares, **self.loss)

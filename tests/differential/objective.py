@@ -1,5 +1,8 @@
 """The documented objective, computed in extended precision."""
 
+from fractions import Fraction
+from operator import mul
+
 import numpy as np
 from scipy import sparse
 
@@ -7,6 +10,15 @@ from tests.reference import loss_of
 
 EPS = np.finfo(float).eps
 EXTENDED = np.longdouble
+
+
+def _exact(number) -> Fraction:
+    return Fraction(*number.as_integer_ratio())
+
+
+def _extended(number: Fraction):
+    leading = float(number)
+    return EXTENDED(leading) + float(number - Fraction(leading))
 
 
 class Objective:
@@ -28,6 +40,8 @@ class Objective:
         weights = np.ones(len(y)) if weights is None else weights
         rows = np.flatnonzero(weights)
         self.numbers = numbers[rows].astype(EXTENDED)
+        self._middles = np.median(numbers[rows], axis=0)
+        self._centred = self.numbers - self._middles
         self.indicators = sparse.csr_array(indicators[rows])
         self.y = y[rows].astype(EXTENDED)
         self.shares = weights[rows] / weights.sum()
@@ -44,7 +58,16 @@ class Objective:
         return theta[0] + numbers @ theta[1:split] + self.indicators @ theta[split:]
 
     def residuals(self, theta):
-        return self._combine(self.numbers, theta.astype(EXTENDED)) - self.y
+        return self._predictions_less(self.y, theta)
+
+    def _predictions_less(self, origin, theta):
+        """Timestamps' products are too large even for extended precision, so their middles add up exactly."""
+        theta = theta.astype(EXTENDED)
+        if not np.isfinite(theta).all():
+            return np.full(len(self.y), np.nan)
+        of_middles = sum(map(mul, map(_exact, self._middles), map(_exact, theta[1:])), _exact(theta[0]))
+        theta[0] = 0
+        return self._combine(self._centred, theta) + (_extended(of_middles) - origin)
 
     def mean_loss(self, residuals):
         return self.shares @ loss_of(residuals, **self.loss)

@@ -6,7 +6,7 @@ import re
 import time
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from unittest import mock
 
 import numpy as np
@@ -35,6 +35,7 @@ class Verdict:
     excess: float = math.nan
     beat_references: bool = False  # by more than tol, so that a small excess could have gone unseen
     separated: bool | None = None  # under a link: whether there is no optimum
+    own_rounding: float = 0.0  # the excess that holding the fit's own raw parameters in doubles can cost
 
     @property
     def false_claim(self) -> bool:
@@ -105,8 +106,11 @@ def run_trial(seed: int, trial: int, limits: Limits, constants: Mapping[str, obj
         return Verdict(
             case.description, rerun, seconds, "", model.converged_, warning, excess, False, separated
         )
-    excess, beat_references = _excess(objective, theta)
-    return Verdict(case.description, rerun, seconds, "", model.converged_, warning, excess, beat_references)
+    excess, beat_references, own_rounding = _excess(objective, theta)
+    verdict = Verdict(
+        case.description, rerun, seconds, "", model.converged_, warning, excess, beat_references
+    )
+    return replace(verdict, own_rounding=own_rounding)
 
 
 def _fit(case: Case) -> GDRegressor | GDClassifier:
@@ -136,10 +140,11 @@ def objective_and_answer(case: Case, model: GDRegressor) -> tuple[Objective, np.
     ]
 
 
-def _excess(objective: Objective, theta: np.ndarray) -> tuple[float, bool]:
-    """The excess loss that the references prove of `theta`, and whether it is better than all of them."""
+def _excess(objective: Objective, theta: np.ndarray) -> tuple[float, bool, float]:
+    """The excess loss that the references prove of `theta`, whether it is better than all of them, and what
+    its own rounding can cost."""
     if not objective.allows(theta):
-        return math.inf, False
+        return math.inf, False, 0.0
     with np.errstate(all="ignore"):
         independent = list(candidates(objective))
         points = [*independent, *polished(objective, theta)]  # a step down from the fit's answer is proof too
@@ -150,8 +155,9 @@ def _excess(objective: Objective, theta: np.ndarray) -> tuple[float, bool]:
     )
     ours = objective(theta)
     scale = objective.scale(min(values)) or np.finfo(float).tiny
-    beat_references = ours + objective.rounding_cost(theta) < min(values[: len(independent)]) - TOL * scale
-    return float(max(ours - attainable, 0) / scale), bool(beat_references)
+    own_rounding = objective.rounding_cost(theta)
+    beat_references = ours + own_rounding < min(values[: len(independent)]) - TOL * scale
+    return float(max(ours - attainable, 0) / scale), bool(beat_references), float(own_rounding / scale)
 
 
 def counts(verdicts: Sequence[Verdict]) -> dict[str, float]:
@@ -165,6 +171,9 @@ def counts(verdicts: Sequence[Verdict]) -> dict[str, float]:
         "raised": sum(bool(each.error) for each in verdicts),
         "worst excess among the converged": max((each.excess for each in converged), default=0.0),
         "false claims": sum(each.false_claim for each in verdicts),
+        "of those, beyond the rounding of their own parameters": sum(
+            each.false_claim and each.excess > TOL + each.own_rounding for each in verdicts
+        ),
         "warnings that understate the excess": sum(each.understated for each in warned),
         "warnings that state no excess": sum(each.stated_excess is None for each in warned),
         "fits better than every reference": sum(each.beat_references for each in verdicts),

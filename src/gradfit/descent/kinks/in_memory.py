@@ -65,7 +65,9 @@ def interior_steps(
             best = best._replace(gradient=-solver.penalty_slopes()[None])
             n_steps_within += accuracy.within(best, best.value - lower_bound)
             finest = allowed * median_share(objective, point) if accuracy.polish else allowed
-            is_fine = solver.complementarity <= finest and (has_exact_zeros or penalty.smooth)
+            # `within` allows for the worst that rounding could cost, and a further step often beats that.
+            meets_tol = best.value[0] - lower_bound <= allowed or not accuracy.polish
+            is_fine = solver.complementarity <= finest and meets_tol and (has_exact_zeros or penalty.smooth)
             polished = polished or is_fine or n_steps_within > _MOST_POLISHING_STEPS
         yield Progress(best, np.maximum(best.value - lower_bound, 0), length, polished)
         if not length:
