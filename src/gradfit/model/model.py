@@ -50,6 +50,13 @@ class Draws(NamedTuple):
     shuffle_seed: int | None = None
 
 
+class Saved(NamedTuple):
+    """The parameters in a model's file. Another release or processor could round `raw` in another way."""
+
+    theta: np.ndarray
+    raw: np.ndarray
+
+
 class Errors(NamedTuple):
     """The weighted means behind R², for each target."""
 
@@ -91,6 +98,7 @@ class Model:
     draws: Draws = field(default_factory=Draws)
     # If there is no optimum: for each target, a raw direction in which its loss falls for ever, or zeros.
     separation: np.ndarray | None = None
+    saved: Saved | None = None  # if it was loaded. They hold for as long as `theta` is theirs.
 
     @property
     def alpha(self) -> float:
@@ -104,6 +112,8 @@ class Model:
     @cached_property
     def raw(self) -> np.ndarray:
         """[intercept, coefficients of the raw terms…] for each target."""
+        if self.saved and self.saved.theta is self.theta:
+            return self.saved.raw
         raw = self.basis.to_raw_exactly(self.theta)
         if not self.settings.fit_intercept:
             raw[:, 0] = 0.0

@@ -16,7 +16,7 @@ from gradfit.inputs.table import Classes, Layout
 from gradfit.kernels.update import Rule
 from gradfit.model.file import format, saving, sums, tuning, version_1
 from gradfit.model.file.arrays import require, table, unpacked
-from gradfit.model.model import Model, RowsSeen
+from gradfit.model.model import Model, RowsSeen, Saved
 from gradfit.optimizers import Constants
 from gradfit.problem.loss import SQUARED
 from gradfit.problem.plain import settings_from_data
@@ -161,7 +161,7 @@ def _model(file: format.File) -> Model:
     rounding = _ROUNDING * basis.raw_sizes(model.theta)
     agree = np.isfinite(model.raw).all() and (abs(model.raw - raw) <= rounding).all()
     require(agree, "the coefficients differ from the scaled ones")
-    return model
+    return replace(model, saved=Saved(model.theta, raw))
 
 
 def _check_fit(fit: format.Fit, settings: Settings, n_targets: int) -> None:
