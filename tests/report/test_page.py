@@ -121,6 +121,16 @@ print(json.dumps([statuses, [name for name in ("matplotlib", "sklearn") if name 
     assert json.loads(output.splitlines()[-1]) == [[0, 0], []]
 
 
+def test_using_a_model_imports_no_solver(tmp_path):
+    model = str(tmp_path / "model.json")
+    assert run(["fit", HOUSES, "--target", "price", "-o", model]) == 0
+    command = [sys.executable, "-X", "importtime", "-m", "gradfit", "predict", model, HOUSES]
+    for _ in range(2):  # the first run may have to compile, for which Numba imports it
+        imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "gradfit.model.model" in imports
+    assert "scipy.linalg" not in imports
+
+
 def opening_of(tmp_path, table, *arguments):
     table.to_csv(tmp_path / "t.csv", index=False)
     page = report(tmp_path, "fit", str(tmp_path / "t.csv"), *arguments)

@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import qr
+import scipy  # which loads `linalg` when it is first used, and so not to predict
 
 from gradfit.kernels import barrier
 from gradfit.kernels.loss import GRADIENT
@@ -153,7 +153,9 @@ class InteriorPoint:
         penalty = self._penalty
         null = self._table_hessian.preconditioner(penalty).null if penalty.smooth else None
         if null is not None:
-            order = qr((null * self._spread[:, None]).T, mode="r", pivoting=True, check_finite=False)[1]
+            order = scipy.linalg.qr(
+                (null * self._spread[:, None]).T, mode="r", pivoting=True, check_finite=False
+            )[1]
             self._free = self._free.copy()
             self._free[order[: null.shape[1]]] = False
         self._penalty = penalty.in_basis(replace(penalty.basis, precision=None))

@@ -17,6 +17,7 @@ from typing import Any
 import numba
 from numba.core import serialize
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 # Kernels call across files, and compile the functions and tuples of these others too.
 _PACKAGE = Path(__file__).parent.parent
@@ -63,6 +64,12 @@ class KernelCache(FunctionCache):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self._cache_file = _Files(self.cache_path, self._impl.filename_base)
+
+    def load_overload(self, signature: object, context: object) -> object:
+        """Numba's own method first imports all that compiling needs, which is a tenth of a short command's
+        time. Compiled code needs only the allocator."""
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
 
     def save_overload(self, signature: object, compiled: object) -> None:
         with suppress(OSError):  # the disk is full, or the file is another user's

@@ -3,7 +3,7 @@
 from functools import cached_property, lru_cache
 
 import numpy as np
-from scipy.linalg import blas, lapack
+import scipy  # which loads `linalg` when it is first used, and so not to predict
 
 from gradfit.kernels.triangular import least_eigenvalue
 
@@ -20,9 +20,9 @@ def _uneven_vector(size: int) -> np.ndarray:
 def _solved(upper: np.ndarray, right_sides: np.ndarray) -> np.ndarray:
     """Solve UᵀU·x = b for each row b."""
     if len(upper) >= _LARGE_FACTOR and right_sides.size == len(upper):
-        halfway = blas.dtrsv(upper, right_sides.reshape(-1), trans=1)
-        return np.asarray(blas.dtrsv(upper, halfway).reshape(right_sides.shape))
-    return np.asarray(lapack.dpotrs(upper, right_sides.T)[0].T)
+        halfway = scipy.linalg.blas.dtrsv(upper, right_sides.reshape(-1), trans=1)
+        return np.asarray(scipy.linalg.blas.dtrsv(upper, halfway).reshape(right_sides.shape))
+    return np.asarray(scipy.linalg.lapack.dpotrs(upper, right_sides.T)[0].T)
 
 
 class Cholesky:
@@ -40,7 +40,7 @@ class Cholesky:
             return
         diagonal = matrix.diagonal().copy()
         by_column = matrix.T if matrix.flags.c_contiguous else matrix  # which LAPACK factors in place
-        self._upper, failed = lapack.dpotrf(by_column, clean=False, overwrite_a=True)
+        self._upper, failed = scipy.linalg.lapack.dpotrf(by_column, clean=False, overwrite_a=True)
         if failed or not self._estimate_least_eigenvalue() > tolerance:
             self._pivot(diagonal, tolerance)
 
@@ -59,7 +59,7 @@ class Cholesky:
         shares = diagonal / lengths / lengths
         # Where the diagonal is 1 but for rounding, let the columns' order choose the first pivot.
         np.fill_diagonal(scaled, np.where(abs(shares - 1) < _DIAGONAL_ROUNDING, 1.0, shares))
-        upper, order, rank, _ = lapack.dpstrf(scaled, tol=tolerance, overwrite_a=True)
+        upper, order, rank, _ = scipy.linalg.lapack.dpstrf(scaled, tol=tolerance, overwrite_a=True)
         self.order, self.rank = order - 1, rank if shares.max() > tolerance else 0
         self._upper = upper * lengths[self.order]
         self._estimate_least_eigenvalue()
@@ -95,9 +95,13 @@ class Cholesky:
         size, rank = len(self._lengths), self.rank
         directions = np.zeros((size, size))
         if rank >= _LARGE_FACTOR:
-            directions[self._independent, :rank] = np.triu(lapack.dtrtri(self._independent_part)[0])
+            directions[self._independent, :rank] = np.triu(
+                scipy.linalg.lapack.dtrtri(self._independent_part)[0]
+            )
         elif rank:  # three times the arithmetic, but no `triu`. LAPACK's own solve would wake its threads.
-            directions[self._independent, :rank] = blas.dtrsm(1.0, self._independent_part, np.eye(rank))
+            directions[self._independent, :rank] = scipy.linalg.blas.dtrsm(
+                1.0, self._independent_part, np.eye(rank)
+            )
         if rank < size:
             directions[:, rank:] = directions[:, :rank] @ -self._upper[:rank, rank:]
             directions[self.dependent, np.arange(rank, size)] = 1.0

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lstsq
+import scipy  # which loads `linalg` when it is first used, and so not to predict
 
 from gradfit.linalg.cholesky import Cholesky
 from gradfit.linalg.preconditioner import Preconditioner, WeakBasis
@@ -156,7 +156,7 @@ def with_shortest_steps(factor: WhiteningFactor, system: System) -> WhiteningFac
         return factor
     spread = system.spread[:, None]
     null = factor.null / np.linalg.norm(factor.null * spread, axis=0)
-    shares = lstsq(
+    shares = scipy.linalg.lstsq(
         null * spread,
         factor.whitening * spread,
         cond=_NULL_CONDITION,

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
-from scipy.linalg import lu_factor, lu_solve
+import scipy  # which loads `linalg` when it is first used, and so not to predict
 
 from gradfit.linalg.dense import as_dense
 from gradfit.linalg.diagonal import DiagonalForm
@@ -38,7 +38,7 @@ class WeakProducts:
 
     @cached_property
     def _pivot_factor(self) -> tuple[np.ndarray, np.ndarray]:
-        factor: tuple[np.ndarray, np.ndarray] = lu_factor(
+        factor: tuple[np.ndarray, np.ndarray] = scipy.linalg.lu_factor(
             self.directions[:, self.pivots].T, check_finite=False
         )
         return factor
@@ -47,7 +47,7 @@ class WeakProducts:
         """Split each vector into weak directions and a rest that is 0 at their pivots, and multiply both."""
         if not len(self.pivots):
             return form.times(vectors)
-        shares = lu_solve(self._pivot_factor, vectors[..., self.pivots].T, check_finite=False).T
+        shares = scipy.linalg.lu_solve(self._pivot_factor, vectors[..., self.pivots].T, check_finite=False).T
         return np.asarray(shares @ self.products + form.times(vectors - shares @ self.directions))
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack
+import scipy  # which loads `linalg` when it is first used, and so not to predict
 
 from gradfit.linalg.cholesky import Cholesky
 from gradfit.linalg.dense import dense_factor, non_zeros
@@ -152,14 +152,14 @@ class KernelFactor(Preconditioner):
         kernel += np.outer(kernel.trace() / n_rows * self._constant, self._constant)
         norm = float(abs(kernel).sum(0).max())
         kernel.flat[:: n_rows + 1] += self._alpha
-        upper, failed = lapack.dpotrf(kernel)
+        upper, failed = scipy.linalg.lapack.dpotrf(kernel)
         if failed:
             least = 0.0
         elif self._alpha:
             # Woodbury's identity divides a difference by α, and loses digits as α falls below K.
             least = self._alpha / (norm + self._alpha)
         else:
-            least = lapack.dpocon(upper, norm)[0]
+            least = scipy.linalg.lapack.dpocon(upper, norm)[0]
         if not least > _LEAST_KERNEL_EIGENVALUE:
             self.error = _SINGULAR_VALUE_ERROR
             return None
@@ -181,10 +181,10 @@ class KernelFactor(Preconditioner):
     def _solve_by_kernel(self, gradients: np.ndarray) -> np.ndarray:
         """Without a ridge the inverse is Cᵀ·K⁻²·C. With one it is (I − Cᵀ·(K + α·I)⁻¹·C) / α (Woodbury)."""
         by_row = self._centred(gradients * self._column_factors @ self._terms.T).T
-        by_row = lapack.dpotrs(self._kernel_factor, by_row)[0]
+        by_row = scipy.linalg.lapack.dpotrs(self._kernel_factor, by_row)[0]
         if self._alpha:
             return np.asarray((gradients - self._by_term(by_row)) / self._alpha)
-        return self._by_term(lapack.dpotrs(self._kernel_factor, by_row)[0])
+        return self._by_term(scipy.linalg.lapack.dpotrs(self._kernel_factor, by_row)[0])
 
     def _by_term(self, by_row: np.ndarray) -> np.ndarray:
         """Multiply some columns by Cᵀ, and return them as rows."""

@@ -1,7 +1,6 @@
 """The sums over the rows, to and from their part of a model file."""
 
 import numpy as np
-from scipy.linalg import lapack
 
 from gradfit.linalg.dense import DenseForm
 from gradfit.linalg.diagonal import DiagonalForm
@@ -61,7 +60,7 @@ def _described_form(form: Form) -> format.Curvature:
     if not form.complete:
         return format.Moments(*map(packed, form.moments))
     if isinstance(form, DenseForm):
-        return format.Whole(packed(lapack.dtrttp(form.matrix.T)[0]))
+        return format.Whole(packed(form.matrix[np.tri(len(form.matrix), dtype=bool)]))
     from gradfit.linalg.bordered import BorderedForm  # SciPy's sparse matrices take long to import
 
     assert isinstance(form, BorderedForm)
@@ -141,7 +140,8 @@ def moments_form(moments: np.ndarray) -> Form:
 def whole_form(triangle: format.Numbers, size: int) -> Form:
     """From the lower triangle, row by row."""
     entries = unpacked(triangle, (size * (size + 1) // 2,), "curvature")
-    matrix = lapack.dtpttr(size, entries)[0].T
+    matrix = np.zeros((size, size))
+    matrix[np.tri(size, dtype=bool)] = entries
     lengths, height = _lengths(matrix.diagonal()), max(_CHECKED_CELLS // size, 1)
     for start in range(0, size, height):
         stop = min(start + height, size)
