@@ -86,6 +86,30 @@ def test_two_large_categories_that_form_one_long_chain(learn, storage):
     assert excess(model.predict(X), None, y, optimum=least_squares_within(pair, numbers, y)) <= 1e-10
 
 
+def poorly_connected(graph, levels, rng):
+    """Four rows for each worker, in firms that form a broken chain, or between which a tenth of them move."""
+    worker, n_firms = np.arange(4 * levels) % levels, levels // 5
+    if graph == "chain":
+        return [worker, worker // 2 + rng.integers(0, 2, len(worker))]
+    home, elsewhere = rng.integers(n_firms, size=levels)[worker], rng.integers(n_firms, size=len(worker))
+    return [worker, np.where(rng.random(len(worker)) < 0.1, elsewhere, home)]
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize(("graph", "levels"), [("chain", 1500), ("movers", 300), ("movers", 1500)])
+def test_partial_fit_while_the_levels_are_in_many_separate_groups(graph, levels, seed):
+    """Their null directions must not take up rounding, from the steps or from the stored sums."""
+    rng, n = np.random.default_rng(seed), 4 * levels
+    codes, (numbers, easy) = poorly_connected(graph, levels, rng), hard_numbers("times", n, rng)
+    of_level = rng.normal(size=levels)[codes[0]]
+    X, y, model = stored("frame", np.c_[numbers, of_level], codes), target(easy, codes, rng), GDRegressor()
+    for start in range(0, n, levels):
+        model.partial_fit(X[start : start + levels], y[start : start + levels])
+    assert model.converged_
+    optimum = least_squares_within(codes[0], others(easy, codes), y)
+    assert excess(model.predict(X), None, y, optimum=optimum) <= 1e-8
+
+
 @pytest.mark.parametrize("storage", ["frame", "one-hot"])
 def test_a_number_that_the_levels_determine(storage):
     rng = np.random.default_rng(0)

@@ -86,6 +86,16 @@ class BorderedForm(Form):
         products[..., self.dense] = vectors @ self.border.T
         return np.asarray(products)
 
+    def without_unlisted_null(self, vectors: np.ndarray) -> np.ndarray:
+        if not self.pairs.nnz or self.blocks is None:
+            return vectors
+        rows = np.array(vectors, ndmin=2)
+        of_dense = rows[:, self.dense]
+        rows[:, self.dense] = 0.0
+        rows = _SparseSolver(self, self.diagonal, self.diagonal > 0).solve(self.times(rows))
+        rows[:, self.dense] = of_dense
+        return rows.reshape(vectors.shape)
+
     def submatrix(self, parameters: np.ndarray) -> np.ndarray:
         matrix = self.pairs[parameters][:, parameters].toarray()
         matrix = matrix + matrix.T + np.diag(self.diagonal[parameters])
@@ -133,8 +143,9 @@ class BorderedForm(Form):
 class _SparseSolver:
     """The inverse of the block of M that all the sparse parameters share. The dense ones stay at 0."""
 
-    def __init__(self, form: BorderedForm, system: System) -> None:
-        diagonal, free = form.diagonal + system.ridge, system.free.copy()
+    def __init__(self, form: BorderedForm, diagonal: np.ndarray, free: np.ndarray) -> None:
+        """`diagonal` is the form's own, plus any ridge."""
+        free = free.copy()
         free[form.dense] = False
         self.per_square = np.divide(1.0, diagonal, out=np.zeros(len(diagonal)), where=free)
         self._levels = slice(form.eliminated.start, form.eliminated.stop)
@@ -206,7 +217,7 @@ class EliminationFactor(Preconditioner):
 
     def __init__(self, form: BorderedForm, system: System) -> None:
         self._form, self._ridge = form, system.ridge
-        self._sparse = _SparseSolver(form, system)
+        self._sparse = _SparseSolver(form, form.diagonal + system.ridge, system.free)
         # The dense part waits for the first gradients, so that one run of iterations can serve both.
         self._dense_part: System | WhiteningFactor = system
         self._recalled: _Elimination | None = None

@@ -48,7 +48,8 @@ class WeakProducts:
         if not len(self.pivots):
             return form.times(vectors)
         shares = scipy.linalg.lu_solve(self._pivot_factor, vectors[..., self.pivots].T, check_finite=False).T
-        return np.asarray(shares @ self.products + form.times(vectors - shares @ self.directions))
+        rest = form.without_unlisted_null(vectors - shares @ self.directions)
+        return np.asarray(shares @ self.products + form.times(rest))
 
 
 @dataclass(frozen=True, eq=False)

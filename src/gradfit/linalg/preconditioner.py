@@ -91,6 +91,12 @@ class Form(ABC):
     def times(self, vectors: np.ndarray) -> np.ndarray:
         """Multiply a vector, or each row of an array, by the Hessian."""
 
+    def without_unlisted_null(self, vectors: np.ndarray) -> np.ndarray:
+        """Return vectors with the same products, less any part along null directions that no factor lists.
+
+        The rounding of that part's product could pass for curvature."""
+        return vectors
+
     @abstractmethod
     def submatrix(self, parameters: np.ndarray) -> np.ndarray:
         """Return the rows and columns of some parameters, as a new dense matrix."""

@@ -39,6 +39,8 @@ _SHIFT = 1e-10  # times E's diagonal, added so that a singular S has a sparse fa
 _USUAL_STEPS = 16  # that a least-squares fit takes in all, on well-connected levels
 _PATIENCE = 50  # steps before a factor is thought of again
 _MOST_STEPS = 5000  # in one solve; enough for a condition number of 10⁵
+_MOST_FACTORED_STEPS = 50  # with a sparse factor. Only directions that are all but null would need more.
+_RUNAWAY = 1e10  # a squared residual can rise by at most the condition number, unless S is singular
 _MOST_PARTS = 4  # of a product, for threads: each has a whole result of its own to add up
 _SOLVED_CELLS = 1 << 22  # of the vectors that are written out and solved for at a time: 32 MiB
 _MOST_SPARSE_PRODUCTS = 10**8  # in forming S as a sparse matrix
@@ -166,23 +168,35 @@ class SchurSolver:
         return partial(_two_level_solve, self._inverse_own, moves)
 
     def _iterate(self, right_sides: np.ndarray, limits: np.ndarray) -> np.ndarray:
-        """Up to eight solves side by side, which take as long as one."""
+        """Up to eight solves side by side, which take as long as one.
+
+        If S is singular, a right side's rounding may lie in null directions, where no step can mend it. Once
+        only that is left, the steps run off. So each solve returns its move of least residual."""
         count, size = right_sides.shape
         gradients = np.zeros((LANES, size), order="F")
         gradients[:count] = -right_sides
         solver, limits = ConjugateGradients(self._times, gradients), np.pad(limits, (0, LANES - count))
+        best, least = np.zeros_like(gradients), np.full(LANES, np.inf)
+        unfinished, n_factored_steps = np.ones(LANES, bool), 0
         for _ in range(_MOST_STEPS):
-            unfinished = np.square(solver.gradient) @ self._per_square > limits
-            if not unfinished.any():
+            residuals = np.square(solver.gradient) @ self._per_square
+            np.copyto(best, solver.move, where=(residuals < least)[:, None])
+            least = np.minimum(least, residuals)
+            unfinished &= (residuals > limits) & (residuals < _RUNAWAY * least)
+            if not unfinished.any() or n_factored_steps == _MOST_FACTORED_STEPS:
                 break
             if self._factor_if_it_pays():
                 if self._factored:
                     break
                 solver.restart()
             self._steps_taken += 1
-            if not solver.step(self._precondition(solver.gradient), unfinished).any():
+            preconditioned = self._precondition(solver.gradient)
+            if self._has_sparse_factor:  # which sees only the part that steps can mend
+                unfinished &= np.vecdot(preconditioned, solver.gradient) > limits
+                n_factored_steps += 1
+            if not solver.step(preconditioned, unfinished).any():
                 break
-        return solver.move[:count]
+        return best[:count]
 
     def _factor_if_it_pays(self) -> bool:
         """Change to a factor if the steps have by now cost as much. Return whether anything changed."""
@@ -235,6 +249,10 @@ class SchurSolver:
         return float(operations * _SPARSE_FACTOR_TIME + matrix.nnz * _SPARSE_PRODUCT_TIME)
 
     def _sparse_factor(self) -> Products:
+        """With P the inverse of the shifted matrix, return P·S·P.
+
+        P alone would magnify a residual's rounding in the null directions, and the steps would run off along
+        them."""
         from scipy.sparse.linalg import splu
 
         factor = splu(
@@ -243,7 +261,7 @@ class SchurSolver:
             diag_pivot_thresh=0.0,
             options={"SymmetricMode": True},
         )
-        return partial(_solve_live, factor, self._live)
+        return partial(_solve_live, factor, _SHIFT * self._diagonal[self._live], self._live)
 
     @property
     def rank(self) -> int:
@@ -290,7 +308,8 @@ def _two_level_solve(inverse_diagonal: np.ndarray, moves: np.ndarray, residuals:
     return np.asarray(residuals * inverse_diagonal + (moves @ (moves.T @ residuals.T)).T)
 
 
-def _solve_live(factor: Any, live: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-    solved = np.zeros_like(residuals)
-    solved[:, live] = factor.solve(residuals[:, live].T).T
+def _solve_live(factor: Any, shift: np.ndarray, live: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """P·S·P is P − P·shift·P."""
+    once, solved = factor.solve(residuals[:, live].T), np.zeros_like(residuals)
+    solved[:, live] = (once - factor.solve(shift[:, None] * once)).T
     return solved

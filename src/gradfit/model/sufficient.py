@@ -30,6 +30,7 @@ from gradfit.rows.sums import weighted
 
 KEPT_MATRIX_TERMS = 2048  # up to here a whole matrix is worth keeping even where a fit does without: 32 MiB
 _TOL = 1e-12  # finer than a fit's, since errors add up from chunk to chunk
+_PROVEN_TOL = 1e-10  # a fit's, which will do where rounding stops the steps
 # Each divides the gap by far more than this, until rounding stops it.
 _MOST_REFINEMENTS, _USEFUL_FALL = 8, 100
 _PENALISED_REFINEMENTS = 3
@@ -235,12 +236,12 @@ def _least_squares_optimum(
         )
         fall = np.vecdot(step, point.gradient) / 2
         theta, value = theta - step, np.maximum(point.value - fall, 0)
-        close = gap * (preconditioner.error**2 + EPS) <= _TOL * excess_scale(value, baseline)
-        if close.all() or fall.sum() > last_fall / _USEFUL_FALL:
+        left, scale = gap * (preconditioner.error**2 + EPS), excess_scale(value, baseline)
+        if (left <= _TOL * scale).all() or fall.sum() > last_fall / _USEFUL_FALL:
             break
         last_fall = fall.sum()
     # With no gradient left, none can outlive a direction whose curvature was too small to keep.
-    return Point(theta, value, np.zeros(theta.shape)), bool(np.isfinite(gap).all())
+    return Point(theta, value, np.zeros(theta.shape)), bool((left <= _PROVEN_TOL * scale).all())
 
 
 def _has_nearly_lost_direction(hessian: Hessian, preconditioner: Preconditioner) -> bool:
