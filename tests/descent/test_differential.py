@@ -70,6 +70,11 @@ def test_the_references_keep_their_digits_on_timestamps(seed, trial, constants):
     assert run_trial(seed, trial, SMALL, constants).excess < 1e-11
 
 
+@pytest.mark.parametrize("trial", [156, 440])
+def test_a_tiny_penalty_is_not_taken_for_rounding(trial):
+    assert not run_trial(402, trial, SMALL, STRUCTURED).fault
+
+
 def test_a_lasso_beside_many_levels_leaves_the_dearer_of_two_copies():
     verdict = run_trial(12, 99, LINKED, STRUCTURED)
     assert not verdict.fault

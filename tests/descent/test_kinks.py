@@ -135,3 +135,16 @@ def test_a_target_far_from_zero_does_not_loosen_the_tolerance_of_a_fit_without_a
     task = Task(as_table(X, y, None, Settings(**settings)).rows, Settings(**settings))
     of_the_mean = objective(np.full(200, y.mean()), None, y, loss=loss, epsilon=0.5)
     assert task.solver(0).accuracy.baseline[0] == pytest.approx(of_the_mean)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("given", [{"loss": "quantile"}, {"loss": "epsilon_insensitive", "epsilon": 0.1}])
+def test_a_bound_does_not_hide_a_weak_direction(given, seed):
+    """Minus a start and an end, in milliseconds, give a duration with two huge positive coefficients."""
+    rng = np.random.default_rng(seed)
+    start, duration = 1.7e12 + rng.integers(0, 10**11, 500), rng.integers(1, 21, 500)
+    X, y = np.c_[-start, start + duration], 0.15 * duration + 0.3 * rng.normal(size=500)
+    model = GDRegressor(positive=True, **given).fit(X, y)
+    best = linear_program(np.c_[start, duration], y, epsilon=given.get("epsilon"))
+    assert model.converged_
+    assert objective(model.predict(X), 0, y, **given) <= best * (1 + 1e-7)  # coefficients round by 1e-8 of J

@@ -84,12 +84,15 @@ class Objective:
         """What an excess is a share of: the optimum, or 1e-6 of the loss of predicting the mean."""
         return max(optimum, 1e-6 * self.mean_loss(self.shares @ self.y - self.y))
 
+    def roundings(self, theta):
+        """How far a few roundings of the terms that make it may move each residual."""
+        return 2 * EPS * (self._combine(abs(self.numbers), abs(theta)) + abs(self.y))
+
     def rounding_cost(self, theta):
         """What it may cost to hold an optimum like `theta` in doubles.
 
-        Each residual moves by a few roundings of the terms that make it. To first order the effects cancel at
-        an optimum, which leaves the loss's second difference: a square if it is smooth, a size at a kink."""
-        moves = 2 * EPS * (self._combine(abs(self.numbers), abs(theta)) + abs(self.y))
-        residuals = self.residuals(theta)
+        To first order the effects of `roundings` cancel at an optimum, which leaves the loss's second
+        difference: a square if it is smooth, a size at a kink."""
+        moves, residuals = self.roundings(theta), self.residuals(theta)
         above, here, below = (loss_of(residuals + sign * moves, **self.loss) for sign in (1, 0, -1))
         return max(self.shares @ (above + below - 2 * here), 0)

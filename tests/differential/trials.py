@@ -15,7 +15,7 @@ from gradfit import ConvergenceWarning, GDClassifier, GDRegressor
 from tests.differential import linked
 from tests.differential.cases import Case, Limits, draw
 from tests.differential.objective import Objective
-from tests.differential.solvers import candidates, polished
+from tests.differential.solvers import KINKED, candidates, polished
 
 TOL = 1e-10  # of the default route, for every loss
 STATED_EXCESS = re.compile(r"excess loss\D*(\d[\d.]*(?:e[-+]?\d+)?)")
@@ -157,6 +157,8 @@ def _excess(objective: Objective, theta: np.ndarray) -> tuple[float, bool, float
     scale = objective.scale(min(values)) or np.finfo(float).tiny
     own_rounding = objective.rounding_cost(theta)
     beat_references = ours + own_rounding < min(values[: len(independent)]) - TOL * scale
+    if objective.loss["loss"] in KINKED:  # where a row need not lie right on a kink to feel its rounding
+        own_rounding = objective.shares @ objective.roundings(theta)
     return float(max(ours - attainable, 0) / scale), bool(beat_references), float(own_rounding / scale)
 
 

@@ -140,7 +140,7 @@ class InteriorPoint:
         self._n_steps = self._n_idle = 0
         self._has_costly_factor = bool(rows and rows.has_costly_factor)
         no_weights = np.zeros(len(self._terms))
-        self._term_weights = self._earlier_term_weights = self._first_term_weights = no_weights
+        self._term_weights = self._earlier_term_weights = no_weights
         self._solve: Products | None = None  # the last step's normal equations, and its weights
         self._weights = np.zeros(0)
         self._metric: Preconditioner | None = None
@@ -273,8 +273,6 @@ class InteriorPoint:
     def _normal_equations(self, weights: np.ndarray) -> Products:
         """Return the function from a gradient to the Newton step, for Bᵀ·diag(weights)·B + curvature."""
         self._earlier_term_weights, self._term_weights = self._term_weights, weights[self._n_row_hinges :]
-        if not self._n_steps:
-            self._first_term_weights = self._term_weights
         curvature = self._quadratic.hessian if self._quadratic else None
         hessian = self._rows.hessian(weights[: self._n_row_hinges]) if self._rows else None
         hessian = hessian + curvature if hessian and curvature else hessian or curvature
@@ -347,9 +345,11 @@ class InteriorPoint:
         return None if is_rounding[self._free].all() else imbalance
 
     def _cost_of(self, imbalance: np.ndarray, scale: float) -> float:
-        """How far an imbalance could lower the objective, over a move as long as the typical residual."""
+        """How far an imbalance could lower the objective, over a move as long as the typical residual.
+
+        Such a move may change coefficients hugely, unless their L1 penalty would exceed the objective."""
         if self._metric is None:
-            damping = self._on_terms(self._first_term_weights) if len(self._terms) else None
+            damping = self._penalty.l1_weights**2 / scale if self._penalty.l1 else None
             curvature = scale / self._residual / self._residual
             self._metric = self._table_hessian.scaled(curvature).preconditioner(
                 self._penalty, self._free, damping

@@ -73,7 +73,8 @@ def first_point(
         return _cheaply_at(theta, objective, accuracy)
     geometry = accuracy.geometry = accuracy.geometry.best_known()
     theta = geometry.constant_model()[targets]
-    if not geometry.hessian.form.complete or (constant and not penalty.smooth):
+    # Under L1 alone, another loss gains too little from it. From a bound, weak directions are hard to find.
+    if not geometry.hessian.form.complete or (constant and penalty.l1 and not penalty.positive):
         return constant or objective.checked_at(theta)
     gradient = geometry.gradient_at_constant_model()[targets]
     preconditioner, negligible = geometry.preconditioner if penalty.smooth else None, 0.0

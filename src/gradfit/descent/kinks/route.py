@@ -35,7 +35,8 @@ def _steps(
     may_fit_exactly = point.value[0] < BASELINE_SHARE * constant.value[0]
     if may_fit_exactly and not (objective.penalty.shrinks or objective.prior):
         point = lower(point, _interpolation(objective, accuracy))
-    if accuracy.fits_exactly(point):
+    is_all_loss = not objective.penalty.value(point.theta).any()  # a penalty is no rounding, however small
+    if is_all_loss and accuracy.fits_exactly(point):
         yield Progress(point, point.value)
         return
     if band_pays(objective):
