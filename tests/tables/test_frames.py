@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 from gradfit import DataWarning, InputError
-from gradfit.tables.frames import encode, infer_schema, is_frame, merge_partitions, tally_partition
+from gradfit.tables.frames import encode, infer_schema, is_frame, merge_partitions, numbers, tally_partition
 from gradfit.tables.terms.schema import Schema
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*count as one level")
@@ -170,3 +170,27 @@ def test_integers_too_wide_for_numpy_are_numbers_or_exact_codes(dense):
     frame = pl.DataFrame({"total": pl.Series([1, 2**70, 2**70 + 1], dtype=pl.Int128)})
     assert dense(encode(frame, infer_schema(frame))).ravel().tolist() == [1, 2.0**70, 2.0**70]
     assert list(infer_schema(frame, "total").columns[0].levels) == ["1", str(2**70), str(2**70 + 1)]
+
+
+DURATIONS = [
+    datetime.timedelta(days=1),
+    pd.Timedelta("1D"),
+    np.timedelta64(1, "D"),
+    np.timedelta64(86400, "s"),
+]
+
+
+@pytest.mark.parametrize("day", DURATIONS, ids=repr)
+@pytest.mark.parametrize(("stray", "row"), [(5, 0), (5, 2), (5.5, 1), ("soon", 1)])
+def test_a_number_among_durations_is_named_and_not_given_a_unit(day, stray, row):
+    cells = [day, 2 * day]
+    cells.insert(row, stray)
+    with pytest.raises(InputError, match=f"'wait' should hold durations, but has '{stray}'"):
+        infer_schema(pd.DataFrame({"wait": pd.Series(cells, dtype=object)}))
+
+
+@pytest.mark.parametrize("day", DURATIONS, ids=repr)
+@pytest.mark.parametrize("gap", [None, np.nan, pd.NaT, pd.NA, "", "n/a"], ids=repr)
+def test_durations_among_objects_are_seconds_beside_any_gap(day, gap):
+    frame = pd.DataFrame({"wait": pd.Series([day, gap, 2 * day], dtype=object)})
+    np.testing.assert_array_equal(numbers(frame, ["wait"], 0), [[86400, np.nan, 172800]])

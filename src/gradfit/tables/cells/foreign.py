@@ -1,7 +1,7 @@
 """Arrow arrays and arrays of Python's objects, as cells."""
 
 import re
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from itertools import compress
 from numbers import Number
@@ -16,6 +16,9 @@ from gradfit.tables.cells.coded import Coded, Labels
 from gradfit.tables.cells.column import ColumnCells
 from gradfit.tables.cells.text import Text
 from gradfit.tables.cells.typed import Typed, days, seconds
+from gradfit.tables.names import shorten
+
+_DURATION = (timedelta, np.timedelta64)
 
 
 def pandas_categoricals(schema: pa.Schema) -> set[str]:
@@ -89,9 +92,32 @@ def from_objects(values: np.ndarray, name: str, as_labels: bool = False) -> Colu
     """The cells of a NumPy array of strings or of any Python objects."""
     objects = values.tolist()
     array = _of_one_type(objects)
-    if array is None:
-        array = arrow.strings(["" if value is None else str(value) for value in objects])
-    return from_arrow(array, name, as_labels)
+    if array is not None:
+        return from_arrow(array, name, as_labels)
+    if not as_labels and any(issubclass(each, _DURATION) for each in set(map(type, objects))):
+        return _from_durations(objects, name)
+    return _as_text(objects)
+
+
+def _as_text(objects: list[object]) -> Text:
+    return Text(arrow.strings(["" if value is None else str(value) for value in objects]))
+
+
+def _from_durations(objects: list[object], name: str) -> Typed:
+    """Durations as seconds. Anything else among them must be a gap, since it has no known unit."""
+    values, others = np.full(len(objects), np.nan), []
+    for row, value in enumerate(objects):
+        if isinstance(value, _DURATION):
+            values[row] = np.timedelta64(value) / np.timedelta64(1, "s")
+        else:
+            others.append(value)
+    cells = _as_text(others).coded()
+    if (is_filled := ~cells.absent[cells.codes]).any():
+        stray = shorten(str(others[is_filled.argmax()]))
+        raise InputError(
+            f"Column {name!r} should hold durations, but has {stray}. Make that a duration too, or empty it."
+        )
+    return Typed("number", values)
 
 
 def _of_one_type(objects: list[object]) -> pa.Array | None:
@@ -102,8 +128,9 @@ def _of_one_type(objects: list[object]) -> pa.Array | None:
         return None
     if isinstance(array.type, pa.BaseExtensionType):  # a UUID, which Arrow keeps as bytes
         return None
-    # Arrow takes its type from the first date. It then drops later times of day, and makes dates of numbers.
-    if pa.types.is_date(array.type) or pa.types.is_timestamp(array.type):
+    # Arrow takes its type from the first date, time or duration. It then drops later times of day, and takes
+    # numbers for counts of days or microseconds.
+    if pa.types.is_temporal(array.type):
         types = set(map(type, compress(objects, arrow.flags(array.is_valid()).tolist())))
         with_time = {issubclass(each, datetime | np.datetime64) for each in types}
         if len(with_time) > 1 or any(issubclass(each, Number) for each in types):
