@@ -4,9 +4,10 @@ import os
 import re
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
+from typing import BinaryIO
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -14,6 +15,7 @@ import pyarrow.parquet as pq
 
 from gradfit.errors import InputError
 from gradfit.tables.cells import arrow
+from gradfit.tables.cells.extensions import decoded, pandas_types_unregistered
 from gradfit.tables.cells.foreign import from_arrow, pandas_categoricals
 from gradfit.tables.formats.reader import Options, Parsed, Reader, Wanted
 from gradfit.tables.formats.streams import InputFile
@@ -38,6 +40,7 @@ class Columnar(Reader[pa.RecordBatch]):
             raise self.empty()
         self.check_width(len(self.names))
         check_distinct(self.names, self.label)
+        self._fields = list(schema)
         self._categoricals = pandas_categoricals(schema)
         index = [*(schema.pandas_metadata or {}).get("index_columns", []), "__index_level_0__"]
         self.left_out = {
@@ -82,15 +85,15 @@ class Columnar(Reader[pa.RecordBatch]):
                     return
 
     def parse(self, number: int, content: pa.RecordBatch, wanted: Wanted) -> Parsed:
+        needed = range(len(self.names)) if wanted.text else wanted.columns
+        columns = {at: decoded(content.column(self.names[at]), self._fields[at]) for at in needed}
         cells = []
         for at in wanted.columns:
             name = self.names[at]
-            cells.append(
-                from_arrow(content.column(name), name, at in wanted.as_labels, name in self._categoricals)
-            )
+            cells.append(from_arrow(columns[at], name, at in wanted.as_labels, name in self._categoricals))
         if not wanted.text:
             return Parsed(content.num_rows, cells)
-        text = pa.Table.from_arrays([_as_text(content.column(name)) for name in self.names], self.names)
+        text = pa.Table.from_arrays([_as_text(column) for column in columns.values()], self.names)
         return Parsed(content.num_rows, cells, text)
 
     def locate(self, number: int, row: int, wanted: Wanted) -> str:
@@ -203,10 +206,26 @@ class Feather(Columnar):
 
     def _schema(self) -> pa.Schema:
         with self.files[0].open() as stream:
-            return pa.ipc.open_file(stream).schema
+            return _open_feather(stream).schema
 
     def _batches(self, names: list[str]) -> Iterator[pa.RecordBatch]:
         with self.files[0].open() as stream:
-            file = pa.ipc.open_file(stream)
+            file = _open_feather(stream)
             for number in range(file.num_record_batches):
                 yield file.get_batch(number)
+
+
+def _open_feather(stream: BinaryIO) -> pa.ipc.RecordBatchFileReader:
+    """Open a file, even if it has a category of intervals or periods, as `pd.cut` makes.
+
+    Arrow gives such a column's extension type to its codes, not to its levels. With pandas' types registered,
+    intervals then raise, and periods are read from memory beyond the codes."""
+    with suppress(TypeError):
+        file = pa.ipc.open_file(stream)
+        categoricals = pandas_categoricals(file.schema)
+        if not any(
+            isinstance(field.type, pa.ExtensionType) for field in file.schema if field.name in categoricals
+        ):
+            return file
+    with pandas_types_unregistered():
+        return pa.ipc.open_file(stream)

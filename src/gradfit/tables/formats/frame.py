@@ -175,10 +175,10 @@ class Frame:
     def _arrow_cells(self, at: int, as_labels: bool) -> ColumnCells:
         import pyarrow as pa
 
-        from gradfit.tables.cells import arrow
+        from gradfit.tables.cells.extensions import decoded
         from gradfit.tables.cells.foreign import from_arrow
 
-        name, array = self.names[at], arrow.whole(self._native.column(at))
+        name, array = self.names[at], decoded(self._native.column(at), self._native.field(at))
         categorical = name in self._pandas_categoricals
         is_number = pa.types.is_floating(array.type) or pa.types.is_integer(array.type)
         if is_number and not array.null_count and not categorical:
@@ -214,9 +214,13 @@ class Frame:
                 return Typed("number", series.cast(nw.Float64).to_numpy())
             if dtype.is_numeric() or dtype in (nw.Boolean, nw.Date, nw.Datetime, nw.Duration):
                 return _from_numpy(series.to_numpy(), name, as_labels)
+        import pyarrow as pa
+
+        from gradfit.tables.cells.extensions import decoded
         from gradfit.tables.cells.foreign import from_arrow
 
-        return from_arrow(series.to_arrow(), name, as_labels)
+        array = series.to_arrow()
+        return from_arrow(decoded(array, pa.field(name, array.type)), name, as_labels)
 
 
 def _is_polars_number(dtype: pl.DataType) -> bool:
