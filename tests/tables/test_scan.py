@@ -229,3 +229,21 @@ def test_options_of_the_wrong_type_are_named(save):
 def test_a_columns_position_may_be_one_of_numpys_integers(save):
     model = gradfit.GDRegressor().fit(gradfit.scan(save("x,y\n1,3\n2,5\n4,9\n")), np.int64(2))
     assert model.coef_ == pytest.approx([2])
+
+
+@pytest.mark.parametrize("kind", ["categorical", "numeric"])
+@pytest.mark.parametrize(
+    ("choice", "remedy"), [({"use": "x"}, "--use"), ({"formula": "y ~ x"}, "the formula")]
+)
+def test_a_column_with_a_kind_and_no_role_is_reported(load, kind, choice, remedy):
+    data, X, _ = load("x,w,y\n1,1,2\n2,2,5\n4,1,6\n", **choice, **{kind: "w"})
+    assert X.tolist() == [[1], [2], [4]]
+    assert data.reading["left_out"]["w"].startswith(
+        f"calling it {kind} does not make it an input, so name it in {remedy}"
+    )
+
+
+@pytest.mark.parametrize("choice", [{"use": ["x", "w"]}, {"use": "x", "weight": "w"}, {"drop": "w"}])
+def test_a_column_with_a_kind_and_a_role_is_not_reported(load, choice):
+    data, _, _ = load("x,w,y\n1,1,2\n2,2,5\n4,1,6\n", numeric=["w", "y"], **choice)
+    assert data.reading["left_out"] == {}

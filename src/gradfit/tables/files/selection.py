@@ -114,9 +114,22 @@ def choose(files: FileSet, choices: Choices, formula: str | None, model: Schema 
         selection = replace(selection, inputs=inputs, asked=set(inputs), model=model)
         return _with_outcomes(files, selection, model.formula) if model.formula else selection
     selection = _with_inputs(files, selection, named)
-    if formula is None:
-        return selection
-    return _by_formula(files, selection, formula, {*dropped_terms, *(names[at] for at in named.dropped)})
+    if formula is not None:
+        dropped = {*dropped_terms, *(names[at] for at in named.dropped)}
+        selection = _by_formula(files, selection, formula, dropped)
+    return replace(selection, left_out=selection.left_out | _typed_but_unused(names, selection, named))
+
+
+def _typed_but_unused(names: Sequence[str], selection: Selection, named: _Named) -> dict[str, str]:
+    """The columns that were given a kind and no role, each with the reason why it is left out."""
+    with_role = {*selection.inputs, *selection.outcome_columns, *named.dropped}
+    chooser = "--use (in Python, use=)" if selection.formula is None else "the formula"
+    return {
+        names[at]: f"calling it {kind} does not make it an input, so name it in {chooser} too"
+        for kind, columns in (("categorical", named.categorical), ("numeric", named.numeric))
+        for at in columns
+        if at not in with_role
+    }
 
 
 def _with_inputs(files: FileSet, selection: Selection, named: _Named) -> Selection:
