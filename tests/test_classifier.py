@@ -154,6 +154,26 @@ def test_a_left_side_of_words_may_come_with_the_codes_that_scikit_learn_makes_of
     np.testing.assert_allclose(found, cross_val_predict(GDClassifier(), X, Y, method="predict_proba"))
 
 
+@pytest.mark.parametrize("classes", [(1, 2), (-1, 1), (2.0, 4.0)], ids=str)
+def test_a_left_side_of_numbers_may_come_with_such_codes_too(classes):
+    frame = FRAME.assign(pet=np.where(SECOND, *classes[::-1]))
+    found = cross_val_predict(GDClassifier(formula="pet ~ a + b"), frame, frame.pet, method="predict_proba")
+    np.testing.assert_allclose(found, cross_val_predict(GDClassifier(), X, Y, method="predict_proba"))
+
+
+def test_a_left_side_of_three_numbers_is_fitted_one_against_the_rest():
+    frame = FRAME.assign(pet=np.resize([0, 1, 2], 120))
+    found = OneVsRestClassifier(GDClassifier(formula="pet ~ a + b")).fit(frame, frame.pet)
+    expected = OneVsRestClassifier(GDClassifier()).fit(X, frame.pet)
+    np.testing.assert_allclose(found.predict_proba(frame), expected.predict_proba(X))
+
+
+@pytest.mark.parametrize(("left", "y"), [(Y + 1, np.roll(Y, 1)), (Y, 1 - Y), (Y + 1, Y + 2)])
+def test_a_y_that_does_not_code_the_left_side_is_refused(left, y):
+    with pytest.raises(InputError, match="y holds something else"):
+        GDClassifier(formula="pet ~ a + b").fit(FRAME.assign(pet=left), y)
+
+
 @pytest.mark.parametrize("classes", [("cat", "dog"), (1, 2), (False, True)], ids=str)
 def test_dicts_give_a_left_side_its_labels(classes):
     records = FRAME.assign(pet=np.where(SECOND, *classes[::-1])).to_dict("records")

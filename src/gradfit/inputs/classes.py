@@ -76,7 +76,8 @@ def with_codes(X: Any, y: Any, settings: Settings, known: Classes) -> Labelled:
         X, column = left_side
         if y is None:
             y = column
-        elif not _holds_numbers(column):  # scikit-learn's wrappers pass 0 and 1 in place of such labels
+        elif not _holds_numbers(column) or _marks_one_class(y, column):
+            # scikit-learn's wrappers pass 0 and 1 in place of the labels.
             given = Labelled(X, y)
     if y is None or names_a_column(y) or devices.is_tensor(y) or arrays.is_sparse(y):
         return given
@@ -116,6 +117,17 @@ def _is_categorical(y: Any) -> bool:
 
 def _holds_numbers(column: Any) -> bool:
     return np.asarray(column._meta if is_collection(column) else column).dtype.kind in _NUMBER_KINDS
+
+
+def _marks_one_class(y: Any, column: Any) -> bool:
+    """Whether y is 1 for one of a column's labels and 0 for the rest, where those are not 0 and 1 already."""
+    if is_collection(y) or is_collection(column) or devices.is_tensor(y):
+        return False
+    marks, labels = np.asarray(y), np.asarray(column)
+    if marks.shape != labels.shape or marks.dtype.kind not in _NUMBER_KINDS or np.isin(labels, (0, 1)).all():
+        return False
+    marked_label = labels[marks == 1][:1]  # empty if no row is of that class
+    return np.array_equal(marks, np.isin(labels, marked_label))
 
 
 def _split_off_left_side(X: Any, formula: str) -> tuple[Any, Any] | None:
