@@ -385,3 +385,17 @@ def test_text_in_a_workbook_that_may_have_thousands_points_is_not_guessed(load, 
     with pytest.raises(InputError, match="--decimal"):
         load(path)
     assert load(path, options={"decimal": ","})[2].tolist() == [283_200, 333_600, 97_000]
+
+
+@pytest.mark.parametrize("width", [3, 2000])
+def test_several_libsvm_files_each_number_their_own_rows(save, width):
+    first = save(f"1 1:1 {width}:1\n2 1:2\n3 1:4\n", "first.txt")
+    table = gradfit.scan([first, save("4 1:3\n5 1:nan\n6 1:1 2:-1\n", "second.txt")])
+    with pytest.raises(InputError, match=r"row 2 of \S*second\.txt|second\.txt has a missing value in row 2"):
+        table.select("label", missing="error")
+    with pytest.raises(
+        InputError, match=r"row 3 of \S*second\.txt|second\.txt has a negative weight in row 3"
+    ):
+        table.select("label", weight="x2")
+    kept = table.select("label").kept
+    assert [kept.find(2), kept.find(4)] == [(2, "row 3 of first.txt"), (5, "row 3 of second.txt")]

@@ -35,6 +35,7 @@ class FileSet:
         self.readers = readers
         self.first = readers[0]
         self.label = self.first.label
+        self.labels = [label for reader in readers for label in reader.labels]
         self.names = Names(self.first.names, self.label, doubt=self.encoding_doubt())
         self._places = [self._align(reader) for reader in readers]
         options = self.first.options
@@ -93,12 +94,14 @@ class FileSet:
 
     def locate(self, wanted: Wanted, origin: Origin, row: int) -> str:
         """Where a user finds a row, such as "line 12 of sales.csv"."""
-        return f"{self.locate_within_file(wanted, origin, row)} of {self.readers[origin[0]].label}"
+        label, where = self.place(wanted, origin, row)
+        return f"{where} of {label}"
 
-    def locate_within_file(self, wanted: Wanted, origin: Origin, row: int) -> str:
-        """Where a row is in its own file, such as "line 12"."""
+    def place(self, wanted: Wanted, origin: Origin, row: int) -> tuple[str, str]:
+        """A row's file, and where it is there, such as "line 12"."""
         file, number = origin
-        return self.readers[file].locate(number, row, self._wanted_of(file, wanted))
+        reader, wanted = self.readers[file], self._wanted_of(file, wanted)
+        return reader.label_at(number, row, wanted), reader.locate(number, row, wanted)
 
     def _advise(self, wanted: Wanted, origin: Origin, row: int) -> str:
         file, number = origin
@@ -139,7 +142,7 @@ class FileSet:
     def facts(self) -> dict[str, object]:
         """How the first file is stored. What its format does not have is None."""
         return {
-            "files": [reader.label for reader in self.readers],
+            "files": self.labels,
             **dict.fromkeys(("format", "encoding", "encoding_guessed_from", "separator", "sheet")),
             **self.first.facts(),
             "compression": self.first.files[0].compression,

@@ -58,9 +58,9 @@ class KeptRows:
         run = self._run_of(kept_row)
         kept = np.flatnonzero(self.flags(run.read_before, run.read_before + run.n_rows))
         row = int(kept[kept_row - run.kept_before])
-        words = self.files.locate_within_file(self._wanted, run.origin, row)
-        if len(self.files.readers) > 1:  # without its folder, since a report goes to other people
-            words += f" of {os.path.basename(self.files.readers[run.origin[0]].label)}"
+        label, words = self.files.place(self._wanted, run.origin, row)
+        if len(self.files.labels) > 1:  # without its folder, since a report goes to other people
+            words += f" of {os.path.basename(label)}"
         return run.read_before + row, words
 
     def labels(self, column: object) -> Iterator[Coded]:

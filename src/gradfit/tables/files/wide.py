@@ -86,11 +86,12 @@ def _find_table_gaps(reader: Libsvm, selection: Selection) -> _TableGaps:
     for start, stop in reader.sparse_runs():
         matrix = reader.matrix([(start, stop)])[:, columns]
         if selection.weighted and (negative := matrix[:, -1:].toarray() < 0).any():
-            raise InputError(f"{reader.label} has a negative weight in row {start + negative.argmax() + 1}.")
+            label, where = reader.place(start + int(negative.argmax()))
+            raise InputError(f"{label} has a negative weight in {where}.")
         gaps = find_sparse_gaps(matrix)
         if selection.missing == "error" and gaps.rows.any():
-            row = start + gaps.rows.argmax() + 1
-            raise InputError(f"{reader.label} has a missing value in row {row}. {FILE_GAP_REMEDY}")
+            label, where = reader.place(start + int(gaps.rows.argmax()))
+            raise InputError(f"{label} has a missing value in {where}. {FILE_GAP_REMEDY}")
         no_outcome = find_sparse_gaps(matrix[:, n_inputs:]).rows
         incomplete.append(start + np.flatnonzero(gaps.rows))
         unfillable.append(start + np.flatnonzero(no_outcome))

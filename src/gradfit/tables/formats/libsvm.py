@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -83,7 +84,9 @@ class Libsvm(Reader[tuple[int, int]]):
         self._row_starts, self._indices, self._values = Spill(), Spill(), Spill()
         self._row_starts.append(np.zeros(1, np.int64))
         self._sentinels = Sentinels(options.na, ".").numbers
+        self._first_rows: list[int] = []  # of each file
         for file in files:
+            self._first_rows.append(self.n_rows)
             self._read_file(file)
         self.names = ["label", *(f"x{index}" for index in range(self._first_index, self._last_index + 1))]
 
@@ -138,7 +141,11 @@ class Libsvm(Reader[tuple[int, int]]):
         return csr_array((values, columns, starts), shape=(len(starts) - 1, len(self.names)))
 
     def facts(self) -> dict[str, object]:
-        return {"format": "libsvm", "files": [file.label for file in self.files]}
+        return {"format": "libsvm"}
+
+    @property
+    def labels(self) -> list[str]:
+        return [file.label for file in self.files]
 
     def _runs(self, values_per_row: float) -> list[tuple[int, int]]:
         step = max(1, int(_PIECE_VALUES / values_per_row))
@@ -169,9 +176,22 @@ class Libsvm(Reader[tuple[int, int]]):
         cells: list[ColumnCells] = [Typed("number", dense[places[at]]) for at in wanted.columns]
         return Parsed(n_rows, cells, label_text(values[starts[:-1]]) if wanted.text else None)
 
-    def locate(self, number: int, row: int, wanted: Wanted) -> str:
+    def place(self, row: int) -> tuple[str, str]:
+        """The file that one of the stored rows came from, and where it is there, such as "row 12"."""
+        file = bisect_right(self._first_rows, row) - 1
+        return self.files[file].label, f"row {row - self._first_rows[file] + 1}"
+
+    def _place_in_piece(self, number: int, row: int, wanted: Wanted) -> tuple[str, str]:
         first_row, _ = next(islice(self.pieces(wanted), number, None))
-        return f"row {first_row + row + 1}"
+        return self.place(first_row + row)
+
+    def locate(self, number: int, row: int, wanted: Wanted) -> str:
+        _, where = self._place_in_piece(number, row, wanted)
+        return where
+
+    def label_at(self, number: int, row: int, wanted: Wanted) -> str:
+        label, _ = self._place_in_piece(number, row, wanted)
+        return label
 
 
 def label_text(labels: np.ndarray) -> pa.Table:

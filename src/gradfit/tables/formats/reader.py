@@ -83,6 +83,15 @@ class Reader(ABC, Generic[Content]):
     def locate(self, number: int, row: int, wanted: Wanted) -> str:
         """Where a user finds a row of the piece with that number, such as "line 12"."""
 
+    def label_at(self, number: int, row: int, wanted: Wanted) -> str:
+        """The file within which `locate` counts."""
+        return self.label
+
+    @property
+    def labels(self) -> list[str]:
+        """All that `label_at` can give."""
+        return [self.label]
+
     def rows_above_break(self, number: int, row: int, wanted: Wanted) -> int | None:
         """If an empty line comes just before this row, how many rows of data are above that line."""
         return None
