@@ -181,3 +181,9 @@ def test_dicts_give_a_left_side_its_labels(classes):
     assert model.classes_.tolist() == list(classes)
     np.testing.assert_allclose(model.coef_, PLAIN.coef_)
     assert model.score(records) == PLAIN.score(X, Y)
+
+
+@pytest.mark.parametrize("y", [["cat", "dog", "cat"], [b"cat", b"dog", b"cat"], [{}, "dog", "cat"]], ids=str)
+def test_a_regressor_sends_words_to_the_classifier(y):
+    with pytest.raises(InputError, match="For two classes, use GDClassifier"):
+        GDRegressor().fit(X[:3], y)

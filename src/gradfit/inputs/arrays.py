@@ -50,6 +50,10 @@ def _refuse_complex(dtype: np.dtype[Any], name: str) -> None:
         raise InputError(f"Complex data not supported: {name} holds complex numbers.")
 
 
+def _holds_text(array: np.ndarray) -> bool:
+    return any(isinstance(cell, str | bytes) for cell in array.flat)
+
+
 def matrix(X: Any) -> "np.ndarray | csr_array":
     """Return X as a 2-D array or CSR array. One that holds text or dates is left for `tables` to type."""
     if type(X) is np.ndarray and X.dtype is FLOAT and X.ndim == 2 and X.size:
@@ -72,7 +76,7 @@ def matrix(X: Any) -> "np.ndarray | csr_array":
     if array.dtype.kind in _TIME_KINDS:
         return array
     if array.dtype.kind in _TEXT_OR_OBJECT_KINDS:
-        if any(isinstance(cell, str | bytes) for cell in array.flat):
+        if _holds_text(array):
             return np.asarray(X, dtype=object)
     elif array.size >= _READ_IN_PLACE and array.dtype.isnative and array.dtype not in _UNREADABLE_TYPES:
         return array.view(np.uint8) if array.dtype == bool else array
@@ -126,7 +130,7 @@ def numbers(values: Any, name: str) -> np.ndarray:
     try:
         return array.astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
-        is_text = name == "y" and array.ndim and isinstance(error, ValueError) and "string" in str(error)
+        is_text = name == "y" and array.ndim and _holds_text(array)
         advice = ". For two classes, use GDClassifier, or loss='logistic' in compare." if is_text else ""
         raise InputError(f"{refusal}: {error}{advice}") from None
 
@@ -189,7 +193,7 @@ def unchecked_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     if isinstance(sample_weight, str):
         raise InputError(f"sample_weight is a number for each row here, such as X[{sample_weight!r}].")
     given = numbers(sample_weight, "sample_weight")
-    check_weight_shape(given.shape, n_rows)
+    check_one_per_row(given.shape, n_rows, "sample_weight")
     return np.ascontiguousarray(given) if given.ndim else np.full(n_rows, given)
 
 
@@ -199,11 +203,10 @@ def check_weights(w: np.ndarray, first_row: int = 0) -> None:
         raise bad_weight(w[row], first_row + row)
 
 
-def check_weight_shape(shape: tuple[int, ...], n_rows: int) -> None:
+def check_one_per_row(shape: tuple[int, ...], n_rows: int, name: str) -> None:
+    """Refuse the argument called `name` unless it is a number for each row, or one for them all."""
     if shape not in ((), (n_rows,)):
-        raise InputError(
-            f"sample_weight must have one number for each of the {n_rows:,} rows, not shape {shape}."
-        )
+        raise InputError(f"{name} must have one number for each of the {n_rows:,} rows, not shape {shape}.")
 
 
 def bad_weight(value: float, row: int) -> InputError:

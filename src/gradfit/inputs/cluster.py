@@ -156,7 +156,7 @@ def _stacks(
     if offset is None or np.isscalar(offset):
         cut = [offset] * len(targets)
     elif isinstance(offset, Partitions):
-        offsets.check_shape(offset.shape, x.n_rows)
+        arrays.check_one_per_row(offset.shape, x.n_rows, "offset")
         cut = _cut_like(workers, x, offset, "offset")
     else:
         cut = _cut_like(workers, x, offsets.given_offset(offset, x.n_rows), "offset")
@@ -296,7 +296,7 @@ def _weights(workers: Workers, x: Partitions, weights: Any) -> list[Any]:
         arrays.weights(weights, 1)
         return [weights] * len(x.spans())
     if isinstance(weights, Partitions):
-        arrays.check_weight_shape(weights.shape, x.n_rows)
+        arrays.check_one_per_row(weights.shape, x.n_rows, "sample_weight")
     else:
         weights = arrays.unchecked_weights(weights, x.n_rows)
     return _cut_like(workers, x, weights, "sample_weight")

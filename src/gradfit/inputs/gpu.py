@@ -147,7 +147,7 @@ def _weights(x: Tensor, sample_weight: Any) -> Tensor | None:
     if not _is_device_array(sample_weight):
         return sent(arrays.weights(sample_weight, len(x)), x.device)
     weights = _beside(x, sample_weight, "sample_weight")
-    arrays.check_weight_shape(tuple(weights.shape), len(x))
+    arrays.check_one_per_row(tuple(weights.shape), len(x), "sample_weight")
     weights = weights.expand(len(x)).contiguous()
     usable = (weights >= 0) & (weights < np.inf)
     if not usable.all():
@@ -164,7 +164,7 @@ def _offset(x: Tensor, offset: Any, layout: Layout) -> Tensor | None:
         return None
     if _is_device_array(offset):
         added = _beside(x, offset, "offset")
-        offsets.check_shape(tuple(added.shape), len(x))
+        arrays.check_one_per_row(tuple(added.shape), len(x), "offset")
     else:
         added = sent(offsets.given_offset(offset, len(x)).copy(), x.device)
     if not added.isfinite().all():

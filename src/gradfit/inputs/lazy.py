@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 
 from gradfit.errors import InputError
-from gradfit.inputs import offsets
+from gradfit.inputs import arrays, offsets
 from gradfit.inputs.adapter import RowFunction
 from gradfit.inputs.partitions import partition_adapter
 from gradfit.rows.workers import Collection, is_array, is_collection
@@ -46,7 +46,7 @@ def _cut_like(X: Collection, offset: Any) -> Any:
         offset = da.from_array(offsets.given_offset(offset, sum(lengths)))
     elif math.isnan(offset.size):
         offset = offset.copy().compute_chunk_sizes()
-    offsets.check_shape(offset.shape, sum(lengths))
+    arrays.check_one_per_row(offset.shape, sum(lengths), "offset")
     cut = offset.rechunk((lengths,))
     return cut[:, None] if is_array(X) else cut.to_dask_dataframe(index=X.index)
 

@@ -22,16 +22,11 @@ def refuse_a_name(offset: object) -> None:
         )
 
 
-def check_shape(shape: tuple[int, ...], n_rows: int) -> None:
-    if shape not in ((), (n_rows,)):
-        raise InputError(f"offset must have one number for each of the {n_rows:,} rows, not shape {shape}.")
-
-
 def given_offset(offset: Any, n_rows: int) -> np.ndarray:
     """Return the argument `offset` as a number for each row."""
     refuse_a_name(offset)
     numbers = arrays.numbers(offset, "offset")
-    check_shape(numbers.shape, n_rows)
+    arrays.check_one_per_row(numbers.shape, n_rows, "offset")
     return np.broadcast_to(numbers, n_rows)
 
 
