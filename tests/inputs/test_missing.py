@@ -3,6 +3,7 @@
 import json
 import warnings
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -369,3 +370,24 @@ def test_a_model_that_fills_gives_no_prediction_where_the_offset_is_missing(form
     with pytest.warns(DataWarning):
         predictions = GDRegressor(formula=formula, missing="fill").fit(table).predict(table)
     assert np.isnan(predictions).tolist() == [False, False, True, False, False]
+
+
+@pytest.mark.parametrize("kind", ["frame", "file", "dask"])
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize(("formula", "expected"), [("y ~ 1", [4, 4]), ("y ~ offset(e)", [np.nan, 7])])
+def test_a_formula_without_inputs_is_fitted_under_fill(tmp_path, kind, method, formula, expected):
+    frame = pd.DataFrame({"e": [1.0, 2.0, 3.0], "y": [2.0, 5.0, 5.0]})
+    frame.to_csv(tmp_path / "rows.csv", index=False)
+    X = {"frame": frame, "file": gradfit.scan(tmp_path / "rows.csv"), "dask": dd.from_pandas(frame, 2)}[kind]
+    model = getattr(GDRegressor(formula=formula, missing="fill"), method)(X)
+    assert model.model_.layout.fills
+    model.save(tmp_path / "model.json")
+    for each in (model, gradfit.load(tmp_path / "model.json")):
+        np.testing.assert_allclose(each.predict(pd.DataFrame({"e": [np.nan, 5.0]})), expected)
+
+
+def test_a_model_that_never_learnt_to_fill_leaves_a_gap_unanswered():
+    X, y = [[1.0], [2.0], [3.0]], [2.0, 4.0, 6.0]
+    model = GDRegressor().fit(X, y).set_params(missing="fill").partial_fit(X, y)
+    with pytest.warns(DataWarning, match="No prediction for 1 of 2 rows"):
+        np.testing.assert_allclose(model.predict([[np.nan], [4.0]]), [np.nan, 8])

@@ -56,7 +56,7 @@ def _map_rows(
 def _skips_gaps(model: Model) -> bool:
     """Whether a row with a gap gets NaN: the user has allowed gaps, and the model has no way to fill them.
 
-    A formula of offsets alone has none even under missing="fill", since it has no input to learn from."""
+    Only a first fit learns a filling, so a model lacks one if missing="fill" was set before a later chunk."""
     missing = model.settings.missing
     return missing == "drop" or (missing == "fill" and not model.layout.fills)
 

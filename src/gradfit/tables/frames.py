@@ -105,7 +105,7 @@ def _schema_and_values(
             columns[j] = Column(column.name, "category", ONLY_GAPS)
     _warn_of_text_as_numbers(columns, tallied.tallies)
     schema = Schema(tuple(columns))
-    if fill and values:
+    if fill:
         schema = schema.filled_from(ColumnTotals.of_columns(values, n_jobs))
     return schema, values
 

@@ -95,12 +95,14 @@ class Filling:
 
     def fill_columns(
         self, columns: Sequence[np.ndarray] | np.ndarray, n_jobs: int | None = 1, training: bool = False
-    ) -> list[np.ndarray]:
+    ) -> Sequence[np.ndarray] | np.ndarray:
         """Return the columns without gaps, and then the indicators. A column with no gap is not copied.
 
         The `training` rows need no search for gaps, since they have been counted."""
         from gradfit.kernels.gaps import write_filled_column
 
+        if not len(columns):  # as for y ~ 1, where an array without columns still tells the number of rows
+            return columns
         filled, n_rows = list(columns), len(columns[0])
         to_fill = [j for j, count in enumerate(self.gaps) if count or (not training and _has_gap(filled[j]))]
         # Memory is mapped faster for one large array than for many.
