@@ -28,7 +28,7 @@ from gradfit.model.tuning.units import uneven_penalty
 from gradfit.problem.settings import Settings
 from gradfit.rows.dates import date_in_use
 from gradfit.rows.source import MemoryRows, Rows
-from gradfit.tables.scan import Dataset
+from gradfit.tables.scan import Dataset, Reading
 
 SAMPLE_ROWS = 50_000  # a fifth of which gives the held-out error to about 1%
 _ROWS_A_TERM = 200  # a fit to this many has an error within about 0.3% of a fit to all
@@ -44,7 +44,7 @@ class Findings:
     model: Model = field(repr=False)
     rows: Rows = field(repr=False)
     sample: Rows = field(repr=False)  # `rows`, or some from all over a large table
-    reading: dict[str, Any]  # see `gradfit.tables.files.account.describe`
+    reading: Reading
     summary: Summary
     held_out: HeldOut | None
     suggestions: list[Suggestion]

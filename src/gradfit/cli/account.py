@@ -1,12 +1,11 @@
 """What a command says of how its table was read."""
 
 from pathlib import Path
-from typing import Any
 
 from gradfit.analysis.display import counted, listed
 from gradfit.cli import console
 from gradfit.inputs.scanned import reading_notes
-from gradfit.tables.scan import Dataset
+from gradfit.tables.scan import Dataset, Reading
 from gradfit.tables.terms.column import Column
 from gradfit.tables.terms.schema import Schema
 
@@ -35,7 +34,7 @@ def report_lines(dataset: Dataset) -> list[str]:
     return [_how_read(dataset.reading | {"files": files}), *column_kinds(dataset.schema)]
 
 
-def _how_read(reading: dict[str, Any]) -> str:
+def _how_read(reading: Reading) -> str:
     """One line on the rows, the format and the dialect of what was read."""
     facts = [reading["compression"], _FORMAT_NAMES.get(reading["format"])]
     if reading["sheet"]:

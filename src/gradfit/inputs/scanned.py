@@ -21,7 +21,7 @@ from gradfit.rows.stream import StreamRows
 from gradfit.tables.files.scoring import Undefined
 from gradfit.tables.names import listing
 from gradfit.tables.notes import unseen_notes
-from gradfit.tables.scan import Batch, Dataset, Scan
+from gradfit.tables.scan import Batch, Dataset, Reading, Scan
 from gradfit.tables.spill import Runs
 from gradfit.tables.terms.levels import Unseen, add_unseen
 from gradfit.tables.terms.schema import Schema
@@ -128,7 +128,7 @@ def _coded(schema: Schema, settings: Settings) -> Schema:
     return schema.coded(has_penalty(settings), bool(settings.fit_intercept))
 
 
-def reading_notes(reading: dict[str, Any]) -> list[str]:
+def reading_notes(reading: Reading) -> list[str]:
     """Say in sentences what of a file was dropped, left out or assumed."""
     notes = [f"Column {listing([name])} is left out: {why}." for name, why in reading["left_out"].items()]
     if dropped := reading["rows_dropped"]:

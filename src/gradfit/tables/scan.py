@@ -13,6 +13,7 @@ from gradfit.problem.formula.parsing import outline
 from gradfit.problem.settings import Settings
 from gradfit.tables.cells.dates import date_order
 from gradfit.tables.cells.notation import MARKS
+from gradfit.tables.files.account import Reading
 from gradfit.tables.files.classes import are_no_and_yes, find_classes
 from gradfit.tables.files.dataset import Dataset
 from gradfit.tables.files.fileset import FileSet
@@ -28,7 +29,7 @@ from gradfit.tables.formats.reader import Options
 from gradfit.tables.names import ColumnChoice, one_or_more, several
 from gradfit.tables.terms.schema import Schema
 
-__all__ = ["Batch", "Dataset", "Scan", "scan"]
+__all__ = ["Batch", "Dataset", "Reading", "Scan", "scan"]
 
 Path = str | os.PathLike[str]
 

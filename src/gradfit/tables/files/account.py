@@ -3,11 +3,10 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from gradfit.errors import InputError
 from gradfit.tables.cells.numerals import is_currency
-from gradfit.tables.files.fileset import FileSet
+from gradfit.tables.files.fileset import FileSet, Storage
 from gradfit.tables.kinds.rule import are_codes
 from gradfit.tables.kinds.tally import Tally
 from gradfit.tables.names import listing
@@ -19,6 +18,18 @@ from gradfit.tables.terms.schema import Schema
 
 _SHOWN = 5  # columns in one message
 FILE_GAP_REMEDY = 'To fill the gaps in the inputs, add --missing fill (in Python, missing="fill").'
+
+
+class Reading(Storage):
+    """How a table was read, as plain data."""
+
+    columns: dict[str, str]  # the kind of each input
+    left_out: dict[str, str]  # by column, with the reason
+    rows_read: int
+    rows_dropped: int
+    missing: dict[str, int]  # the gaps of each column that has some
+    filled: list[str]  # the columns whose gaps were filled
+    notes: list[str]
 
 
 @dataclass(frozen=True)
@@ -58,13 +69,13 @@ class Account:
             )
             raise InputError(" ".join([f"{files.label} has no column to predict from.", *reasons, remedy]))
 
-    def describe(self, files: FileSet, schema: Schema, notes: list[str]) -> dict[str, Any]:
+    def describe(self, files: FileSet, schema: Schema, notes: list[str]) -> Reading:
         """How a table was read, as plain data. `notes` are added to those of its files."""
         kinds: dict[str, str] = dict.fromkeys(schema.names, "number")
         if not schema.all_numbers:
             kinds = {column.name: column.kind for column in schema.columns}
         return {
-            **files.facts(),
+            **files.storage(),
             "columns": kinds,
             "left_out": self.left_out,
             "rows_read": self.rows_read,

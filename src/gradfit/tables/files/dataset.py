@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
 from gradfit.problem.features import BlockParts
 from gradfit.problem.link import Link
+from gradfit.tables.files.account import Reading
 from gradfit.tables.files.kept import KeptRows
 from gradfit.tables.spill import Runs
 from gradfit.tables.terms.levels import Unseen
@@ -30,7 +30,7 @@ class Dataset:
     schema: Schema
     target_names: tuple[str, ...]
     n_rows: int
-    reading: dict[str, Any] = field(repr=False)
+    reading: Reading = field(repr=False)
     weight_name: str | None
     offset_name: str | None
     row_bytes: int  # about what one row takes once read, for sizing blocks

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
@@ -25,6 +25,19 @@ class Piece(NamedTuple):
     @property
     def origin(self) -> Origin:
         return self.file, self.number
+
+
+class Storage(TypedDict):
+    """Some files, and how the first is stored. What its format does not have is None."""
+
+    files: list[str]
+    format: str
+    encoding: str | None
+    encoding_guessed_from: str | None  # a cell that shows the guess, or "" if there was none
+    separator: str | None
+    sheet: str | None
+    compression: str | None
+    header: bool
 
 
 class FileSet:
@@ -139,12 +152,15 @@ class FileSet:
             return list(self.first.notes)
         return [f"{reader.label}: {note}" for reader in self.readers for note in reader.notes]
 
-    def facts(self) -> dict[str, object]:
-        """How the first file is stored. What its format does not have is None."""
-        return {
-            "files": self.labels,
-            **dict.fromkeys(("format", "encoding", "encoding_guessed_from", "separator", "sheet")),
-            **self.first.facts(),
-            "compression": self.first.files[0].compression,
-            "header": self.first.has_header,
-        }
+    def storage(self) -> Storage:
+        facts = self.first.facts()
+        return Storage(
+            files=self.labels,
+            format=facts["format"],
+            encoding=facts.get("encoding"),
+            encoding_guessed_from=facts.get("encoding_guessed_from"),
+            separator=facts.get("separator"),
+            sheet=facts.get("sheet"),
+            compression=self.first.files[0].compression,
+            header=self.first.has_header,
+        )

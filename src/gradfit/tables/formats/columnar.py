@@ -17,7 +17,7 @@ from gradfit.errors import InputError
 from gradfit.tables.cells import arrow
 from gradfit.tables.cells.extensions import decoded, pandas_types_unregistered
 from gradfit.tables.cells.foreign import from_arrow, pandas_categoricals
-from gradfit.tables.formats.reader import Options, Parsed, Reader, Wanted
+from gradfit.tables.formats.reader import Facts, Options, Parsed, Reader, Wanted
 from gradfit.tables.formats.streams import InputFile
 from gradfit.tables.names import check_distinct
 
@@ -66,7 +66,7 @@ class Columnar(Reader[pa.RecordBatch]):
         except (pa.ArrowException, OSError) as error:
             raise InputError(f"{self.label} is a damaged {self.format_name} file: {error}") from None
 
-    def facts(self) -> dict[str, object]:
+    def facts(self) -> Facts:
         return {"format": self.format_name.lower()}
 
     def pieces(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:

@@ -18,7 +18,7 @@ from gradfit.tables.formats.grid import Record, sample
 from gradfit.tables.formats.outline import REPEATED_HEADER, find_outline
 from gradfit.tables.formats.preamble import Head, read_head
 from gradfit.tables.formats.quotes import last_record_end
-from gradfit.tables.formats.reader import Options, Parsed, Reader, Wanted, second_table_advice
+from gradfit.tables.formats.reader import Facts, Options, Parsed, Reader, Wanted, second_table_advice
 from gradfit.tables.formats.splitter import NumberColumns, Splitter
 from gradfit.tables.formats.streams import InputFile
 from gradfit.tables.names import shorten
@@ -94,7 +94,7 @@ class Delimited(Reader[bytes]):
             self._splitter = new
         return bool(old.bare) and (new.mark != old.mark or not old.bare <= new.bare)
 
-    def facts(self) -> dict[str, object]:
+    def facts(self) -> Facts:
         separator = self._dialect.separator
         return {
             "format": "text",

@@ -19,7 +19,7 @@ from gradfit.tables.cells.sentinels import Sentinels
 from gradfit.tables.cells.typed import Typed
 from gradfit.tables.formats.delimited import PIECE_BYTES
 from gradfit.tables.formats.dialect import spaces_to_tabs
-from gradfit.tables.formats.reader import Options, Parsed, Reader, Wanted
+from gradfit.tables.formats.reader import Facts, Options, Parsed, Reader, Wanted
 from gradfit.tables.formats.streams import InputFile
 from gradfit.tables.names import shorten
 from gradfit.tables.spill import Runs, Spill
@@ -140,7 +140,7 @@ class Libsvm(Reader[tuple[int, int]]):
         starts = starts.astype(np.int32 if len(values) < 2**31 else np.int64)
         return csr_array((values, columns, starts), shape=(len(starts) - 1, len(self.names)))
 
-    def facts(self) -> dict[str, object]:
+    def facts(self) -> Facts:
         return {"format": "libsvm"}
 
     @property

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypedDict, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -43,6 +43,16 @@ class Wanted:
     text: bool = False  # whether every cell is also wanted as text, to be written out again
 
 
+class Facts(TypedDict, total=False):
+    """How a file is stored. Each format gives what applies to it."""
+
+    format: str
+    encoding: str
+    encoding_guessed_from: str
+    separator: str
+    sheet: str
+
+
 class Parsed(NamedTuple):
     """A piece of a file as cells."""
 
@@ -68,7 +78,7 @@ class Reader(ABC, Generic[Content]):
         self.gap_causes: dict[int, str] = {}  # for a column, a sentence on why cells that look full are empty
 
     @abstractmethod
-    def facts(self) -> dict[str, object]:
+    def facts(self) -> Facts:
         """The format, and its encoding, separator or sheet."""
 
     @abstractmethod

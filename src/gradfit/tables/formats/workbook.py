@@ -22,7 +22,7 @@ from gradfit.tables.formats import sheet
 from gradfit.tables.formats.footer import find_footer, footer_notes, row_after_break, tail_rows
 from gradfit.tables.formats.grid import Grid, Record, sample
 from gradfit.tables.formats.outline import REPEATED_HEADER, Outline, find_outline
-from gradfit.tables.formats.reader import Options, Parsed, Reader, Wanted
+from gradfit.tables.formats.reader import Facts, Options, Parsed, Reader, Wanted
 from gradfit.tables.formats.streams import InputFile
 from gradfit.tables.formats.uncalculated import uncalculated_cells
 from gradfit.tables.names import listing, shorten
@@ -124,7 +124,7 @@ class Workbook(Reader[list[int]]):
                 for row in self._values[top + 1 : bottom + 1]:
                     row[column] = self._values[top][column]
 
-    def facts(self) -> dict[str, object]:
+    def facts(self) -> Facts:
         return {"format": "workbook", "sheet": self._sheet_name}
 
     def _rows(self, wanted: Wanted) -> list[int]:
