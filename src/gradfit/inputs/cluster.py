@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import partial, reduce
 from operator import add
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
 import numpy as np
@@ -69,49 +69,20 @@ class DaskAdapter(Adapter):
             if not layout:
                 X = _needed_columns(X, reader.formula)
         workers = _current_workers(settings.n_jobs, X.npartitions)
-        x, target, weight, computed_offset = computed_partitions(workers, [X, y, sample_weight, offset])
-        if not x.n_rows:
-            arrays.check_matrix_shape(x.shape)
-
-        if y is None and reader and reader.formula.response is not None:
-            targets: list[Any] = [None] * len(x.spans())
-            n_targets, flat = 1, True
-        else:
-            targets, n_targets, flat = _targets(workers, x, target)
-        weights = _weights(workers, x, weight)
-        computed = {"X": x, "y": target, "sample_weight": weight, "offset": computed_offset}
-        require_one_order(
-            {"X": self._X, "y": y, "sample_weight": sample_weight, "offset": offset},
-            lambda name: index_digests(workers, computed[name]),
-        )
-        all_rows, masks, outcomes = x, None, None
-        if reader or offset is not None or (layout and layout.has_offset):
-            has_given_offset = offset is not None or bool(layout and layout.offset_column)
-            outcomes = Outcomes(reader.formula if reader else None, has_given_offset)
-            targets = _stacks(workers, x, targets, computed_offset, reader, layout)
-        if reader:
-            x = _formula_inputs(workers, x, reader)
-        meta = x.collection._meta
-
-        for_workers = Settings(categorical=settings.categorical, missing=settings.missing)  # no user's code
-        columns = layout.schema.inputs if layout else _columns(workers, x, for_workers)
-        if settings.allows_gaps:
-            x, targets, weights, masks = _rows_to_fit(
-                workers, x, targets, weights, for_workers, _schema(columns)
-            )
-            if x.n_rows < all_rows.n_rows and not layout:  # a level may have gone with those rows
-                columns = _columns(workers, x, for_workers)
-        provenance, is_new = DaskProvenance(workers, self._X, all_rows, masks), layout is None
+        given = {"X": self._X, "y": y, "sample_weight": sample_weight, "offset": offset}
+        paired = _paired(workers, X, given, reader, layout)
+        x = _formula_inputs(workers, paired.x, reader) if reader else paired.x
+        x, targets, weights, masks, columns = _usable(workers, x, paired, settings, layout)
+        provenance, is_new = DaskProvenance(workers, self._X, paired.x, masks), layout is None
         try:
             if not layout:
                 columns = _new_columns(workers, x, columns, reader, settings, rows_learnt)
-                names = arrays.target_names(y._meta if is_collection(y) else y, n_targets)
-                names = names if outcomes is None else outcomes.target_names(names)
-                layout = partition_adapter(meta).layout(columns, settings, names, flat)
+                adapter = partition_adapter(x.collection._meta)
+                layout = adapter.layout(columns, settings, paired.target_names(y), paired.flat)
             elif rows_learnt is not None and (layout.has_categories or reader):
                 layout = layout.widened(_learn_late_levels(workers, x, layout.schema, rows_learnt), settings)
-            layout.check_targets(n_targets)
-            rows = _cluster_rows(workers, x, targets, weights, outcomes, layout)
+            layout.check_targets(paired.n_targets)
+            rows = _cluster_rows(workers, x, targets, weights, paired.outcomes, layout)
         except RowError as error:
             raise error.in_row(provenance.place(error.row).row) from None
         # A provenance keeps X's partitions on the workers as they were given, which a fit cannot afford.
@@ -122,6 +93,74 @@ class DaskAdapter(Adapter):
         if not (sample_weight is None or np.isscalar(sample_weight)):
             raise InputError("The rows of a Dask collection share one sample_weight here: pass a number.")
         return map_lazily(checked_table(self._X, function.layout), function, sample_weight, offset)
+
+
+class _Paired(NamedTuple):
+    """X on the workers, with the targets and weights of each of its partitions."""
+
+    x: Partitions
+    targets: list[Handle]  # with `outcomes`, their stacks
+    weights: list[Any]
+    outcomes: Outcomes | None
+    n_targets: int
+    flat: bool
+
+    def target_names(self, y: Any) -> tuple[str, ...]:
+        names = arrays.target_names(y._meta if is_collection(y) else y, self.n_targets)
+        return names if self.outcomes is None else self.outcomes.target_names(names)
+
+
+def _paired(
+    workers: Workers,
+    X: Collection,
+    given: dict[str, Any],
+    reader: FormulaReader | None,
+    layout: Layout | None,
+) -> _Paired:
+    """Compute what was `given`, and cut it all where X is cut. `X` has only the columns in use."""
+    arguments = given | {"X": X}
+    computed = dict(zip(arguments, computed_partitions(workers, list(arguments.values())), strict=True))
+    x, offset = computed["X"], computed["offset"]
+    if not x.n_rows:
+        arrays.check_matrix_shape(x.shape)
+    if given["y"] is None and reader and reader.formula.response is not None:
+        targets: list[Any] = [None] * len(x.spans())
+        n_targets, flat = 1, True
+    else:
+        targets, n_targets, flat = _targets(workers, x, computed["y"])
+    weights = _weights(workers, x, computed["sample_weight"])
+    require_one_order(given, lambda name: index_digests(workers, computed[name]))
+    outcomes = None
+    if reader or offset is not None or (layout and layout.has_offset):
+        has_given_offset = offset is not None or bool(layout and layout.offset_column)
+        outcomes = Outcomes(reader.formula if reader else None, has_given_offset)
+        targets = _stacks(workers, x, targets, offset, reader, layout)
+    return _Paired(x, targets, weights, outcomes, n_targets, flat)
+
+
+class _Usable(NamedTuple):
+    """The rows that the rule for gaps keeps, and the columns that they show."""
+
+    x: Partitions
+    targets: list[Handle]
+    weights: list[Any]
+    masks: list[Handle] | None  # of the rows kept, unless all were
+    columns: Schema | int
+
+
+def _usable(
+    workers: Workers, inputs: Partitions, paired: _Paired, settings: Settings, layout: Layout | None
+) -> _Usable:
+    for_workers = Settings(categorical=settings.categorical, missing=settings.missing)  # no user's code
+    columns = layout.schema.inputs if layout else _columns(workers, inputs, for_workers)
+    if not settings.allows_gaps:
+        return _Usable(inputs, paired.targets, paired.weights, None, columns)
+    x, targets, weights, masks = _rows_to_fit(
+        workers, inputs, paired.targets, paired.weights, for_workers, _schema(columns)
+    )
+    if x.n_rows < inputs.n_rows and not layout:  # a level may have gone with those rows
+        columns = _columns(workers, x, for_workers)
+    return _Usable(x, targets, weights, masks, columns)
 
 
 def _formula_reader(X: Collection, y: Any, settings: Settings, layout: Layout | None) -> FormulaReader:
