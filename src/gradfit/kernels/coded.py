@@ -1,6 +1,6 @@
 """Passes over numbers beside categories that are kept as integer codes."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,9 @@ from gradfit.kernels.dense import window
 from gradfit.kernels.levels import merge_pairs
 from gradfit.kernels.loss import GRADIENT, N_TALLIES, add_offsets, close_tallies, to_slopes
 from gradfit.kernels.simd import (
+    DOUBLE_BYTES,
     LANES,
+    Vector,
     address_of,
     buffer,
     fma,
@@ -56,13 +58,13 @@ def _fetch_next_tile(x: Coded, y: np.ndarray, row: int) -> None:
     later = row + _HEIGHT
     prefetch(address_of(y, later))
     for column in range(len(x.addresses)):
-        prefetch(x.addresses[column] + 8 * later)
+        prefetch(x.addresses[column] + DOUBLE_BYTES * later)
     for category in range(len(x.codes)):
         prefetch(address_of(x.codes, category * x.codes.shape[1] + later))
 
 
 @inner
-def _numbers(x: Coded, column: int, row: int, count: int) -> Any:
+def _numbers(x: Coded, column: int, row: int, count: int) -> Vector:
     """Up to eight rows of one column, centred and scaled."""
     values = load_some(pointer(x.addresses[column], x.centre), row, count)
     return (values - splat(x.centre[column])) * splat(x.inverse_scale[column])
@@ -71,14 +73,14 @@ def _numbers(x: Coded, column: int, row: int, count: int) -> Any:
 @kernel
 def coded_pass(
     x: Coded,
-    y: Any,
-    w: Any,
-    offset: Any,
-    theta: Any,
+    y: np.ndarray,
+    w: np.ndarray,
+    offset: np.ndarray | None,
+    theta: np.ndarray,
     loss: LossConstants,
     start: int,
     stop: int,
-    predictions: Any,
+    predictions: np.ndarray,
 ) -> np.ndarray:
     """The loss and gradient at each row of `theta`, summed over rows `start` to `stop`.
 
@@ -127,7 +129,16 @@ def coded_pass(
 
 
 @kernel
-def coded_border(x: Coded, y: Any, w: Any, origin: Any, size: int, start: int, stop: int, sums: Any) -> None:
+def coded_border(
+    x: Coded,
+    y: np.ndarray,
+    w: np.ndarray,
+    origin: np.ndarray,
+    size: int,
+    start: int,
+    stop: int,
+    sums: np.ndarray,
+) -> None:
     """Add Σ w·b·dᵀ over rows `start` to `stop` to the flat array `sums`, where b is [1, terms, y − origin, a
     spare place] and d is [1, numbers, y − origin], filled up to whole vectors."""
     n_numbers = len(x.addresses)
@@ -140,7 +151,7 @@ def coded_border(x: Coded, y: Any, w: Any, origin: Any, size: int, start: int, s
         for i in range(count):
             dense[i * width] = 1.0
         for column in range(n_numbers):
-            values = pointer(x.addresses[column] + 8 * first, x.centre)
+            values = pointer(x.addresses[column] + DOUBLE_BYTES * first, x.centre)
             centre, factor = x.centre[column], x.inverse_scale[column]
             for i in range(count):
                 dense[np.uint64(i * width + 1 + column)] = (values[i] - centre) * factor
@@ -176,7 +187,14 @@ def coded_border(x: Coded, y: Any, w: Any, origin: Any, size: int, start: int, s
 
 @kernel
 def coded_pairs(
-    x: Coded, w: Any, owner: int, n_levels: int, others: Any, size: int, sums: Any, partners: Any
+    x: Coded,
+    w: np.ndarray,
+    owner: int,
+    n_levels: int,
+    others: np.ndarray,
+    size: int,
+    sums: np.ndarray,
+    partners: np.ndarray,
 ) -> np.ndarray:
     """The weight that each level of category `owner` shares with each level of the `others`.
 

@@ -85,11 +85,14 @@ def allocating(function: F) -> F:
     return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
+def _no_instructions(context: Any, *_: Any) -> Any:
+    """The code of an intrinsic that gives a function: its type alone says which one that is."""
+    return context.get_dummy_value()
+
+
 def _either_type(_: Any, switch: Any, when_on: Any, when_off: Any) -> Any:
     chosen = when_off if switch == numba.types.none else when_on
-    return numba.core.typing.signature(
-        chosen, switch, when_on, when_off
-    ), lambda context, *_: context.get_dummy_value()
+    return numba.core.typing.signature(chosen, switch, when_on, when_off), _no_instructions
 
 
 either = intrinsic(_either_type)  # either(switch, f, g): f if the switch is on, else g; only that is compiled
@@ -97,5 +100,4 @@ either = intrinsic(_either_type)  # either(switch, f, g): f if the switch is on,
 
 def chosen_function(function: Any, *kinds: Any) -> Any:
     """What an intrinsic returns if its result is a compiled function, which the types `kinds` have chosen."""
-    signature = numba.core.typing.signature(numba.typeof(function), *kinds)
-    return signature, lambda context, *_: context.get_dummy_value()
+    return numba.core.typing.signature(numba.typeof(function), *kinds), _no_instructions

@@ -134,9 +134,8 @@ def _single_rows(
     ahead = 1 + _BYTES_AHEAD // (d * size + 2 * CACHE_LINE)  # the target and the weight take a line each
     for position in range(len(order)):
         later = np.int64(order[np.uint64(min(position + ahead, last))])
-        _fetch(
-            cells, y, w, offset, later, d * size - 1
-        )  # just its last line: the loops below fetch the others
+        # Just its last line: the loops below fetch the others.
+        _fetch(cells, y, w, offset, later, d * size - 1)
         upcoming = cells.columns[0] + later * cells.stride
         i = order[position]
         x = pointer(cells.columns[0] + np.int64(i) * cells.stride, cells.like)
@@ -187,9 +186,8 @@ def _single_short_rows(
     theta0, theta1, theta2 = state[THETA, -LANES], state[THETA, 0], state[THETA, 1]
     for position in range(len(order)):
         if last > _CACHED_ROWS:
-            _fetch(
-                cells, y, w, offset, np.int64(order[np.uint64(min(position + _SHORT_ROWS_AHEAD, last))]), 0
-            )
+            later = np.int64(order[np.uint64(min(position + _SHORT_ROWS_AHEAD, last))])
+            _fetch(cells, y, w, offset, later, 0)
         i = order[position]
         x = pointer(cells.columns[0] + np.int64(i) * cells.stride, cells.like)
         x1, x2 = np.float64(x[0]), np.float64(x[1]) if has_second else 0.0
@@ -344,7 +342,7 @@ def dense_epochs(
     for i in range(height):
         ones[i] = 1.0  # stands in for absent weights
     offsets = np.empty(height, np.int64)
-    # They are in the cache: no fetching ahead.
+    # The rows of a small table are in the cache, so none is fetched ahead.
     rows = RowList(cells.columns[0], offsets, offsets, np.int64(1))
     low_epochs = 0
     for epoch in range(len(rates)):

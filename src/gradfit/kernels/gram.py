@@ -4,6 +4,7 @@ import numpy as np
 
 from gradfit.kernels.compiler import inner, kernel
 from gradfit.kernels.simd import (
+    DOUBLE_BYTES,
     LANES,
     Int,
     Vector,
@@ -25,7 +26,6 @@ from gradfit.problem.basis import Expansion
 # The cells in a tile, found by timing. A narrow one fits the first-level cache, and a wide one the second.
 _NARROW, _NARROW_CELLS, _WIDE_CELLS = 128, 3072, 1 << 16
 _TALLEST_TILE = 256
-_BYTES_PER_DOUBLE = 8
 
 
 @kernel
@@ -152,8 +152,8 @@ def _add_block(
     s1 = s2 = s3 = s0
     for i in range(0, count, LANES):
         j = b + i
-        prefetch(ahead[0] + _BYTES_PER_DOUBLE * i)
-        prefetch(ahead[1] + _BYTES_PER_DOUBLE * i)
+        prefetch(ahead[0] + DOUBLE_BYTES * i)
+        prefetch(ahead[1] + DOUBLE_BYTES * i)
         v = load(tile, j), load(tile, j + pitch), load(tile, j + 2 * pitch), load(tile, j + 3 * pitch)
         s0 = _add_products(load(tile, a + i), v, s0)
         s1 = _add_products(load(tile, a + i + pitch), v, s1)

@@ -4,12 +4,22 @@
 counted as a `Csr` counts them, without the intercept.
 """
 
-from typing import Any
-
 import numpy as np
 
 from gradfit.kernels.compiler import allocating, inner, kernel
-from gradfit.kernels.simd import LANES, address_of, buffer, fma, load, prefetch, splat, store, whole_vectors
+from gradfit.kernels.simd import (
+    LANES,
+    Int,
+    Vector,
+    address_of,
+    buffer,
+    fma,
+    load,
+    prefetch,
+    splat,
+    store,
+    whole_vectors,
+)
 from gradfit.kernels.sparse import Csr, entries_of
 from gradfit.kernels.vectors import add_multiple
 
@@ -39,7 +49,14 @@ def column_pattern(csr: Csr) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.nda
 
 @kernel
 def sparse_border(
-    csr: Csr, y: Any, w: Any, origin: Any, slots: np.ndarray, n_dense: int, start: int, stop: int
+    csr: Csr,
+    y: np.ndarray,
+    w: np.ndarray,
+    origin: np.ndarray,
+    slots: np.ndarray,
+    n_dense: int,
+    start: int,
+    stop: int,
 ) -> np.ndarray:
     """Σ w·b·dᵀ over rows `start` to `stop`, where b is [1, terms, y − origin] and d is [dense terms,
     y − origin], filled up to whole vectors. The last column holds Σ w·b² for the terms.
@@ -70,7 +87,7 @@ def sparse_border(
 
 
 @inner
-def _owner_first(a: Any, b: Any, first_eliminated: int, end_eliminated: int) -> Any:
+def _owner_first(a: Int, b: Int, first_eliminated: int, end_eliminated: int) -> tuple[Int, Int]:
     """Order two columns, the earlier of which is a, so that an eliminated one comes first."""
     return (b, a) if first_eliminated <= b < end_eliminated else (a, b)
 
@@ -147,7 +164,7 @@ def first_to_share_a_row(pairs: Csr, start: int) -> int:
 
 
 @inner
-def _row_times(matrix: Csr, row: int, vectors: np.ndarray) -> Any:
+def _row_times(matrix: Csr, row: int, vectors: np.ndarray) -> Vector:
     """One row of a matrix times eight vectors, which are columns."""
     even = odd = splat(0.0)
     for at in entries_of(matrix, row):
@@ -157,7 +174,7 @@ def _row_times(matrix: Csr, row: int, vectors: np.ndarray) -> Any:
 
 
 @inner
-def _add_row(matrix: Csr, row: int, factors: Any, sums: np.ndarray) -> None:
+def _add_row(matrix: Csr, row: int, factors: Vector, sums: np.ndarray) -> None:
     """Add one row of a matrix, times eight factors, to the eight columns of `sums`."""
     for at in entries_of(matrix, row):
         prefetch(address_of(matrix.columns, at + _ENTRIES_AHEAD))

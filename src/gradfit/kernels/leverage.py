@@ -1,4 +1,5 @@
-"""Each row of a design matrix times a small matrix: what leverages and robust errors are made of."""
+"""What leverages and robust errors are made of: each row of a design matrix times a small matrix, and the
+numbering and summing of clusters of rows."""
 
 import numpy as np
 
@@ -6,6 +7,7 @@ from gradfit.kernels.coded import Coded, find_terms
 from gradfit.kernels.compiler import inner, kernel
 from gradfit.kernels.simd import (
     CACHE_LINE,
+    DOUBLE_BYTES,
     LANES,
     Int,
     Vector,
@@ -124,7 +126,8 @@ def coded_times(x: Coded, matrix: np.ndarray, start: int, stop: int, products: n
             for i in range(count):
                 store(products, top + i * width + lane, constant)
             for column in range(len(x.addresses)):
-                cells, centre = pointer(x.addresses[column] + 8 * first, x.centre), x.centre[column]
+                cells = pointer(x.addresses[column] + DOUBLE_BYTES * first, x.centre)
+                centre = x.centre[column]
                 ahead = terms[column % len(terms)]  # the levels' numbers are fetched while these are added
                 slope = load(matrix, x.number_terms[column] * width + lane) * splat(x.inverse_scale[column])
                 for i in range(count):
@@ -160,7 +163,7 @@ def coded_quadratic_forms(x: Coded, matrix: np.ndarray, start: int, stop: int, f
     for first in range(start, stop, _CODED_HEIGHT):
         count = min(_CODED_HEIGHT, stop - first)
         for column in range(len(x.addresses)):
-            cells = pointer(x.addresses[column] + 8 * first, x.centre)
+            cells = pointer(x.addresses[column] + DOUBLE_BYTES * first, x.centre)
             for i in range(count):
                 values[1 + column, i] = (cells[i] - x.centre[column]) * x.inverse_scale[column]
         for entry in range(n_dense, len(values)):

@@ -9,6 +9,9 @@ from gradfit.kernels import elementary
 from gradfit.kernels.compiler import chosen_function, inner
 from gradfit.kernels.simd import (
     LANES,
+    Int,
+    Memory,
+    Vector,
     VectorType,
     address_of,
     clip,
@@ -43,7 +46,7 @@ def _is_squared(loss: PiecewiseConstants) -> bool:
 
 
 @inner
-def _in_every_lane(loss: PiecewiseConstants) -> Any:
+def _in_every_lane(loss: PiecewiseConstants) -> PiecewiseConstants:
     return PiecewiseConstants(
         splat(loss.dead_low),
         splat(loss.dead_high),
@@ -55,7 +58,9 @@ def _in_every_lane(loss: PiecewiseConstants) -> Any:
 
 
 @inner
-def _piecewise_rows(loss: PiecewiseConstants, dots: Any, intercept: float, y: Any, weight: Any) -> Any:
+def _piecewise_rows(
+    loss: PiecewiseConstants, dots: Vector, intercept: float, y: Vector, weight: Vector
+) -> tuple[Vector, Vector]:
     # The loss depends on η − y alone. Taking the intercept from y, and not adding it to η, loses no digits
     # to a target that lies far from 0.
     target = y - intercept
@@ -66,12 +71,16 @@ def _piecewise_rows(loss: PiecewiseConstants, dots: Any, intercept: float, y: An
 
 
 @inner
-def _logistic_rows(loss: LogisticConstants, dots: Any, intercept: float, y: Any, weight: Any) -> Any:
+def _logistic_rows(
+    loss: LogisticConstants, dots: Vector, intercept: float, y: Vector, weight: Vector
+) -> tuple[Vector, Vector]:
     return _logistic(loss, elementary, dots + intercept, y)
 
 
 @inner
-def _tweedie_rows(loss: TweedieConstants, dots: Any, intercept: float, y: Any, weight: Any) -> Any:
+def _tweedie_rows(
+    loss: TweedieConstants, dots: Vector, intercept: float, y: Vector, weight: Vector
+) -> tuple[Vector, Vector]:
     # A row of no weight must add 0, even if its mean would overflow.
     return _tweedie(loss, elementary, where(weight > 0.0, dots + intercept, 0.0), y)
 
@@ -92,7 +101,7 @@ def slope_at(loss: LossConstants, dot: float, intercept: float, y: float, weight
 
 
 @inner
-def plus_offset(dot: float, offset: np.ndarray | None, row: Any) -> Any:
+def plus_offset(dot: float, offset: np.ndarray | None, row: Int) -> Any:
     """A row's product θ·x, with its offset if there is one."""
     if offset is None:
         return dot
@@ -100,7 +109,7 @@ def plus_offset(dot: float, offset: np.ndarray | None, row: Any) -> Any:
 
 
 @inner
-def add_offsets(dots: Any, count: int, offset: np.ndarray | None, first: int) -> None:
+def add_offsets(dots: Memory, count: int, offset: np.ndarray | None, first: int) -> None:
     """Add their offsets, if there are any, to the products θ·x of `count` rows from the `first` on."""
     if offset is not None:
         for i in range(0, count, LANES):
@@ -109,14 +118,21 @@ def add_offsets(dots: Any, count: int, offset: np.ndarray | None, first: int) ->
 
 
 @inner
-def fetch_offset(offset: np.ndarray | None, row: Any) -> None:
+def fetch_offset(offset: np.ndarray | None, row: Int) -> None:
     if offset is not None:
         prefetch(address_of(offset, row))
 
 
 @inner
 def to_slopes(
-    loss: LossConstants, dots: Any, count: int, intercept: float, y: Any, w: Any, tallies: Any, at: int
+    loss: LossConstants,
+    dots: Memory,
+    count: int,
+    intercept: float,
+    y: Memory,
+    w: Memory,
+    tallies: Memory,
+    at: int,
 ) -> None:
     """Turn `dots`, the products θ·x of `count` rows, into their weighted slopes, and add to the tallies."""
     values, slopes, formula = load(tallies, at), load(tallies, at + SLOPE_TALLY), _formula_of(loss)

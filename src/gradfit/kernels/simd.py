@@ -18,6 +18,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from gradfit.kernels.compiler import allocating, inner
 
 LANES = 8
+DOUBLE_BYTES = 8
 CACHE_LINE = 64  # bytes, and so one vector
 
 # Names for what exists only inside compiled code, where Python's type checker cannot follow.

@@ -1,6 +1,6 @@
 """Passes and steps over CSR rows. Indices are unsigned, which spares every access a test of its sign."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from gradfit.kernels.loss import (
     slope_at,
     to_slopes,
 )
-from gradfit.kernels.simd import LANES, address_of, buffer, prefetch
+from gradfit.kernels.simd import CACHE_LINE, LANES, Int, address_of, buffer, prefetch
 from gradfit.kernels.tiles import row_at
 from gradfit.kernels.update import (
     FILLED,
@@ -50,13 +50,13 @@ class Csr(NamedTuple):
 
 
 @inner
-def entries_of(csr: Csr, row: Any) -> range:
+def entries_of(csr: Csr, row: Int) -> range:
     """The places of a row's entries in `values` and `columns`."""
     return range(np.uint64(csr.starts[row]), np.uint64(csr.starts[row + 1]))
 
 
 @inner
-def _dot(csr: Csr, row: Any, coef: np.ndarray, pitch: int) -> float:
+def _dot(csr: Csr, row: Int, coef: np.ndarray, pitch: int) -> float:
     """A row times the coefficients, where column j's is at `coef[j·pitch]`."""
     even = odd = 0.0
     for at in entries_of(csr, row):
@@ -65,32 +65,34 @@ def _dot(csr: Csr, row: Any, coef: np.ndarray, pitch: int) -> float:
 
 
 @inner
-def _spread(csr: Csr, row: Any, factor: float, out: np.ndarray, pitch: int) -> None:
+def _spread(csr: Csr, row: Int, factor: float, out: np.ndarray, pitch: int) -> None:
     """Add a multiple of a row to `out`, where column j's sum is at `out[j·pitch]`."""
     for at in entries_of(csr, row):
         out[csr.columns[at] * np.uint64(pitch)] += factor * csr.values[at]
 
 
 @inner
-def _fetch_entries(csr: Csr, start: Any, stop: Any) -> None:
-    for line in range(address_of(csr.values, start) & -64, address_of(csr.values, stop), 64):
+def _fetch_entries(csr: Csr, start: Int, stop: Int) -> None:
+    first, end = address_of(csr.values, start), address_of(csr.values, stop)
+    for line in range(first & -CACHE_LINE, end, CACHE_LINE):
         prefetch(line)
-    for line in range(address_of(csr.columns, start) & -64, address_of(csr.columns, stop), 64):
+    first, end = address_of(csr.columns, start), address_of(csr.columns, stop)
+    for line in range(first & -CACHE_LINE, end, CACHE_LINE):
         prefetch(line)
 
 
 @kernel
 def sparse_pass(
     csr: Csr,
-    y: Any,
-    w: Any,
-    offset: Any,
-    theta: Any,
+    y: np.ndarray,
+    w: np.ndarray,
+    offset: np.ndarray | None,
+    theta: np.ndarray,
     loss: LossConstants,
     gradient: bool,
     start: int,
     stop: int,
-    predictions: Any,
+    predictions: np.ndarray,
 ) -> np.ndarray:
     """The loss and, if wanted, its gradient at each row of `theta`, summed over rows `start` to `stop`.
 
@@ -126,14 +128,21 @@ def sparse_pass(
 
 @kernel
 def sparse_gram(
-    csr: Csr, y: Any, w: Any, origin: Any, factors: np.ndarray, rows: np.ndarray, start: int, stop: int
+    csr: Csr,
+    y: np.ndarray,
+    w: np.ndarray,
+    origin: np.ndarray,
+    factors: np.ndarray,
+    rows: np.ndarray,
+    start: int,
+    stop: int,
 ) -> np.ndarray:
     """BᵀWB for B = [1, terms times their `factors`, y − origin], over positions `start` to `stop` of `rows`.
 
     A row may hold a column twice, and in any order."""
     size = 1 + csr.n_columns + len(origin)
     gram = np.zeros((size, size))
-    longest: Any = 0
+    longest: Int = 0
     for position in range(start, stop):
         i = row_at(rows, position)
         longest = max(longest, np.int64(csr.starts[i + 1]) - np.int64(csr.starts[i]))
@@ -171,7 +180,9 @@ def sparse_moments(csr: Csr, w: np.ndarray, start: int, stop: int) -> np.ndarray
 
 
 @inner
-def _fetch(csr: Csr, y: np.ndarray, w: np.ndarray, offset: Any, order: np.ndarray, position: int) -> None:
+def _fetch(
+    csr: Csr, y: np.ndarray, w: np.ndarray, offset: np.ndarray | None, order: np.ndarray, position: int
+) -> None:
     """Ask for where a later row starts, and for the entries of one whose start was asked for before."""
     last = len(order) - 1
     prefetch(address_of(csr.starts, order[min(position + _STARTS_AHEAD, last)]))
@@ -184,7 +195,7 @@ def _fetch(csr: Csr, y: np.ndarray, w: np.ndarray, offset: Any, order: np.ndarra
 
 
 @inner
-def _catch_up(state: np.ndarray, j: Any, clock: float, shared_ridge: float) -> None:
+def _catch_up(state: np.ndarray, j: Int, clock: float, shared_ridge: float) -> None:
     """Give a coefficient the penalty of the steps since it was last touched, whose clock is in state[SUM]."""
     owed, theta = clock - state[SUM, j], state[THETA, j]
     if owed:
@@ -204,7 +215,15 @@ def _shares_ridge(rule: Rule, state: np.ndarray, p: int) -> bool:
 
 @inner
 def _single_rows(
-    csr: Csr, y: Any, w: Any, offset: Any, order: Any, loss: LossConstants, rule: Rule, state: Any, rates: Any
+    csr: Csr,
+    y: np.ndarray,
+    w: np.ndarray,
+    offset: np.ndarray | None,
+    order: np.ndarray,
+    loss: LossConstants,
+    rule: Rule,
+    state: np.ndarray,
+    rates: np.ndarray,
 ) -> None:
     """Plain SGD that touches only each row's entries. With a shared ridge, it equals the dense update.
 
@@ -248,16 +267,16 @@ def _settle(state: np.ndarray, p: int, lazy: bool, clock: float, ridge: float, s
 @kernel
 def sparse_steps(
     csr: Csr,
-    y: Any,
-    w: Any,
-    offset: Any,
-    order: Any,
+    y: np.ndarray,
+    w: np.ndarray,
+    offset: np.ndarray | None,
+    order: np.ndarray,
     loss: LossConstants,
     rule: Rule,
-    state: Any,
-    counters: Any,
-    rates: Any,
-    path: Any,
+    state: np.ndarray,
+    counters: np.ndarray,
+    rates: np.ndarray,
+    path: np.ndarray,
 ) -> None:
     """Take the rows of `order`, with an update after each full batch. A batch may go on in the next call."""
     # A ridge that differs by coefficient is made up for only to first order. That will do for tuned steps,

@@ -17,9 +17,8 @@ if TYPE_CHECKING:
     from scipy.sparse import csc_array
 
 _SPARE = np.zeros(8)  # so that kernels can read whole vectors
-_LOST_BITS_FACTOR = (
-    4  # a sum that is this many times smaller than its parts has lost two bits to their rounding
-)
+# A sum that is this many times smaller than its parts has lost two bits to their rounding.
+_LOST_BITS_FACTOR = 4
 
 
 class Expansion(NamedTuple):
@@ -62,11 +61,6 @@ class Basis:
         centre = np.concatenate((self.centre, _SPARE))
         inverse_scale = np.concatenate((np.reciprocal(self.scale), _SPARE))
         return Expansion(centre, inverse_scale, self.terms.parents, self.terms.factors)
-
-    @cached_property
-    def offsets(self) -> np.ndarray:
-        """How many of its units each input's centre lies from 0."""
-        return np.asarray(abs(self.centre / self.scale))
 
     @cached_property
     def is_identity(self) -> bool:

@@ -17,6 +17,7 @@ from gradfit.problem.per_row import library_of
 _KINK_CURVATURE = 1e300  # stands for infinity, but is finite so that 0 times it is 0
 _LEAST_ROOM = 1e-300  # so that a row with no curvature and no change has no gap
 _NEAR_ZERO = 1e-8  # a distance in η over which a loss with a link is a parabola, to eight digits
+_ANY_PARAMETERS = 1.0, 0.5, 1.5  # an epsilon, a quantile and a power, to learn what a whole family shares
 
 
 class PiecewiseConstants(NamedTuple):
@@ -381,11 +382,11 @@ class LossFamily(NamedTuple):
 
     @property
     def has_kinks(self) -> bool:
-        return bool(self.make(1.0, 0.5, 1.5).hinges)
+        return bool(self.make(*_ANY_PARAMETERS).hinges)
 
     @property
     def has_link(self) -> bool:
-        return self.make(1.0, 0.5, 1.5).link is not None
+        return self.make(*_ANY_PARAMETERS).link is not None
 
 
 LOSSES = {

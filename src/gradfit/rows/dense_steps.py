@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gradfit.kernels.dense_steps import dense_epochs, dense_steps, stepping_for
-from gradfit.kernels.tiles import FEW_INPUTS, Cells
+from gradfit.kernels.tiles import FEW_INPUTS, GROUP, Cells
 from gradfit.rows.block import Block, Whitening, kernel_columns, kernel_offset, read_only
 from gradfit.rows.optimizer_state import OptimizerState
 from gradfit.rows.steps import EpochRun, Limits, StepBlock, short_runs
@@ -26,7 +26,9 @@ _ROW_CELLS = 90  # stepping to another row costs as much as this many cells
 
 @lru_cache(maxsize=8)
 def _column_offsets(n_inputs: int, stride: int, dtype: np.dtype[Any]) -> tuple[np.ndarray, np.ndarray]:
-    return np.minimum(np.arange(n_inputs + 3, dtype=np.int64), n_inputs - 1) * stride, np.empty(0, dtype)
+    """`Cells.columns` for a table at address 0, and `Cells.like`."""
+    columns = np.minimum(np.arange(n_inputs + GROUP - 1, dtype=np.int64), n_inputs - 1)
+    return columns * stride, np.empty(0, dtype)
 
 
 def is_by_row(x: DenseInputs) -> bool:
@@ -39,7 +41,8 @@ def is_by_row(x: DenseInputs) -> bool:
 def cells_of(x: DenseInputs) -> Cells:
     """Describe a table by its addresses. The caller must keep it alive."""
     if isinstance(x, tuple):
-        addresses = np.array([column.ctypes.data for column in x + x[-1:] * 3], dtype=np.int64)
+        columns = x + x[-1:] * (GROUP - 1)
+        addresses = np.array([column.ctypes.data for column in columns], dtype=np.int64)
         return Cells(addresses, x[0].itemsize, np.empty(0, x[0].dtype), is_by_row(x), None)
     offsets, like = _column_offsets(x.shape[1], x.strides[1], x.dtype)
     by_row = is_by_row(x)
@@ -87,14 +90,8 @@ class DenseSteps(StepBlock):
         steps = -(-n_rows // state.rule.batch)
         rates, path = state.rates(steps, count), state.room_in_path(steps * count)
         order = np.arange(n_rows, dtype=np.uint32)
-        rows = (
-            self._cells,
-            self._y[0],
-            self._weight,
-            kernel_offset(self._offset, state.loss),
-            order,
-            state.seed,
-        )
+        offset = kernel_offset(self._offset, state.loss)
+        rows = self._cells, self._y[0], self._weight, offset, order, state.seed
         optimizer = state.loss.constants, state.rule, state.vectors, state.counters
         weight = float(self._weight.sum()) if len(self._weight) else float(n_rows)
         stepping, losses = stepping_for(state.rule, path, n_terms), np.empty(count)

@@ -4,11 +4,23 @@ import numpy as np
 import torch
 import triton.language as tl
 
-from gradfit.kernels.gpu.launch import Tensor, jit, launch, processors, sent, tile_shape
+from gradfit.kernels.gpu.launch import (
+    PROGRAMS_PER_PROCESSOR,
+    Tensor,
+    jit,
+    launch,
+    processors,
+    sent,
+    tile_shape,
+)
 from gradfit.kernels.gpu.loss import N_CONSTANTS, constants_of, formula_of, value_and_slope
 from gradfit.kernels.gpu.terms import Recipe, load_terms
 from gradfit.kernels.loss import GRADIENT
 from gradfit.problem.loss import SQUARED, Loss
+
+# A tile stays in registers. One of over `_NARROW` terms has more cells, so that it still holds several rows.
+_NARROW, _NARROW_CELLS, _WIDE_CELLS = 512, 2048, 4096
+_TALLEST_TILE = 128
 
 
 @jit
@@ -77,8 +89,10 @@ def _run(
     predicts: bool,
 ) -> Tensor:
     (k, size), n_rows = theta.shape, len(x)
-    shape = tile_shape(size - 1, 2048 if size <= 513 else 4096, 128)
-    parts = max(min(-(-n_rows // shape["HEIGHT"]), 12 * processors(x.device) // k), 1)
+    n_terms = size - 1
+    shape = tile_shape(n_terms, _NARROW_CELLS if n_terms <= _NARROW else _WIDE_CELLS, _TALLEST_TILE)
+    n_tiles = -(-n_rows // shape["HEIGHT"])
+    parts = max(min(n_tiles, PROGRAMS_PER_PROCESSOR * processors(x.device) // k), 1)
     numbers = np.hstack([np.tile(constants_of(loss), (k, 1)), theta])
     out = x.new_empty((k, n_rows) if predicts else (parts, k, GRADIENT + size), dtype=torch.float64)
     given = x, y, w, offset, sent(numbers, x.device), out, n_rows

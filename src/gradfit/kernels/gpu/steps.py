@@ -4,8 +4,7 @@ Each step needs the one before, so one program takes them all, and keeps θ and 
 registers. The state has the rows that `gradfit.kernels.update` names, each as [intercept, coefficients…].
 """
 
-from typing import Any
-
+import torch
 import triton.language as tl
 
 from gradfit.kernels import update
@@ -26,6 +25,7 @@ FIRST_BIAS, SECOND_BIAS = tl.constexpr(update.FIRST_BIAS), tl.constexpr(update.S
 _REGISTERS_PER_LANE = 2048
 _MOST_REGISTERS = 255  # that one thread can address
 _TILE_CELLS, _TALLEST_TILE = 4096, 256
+_STAGES = 3  # tiles that are being loaded at once, unless a single row is larger than a tile should be
 
 
 @jit
@@ -176,7 +176,8 @@ def steps_kernel(
         tl.store(counters + AVERAGED, averaged)
 
 
-def step_numbers(rule: Rule, loss: Loss, device: Any) -> Tensor:
+def step_numbers(rule: Rule, loss: Loss, device: torch.device) -> Tensor:
+    """The constants that `steps_kernel` reads: the optimizer's, the rule's, and then the loss's."""
     of_rule = rule.mean_weight, rule.average_from, steady_gain(rule.optimizer)
     return sent([*rule.optimizer, *of_rule, *constants_of(loss)], device)
 
@@ -206,7 +207,7 @@ def take_steps(
         SIZE=size,
         PITCH=a.shape[1],
         TILES=-(-rule.batch // shape["HEIGHT"]),
-        STAGES=3 if size <= 4096 else 1,
+        STAGES=_STAGES if size <= _TILE_CELLS else 1,
         FORMULA=formula_of(loss),
         INTERCEPT=rule.fit_intercept,
         PENALISED=rule.penalised,
