@@ -192,7 +192,10 @@ class _Rule(NamedTuple):
 def _is_number(value: Any) -> bool:
     """Whether the value is a finite number, 0 or more."""
     is_real = isinstance(value, float | int | Real)  # the first two are quick to test
-    return is_real and not isinstance(value, bool) and 0 <= float(value) < math.inf
+    try:
+        return is_real and not isinstance(value, bool) and 0 <= float(value) < math.inf
+    except OverflowError:  # a whole number beyond the range of floats
+        return False
 
 
 def _is_positive(value: Any) -> bool:
@@ -279,7 +282,9 @@ _RULES = {
     "standardize": _Rule(lambda v: _is_auto(v) or _FLAG.holds(v), "'auto', True or False"),
     "l1_ratio": _Rule(lambda v: _is_number(v) and v <= 1, "a number from 0 to 1"),
     "positive": _FLAG,
-    "average": _FLAG_OR_COUNT,
+    "average": _Rule(
+        lambda v: isinstance(v, int) and 0 <= v < 2**63, "True, False or a whole number below 2**63"
+    ),
     "early_stopping": _FLAG,
     "validation_fraction": _FRACTION,
     "n_iter_no_change": _COUNT,
