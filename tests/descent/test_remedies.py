@@ -203,3 +203,28 @@ def test_tuned_steps_warn_of_the_target_that_is_furthest_off(order):
     Y = np.c_[noise, X.sum(axis=1) + 1e-3 * noise][:, order]  # the excess is relative to the noise
     with pytest.warns(ConvergenceWarning, match=f"Target {order.index(1)}: "):
         GDRegressor(method="sgd", max_iter=1, tol=1e-9, random_state=0).fit(X, Y)
+
+
+HELD_BY_A_RIDGE = {"init": "random", "fit_intercept": False, "random_state": 0, "max_iter": 8}
+
+
+@pytest.mark.parametrize(("unit", "alpha"), [(0, 0.5), (1e-6, 0.5), (1, 1e6)])
+@pytest.mark.parametrize("loss", ["squared_error", "quantile"])
+def test_an_adaptive_optimizers_stable_rate_allows_for_the_ridge(unit, alpha, loss):
+    X, y = tame()
+    given = HELD_BY_A_RIDGE | {"optimizer": "adam", "alpha": alpha, "loss": loss, "tol": None}
+    with pytest.raises(DivergenceError) as caught:
+        GDRegressor(learning_rate=1000, **given).fit(unit * X, y)
+    stable = caught.value.stable_rate
+    losses = GDRegressor(learning_rate=stable, **given).fit(unit * X, y).history_["loss"]
+    at_the_start = GDRegressor(learning_rate=1e-12, **given).fit(unit * X, y).history_["loss"][0]
+    assert losses.max() < at_the_start
+
+
+def test_batches_that_only_a_ridge_curves_get_a_remedy_that_works():
+    X, y = tame()
+    given = HELD_BY_A_RIDGE | {"method": "sgd", "alpha": 0.5, "learning_rate": 1e-5}
+    _, message = fitted(0 * X, y, given)
+    model, _ = fitted(0 * X, y, given | remedy_in(message))
+    assert model.converged_
+    assert model.history_["loss"][-1] == pytest.approx(np.mean(y**2) / 2, rel=1e-4)

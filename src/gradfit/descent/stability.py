@@ -62,14 +62,33 @@ class Stability:
         return 1 / self.usual_loss if loss.hinges else loss.greatest_curvature
 
     @property
+    def _usual_residual(self) -> float:
+        """About the distance in η that makes the usual loss."""
+        loss = self.state.loss
+        if loss.link:
+            return loss.typical_residual(self.usual_loss)
+        if loss.steepest < math.inf:
+            return self.usual_loss / loss.steepest
+        return math.sqrt(self.usual_loss)
+
+    @property
+    def _largest_adaptive_rate(self) -> float:
+        """Each parameter moves by about the rate, whatever its gradient.
+
+        Such a step must add only a small share of the usual loss, through the rows or through the ridge."""
+        rate = math.inf
+        if of_rows := self._greatest_eigenvalue * self.state.size:
+            rate = _ADAPTIVE_STEP * self._usual_residual / math.sqrt(of_rows)
+        if of_ridge := float(self.objective.penalty.l2_weights.sum()):
+            rate = min(rate, _ADAPTIVE_STEP * math.sqrt(self.usual_loss / of_ridge))
+        return rate
+
+    @property
     def largest_rate(self) -> float:
         """Plain steps on a quadratic are stable up to 2 / its greatest curvature."""
-        constants, loss = self.state.rule.optimizer, self.state.loss
-        if constants.is_adaptive:  # each parameter moves by about the rate, whatever its gradient
-            bounded = loss.steepest < math.inf
-            residual = self.usual_loss / loss.steepest if bounded else math.sqrt(self.usual_loss)
-            residual = loss.typical_residual(self.usual_loss) if loss.link else residual
-            return _ADAPTIVE_STEP * residual / math.sqrt(self._greatest_eigenvalue * self.state.size)
+        constants = self.state.rule.optimizer
+        if constants.is_adaptive:
+            return self._largest_adaptive_rate
         curvature = self._loss_curvature * self._greatest_eigenvalue + self.objective.penalty.l2_weights.max()
         # Whole batches first go unstable by swinging, with a gradient that changes its sign at every step.
         # Momentum then works against itself: the heavy ball's limit is 2·(1 + β) / curvature.
@@ -91,7 +110,7 @@ class Stability:
         steps = math.ceil(n_rows / batch)
         last_batch = n_rows - (steps - 1) * batch
         mean_inverse_batch = ((steps - 1) / batch + 1 / last_batch) / steps
-        share = min(steepest / self._greatest_eigenvalue, 1.0)
+        share = steepest / self._greatest_eigenvalue if steepest < self._greatest_eigenvalue else 1.0
         return self.safe_rate / (share + (1 - share) * mean_inverse_batch)
 
 
