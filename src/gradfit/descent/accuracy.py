@@ -87,9 +87,10 @@ class Accuracy:
     def _cost_of(self, squared_rounding: Number) -> Number:
         """The loss that errors of this mean square in the predictions can cost."""
         loss = self.loss
-        factor, power = (
-            (loss.steepest, 0.5) if loss.hinges else (self.curvature or loss.greatest_curvature, 1)
-        )
+        if loss.hinges:  # a kink feels the error itself, and not its square
+            factor, power = loss.steepest, 0.5
+        else:
+            factor, power = self.curvature or loss.greatest_curvature, 1
         cost: Number = factor * squared_rounding**power
         return cost
 
@@ -118,7 +119,7 @@ class Accuracy:
         return resolution + slope * math.sqrt(squared_rounding / n_rows) + of_sum
 
     def scale(self, value: np.ndarray, gap: np.ndarray | float) -> np.ndarray:
-        """The least that `excess_scale` can be."""
+        """The least that `excess_scale` can be, where J is `value` and J* is at most `gap` below it."""
         return excess_scale(value - gap, self.baseline)
 
     def within(self, point: Point, gap: np.ndarray | float, tol: float | None = None) -> bool:

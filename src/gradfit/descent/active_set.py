@@ -64,9 +64,8 @@ def minimise_model(
     # If the active set did not settle, or the model rose from within the bounds, try again from an
     # interior-point solution.
     fall = model.fall
-    if hessian.form.complete and not (
-        solved and (fall >= -negligible or (theta < penalty.lower_bounds).any())
-    ):
+    is_sound = solved and (fall >= -negligible or (theta < penalty.lower_bounds).any())
+    if hessian.form.complete and not is_sound:
         other = _ActiveSet(hessian, penalty, theta, gradient, negligible)
         other.move_to(_by_interior_point(hessian, penalty, theta, gradient))
         if other.minimise() or other.fall > fall:
@@ -75,9 +74,8 @@ def minimise_model(
         return ModelMinimum(model.x, fall, abs(fall) if model.proven else np.inf)
     # An incomplete form proves no minimum, so the fall is bounded by what the start violates.
     violations = penalty.shortest_subgradient(theta, gradient)
-    return ModelMinimum(
-        model.x, fall, float(hessian.preconditioner(penalty).newton_step(violations, negligible).gap)
-    )
+    gap = hessian.preconditioner(penalty).newton_step(violations, negligible).gap
+    return ModelMinimum(model.x, fall, float(gap))
 
 
 def _newton_step(
@@ -278,8 +276,10 @@ class _ActiveSet:
             self._solved = bool(np.isfinite(gap)) and (not has_unlisted_null or self._is_balanced())
             return True
         for length in _SHORTER_STEPS:  # let several reach 0 at once, if that pays
-            if length > first and self.move_to(np.where(lengths <= length, 0, self.x - length * step), True):
-                return False
+            if length > first:
+                tried = np.where(lengths <= length, 0, self.x - length * step)
+                if self.move_to(tried, only_if_lower=True):
+                    return False
         self.move_to(np.where(lengths <= first, 0, self.x - first * step))
         return False
 

@@ -46,7 +46,7 @@ class DirectSolver(Stepper):
         if objective.loss.is_quadratic and not objective.prior:
             constant, baseline = None, geometry.baseline[targets]
         elif objective.loss.link:
-            constant, baseline = None, np.zeros(1)  # its route measures both
+            constant, baseline = None, np.zeros(1)  # `linked_route` measures both
         else:
             constant = objective.checked_at(geometry.constant_model()[targets])
             baseline = constant.value

@@ -136,7 +136,7 @@ class InteriorPoint:
         if penalty.basis.precision is not None:
             self._settle_rank()
         self._start(scale if penalty.smooth else _PENALISED_START * scale)
-        self._first_complementarity = self._mark = self.complementarity
+        self._first_complementarity = self._last_halved_to = self.complementarity
         self._n_steps = self._n_idle = 0
         self._has_costly_factor = bool(rows and rows.has_costly_factor)
         no_weights = np.zeros(len(self._terms))
@@ -214,8 +214,8 @@ class InteriorPoint:
 
         self._n_steps += 1
         self._n_idle += progress < _UNDER_WAY
-        if self.complementarity < self._mark / 2:
-            self._mark, self._n_idle = self.complementarity, 0
+        if self.complementarity < self._last_halved_to / 2:
+            self._last_halved_to, self._n_idle = self.complementarity, 0
         return primal
 
     def _direction(self, slopes: np.ndarray, drifts: np.ndarray) -> _Direction:
@@ -273,9 +273,10 @@ class InteriorPoint:
     def _normal_equations(self, weights: np.ndarray) -> Products:
         """Return the function from a gradient to the Newton step, for Bᵀ·diag(weights)·B + curvature."""
         self._earlier_term_weights, self._term_weights = self._term_weights, weights[self._n_row_hinges :]
-        curvature = self._quadratic.hessian if self._quadratic else None
-        hessian = self._rows.hessian(weights[: self._n_row_hinges]) if self._rows else None
-        hessian = hessian + curvature if hessian and curvature else hessian or curvature
+        hessian = self._quadratic.hessian if self._quadratic else None
+        if self._rows:
+            of_rows = self._rows.hessian(weights[: self._n_row_hinges])
+            hessian = of_rows + hessian if hessian else of_rows
         assert hessian
         damping = self._on_terms(self._term_weights) if len(self._terms) else None
         preconditioner = hessian.preconditioner(self._penalty, self._free, damping)

@@ -29,6 +29,7 @@ ACCURATE_FACTOR = 1e-8  # an error at which the stored sums are as good as a pas
 _USEFUL_FALL = 4  # a step that does not divide the gap by this has met rounding, or a poor sample
 _SAMPLE_MISMATCH = 2  # a sample whose curvature along a step is off by this factor has missed telling rows
 _TRUSTED_FALL = 100  # once J has fallen by this factor since it was measured, its recurrence has lost digits
+_EXACT_PASSES = 3  # that a fit with every row's Hessian is taken to need, besides measuring that
 _MOST_DIAGONAL_STEPS = 500  # half of the default epochs, so that a stronger form still gets its turn
 # Damping, relative to each term's variance, that picks out null directions: far above the rounding of the
 # sums, which it has to outweigh, and far below the curvature of directions that are well determined.
@@ -69,11 +70,9 @@ def shortest_equivalent(
     if not preconditioner.collinear or not theta.any():
         return theta
     if preconditioner.shortest_steps:
-        return (
-            theta
-            if solved
-            else preconditioner.solve(hessian.precise_times(theta) + penalty.ridge_gradient(theta))
-        )
+        if solved:
+            return theta
+        return preconditioner.solve(hessian.precise_times(theta) + penalty.ridge_gradient(theta))
     # Inverse iteration: each solve keeps the null part, and all but wipes out the rest.
     damping = _NULL_DAMPING * hessian.system(penalty).spread ** 2
     damped, null_part = hessian.preconditioner(penalty, damping=damping), theta
@@ -185,7 +184,7 @@ def _sample_is_poor(
     shrinkage, size = float((gap / last_gap)[short].max()), objective.rows.size
     passes_left = np.log(np.min(allowed[short] / gap[short])) / np.log(shrinkage)
     one_pass = size.pass_time + objective.rows.visit_time
-    exact_time = size.gram_time + 3 * one_pass  # it has passes of its own
+    exact_time = size.gram_time + _EXACT_PASSES * one_pass
     return not (shrinkage < 1 / _USEFUL_FALL and passes_left * one_pass < exact_time)
 
 

@@ -18,7 +18,7 @@ from typing import Generic, TypeVar
 Payload = TypeVar("Payload")
 
 _SUFFICIENT_DECREASE = 1e-4  # c₁, as Nocedal and Wright advise: almost any true fall will do
-_ROUNDING = 4 * sys.float_info.epsilon  # two values, each right to a unit or two in the last place
+VALUE_ROUNDING = 4 * sys.float_info.epsilon  # two values, each right to a unit or two in the last place
 _MOST_PROBES = 200  # enough, at a hundredfold each, to cross the range of doubles
 
 # A step that is too short grows fourfold. If five tries are not enough, its scale was wrong, and it leaps.
@@ -85,7 +85,7 @@ def wolfe_search(
     if not -math.inf < first_slope < 0:
         return None
     flat_slope = flatness * -first_slope
-    rounding = _ROUNDING * abs(start.value) + value_error
+    rounding = VALUE_ROUNDING * abs(start.value) + value_error
 
     # The objective descends at `near`, and has turned upward by `far`, so a minimum lies between the two.
     near = start

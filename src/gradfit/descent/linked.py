@@ -91,9 +91,9 @@ def _own_start(
     if of_sample.rows is objective.rows:
         return _first_guess(objective, accuracy, constant, at_constant)
     point = objective.at(_sample_optimum(of_sample, loss, accuracy, constant, at_constant))
-    return (
-        point if point.value[0] < at_constant.value[0] else lower(objective.checked_at(constant.theta), point)
-    )
+    if point.value[0] < at_constant.value[0]:
+        return point
+    return lower(objective.checked_at(constant.theta), point)
 
 
 def _is_finite(point: Point) -> bool:
@@ -106,9 +106,8 @@ def _first_guess(
     """The better of the constant model and the discriminant, which needs an intercept."""
     if not objective.penalty.fit_intercept:
         return at_constant
-    return lower(
-        at_constant, objective.at(discriminant(objective, constant, at_constant, accuracy.geometry.hessian))
-    )
+    theta = discriminant(objective, constant, at_constant, accuracy.geometry.hessian)
+    return lower(at_constant, objective.at(theta))
 
 
 def _sample_optimum(
@@ -116,7 +115,7 @@ def _sample_optimum(
 ) -> np.ndarray:
     """Fit a sample about as well as it fits the table. With too few events, stay at the constant model."""
     rows, size = objective.rows, objective.rows.basis.size
-    n_sinking, n_others = rows.total(partial(_count_ways, loss))
+    n_sinking, n_others = rows.total(partial(_count_sinking, loss))
     n_events = min(n_sinking, n_others) if loss.link is Link.LOGIT else n_others
     if n_events < _FEWEST_EVENTS_A_TERM * size:
         return constant.theta
@@ -132,7 +131,7 @@ def _sample_optimum(
     return constant.theta
 
 
-def _count_ways(loss: Deviance, block: Block) -> np.ndarray:
+def _count_sinking(loss: Deviance, block: Block) -> np.ndarray:
     """How many rows have a loss that falls for ever as η sinks, and how many do not."""
     sinking = int((loss.falling_way(block.y[0]) < 0).sum())
     return np.array([sinking, block.n_rows - sinking])
@@ -188,11 +187,8 @@ class LinkedNewton(Newton):
         aim = (_POLISHED_FALL if self._polishes else self._accuracy.tol) * self._value
         if not (self._falls and self._kept.is_worth_keeping(self._contraction, aim)):
             hessian, preconditioner = self._new_hessian()
-            curvature, structure = (
-                hessian.form.total_weight / self._row_share,
-                self._accuracy.geometry.structure,
-            )
-            rows = self._objective.rows
+            curvature = hessian.form.total_weight / self._row_share
+            rows, structure = self._objective.rows, self._accuracy.geometry.structure
             self._kept = KeptHessian(hessian, preconditioner, curvature, rows, self._sample.rows, structure)
         return self._kept.hessian, self._kept.preconditioner
 

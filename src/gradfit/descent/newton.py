@@ -77,20 +77,19 @@ def first_point(
     if not geometry.hessian.form.complete or (constant and penalty.l1 and not penalty.positive):
         return constant or objective.checked_at(theta)
     gradient = geometry.gradient_at_constant_model()[targets]
-    preconditioner, negligible = geometry.preconditioner if penalty.smooth else None, 0.0
+    preconditioner = geometry.preconditioner if penalty.smooth else None
+    negligible = 0.0
     if not preconditioner or preconditioner.uses_negligible:
         negligible = accuracy.negligible(Point(theta, geometry.baseline[targets], gradient))
-    theta = minimise_model(
-        geometry.hessian, penalty, theta[0], gradient[0], negligible, preconditioner
-    ).theta[None]
-    point = _cheaply_at(theta, objective, accuracy)
+    minimum = minimise_model(geometry.hessian, penalty, theta[0], gradient[0], negligible, preconditioner)
+    point = _cheaply_at(minimum.theta[None], objective, accuracy)
     return lower(constant, point) if constant else point
 
 
 def _cheaply_at(theta: np.ndarray, objective: Objective, accuracy: Accuracy) -> Point:
     """Take the squared loss from the normal equations if they have the digits, and otherwise take a pass."""
-    is_table = objective.loss.is_quadratic and not objective.prior
-    known = accuracy.geometry.loss_from_sums(theta, accuracy.targets) if is_table else None
+    sums_suffice = objective.loss.is_quadratic and not objective.prior
+    known = accuracy.geometry.loss_from_sums(theta, accuracy.targets) if sums_suffice else None
     return objective.penalised(known) if known else objective.checked_at(theta)
 
 
@@ -203,8 +202,8 @@ class Newton:
         # Only a dense factor shows at once whether the curved rows alone determine a step.
         self._damping = 0.0 if structure.kind is Kind.DENSE and objective.penalty.smooth else _FIRST_DAMPING
         self._retries_left = _RETRIES
-        self._misses_directions = False  # whether the last plan did, so that it proves nothing
-        self._undamped: tuple[Hessian, Preconditioner] | None = None  # the last plan's, if it was that
+        self._misses_directions = False  # whether the last plan's model lost rank, and so proves nothing
+        self._undamped: tuple[Hessian, Preconditioner] | None = None  # the last plan's, unless it was damped
         self._mean_curvature: float | None = None  # if the last plan measured it, undamped and on every row
         self._n_idle, self._least_fall = 0, np.inf
         self._polishes = accuracy.polish and is_small(objective.rows)
@@ -214,7 +213,9 @@ class Newton:
         self._steps_on_sample = 0
 
     def route(self, has_moved: bool) -> Iterator[Progress]:
-        """Take steps until none helps. A first point that is the user's own start counts as no epoch."""
+        """Take steps until none helps.
+
+        `has_moved` is false if the first point is a start that was given, which counts as no epoch."""
         length, was_within = 1.0, False
         while True:
             if not self._objective.loss.link and self._accuracy.fits_exactly(self.point):
@@ -284,11 +285,11 @@ class Newton:
         self._steps_on_sample += 1
         if prior and prior.hessian:
             hessian, preconditioner = hessian + prior.hessian.scaled(prior.weight / objective.weight), None
-        is_direct = preconditioner and not preconditioner.uses_negligible and objective.penalty.smooth
+        is_one_solve = preconditioner and not preconditioner.uses_negligible and objective.penalty.smooth
         if objective.penalty.smooth:
             preconditioner = preconditioner or hessian.preconditioner(objective.penalty)
             self._misses_directions = self._has_lost_rank(preconditioner)
-        negligible = 0.0 if is_direct else self._accuracy.negligible(point)
+        negligible = 0.0 if is_one_solve else self._accuracy.negligible(point)
         self._minimum = self._last_rough_step(preconditioner, negligible) or minimise_model(
             hessian, objective.penalty, point.theta[0], point.gradient[0], negligible, preconditioner
         )
@@ -338,8 +339,8 @@ class Newton:
         while True:
             damping, margin = (0.0, _SLOPE_MARGIN) if self.sampling else (self._damping, 0.0)
             hessian, curved = self._measure(damping, margin)
-            is_true = not (damping or self.sampling)
-            self._mean_curvature = hessian.form.total_weight / self._row_share if is_true else None
+            is_exact = not (damping or self.sampling)
+            self._mean_curvature = hessian.form.total_weight / self._row_share if is_exact else None
             if damping:
                 return hessian, None
             has_rows = curved.size.weighted_rows >= _FEWEST_CURVED_ROWS_A_TERM * curved.basis.size

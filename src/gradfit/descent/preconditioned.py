@@ -23,6 +23,7 @@ from gradfit.rows.sums import counted_eta, weighted
 from gradfit.schedules import Clock
 
 _ADAPTIVE_EPSILON = 1e-8  # the usual one, here in units of a typical gradient
+_LEAST_LOSS = np.finfo(float).tiny / np.finfo(float).eps  # stands in for 0, and can still be divided by
 _POWER_STEPS = 8  # each may be a pass, and the first rate need only be within a factor of two
 
 
@@ -115,7 +116,7 @@ class PreconditionedSteps(ABC):
         state = self.state
         loss = SQUARED if state.loss.link else state.loss  # which is what its own Hessian makes it look like
         constants, whole_batch = state.rule.optimizer, state.rule.batch >= self._objective.rows.size.rows
-        mean_loss = max(mean_loss, np.finfo(float).tiny / np.finfo(float).eps)
+        mean_loss = max(mean_loss, _LEAST_LOSS)
         residual, loss_curvature = loss.typical_residual(mean_loss), loss.mean_curvature(mean_loss)
         residual, loss_curvature = residual / math.sqrt(self._unit), loss_curvature * self._unit
         curvature = max(loss_curvature, self._greatest_ridge())

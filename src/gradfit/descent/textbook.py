@@ -168,12 +168,9 @@ class Textbook(Stepper):
     def diverging(self, history: History) -> bool:
         if self.value > _RUINED * self.usual_loss:
             return True
-        if (
-            not self._whole_batch
-            or self.state.loss.steepest < math.inf
-            or self.state.loss.link
-            or self.state.rule.optimizer.is_adaptive
-        ):
+        loss = self.state.loss
+        has_parabolic_tails = loss.steepest == math.inf and not loss.link
+        if not (self._whole_batch and has_parabolic_tails) or self.state.rule.optimizer.is_adaptive:
             return False  # such steps may wander, but do not grow geometrically
         recent = history["loss"][-1 - _RISING_EPOCHS :]
         if len(recent) <= _RISING_EPOCHS and self._start is not None:

@@ -63,9 +63,8 @@ class Tuned(Stepper):
             enough_steps = stable * steps.steps_an_epoch / _EPOCH_CONTRACTION
             enough_rows = n_rows / (_REPLICA_ROWS * state.size)
             state.replicas = max(int(min(steps.rows.most_replicas, enough_steps, enough_rows)), 1)
-        self._relative_rate = self._first_relative_rate = min(
-            stable, _EPOCH_CONTRACTION / steps.steps_an_epoch
-        )
+        self._first_relative_rate = min(stable, _EPOCH_CONTRACTION / steps.steps_an_epoch)
+        self._relative_rate = self._first_relative_rate
         gentleness = min(max(n_rows / (_ROWS_AT_A_KINK * state.size), _GENTLEST_CUT), 1)
         self._cut = _CUT**gentleness if objective.loss.hinges else _CUT
         self._successes = 0

@@ -17,7 +17,7 @@ _ANY_PROOF = 1e-6  # a tolerance: any that is met proves that there is an optimu
 class Yardstick:
     """Runs the direct route beside some steps, only as far as it takes to prove them short.
 
-    It gives them the optimum's loss, and never its parameters."""
+    It gives them the optimum's loss, and never its parameters. Only the advice in a warning reads those."""
 
     def __init__(self, task: Task, target: int, constant_share: float = BASELINE_SHARE) -> None:
         """For a constant target, the excess is relative to `constant_share` of the loss of predicting 0."""

@@ -68,7 +68,7 @@ class BorderedForm(Form):
 
     @cached_property
     def last_elimination(self) -> deque[_Elimination]:
-        """A summary inverts the very form that the fit did."""
+        """What the last factor found, if anything. It is kept since a summary inverts this form again."""
         return deque(maxlen=1)
 
     @property

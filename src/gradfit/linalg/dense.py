@@ -68,9 +68,9 @@ class DenseForm(Form):
 
 def as_dense(form: Form) -> DenseForm:
     """A complete form as a whole matrix."""
-    return (
-        form if isinstance(form, DenseForm) else DenseForm(form.submatrix(np.arange(form.moments.shape[1])))
-    )
+    if isinstance(form, DenseForm):
+        return form
+    return DenseForm(form.submatrix(np.arange(form.moments.shape[1])))
 
 
 def dense_factor(form: Form, system: System) -> Preconditioner:

@@ -129,12 +129,11 @@ class Hessian:
         for_results: bool = False,
     ) -> System:
         """The equations of this Hessian plus the ridge. The arguments are those of `preconditioner`."""
-        if not self.has_all_digits:
-            return System(penalty, self.moments, _WITHOUT_ROWS, None, movable, damping, self.cholesky_inverse)
-        tolerance = _FOR_RESULTS if for_results else _FOR_STEPS
-        return System(
-            penalty, self.moments, tolerance, self.precise_times, movable, damping, self.cholesky_inverse
-        )
+        tolerance, products = _WITHOUT_ROWS, None
+        if self.has_all_digits:
+            tolerance = _FOR_RESULTS if for_results else _FOR_STEPS
+            products = self.precise_times
+        return System(penalty, self.moments, tolerance, products, movable, damping, self.cholesky_inverse)
 
     def preconditioner(
         self,

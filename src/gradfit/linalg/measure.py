@@ -45,7 +45,8 @@ class NormalSums(NamedTuple):
     def averaged(self, rows: Rows) -> NormalEquations:
         """Divide by the weight. `rows` are those that were summed."""
         form, cross, squares = self
-        hessian = _hessian(rows, form, weight := form.total_weight)
+        weight = form.total_weight
+        hessian = _hessian(rows, form, weight)
         rows.require_finite(np.concatenate([hessian.moments[1], squares]))
         return NormalEquations(hessian, cross / weight, squares / weight)
 

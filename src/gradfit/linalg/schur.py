@@ -8,7 +8,7 @@ never takes more than twice the better choice.
 
 from collections.abc import Iterator
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
@@ -31,6 +31,9 @@ from gradfit.linalg.structure import factor_time, fits_as_matrix
 from gradfit.linalg.system import Products
 from gradfit.rows.sparse import kernel_csr
 
+if TYPE_CHECKING:
+    from scipy.sparse.linalg import SuperLU
+
 # S is a difference, so it is rounded like E. A column that keeps less than this of its square there depends
 # on the others, as the levels of a category do on one that is nested in it.
 _DEPENDENT = 1e-12
@@ -43,6 +46,7 @@ _MOST_FACTORED_STEPS = 50  # with a sparse factor. Only directions that are all 
 _RUNAWAY = 1e10  # a squared residual can rise by at most the condition number, unless S is singular
 _MOST_PARTS = 4  # of a product, for threads: each has a whole result of its own to add up
 _SOLVED_CELLS = 1 << 22  # of the vectors that are written out and solved for at a time: 32 MiB
+_HUB_FACTOR = 10  # times the root of the size: a column with more entries is dense, as AMD's ordering judges
 _MOST_SPARSE_PRODUCTS = 10**8  # in forming S as a sparse matrix
 # A probe has a standard normal share of each null direction, so two both fall below this once in 10⁸ times.
 PROBES, LEAST_NULL_SHARE = 2, 1e-4
@@ -239,7 +243,7 @@ class SchurSolver:
         if self._n_products > _MOST_SPARSE_PRODUCTS:
             return np.inf
         matrix = self._sparse_matrix
-        ordinary = np.flatnonzero(np.diff(matrix.indptr) <= 10 * np.sqrt(self.n_live))  # as AMD judges
+        ordinary = np.flatnonzero(np.diff(matrix.indptr) <= _HUB_FACTOR * np.sqrt(self.n_live))
         n_hubs, graph = self.n_live - len(ordinary), matrix[ordinary][:, ordinary]
         operations = n_hubs**3 / 3
         if len(ordinary):
@@ -308,7 +312,7 @@ def _two_level_solve(inverse_diagonal: np.ndarray, moves: np.ndarray, residuals:
     return np.asarray(residuals * inverse_diagonal + (moves @ (moves.T @ residuals.T)).T)
 
 
-def _solve_live(factor: Any, shift: np.ndarray, live: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+def _solve_live(factor: "SuperLU", shift: np.ndarray, live: np.ndarray, residuals: np.ndarray) -> np.ndarray:
     """P·S·P is P − P·shift·P."""
     once, solved = factor.solve(residuals[:, live].T), np.zeros_like(residuals)
     solved[:, live] = (once - factor.solve(shift[:, None] * once)).T

@@ -114,9 +114,9 @@ def choose_structure(
     than `dense_up_to` parameters gets a dense matrix, by whichever way is quicker."""
     direct, size = direct_structure(rows, penalty), rows.basis.size
     if direct is LOW_RANK and needs_factor and can_be_dense(rows):
-        direct = (
-            DENSE if direct_time(rows, DENSE) < _SINGULAR_VALUE_COST * direct_time(rows, direct) else direct
-        )
+        by_singular_values = _SINGULAR_VALUE_COST * direct_time(rows, LOW_RANK)
+        if direct_time(rows, DENSE) < by_singular_values:
+            direct = DENSE
     if not (rows.sparse and penalty.separable):
         return direct or DIAGONAL
     has_cheap_matrix = rows.size.gram_time <= _BORDERED_PASSES * rows.size.pass_time

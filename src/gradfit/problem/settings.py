@@ -19,6 +19,8 @@ BATCH_BELOW = 2000  # the textbook's rule: fewer rows than this, batch descent; 
 # An automatic batch aims at this many steps an epoch. A GPU's steps cost more to start, so it takes fewer.
 _STEPS_AN_EPOCH, _GPU_STEPS_AN_EPOCH = 128, 32
 _SMALLEST_BATCH, _LARGEST_BATCH = 64, 1024  # the range that textbooks advise
+# What tol="auto" stands for. Steps on noisy batches, or across kinks, gain each further digit very slowly.
+_USUAL_TOL, _KINKED_STEPS_TOL, _STOCHASTIC_TOL = 1e-10, 1e-5, 1e-4
 
 
 @dataclass(frozen=True)
@@ -70,8 +72,9 @@ class Settings:
             if type(value) is type(default) and value == default:
                 continue
             changed[name] = value.item() if isinstance(value, np.generic) else value
-            if not _RULES[name].holds(changed[name]):
-                raise InputError(f"{name} must be {_RULES[name].wanted}, not {changed[name]!r}.")
+            requirement = _REQUIREMENTS[name]
+            if not requirement.holds(changed[name]):
+                raise InputError(f"{name} must be {requirement.wanted}, not {changed[name]!r}.")
         if not changed:
             return _DEFAULTS
         if _is_list(changed.get("alpha")):
@@ -121,6 +124,7 @@ class Settings:
 
     @property
     def rule(self) -> optimizers.Optimizer:
+        """The optimizer as an object, even if it was given by name."""
         if isinstance(self.optimizer, optimizers.Optimizer):
             return self.optimizer
         return optimizers.BY_NAME["plain" if self.optimizer == "auto" else self.optimizer]
@@ -163,12 +167,13 @@ class Settings:
         return 1 << (bounded.bit_length() - 1)
 
     def tolerance(self, stochastic: bool) -> float | None:
+        """Return the excess loss at which to stop. `stochastic` says that a batch is not all the rows."""
         if not isinstance(self.tol, str):
             return None if self.tol is None else float(self.tol)
         if stochastic:
-            return 1e-4
+            return _STOCHASTIC_TOL
         stepping = self.textbook or self.optimizer != "auto"
-        return 1e-5 if stepping and LOSSES[self.loss].has_kinks else 1e-10
+        return _KINKED_STEPS_TOL if stepping and LOSSES[self.loss].has_kinks else _USUAL_TOL
 
     def generator(self) -> np.random.Generator:
         """Return the source of random numbers that `random_state` stands for."""
@@ -182,7 +187,7 @@ _DEFAULTS = Settings()
 DEFAULT_VALUES = vars(_DEFAULTS)
 
 
-class _Rule(NamedTuple):
+class _Requirement(NamedTuple):
     """What a setting may be: a test of a value, and the words for it in an error."""
 
     holds: Callable[[Any], bool]
@@ -245,56 +250,66 @@ def _is_seed(value: object) -> bool:
     return value is None or isinstance(value, np.random.Generator | np.random.RandomState)
 
 
-def _one_of(*names: str) -> _Rule:
-    return _Rule(lambda v: isinstance(v, str) and v in names, "one of " + ", ".join(map(repr, names)))
+def _one_of(*names: str) -> _Requirement:
+    return _Requirement(lambda v: isinstance(v, str) and v in names, "one of " + ", ".join(map(repr, names)))
 
 
-_FLAG = _Rule(lambda v: isinstance(v, int) and v in (0, 1), "True or False")
-_COUNT = _Rule(_is_count, "a whole number, 1 or more")
-_FLAG_OR_COUNT = _Rule(lambda v: isinstance(v, int) and v >= 0, "True, False or a whole number")
-_FRACTION = _Rule(lambda v: _is_number(v) and 0 < v < 1, "above 0 and below 1")
+_FLAG = _Requirement(lambda v: isinstance(v, int) and v in (0, 1), "True or False")
+_COUNT = _Requirement(_is_count, "a whole number, 1 or more")
+_FLAG_OR_COUNT = _Requirement(lambda v: isinstance(v, int) and v >= 0, "True, False or a whole number")
+_FRACTION = _Requirement(lambda v: _is_number(v) and 0 < v < 1, "above 0 and below 1")
 _OPTIMIZER_NAME = _one_of("auto", *optimizers.BY_NAME)
-_RULES = {
+_REQUIREMENTS = {
     "method": _one_of(*METHODS),
-    "learning_rate": _Rule(_is_rate, "'auto', a positive number or a schedule from gradfit.schedules"),
-    "batch_size": _Rule(lambda v: _is_auto(v) or _is_count(v), "'auto' or a whole number, 1 or more"),
+    "learning_rate": _Requirement(_is_rate, "'auto', a positive number or a schedule from gradfit.schedules"),
+    "batch_size": _Requirement(lambda v: _is_auto(v) or _is_count(v), "'auto' or a whole number, 1 or more"),
     "shuffle": _FLAG,
     "init": _one_of("zeros", "random"),
-    "random_state": _Rule(_is_seed, "None, a whole number from 0, or a NumPy generator"),
+    "random_state": _Requirement(_is_seed, "None, a whole number from 0, or a NumPy generator"),
     "max_iter": _COUNT,
-    "tol": _Rule(lambda v: v is None or _is_auto(v) or _is_number(v), "'auto', None or a number, 0 or more"),
-    "optimizer": _Rule(
+    "tol": _Requirement(
+        lambda v: v is None or _is_auto(v) or _is_number(v), "'auto', None or a number, 0 or more"
+    ),
+    "optimizer": _Requirement(
         lambda v: isinstance(v, optimizers.Optimizer) or _OPTIMIZER_NAME.holds(v),
         f"{_OPTIMIZER_NAME.wanted}, or an object from gradfit.optimizers",
     ),
-    "formula": _Rule(lambda v: v is None or isinstance(v, str), "None or text such as 'y ~ x + log(z)'"),
-    "degree": _Rule(lambda v: _is_count(v) and v <= MAX_DEGREE, f"a whole number from 1 to {MAX_DEGREE}"),
+    "formula": _Requirement(
+        lambda v: v is None or isinstance(v, str), "None or text such as 'y ~ x + log(z)'"
+    ),
+    "degree": _Requirement(
+        lambda v: _is_count(v) and v <= MAX_DEGREE, f"a whole number from 1 to {MAX_DEGREE}"
+    ),
     "interaction_only": _FLAG,
     "fit_intercept": _FLAG,
-    "categorical": _Rule(lambda v: v is None or isinstance(v, int | Sized), "None or a list of columns"),
+    "categorical": _Requirement(
+        lambda v: v is None or isinstance(v, int | Sized), "None or a list of columns"
+    ),
     "missing": _one_of("auto", "error", "drop", "fill"),
     "loss": _one_of(*LOSSES),
-    "epsilon": _Rule(lambda v: _is_auto(v) or _is_number(v), "'auto' or a number, 0 or more"),
+    "epsilon": _Requirement(lambda v: _is_auto(v) or _is_number(v), "'auto' or a number, 0 or more"),
     "quantile": _FRACTION,
-    "power": _Rule(lambda v: _is_number(v) and 1 <= v <= 2, "a number from 1 (Poisson) to 2 (gamma)"),
-    "alpha": _Rule(_is_alpha, "a number, 0 or more; a list of those to choose from; or 'cv'"),
-    "cv": _Rule(_is_cv, "2 or more folds, a splitter, or pairs of indices such as splitter.split(X)"),
-    "standardize": _Rule(lambda v: _is_auto(v) or _FLAG.holds(v), "'auto', True or False"),
-    "l1_ratio": _Rule(lambda v: _is_number(v) and v <= 1, "a number from 0 to 1"),
+    "power": _Requirement(lambda v: _is_number(v) and 1 <= v <= 2, "a number from 1 (Poisson) to 2 (gamma)"),
+    "alpha": _Requirement(_is_alpha, "a number, 0 or more; a list of those to choose from; or 'cv'"),
+    "cv": _Requirement(_is_cv, "2 or more folds, a splitter, or pairs of indices such as splitter.split(X)"),
+    "standardize": _Requirement(lambda v: _is_auto(v) or _FLAG.holds(v), "'auto', True or False"),
+    "l1_ratio": _Requirement(lambda v: _is_number(v) and v <= 1, "a number from 0 to 1"),
     "positive": _FLAG,
-    "average": _Rule(
+    "average": _Requirement(
         lambda v: isinstance(v, int) and 0 <= v < 2**63, "True, False or a whole number below 2**63"
     ),
     "early_stopping": _FLAG,
     "validation_fraction": _FRACTION,
     "n_iter_no_change": _COUNT,
     "warm_start": _FLAG,
-    "half_life": _Rule(lambda v: v is None or _is_positive(v), "None or a positive number of rows"),
-    "n_jobs": _Rule(lambda v: v is None or (isinstance(v, int) and v != 0), "None or a whole number, not 0"),
-    "device": _Rule(
+    "half_life": _Requirement(lambda v: v is None or _is_positive(v), "None or a positive number of rows"),
+    "n_jobs": _Requirement(
+        lambda v: v is None or (isinstance(v, int) and v != 0), "None or a whole number, not 0"
+    ),
+    "device": _Requirement(
         lambda v: v is None or str(v).partition(":")[0] in ("cpu", "cuda"), "None, 'cpu' or 'cuda'"
     ),
     "verbose": _FLAG_OR_COUNT,
-    "callback": _Rule(lambda v: v is None or callable(v), "None or a function of one argument"),
+    "callback": _Requirement(lambda v: v is None or callable(v), "None or a function of one argument"),
     "keep_path": _FLAG,
 }

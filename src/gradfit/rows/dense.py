@@ -47,6 +47,7 @@ _SMALL_TILE_SHARE = 32  # a tile for NumPy is this many times smaller, and stays
 _FEWEST_BLAS_ROWS = 1024  # in a tile, for BLAS to reach its full speed
 _ROWS_A_SUM = 16  # a thread's own sums must stay small beside its rows: one number for this many cells
 
+_MOST_MOMENT_PARTS = 16  # for threads, each of which has a tile and sums of its own
 # Measured nanoseconds: of a pass, for each cell by row or by column; and of a Gram matrix, for each product.
 _ROW_CELL_TIME, _COLUMN_CELL_TIME, _PRODUCT_TIME = 0.22, 0.33, 0.0097
 _TILE_FILLING = 36  # writing a cell to a tile costs as much as this many products
@@ -206,7 +207,7 @@ class DenseBlock(Block):
                 moments += weighted.sum(1), np.einsum("ji,ji->j", weighted, tile)
             return moments
 
-        spans = split(self.n_rows, _TILE_PASSES * self.costs().pass_time, _ROWS_A_SUM)
+        spans = split(self.n_rows, _TILE_PASSES * self.costs().pass_time, _MOST_MOMENT_PARTS)
         return parallel_sum(part, spans, self.n_jobs)
 
     def ranges(self, stride: int = 1) -> Ranges:

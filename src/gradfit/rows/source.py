@@ -165,9 +165,8 @@ class Rows(ABC):
         Finite sums prove that there is none, so this is called only after sums that were not finite."""
         for n_rows, bad in self.map(lambda block: (block.n_rows, first_bad_cell(block))):
             if bad:
-                what, remedy = (
-                    ("NaN", GAP_REMEDY) if np.isnan(bad.value) else ("infinity", "Correct that cell.")
-                )
+                what = "NaN" if np.isnan(bad.value) else "infinity"
+                remedy = GAP_REMEDY if what == "NaN" else "Correct that cell."
                 raise InputError(
                     f"Column {self.names()[bad.column]!r} has {what} in row {first_row + bad.row} "
                     f"(counting from 0). {remedy}"

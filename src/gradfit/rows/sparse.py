@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Callable
 from functools import cached_property, reduce
 from operator import add
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -213,8 +214,10 @@ class CsrBlock(SparseBlock):
             self.n_rows * entries * _ENTRY_TIME, self.n_rows * entries * (entries + 4) * _PRODUCT_TIME
         )
 
-    def _summed(self, kernel: Any, count: int, time: float, n_sums: int) -> np.ndarray:
-        return parallel_sum(kernel, split(count, time, most_parts(self.x.nnz, n_sums)), self.n_jobs)
+    def _summed(
+        self, part: Callable[[int, int], np.ndarray], count: int, time: float, n_sums: int
+    ) -> np.ndarray:
+        return parallel_sum(part, split(count, time, most_parts(self.x.nnz, n_sums)), self.n_jobs)
 
     def _pass(self, theta: np.ndarray, loss: Loss, gradient: bool, predictions: np.ndarray) -> np.ndarray:
         terms = self._terms

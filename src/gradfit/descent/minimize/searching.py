@@ -8,10 +8,10 @@ from collections import deque
 
 import numpy as np
 
-from gradfit.descent.line_search import Probe, wolfe_search
+from gradfit.descent.line_search import VALUE_ROUNDING, Probe, wolfe_search
 from gradfit.descent.loop import Ending, descend
 from gradfit.descent.minimize.directions import LBFGS, Directions, OptimizerDirections
-from gradfit.descent.minimize.function import EPS, Function, Iterate
+from gradfit.descent.minimize.function import Function, Iterate
 from gradfit.descent.minimize.stepper import FAR, FunctionStepper
 from gradfit.kernels.lbfgs import dot
 from gradfit.optimizers import Optimizer
@@ -22,7 +22,6 @@ _FIRST_MOVE = 0.1  # with nothing known of the curvature, try a move of this sha
 _SMALL_STEPS = 3  # one step within tol may be chance, but this many in a row are convergence
 _MOST_IDLE_STEPS = 10  # steps in a row that neither lower f nor get shorter, before rounding is blamed
 _NEARBY = 1e-5  # of x's size: about the width of a central difference, inside which no slope can be trusted
-_VALUE_ROUNDING = 4 * EPS  # two values, each right to a unit or two in the last place
 
 _SCOUT_STEPS = 1000  # `minimize`'s own default
 _SCOUT_PRECISION = 0.1  # of tol, so that the scout's own error hardly counts
@@ -116,7 +115,7 @@ class Searching(FunctionStepper):
         size = max(float(abs(x).max()), min(float(self.largest.max()), 1.0)) or 1.0
         move = _NEARBY * size * downhill
         promised_fall = -gradient @ move
-        if promised_fall <= 2 * _VALUE_ROUNDING * abs(value):
+        if promised_fall <= 2 * VALUE_ROUNDING * abs(value):
             return True
         return bool(self.function.at(x + move).gradient @ downhill >= 0)
 
@@ -157,7 +156,7 @@ class Scout:
         if stepper.distance_to(self._ahead.theta) <= tol:
             return True
         # Where rounding stopped the scout, any point that is as low is as good a minimum.
-        return self._ahead.stalled and value <= self._ahead.current.value + _VALUE_ROUNDING * abs(value)
+        return self._ahead.stalled and value <= self._ahead.current.value + VALUE_ROUNDING * abs(value)
 
 
 class SearchingWithOptimizer(Searching):

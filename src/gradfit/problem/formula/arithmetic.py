@@ -24,6 +24,7 @@ from gradfit.problem.formula.expression import (
 from gradfit.problem.formula.tokens import Token, Tokens
 
 MAX_COUNT = 100  # terms of one polynomial or spline
+_COMPARED_LETTERS = 100  # of an unknown function's name, so that a very long one is refused as quickly
 
 Resolver = Callable[[str], str]  # from a column's name as written to the table's own spelling of it
 
@@ -78,9 +79,8 @@ class _Reader:
             raise tokens.error(f"{function}() cannot stand within another function.", word)
         argument = self._operation()
         if function == "C":
-            call = Call(
-                function, argument, reference=self._reference() if self._has_second(function) else None
-            )
+            reference = self._reference() if self._has_second(function) else None
+            call = Call(function, argument, reference=reference)
         elif function in _SECOND_ARGUMENTS:
             if not self._has_second(function):
                 raise tokens.error(f"{function}() needs its number of terms, as in {function}(x, 3).")
@@ -99,7 +99,7 @@ class _Reader:
         if name in _INSTEAD:
             raise self._tokens.error(f"There is no {name}(). {_INSTEAD[name]}", word)
         by_case = {function.lower(): function for function in _FUNCTIONS}
-        close = get_close_matches(name[:MAX_COUNT].lower(), by_case, 1)
+        close = get_close_matches(name[:_COMPARED_LETTERS].lower(), by_case, 1)
         hint = f" Did you mean {by_case[close[0]]}()?" if close else ""
         raise self._tokens.error(f"There is no such function.{hint} There are {', '.join(_FUNCTIONS)}.", word)
 
