@@ -122,6 +122,17 @@ def test_poisson_steps_that_diverge_name_a_rate_that_works():
     assert (np.diff(model.fit(X, 1000 * y).history_["loss"]) < 0).all()
 
 
+@pytest.mark.parametrize(("loss", "intercept"), [("poisson", 8.0), ("tweedie", 12.0), ("gamma", -8.0)])
+def test_the_stable_rate_under_a_log_link_allows_for_a_start_on_steep_ground(loss, intercept):
+    X, y = linked(tame, 80, 2, loss)
+    given = {"loss": loss, "alpha": 1.0, "max_iter": 20, "tol": None}
+    with pytest.raises(DivergenceError) as raised:
+        GDRegressor(learning_rate=100.0, **given).fit(X, y, intercept_init=intercept)
+    model = GDRegressor(learning_rate=raised.value.stable_rate, **given).fit(X, y, intercept_init=intercept)
+    at_the_start = GDRegressor(learning_rate=1e-15, **given).fit(X, y, intercept_init=intercept)
+    assert (np.diff([at_the_start.history_["loss"][0], *model.history_["loss"]]) < 0).all()
+
+
 @pytest.mark.parametrize("loss", LINKED)
 def test_the_advice_for_a_rate_that_is_too_small_works(loss):
     X, y = linked(tame, 80, 2, loss)

@@ -15,7 +15,7 @@ from gradfit.optimizers import steady_gain
 from gradfit.problem.loss import Deviance
 from gradfit.rows.block import NO_ORIGIN, Block
 from gradfit.rows.optimizer_state import OptimizerState
-from gradfit.rows.sums import heaviest_weight
+from gradfit.rows.sums import counted_eta, heaviest_weight
 
 _POWER_STEPS = 100  # at most: an estimate from below must be close, since the user is promised stability
 _FEW_PARAMETERS = 100  # up to which the whole Hessian costs less than the power method's passes
@@ -29,6 +29,7 @@ class Stability:
     objective: Objective
     state: OptimizerState
     usual_loss: float
+    start: np.ndarray | None  # the parameters before the first step, if they are known
 
     @property
     def whole_batch(self) -> bool:
@@ -54,10 +55,11 @@ class Stability:
 
     @cached_property
     def _loss_curvature(self) -> float:
-        """The greatest that the steps will meet, on their way from parameters of 0."""
+        """The greatest that the steps will meet, on their way from the start, or from 0 if it is unknown."""
         loss = self.state.loss
         if isinstance(loss, Deviance):
-            return self.objective.rows.total(partial(_curvature_on_the_way, loss), max)
+            start = np.zeros(self.state.size) if self.start is None else self.start
+            return self.objective.rows.total(partial(_curvature_on_the_way, loss, start[None]), max)
         # At a kink, the slope turns by about 1 over a typical residual, which is about the usual loss.
         return 1 / self.usual_loss if loss.hinges else loss.greatest_curvature
 
@@ -114,8 +116,8 @@ class Stability:
         return self.safe_rate / (share + (1 - share) * mean_inverse_batch)
 
 
-def _curvature_on_the_way(loss: Deviance, block: Block) -> float:
+def _curvature_on_the_way(loss: Deviance, start: np.ndarray, block: Block) -> float:
     if not block.n_rows:
         return 0.0
-    y = block.y[0]
-    return float(loss.curvature_on_the_way(0 * y if block.offset is None else block.offset, y).max())
+    eta = counted_eta(block, start, loss)[0]
+    return float(loss.curvature_on_the_way(eta, block.y[0]).max())

@@ -157,7 +157,7 @@ class Textbook(Stepper):
 
     @cached_property
     def _stability(self) -> Stability:
-        return Stability(self.objective, self.state, self.usual_loss)
+        return Stability(self.objective, self.state, self.usual_loss, self._start)
 
     def stable_rate(self) -> float:
         return self._stability.safe_rate
