@@ -62,7 +62,7 @@ class TestPandas(SourceSuite):
 class TestPolarsColumns(SourceSuite):
     @pytest.fixture(autouse=True)
     def column_by_column(self, monkeypatch):
-        monkeypatch.setattr(frame, "_SMALL", 0)
+        monkeypatch.setattr(frame, "_MAX_COPIED_CELLS", 0)
 
     def store(self, X, y, w):
         return pl.DataFrame({f"x{j}": column for j, column in enumerate(X.T)}), y, w
