@@ -161,7 +161,7 @@ class TestKernels:
         monkeypatch.setattr(gpu, "_HOST_FACTOR", 4)
         X, y = awkward(100, 6)
         with monkeypatch.context() as patch:
-            patch.setattr("gradfit.linalg.cholesky.lapack", None)
+            patch.setattr("scipy.linalg.lapack", None)
             assert abs(excess((model := on_gpu().fit(X, y)).intercept_ + X @ model.coef_, X, y)) <= 1e-10
         for gap in 0, 1e-6:
             A = np.c_[X, X[:, 0] * (1 + gap * np.cos(y))]
