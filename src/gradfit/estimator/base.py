@@ -1,5 +1,6 @@
 """What `GDRegressor` and `GDClassifier` share: fitting, saving and the fitted attributes."""
 
+from functools import cache
 from itertools import compress
 from operator import attrgetter, is_, is_not
 from os import PathLike
@@ -31,6 +32,12 @@ _UNITS_REMEDY = (
 )
 
 
+@cache
+def _parameters_of(kind: type[BaseEstimator]) -> list[str]:
+    """Reading a signature takes a third as long as loading a small model."""
+    return list(kind._get_param_names())
+
+
 class ConvergenceWarning(errors.ConvergenceWarning, exceptions.ConvergenceWarning):  # type: ignore[misc]
     """Filters for either gradfit's warning or scikit-learn's catch this one."""
 
@@ -51,7 +58,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     @classmethod
     def from_model(cls, model: Model) -> Self:
         """Return a fitted estimator with the model's own settings as its parameters."""
-        estimator = cls(**{name: getattr(model.settings, name) for name in cls._get_param_names()})
+        estimator = cls(**{name: getattr(model.settings, name) for name in _parameters_of(cls)})
         estimator._fitted = model
         return estimator
 

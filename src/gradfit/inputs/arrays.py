@@ -83,20 +83,16 @@ def matrix(X: Any) -> "np.ndarray | csr_array":
     return array.astype(np.float64, copy=False)
 
 
-def without_duplicates(features: F) -> F:
+def without_duplicates(features: F, n_jobs: int | None = 1) -> F:
     """Return features that are fit to be squared: a sparse matrix may store one entry in several pieces.
 
     Predictions only add the pieces up, and so are spared the search for them.
     """
     if isinstance(features, np.ndarray) or not is_sparse(features):
         return features
-    from scipy.sparse import csr_array
+    from gradfit.rows.sparse import canonical  # SciPy's sparse matrices take long to import
 
-    csr = csr_array(features)  # the same memory, without what SciPy may remember of an earlier state of it
-    if not csr.has_canonical_format:
-        csr = csr.copy()
-        csr.sum_duplicates()
-    return cast(F, csr)
+    return cast(F, canonical(features, n_jobs))
 
 
 def _not_a_table(X: object) -> InputError:

@@ -108,7 +108,13 @@ class MemoryAdapter(Adapter):
             targets, flat = arrays.targets(y, count_rows(features))
             layout = self.layout(columns, settings, arrays.target_names(given_y, len(targets)), flat)
         weights = arrays.weights(sample_weight, targets.shape[1])
-        block = make_block(arrays.without_duplicates(features), targets, weights, layout.raw, settings.n_jobs)
+        block = make_block(
+            arrays.without_duplicates(features, settings.n_jobs),
+            targets,
+            weights,
+            layout.raw,
+            settings.n_jobs,
+        )
         return self._table_of(block, layout, kept)
 
     def _known_features(
@@ -176,7 +182,9 @@ class MemoryAdapter(Adapter):
         if (weights := arrays.weights(sample_weight, stack.shape[1])) is not None:
             columns["weight"] = weights
         columns = as_fitted(columns, layout.link)
-        block = block_of(arrays.without_duplicates(features), columns, layout.raw, settings.n_jobs)
+        block = block_of(
+            arrays.without_duplicates(features, settings.n_jobs), columns, layout.raw, settings.n_jobs
+        )
         return self._table_of(block, layout, kept)
 
     def named(self, layout: Layout | None) -> Any:

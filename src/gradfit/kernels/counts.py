@@ -17,10 +17,10 @@ def level_counts(codes: np.ndarray, w: np.ndarray, n_levels: int) -> np.ndarray:
 
 
 @kernel
-def entry_counts(csr: Csr, w: np.ndarray) -> np.ndarray:
-    """For each column, the rows in which it is not 0, and those in which it is 1."""
+def entry_counts(csr: Csr, w: np.ndarray, start: int, stop: int) -> np.ndarray:
+    """For each column, the rows from `start` to `stop` in which it is not 0, and those in which it is 1."""
     counts = np.zeros((csr.n_columns, 2), np.uint32)
-    for row in range(len(csr.starts) - 1):
+    for row in range(start, stop):
         if not len(w) or w[row] > 0:
             for at in entries_of(csr, row):
                 counts[csr.columns[at], 0] += csr.values[at] != 0

@@ -27,24 +27,27 @@ _ENTRIES_AHEAD = np.uint64(256)  # that a product asks for, so that they come wh
 
 
 @kernel
-def column_pattern(csr: Csr) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, float]:
-    """For each column: its entries, the least and the greatest of them, and the nearest earlier column that
-    it shares a row with, or −1. Last comes the number of pairs of entries within rows, which are sorted."""
-    counts, neighbours = np.zeros(csr.n_columns, np.int64), np.full(csr.n_columns, -1, np.int64)
-    least, greatest = np.full(csr.n_columns, np.inf), np.full(csr.n_columns, -np.inf)
+def column_pattern(csr: Csr, start: int, stop: int) -> tuple[np.ndarray, float]:
+    """Over rows `start` to `stop`, which are sorted, return four numbers for each column: its entries, the
+    least and the greatest of them, and the nearest earlier column that it shares a row with, or −1. They lie
+    side by side, so that an entry touches one cache line. Also return the number of pairs within rows."""
+    found = buffer(4 * csr.n_columns)[: 4 * csr.n_columns].reshape(csr.n_columns, 4)
+    for column in range(csr.n_columns):
+        found[column, 1], found[column, 2], found[column, 3] = np.inf, -np.inf, -1.0
     pairs = 0.0
-    for row in range(len(csr.starts) - 1):
-        previous, length = np.int64(-1), 0
+    for row in range(start, stop):
+        previous, length = -1.0, 0
         for at in entries_of(csr, row):
-            column, value = csr.columns[at], csr.values[at]
+            column, value = csr.columns[at], np.float64(csr.values[at])
             if value != 0:
-                counts[column] += 1
-                least[column], greatest[column] = min(least[column], value), max(greatest[column], value)
-                neighbours[column] = max(neighbours[column], previous)
-                previous = np.int64(column)
-                pairs += length
+                found[column, 0] += 1
+                found[column, 1] = min(found[column, 1], value)
+                found[column, 2] = max(found[column, 2], value)
+                found[column, 3] = max(found[column, 3], previous)
+                previous = np.float64(column)
                 length += 1
-    return counts, least, greatest, neighbours, pairs
+        pairs += length * (length - 1) // 2
+    return found, pairs
 
 
 @kernel
@@ -73,6 +76,8 @@ def sparse_border(
             store(dense, lane, splat(0.0))
         for at in entries_of(csr, row):
             dense[slots[csr.columns[at]]] = csr.values[at]
+            for lane in range(0, width, LANES):
+                prefetch(address_of(sums, (1 + np.int64(csr.columns[at])) * width + lane))
         dense[0] = 1.0
         for target in range(len(origin)):
             dense[n_dense + target] = y[target, row] - origin[target]

@@ -82,6 +82,22 @@ def _fetch_entries(csr: Csr, start: Int, stop: Int) -> None:
 
 
 @kernel
+def count_unsorted(csr: Csr, start: int, stop: int) -> int:
+    """How many entries of rows `start` to `stop` have a column that is not after the last one in their row.
+
+    Counting across the ends of rows, and then taking those back, lets the longer loop be vectorised."""
+    columns, one, count = csr.columns, np.uint64(1), 0
+    first, end = np.uint64(csr.starts[start]), np.uint64(csr.starts[stop])
+    for at in range(first + one, end):
+        count += columns[at] <= columns[at - one]
+    for row in range(start, stop):
+        head = np.uint64(csr.starts[row])
+        if first < head < csr.starts[row + 1]:
+            count -= columns[head] <= columns[head - one]
+    return count
+
+
+@kernel
 def sparse_pass(
     csr: Csr,
     y: np.ndarray,

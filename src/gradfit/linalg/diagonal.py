@@ -79,6 +79,11 @@ class JacobiPreconditioner(Preconditioner):
         )
         self._per_square = self._inverse(form.diagonal + self._ridge)
 
+    @cached_property
+    def _per_ridge(self) -> np.ndarray | None:
+        """The inverse of the other terms' ridge, if they all have one."""
+        return self._inverse(self._ridge) if self._ridge[self._others].all() else None
+
     def _inverse(self, values: np.ndarray) -> np.ndarray:
         return np.asarray(
             np.divide(1.0, values, out=np.zeros(len(values)), where=self._others & (values > 0))
@@ -90,7 +95,9 @@ class JacobiPreconditioner(Preconditioner):
         return dense_part, gradient - np.einsum("...i,ij->...j", dense_part, self._overlaps)
 
     def solve(self, gradient: np.ndarray, negligible: float = 0.0) -> np.ndarray:
-        dense_part, reduced = self._split(gradient)
+        return self._step(*self._split(gradient))
+
+    def _step(self, dense_part: np.ndarray, reduced: np.ndarray) -> np.ndarray:
         step = reduced * self.inverse_diagonal
         step[..., self._dense] = (
             dense_part - np.einsum("...j,ij->...i", step, self._overlaps)
@@ -103,6 +110,6 @@ class JacobiPreconditioner(Preconditioner):
         dense_part, reduced = self._split(gradient)
         squares = reduced * reduced
         others = np.where(np.vecdot(squares, self._per_square) <= negligible, 0.0, np.inf)
-        if self._ridge[self._others].all():
-            others = np.minimum(others, np.vecdot(squares, self._inverse(self._ridge)))
-        return NewtonStep(self.solve(gradient), (np.vecdot(dense_part, dense_part) + others) / 2)
+        if self._per_ridge is not None:
+            others = np.minimum(others, np.vecdot(squares, self._per_ridge))
+        return NewtonStep(self._step(dense_part, reduced), (np.vecdot(dense_part, dense_part) + others) / 2)

@@ -156,7 +156,9 @@ class Hessian:
         form = self.form if self.form.complete else DiagonalForm.of_moments(self.moments)
         if unpenalised is None or not (self.has_all_digits and form.complete) or form.keeps_digits:
             return Hessian(form, self.coverage)
-        return Hessian(form, self.coverage, weak=self._weak_products(unpenalised.weak, self.precise_times))
+        weak = unpenalised.weak
+        multiply = self.precise_times if weak and weak.n_resolved else np.zeros_like  # null ones need no pass
+        return Hessian(form, self.coverage, weak=self._weak_products(weak, multiply))
 
     def with_null_directions(self, penalty: Penalty) -> Hessian:
         """For stored sums alone: take what they cannot resolve as exactly null, and not as rounding."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from operator import add
 from typing import NamedTuple
 
@@ -15,8 +15,8 @@ from scipy.sparse import csr_array
 from gradfit.kernels.levels import column_pattern, pair_sums, sparse_border
 from gradfit.kernels.leverage import sparse_quadratic_forms
 from gradfit.kernels.loss import GRADIENT
-from gradfit.kernels.sparse import Csr, sparse_gram, sparse_moments, sparse_pass, sparse_steps
-from gradfit.kernels.threads import parallel_sum, split
+from gradfit.kernels.sparse import Csr, count_unsorted, sparse_gram, sparse_moments, sparse_pass, sparse_steps
+from gradfit.kernels.threads import parallel_map, parallel_sum, split
 from gradfit.optimizers import Constants
 from gradfit.problem.basis import Basis
 from gradfit.problem.loss import SQUARED, Loss
@@ -56,6 +56,13 @@ class Pattern(NamedTuple):
     greatest: np.ndarray
     neighbours: np.ndarray  # the nearest earlier term that it shares a row with, or −1
     pairs: float  # of entries that share a row
+
+    @classmethod
+    def of(cls, entries: Csr, span: tuple[int, int]) -> Pattern:
+        """That of a span of rows, whose entries are sorted."""
+        found, pairs = column_pattern(entries, *span)
+        counts, least, greatest, neighbours = found.T
+        return cls(counts.astype(np.int64), least, greatest, neighbours.astype(np.int64), pairs)
 
     def merge(self, other: Pattern) -> Pattern:
         return Pattern(
@@ -142,11 +149,28 @@ def most_parts(n_entries: int, n_sums: int) -> int:
     return max(2 if n_sums < min(_SMALL_SUMS, n_entries) else 1, n_entries // (_ENTRIES_A_SUM * n_sums))
 
 
+def spans_of(entries: Csr, n_sums: int) -> list[tuple[int, int]]:
+    """Cut a matrix's rows into the parts of a pass, each of which has `n_sums` sums of its own."""
+    n_entries = len(entries.values)
+    return split(len(entries.starts) - 1, n_entries * _ENTRY_TIME, most_parts(n_entries, n_sums))
+
+
+def canonical(matrix: csr_array, n_jobs: int | None) -> csr_array:
+    """The matrix with each row's columns in order and none twice. The one that is given is not changed.
+
+    SciPy's own test of that takes as long as half of a narrow table's fit, and trusts an earlier result."""
+    entries = kernel_csr(matrix)
+    if any(parallel_map(lambda span: count_unsorted(entries, *span), spans_of(entries, 1), n_jobs)):
+        matrix = csr_array(matrix, copy=True)
+        matrix.sum_duplicates()
+    return matrix
+
+
 class _Terms:
     """The terms of a matrix in a basis, made when needed: `matrix`, with its columns times `factors`."""
 
-    def __init__(self, x: csr_array, basis: Basis) -> None:
-        self._x, self.basis = x, basis
+    def __init__(self, x: csr_array, basis: Basis, n_jobs: int | None) -> None:
+        self._x, self.basis, self._n_jobs = x, basis, n_jobs
 
     @cached_property
     def factors(self) -> np.ndarray:
@@ -180,12 +204,7 @@ class _Terms:
 
     @cached_property
     def sorted_entries(self) -> Csr:
-        """With each row's columns in order and none twice. The user's matrix is not changed."""
-        if self.matrix.has_canonical_format:
-            return self.entries
-        tidy = self.matrix.copy()
-        tidy.sum_duplicates()
-        return kernel_csr(tidy)
+        return kernel_csr(canonical(self.matrix, self._n_jobs))
 
 
 class CsrBlock(SparseBlock):
@@ -201,7 +220,7 @@ class CsrBlock(SparseBlock):
         terms: _Terms | None = None,
     ) -> None:
         super().__init__(x, x.shape[0], columns, basis, n_jobs, first_row)
-        self._terms = terms or _Terms(x, basis)
+        self._terms = terms or _Terms(x, basis, n_jobs)
 
     def _rebuilt(self, x: csr_array, columns: Columns, basis: Basis) -> Block:
         same_terms = x is self.x and basis is self.basis
@@ -265,11 +284,15 @@ class CsrBlock(SparseBlock):
         return np.asarray(np.vstack([[weight, weight], sums]).T * [factors, factors**2])
 
     def pattern(self) -> Pattern:
-        return Pattern(*column_pattern(self._terms.sorted_entries))
+        entries = self._terms.sorted_entries
+        parts = parallel_map(
+            partial(Pattern.of, entries), spans_of(entries, 4 * self.basis.size), self.n_jobs
+        )
+        return reduce(Pattern.merge, parts)
 
     def border(self, dense: np.ndarray, origin: np.ndarray) -> Border:
         size, width = self.basis.size, len(dense) + len(origin)
-        slots = np.zeros(size - 1, np.int64)
+        slots = np.zeros(size - 1, np.uint32)
         slots[dense[1:] - 1] = np.arange(1, len(dense))
         given = self._terms.sorted_entries, *kernel_columns(self), origin, slots, len(dense)
         time = self.costs().pass_time * (2 + width / 4)
@@ -300,7 +323,7 @@ class CsrBlock(SparseBlock):
             return Ranges.empty(self.x.shape[1] + len(self.y))
         entries, y = kernel_csr(some.x), some.y.reshape(-1, some.n_rows)
         weight = np.ones(some.n_rows) if some.weight is None else some.weight
-        counts, low, high, _, _ = column_pattern(entries)
+        counts, low, high, _, _ = Pattern.of(entries, (0, some.n_rows))
         has_zeros = counts < some.n_rows
         low[has_zeros], high[has_zeros] = np.minimum(low[has_zeros], 0), np.maximum(high[has_zeros], 0)
         total = sparse_moments(entries, kernel_columns(some)[1], 0, some.n_rows)[:, 0]

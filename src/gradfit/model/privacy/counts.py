@@ -9,10 +9,13 @@ Counts are an array of (2, parameters), of the rows that have weight:
 
 None in place of the array says that each count is at least 2. More rows cannot change that."""
 
+from functools import partial
+
 import numpy as np
 
 from gradfit.inputs.table import Layout
 from gradfit.kernels.counts import entry_counts, level_counts
+from gradfit.kernels.threads import parallel_sum
 from gradfit.problem.features import CodedFeatures
 from gradfit.problem.loss import PerRow
 from gradfit.rows.block import Block, kernel_columns, read_only
@@ -125,13 +128,16 @@ def _counted(
 
 def _sparse_counts(block: Block) -> tuple[np.ndarray, np.ndarray, int]:
     """The rows in which each term is not 0, those in which each feature is 1, and all the rows."""
-    from gradfit.rows.sparse import kernel_csr  # SciPy's sparse matrices take long to import
+    from gradfit.rows.sparse import kernel_csr, spans_of  # SciPy's sparse matrices take long to import
 
     x, terms, weight = block.x, block.basis.terms, kernel_columns(block)[1]
     n_rows = block.n_rows if block.weight is None else int(np.count_nonzero(weight))
     if not (isinstance(x, CodedFeatures) and terms.linear):
-        matrix = x if terms.linear else as_sparse(block).term_matrix()
-        present, ones = entry_counts(kernel_csr(matrix), weight).T.astype(np.int64)
+        entries = kernel_csr(x if terms.linear else as_sparse(block).term_matrix())
+        counts = parallel_sum(
+            partial(entry_counts, entries, weight), spans_of(entries, len(terms)), block.n_jobs
+        )
+        present, ones = counts.T.astype(np.int64)
         return present, ones[: terms.n_inputs], n_rows
 
     present = np.zeros(terms.n_inputs, np.int64)
