@@ -1,10 +1,10 @@
 """What `GDRegressor` and `GDClassifier` share: fitting, saving and the fitted attributes."""
 
-from functools import cache
+from collections.abc import Sequence
 from itertools import compress
 from operator import attrgetter, is_, is_not
 from os import PathLike
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn import exceptions
@@ -32,12 +32,6 @@ _UNITS_REMEDY = (
 )
 
 
-@cache
-def _parameters_of(kind: type[BaseEstimator]) -> list[str]:
-    """Reading a signature takes a third as long as loading a small model."""
-    return list(kind._get_param_names())
-
-
 class ConvergenceWarning(errors.ConvergenceWarning, exceptions.ConvergenceWarning):  # type: ignore[misc]
     """Filters for either gradfit's warning or scikit-learn's catch this one."""
 
@@ -49,6 +43,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     l1_ratio: float
     loss: str
     missing: str
+    _parameter_names: ClassVar[Sequence[str]] = PARAMETERS  # those of the settings that `__init__` takes
 
     # scikit-learn allows `__init__` to set nothing but the parameters, so these start on the class.
     _fitted: Model | Learner | None = None
@@ -58,7 +53,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     @classmethod
     def from_model(cls, model: Model) -> Self:
         """Return a fitted estimator with the model's own settings as its parameters."""
-        estimator = cls(**{name: getattr(model.settings, name) for name in _parameters_of(cls)})
+        estimator = cls(**{name: getattr(model.settings, name) for name in cls._parameter_names})
         estimator._fitted = model
         return estimator
 

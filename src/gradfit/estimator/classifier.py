@@ -32,6 +32,7 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     (['fail', 'pass'], array([[0.5, 0.5]]))
     """
 
+    _parameter_names = _PARAMETERS
     loss = "logistic"
     epsilon, quantile, power = Settings.epsilon, Settings.quantile, Settings.power
 
