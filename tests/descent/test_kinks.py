@@ -148,3 +148,22 @@ def test_a_bound_does_not_hide_a_weak_direction(given, seed):
     best = linear_program(np.c_[start, duration], y, epsilon=given.get("epsilon"))
     assert model.converged_
     assert objective(model.predict(X), 0, y, **given) <= best * (1 + 1e-7)  # coefficients round by 1e-8 of J
+
+
+def test_a_target_far_from_zero_is_not_taken_for_huge_coefficients(monkeypatch):
+    monkeypatch.setattr("gradfit.descent.kinks.cancellation._exact_misses", None)
+    X, y, _ = table("sorted")
+    far, near = (GDRegressor(loss="quantile").fit(X, y + shift) for shift in (1e7, 0))
+    np.testing.assert_allclose(far.coef_, near.coef_, atol=1e-6)
+
+
+@pytest.mark.parametrize("unit", [1, 1e-140])
+@pytest.mark.parametrize("seed", range(4))
+def test_two_huge_coefficients_and_nothing_else(seed, unit):
+    rng = np.random.default_rng(seed)
+    start, duration = rng.integers(-(10**8), 10**8, 200), rng.integers(1, 9, 200)
+    X, y = np.c_[start, start + duration], duration + 0.1 * rng.normal(size=200)
+    model = GDRegressor(loss="quantile", quantile=0.99).fit(X, unit * y)
+    reached = objective(model.predict(X) / unit, 0, y, loss="quantile", quantile=0.99)
+    assert model.converged_
+    assert reached <= linear_program(np.c_[start, duration], y, quantile=0.99) * (1 + 1e-7)

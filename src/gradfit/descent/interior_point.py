@@ -143,7 +143,7 @@ class InteriorPoint:
         self._term_weights = self._earlier_term_weights = no_weights
         self._solve: Products | None = None  # the last step's normal equations, and its weights
         self._weights = np.zeros(0)
-        self._metric: Preconditioner | None = None
+        self._metric: tuple[Preconditioner, float] | None = None  # see `_imbalance_cost`
 
     def _settle_rank(self) -> None:
         """Apply the data's precision once, to the table, and hold still the columns that it makes dependent.
@@ -325,7 +325,7 @@ class InteriorPoint:
                 break
             can_refine = refinements_left and self._solve
             if not (can_refine and self._has_costly_factor):  # pricing it takes a factor of its own
-                cost = self._cost_of(imbalance, scale)
+                cost = self._imbalance_cost(imbalance, scale)
                 if cost <= enough or not can_refine:
                     break
             assert self._solve
@@ -345,17 +345,18 @@ class InteriorPoint:
         is_rounding = abs(imbalance) <= _SUM_ROUNDING * (sizes + self._penalty.l1_weights)
         return None if is_rounding[self._free].all() else imbalance
 
-    def _cost_of(self, imbalance: np.ndarray, scale: float) -> float:
-        """How far an imbalance could lower the objective, over a move as long as the typical residual.
+    def _imbalance_cost(self, imbalance: np.ndarray, scale: float) -> float:
+        """How far an imbalance g could lower the objective, over a move δ as long as the typical residual.
 
-        Such a move may change coefficients hugely, unless their L1 penalty would exceed the objective."""
+        Such moves have δᵀMδ ≤ `scale`, for M the table's Hessian times scale / residual². So g·δ is at most
+        √(gᵀM⁻¹g · scale). They may change coefficients hugely, unless an L1 penalty would then exceed the
+        objective, which adds l1² / scale to M's diagonal. The first `scale` serves, since it only falls."""
         if self._metric is None:
             damping = self._penalty.l1_weights**2 / scale if self._penalty.l1 else None
-            curvature = scale / self._residual / self._residual
-            self._metric = self._table_hessian.scaled(curvature).preconditioner(
-                self._penalty, self._free, damping
-            )
-        return float(np.sqrt(abs(imbalance @ self._metric.solve(imbalance))) * np.sqrt(scale))
+            hessian = self._table_hessian.scaled(scale / self._residual / self._residual)
+            self._metric = hessian.preconditioner(self._penalty, self._free, damping), scale
+        inverse, scale = self._metric
+        return float(np.sqrt(abs(imbalance @ inverse.solve(imbalance))) * np.sqrt(scale))
 
     def penalty_slopes(self) -> np.ndarray:
         """The slope that the L1 penalty and the bounds have at each parameter, by the dual solution."""

@@ -43,7 +43,8 @@ def centres_and_units(
             centre = np.rint(mean / unit * _CENTRE_STEPS) * unit / _CENTRE_STEPS
         else:
             centre, unit = mean, _power_of_two(abs(mean) * _CONSTANT_UNIT)
-        if j < n_inputs and far and not abs(centre) > far * reach:
+        is_near = far == np.inf or (far > 0 and abs(centre) <= far * reach)
+        if j < n_inputs and is_near:
             centre, unit = 0.0, _power_of_two(max(-low[j], high[j]))
         centres[j], units[j], reaches[j] = centre, unit, reach
     return centres, units, reaches

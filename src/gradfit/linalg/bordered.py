@@ -32,6 +32,7 @@ _SOLVED = 1e-13**2
 # An iterative solve gives no bound on its error. With this one, a step is given no credit until a pass has
 # measured the gradient after it.
 _UNKNOWN_ERROR = 0.1
+_SAME_PRODUCT = 100 * _SOLVED
 _LEFTOVER_ALLOWANCE = 4  # times the negligible gradient: iterations stop there, and rounding adds to it
 
 
@@ -87,14 +88,20 @@ class BorderedForm(Form):
         return np.asarray(products)
 
     def without_unlisted_null(self, vectors: np.ndarray) -> np.ndarray:
-        if not self.pairs.nnz or self.blocks is None:
+        """Raising some levels of one category, and lowering those of another that have the same rows, changes
+        nothing. Multiplying by the sparse block wipes out such a move, and solving brings back the rest."""
+        if not self.pairs.nnz:
             return vectors
+        form = self if self.blocks else replace(self, eliminated=range(1, 1))
         rows = np.array(vectors, ndmin=2)
-        of_dense = rows[:, self.dense]
-        rows[:, self.dense] = 0.0
-        rows = _SparseSolver(self, self.diagonal, self.diagonal > 0).solve(self.times(rows))
-        rows[:, self.dense] = of_dense
-        return rows.reshape(vectors.shape)
+        of_sparse = rows.copy()
+        of_sparse[:, self.dense] = 0.0
+        solver, products = _SparseSolver(form, self.diagonal, self.diagonal > 0), self.times(of_sparse)
+        shorter = solver.solve(products)
+        changes = (self.times(shorter) - products) ** 2 @ solver.per_square
+        is_same = changes <= _SAME_PRODUCT * (of_sparse**2 @ self.diagonal)  # unless the solve fell short
+        shorter[:, self.dense] = rows[:, self.dense]
+        return np.where(is_same[:, None], shorter, rows).reshape(vectors.shape)
 
     def submatrix(self, parameters: np.ndarray) -> np.ndarray:
         matrix = self.pairs[parameters][:, parameters].toarray()

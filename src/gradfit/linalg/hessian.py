@@ -1,4 +1,6 @@
-"""The Hessian AᵀWA of the squared loss: the one type that fits, intervals, updates and statistics share."""
+"""The Hessian AᵀWA: the one type that fits, intervals, updates and statistics share.
+
+W holds the rows' weights, times their loss's curvature where that is not the squared loss."""
 
 from __future__ import annotations
 

@@ -90,22 +90,22 @@ class SchurSolver:
         self._step_time = _STEP_TIME + (coupling.nnz + pairs.nnz) * _ENTRY_TIME + len(own) * _COLUMN_TIME
         self.independent = False  # whether the free columns are known to be so
         self._steps_taken = 0
-        self._factored = self._dense_time <= _USUAL_STEPS * self._step_time
+        self._has_dense_factor = self._dense_time <= _USUAL_STEPS * self._step_time
         self._has_sparse_factor = False
 
     @property
     def collinear(self) -> bool:
         """Whether some columns are known to depend on others."""
-        return self._dropped or (self._factored and self._cholesky.rank < self.n_live)
+        return self._dropped or (self._has_dense_factor and self._cholesky.rank < self.n_live)
 
     def solve(self, right_sides: np.ndarray, limits: np.ndarray) -> np.ndarray:
         """Solve for each row, until the residual r has Σ rⱼ²/Eⱼⱼ within its limit."""
         solutions = np.zeros(right_sides.shape)
         for first in range(0, len(right_sides), LANES):
             some = slice(first, first + LANES)
-            if not self._factored:
+            if not self._has_dense_factor:
                 solutions[some] = self._iterate(right_sides[some], limits[some])
-            if self._factored:  # from the start, or because the steps have just given up
+            if self._has_dense_factor:  # from the start, or because the steps have just given up
                 rest = slice(first, None)
                 solutions[rest, self._live] = self._cholesky.solve(right_sides[rest, self._live])
                 break
@@ -115,9 +115,9 @@ class SchurSolver:
         """`solve`, and where lanes are to spare use them to settle `independent`.
 
         For a random v, v − S⁺·S·v lies in the null space. `solved` is the relative limit for that solve."""
-        if self._dropped or self._factored or -len(right_sides) % LANES < PROBES:
+        if self._dropped or self._has_dense_factor or -len(right_sides) % LANES < PROBES:
             solutions = self.solve(right_sides, limits)
-            self.independent = self._factored and not self.collinear
+            self.independent = self._has_dense_factor and not self.collinear
             return solutions
         probes = np.zeros((LANES, len(self._diagonal)))
         draws = np.random.default_rng(0).standard_normal((PROBES, len(self._diagonal)))
@@ -190,12 +190,14 @@ class SchurSolver:
             if not unfinished.any() or n_factored_steps == _MOST_FACTORED_STEPS:
                 break
             if self._factor_if_it_pays():
-                if self._factored:
+                if self._has_dense_factor:
                     break
                 solver.restart()
             self._steps_taken += 1
             preconditioned = self._precondition(solver.gradient)
-            if self._has_sparse_factor:  # which sees only the part that steps can mend
+            if self._has_sparse_factor:
+                # This is rᵀS⁺r, which leaves out the null directions. S is no larger than E, so for the rest
+                # of r it is at least about the residual's own measure.
                 unfinished &= np.vecdot(preconditioned, solver.gradient) > limits
                 n_factored_steps += 1
             if not solver.step(preconditioned, unfinished).any():
@@ -211,7 +213,7 @@ class SchurSolver:
         if spent < min(self._dense_time, sparse_time):
             return False
         if self._dense_time <= sparse_time:
-            self._factored = True
+            self._has_dense_factor = True
         else:
             self._precondition, self._has_sparse_factor = self._sparse_factor(), True
         return True
@@ -274,8 +276,8 @@ class SchurSolver:
 
     def quadratic_forms(self, vectors: sparse.csr_array, limit: float) -> np.ndarray:
         """Return vᵀS⁺v for each row v of a sparse matrix. `limit` is as in `solve`, relative to v."""
-        self._factored = self._factored or self._dense_time < np.inf
-        if self._factored and vectors.shape[0] > self.n_live:
+        self._has_dense_factor = self._has_dense_factor or self._dense_time < np.inf
+        if self._has_dense_factor and vectors.shape[0] > self.n_live:
             return sparse_quadratic_forms(kernel_csr(vectors), self._inverse)
         forms, height = np.empty(vectors.shape[0]), max(_SOLVED_CELLS // vectors.shape[1], LANES)
         for first in range(0, len(forms), height):

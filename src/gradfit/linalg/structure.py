@@ -1,4 +1,4 @@
-"""Which form a table's Hessian takes. It is chosen once, from the table's structure and each form's cost."""
+"""Which form a table's Hessian takes, by its structure and each form's cost; and which to try after that."""
 
 from __future__ import annotations
 

@@ -27,14 +27,20 @@ _FINE_SHARES = (1e-1, 1e-2, 1e-3)
 def compensated(objective: Objective, accuracy: Accuracy, point: Point) -> Point:
     """Return a point that is better than an optimum as it was rounded, or else that optimum."""
     sizes = abs(point.theta[0])
-    if not _pays(objective, accuracy, point, float(sizes.max())):
+    if not _pays(objective, accuracy, point, float(sizes[1:].max(initial=0.0))):
         return point
     block = gathered(in_memory(objective).rows).block
     theta = point.theta
     misses = _exact_misses(block, theta)
     value = _mean_loss(objective.loss, block, misses)
+    if value < accuracy.tol * accuracy.scale(point.value, 0.0):  # there is nothing to gain
+        return point
+    n_tried = 0
     for share in _FINE_SHARES:
         is_fine = (sizes > 0) & (sizes < share * sizes.max())  # a term that is held at 0 stays there
+        if (n_fine := int(is_fine.sum())) in (0, n_tried):
+            continue
+        n_tried = n_fine
         tried = theta + _correction(block, misses, is_fine, accuracy)
         tried_misses = _exact_misses(block, tried)
         tried_value = _mean_loss(objective.loss, block, tried_misses)
@@ -46,15 +52,16 @@ def compensated(objective: Objective, accuracy: Accuracy, point: Point) -> Point
 def _correction(block: Block, misses: np.ndarray, is_fine: np.ndarray, accuracy: Accuracy) -> np.ndarray:
     """Return the change in the fine parameters that fits the misses best."""
     change, terms = np.zeros((1, len(is_fine))), 1 + np.flatnonzero(is_fine[1:])
-    if not len(terms):
-        return change
+    if not len(terms):  # then the constant column stands in for them, and is left to the intercept
+        terms = np.zeros(1, np.intp)
     basis = plain_basis(len(terms))
-    rows = MemoryRows(make_block(block.design()[:, terms], misses, block.weight, basis), lambda: ())
+    own_block = make_block(block.design()[:, terms], misses, block.weight, basis, block.n_jobs)
+    rows = MemoryRows(own_block, lambda: ())
     geometry = Geometry.of(rows, Penalty(basis, fit_intercept=bool(is_fine[0])), needs_factor=True)
     objective = Objective(geometry.rows, accuracy.loss, geometry.penalty)
     own = Accuracy(geometry, accuracy.loss, slice(1), accuracy.baseline, tol=accuracy.tol)
     found = own.follow(interior_steps(objective, own, objective.at(np.zeros((1, basis.size)))))
-    change[:, [0, *terms]] = geometry.rows.basis.to_raw(found.point.theta)
+    np.add.at(change[0], [0, *terms], geometry.rows.basis.to_raw(found.point.theta)[0])
     return change
 
 
@@ -63,7 +70,7 @@ def _mean_loss(loss: Loss, block: Block, misses: np.ndarray) -> float:
 
 
 def _pays(objective: Objective, accuracy: Accuracy, point: Point, largest: float) -> bool:
-    """Whether huge parameters may cost more than the tolerance, on a table that is small enough to copy.
+    """Whether huge coefficients may cost more than the tolerance, on a table that is small enough to copy.
 
     A penalty keeps them from being huge."""
     if not CANCELLATION * largest > objective.loss.typical_residual(float(accuracy.baseline[0])):
