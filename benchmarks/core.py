@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.linear_model import SGDRegressor
 
 from benchmarks.harness import Race, YardstickRow, awkward, best_time, excess_of, extra_memory, independent
-from benchmarks.peers import least_squares, normal_equations
+from benchmarks.peers import INTELEX, least_squares, normal_equations
 from gradfit import GDRegressor
 from gradfit.inputs.lookup import as_table
 from gradfit.kernels.threads import parallel_map, thread_count
@@ -24,9 +24,12 @@ def default_fits(shapes=SHAPES):
         X, y = awkward(n, d)
         job, ours, judge = f"Default fit, {n:,} × {d}", partial(GDRegressor().fit, X, y), excess_of(X, y)
         yield Race(job, ours, {"NumPy normal equations": partial(normal_equations, X, y)}, judge, 2).run()
-        row = Race(job, ours, least_squares(X, y), judge, 3).run()
+        peers = least_squares(X, y)
+        row = Race(job, ours, peers, judge, 3).run()
         row.check += f". Extra memory {extra_memory(ours) / X.nbytes:.1%} of X"
         yield row
+        if INTELEX in peers and row.peer != INTELEX:
+            yield Race(job, ours, {INTELEX: peers[INTELEX]}, judge, 3).run()
 
 
 def epochs(shapes=SHAPES):

@@ -76,6 +76,7 @@ def table(rows: list[Row]) -> str:
 def measure(name: str) -> list[Row]:
     warnings.filterwarnings("ignore", module="sklearn|onedal|statsmodels|scipy|glum|skglm")
     warnings.filterwarnings("ignore", "Maximum number of iterations")
+    warnings.filterwarnings("ignore", "The penalty is on the coefficients")
     module, _, section = name.partition(":")
     rows = []
     for row in getattr(importlib.import_module(f"benchmarks.{module}"), section or "rows")():

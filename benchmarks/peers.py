@@ -10,6 +10,8 @@ from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, cg
 from sklearn import linear_model
 
+INTELEX = "scikit-learn-intelex"
+
 
 @cache
 def optional(name: str) -> ModuleType | None:
@@ -43,7 +45,7 @@ def least_squares(X, y, w=None, alpha=0.0):
     peers = {"Ridge (Cholesky)": in_place(linear_model.Ridge, X, y, w, alpha=ridge, solver="cholesky")}
     if intel := optional("sklearnex.linear_model"):
         model = intel.Ridge(ridge) if ridge else intel.LinearRegression()
-        peers["scikit-learn-intelex"] = partial(model.fit, X, y, w)
+        peers[INTELEX] = partial(model.fit, X, y, w)
     return peers
 
 
@@ -52,7 +54,8 @@ def elastic_net(X, y, alpha, l1_ratio, tol=1e-6):
     X, settings = np.asfortranarray(X), {"alpha": alpha, "l1_ratio": l1_ratio, "tol": tol, "max_iter": 10**5}
     is_tall = X.shape[0] > X.shape[1]
     peers = {"scikit-learn": in_place(linear_model.ElasticNet, X, y, precompute=is_tall, **settings)}
-    if skglm := optional("skglm"):
+    # On a tall table skglm takes minutes, and its solver on the Gram matrix fits no intercept.
+    if not is_tall and (skglm := optional("skglm")):
         model = skglm.ElasticNet(alpha, l1_ratio, tol=100 * tol)  # which gives about the same excess
         model.fit(X[:50, :20].copy("F"), y[:50])  # compiles it
         peers["skglm"] = partial(model.fit, X, y)
