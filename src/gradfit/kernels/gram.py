@@ -4,7 +4,6 @@ import numpy as np
 
 from gradfit.kernels.compiler import inner, kernel
 from gradfit.kernels.simd import (
-    DOUBLE_BYTES,
     LANES,
     Int,
     Vector,
@@ -50,6 +49,7 @@ def dense_gram(
     pitch = height + LANES
     tile = buffer((tile_columns(cells, expansion) + len(origin)) * pitch)
     upper = buffer(side * side)
+    n_blocks = side // GROUP * (side // GROUP + 1) // 2
     for first in range(start, stop, height):
         count = min(height, stop - first)
         fill(cells, expansion, rows, first, count, tile, pitch)
@@ -61,16 +61,11 @@ def dense_gram(
         if len(w) or first == start or count < height:  # otherwise column 0 is all ones already
             _weigh(w, rows, first, count, tile, size, pitch)
 
-        fetched = 0  # of the d runs of cells that make the next tile; each block prefetches two
+        block = 0
         for a in range(0, side, GROUP):
             for b in range(a, side, GROUP):
-                ahead = (address_of(tile, 0), address_of(tile, 0))  # in the cache already, and so free
-                if fetched < n_inputs(cells) and not len(rows):
-                    ahead = (
-                        _run_address(cells, first + count, count, fetched),
-                        _run_address(cells, first + count, count, fetched + 1),
-                    )
-                    fetched += 2
+                ahead = _share_to_fetch(cells, first + count, count, block, n_blocks, tile, not len(rows))
+                block += 1
                 _add_block(tile, a * pitch, b * pitch, pitch, count, upper, a * side + b, side, ahead)
 
     gram = np.empty((size, size))
@@ -120,10 +115,24 @@ def _weigh(
 
 
 @inner
-def _run_address(cells: Cells, first: int, count: int, j: int) -> Int:
-    """The address of the jth run of `count` cells among the rows from `first` on."""
-    within = cells.columns[0] + j * count * cells.like.itemsize if cells.by_row else cells.columns[j]
-    return within + first * cells.stride
+def _share_to_fetch(
+    cells: Cells, first: int, count: int, block: int, n_blocks: int, tile: np.ndarray, is_wanted: bool
+) -> tuple[Int, Int, Int]:
+    """What one block prefetches of the `count` rows from `first` on: two addresses, and the bytes by which
+    they move on for each row.
+
+    The blocks share the cells evenly. Asked for faster than the memory gives them, they hold up the sums."""
+    d, size, idle = n_inputs(cells), cells.like.itemsize, address_of(tile, 0)  # which is in the cache
+    if not is_wanted:
+        return idle, idle, 0
+    if cells.by_row:
+        pace = (d * size + n_blocks - 1) // n_blocks
+        start = cells.columns[0] + first * cells.stride + block * count * pace
+        return start, start + pace * LANES // 2, pace
+    column, end = block * d // n_blocks, (block + 1) * d // n_blocks
+    one = cells.columns[column] + first * cells.stride if column < end else idle
+    other = cells.columns[column + 1] + first * cells.stride if column + 1 < end else idle
+    return one, other, size
 
 
 @inner
@@ -142,18 +151,18 @@ def _add_block(
     out: np.ndarray,
     at: int,
     side: int,
-    ahead: tuple[Int, Int],
+    ahead: tuple[Int, Int, Int],
 ) -> None:
     """Add the products of the four columns from index `a` with the four from `b` to the block at `out[at]`.
 
-    All sixteen sums stay in registers. Meanwhile it prefetches the runs of cells that start at `ahead`."""
+    All sixteen sums stay in registers. Meanwhile it prefetches what `_share_to_fetch` gave as `ahead`."""
     zero = splat(0.0)
     s0: tuple[Vector, ...] = (zero, zero, zero, zero)
     s1 = s2 = s3 = s0
     for i in range(0, count, LANES):
         j = b + i
-        prefetch(ahead[0] + DOUBLE_BYTES * i)
-        prefetch(ahead[1] + DOUBLE_BYTES * i)
+        prefetch(ahead[0] + ahead[2] * i)
+        prefetch(ahead[1] + ahead[2] * i)
         v = load(tile, j), load(tile, j + pitch), load(tile, j + 2 * pitch), load(tile, j + 3 * pitch)
         s0 = _add_products(load(tile, a + i), v, s0)
         s1 = _add_products(load(tile, a + i + pitch), v, s1)
