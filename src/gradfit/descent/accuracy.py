@@ -125,7 +125,7 @@ class Accuracy:
     def within(self, point: Point, gap: np.ndarray | float, tol: float | None = None) -> bool:
         """Whether a gap shows every target to be within a tolerance, by default `tol`."""
         tol = self.tol if tol is None else tol
-        # In plain numbers, which for a few targets cost a fifth of what arrays do.
+        # This is `scale` in plain numbers, which for a few targets cost a fifth of what arrays do.
         values, baselines = point.value.tolist(), self.baseline.tolist()
         gaps = gap.tolist() if isinstance(gap, np.ndarray) else [gap] * len(values)
         if self.loss.link and not max(gaps) < math.inf:  # however small J is, there may be no optimum

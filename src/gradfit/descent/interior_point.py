@@ -153,9 +153,8 @@ class InteriorPoint:
         penalty = self._penalty
         null = self._table_hessian.preconditioner(penalty).null if penalty.smooth else None
         if null is not None:
-            order = scipy.linalg.qr(
-                (null * self._spread[:, None]).T, mode="r", pivoting=True, check_finite=False
-            )[1]
+            standardised = null * self._spread[:, None]
+            order = scipy.linalg.qr(standardised.T, mode="r", pivoting=True, check_finite=False)[1]
             self._free = self._free.copy()
             self._free[order[: null.shape[1]]] = False
         self._penalty = penalty.in_basis(replace(penalty.basis, precision=None))

@@ -232,7 +232,8 @@ def dense_ranges(
 ) -> np.ndarray:
     """The minima, maxima and weighted sums, as three rows: of each input, then of each target, then of 1."""
     d = n_inputs(cells)
-    width, n_by_vector = d + len(y) + 1, d & -LANES if cells.by_row else 0
+    width = d + len(y) + 1
+    n_by_vector = d & -LANES if cells.by_row else 0  # the inputs that a contiguous row has in whole vectors
     ranges = np.empty((3, width))
     for j in range(width):
         ranges[_MINIMUM, j], ranges[_MAXIMUM, j], ranges[_SUM, j] = np.inf, -np.inf, 0.0

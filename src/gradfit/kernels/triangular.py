@@ -22,7 +22,7 @@ def solve_factored(factor: Memory, pitch: Int, size: Int, right_side: Memory, so
 
 @kernel
 def least_eigenvalue(factor: np.ndarray, lengths: np.ndarray, start: np.ndarray) -> float:
-    """Estimate that of L·Lᵀ, in units of `lengths`, by two steps of inverse iteration from `start`."""
+    """Estimate the least eigenvalue of L·Lᵀ, in units of `lengths`, by two steps of inverse iteration."""
     size = len(lengths)
     vector = buffer(size)
     for i in range(size):

@@ -32,7 +32,7 @@ _SOLVED = 1e-13**2
 # An iterative solve gives no bound on its error. With this one, a step is given no credit until a pass has
 # measured the gradient after it.
 _UNKNOWN_ERROR = 0.1
-_SAME_PRODUCT = 100 * _SOLVED
+_SAME_PRODUCT = 100 * _SOLVED  # a finished solve, with a factor of ten for the rounding of its check
 _LEFTOVER_ALLOWANCE = 4  # times the negligible gradient: iterations stop there, and rounding adds to it
 
 
@@ -96,7 +96,8 @@ class BorderedForm(Form):
         rows = np.array(vectors, ndmin=2)
         of_sparse = rows.copy()
         of_sparse[:, self.dense] = 0.0
-        solver, products = _SparseSolver(form, self.diagonal, self.diagonal > 0), self.times(of_sparse)
+        products = self.times(of_sparse)
+        solver = _SparseSolver(form, self.diagonal, self.diagonal > 0)
         shorter = solver.solve(products)
         changes = (self.times(shorter) - products) ** 2 @ solver.per_square
         is_same = changes <= _SAME_PRODUCT * (of_sparse**2 @ self.diagonal)  # unless the solve fell short

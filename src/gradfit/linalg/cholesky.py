@@ -45,7 +45,7 @@ class Cholesky:
             self._pivot(diagonal, tolerance)
 
     def _estimate_least_eigenvalue(self) -> float:
-        """Estimate that of the independent columns, in units of their lengths."""
+        """Estimate the least eigenvalue of the independent columns, in units of their lengths."""
         if self.rank:
             lengths = np.ascontiguousarray(self._lengths[self._independent])
             lower = self._independent_part.ravel("F")  # the upper factor's columns are the lower one's rows
@@ -95,13 +95,11 @@ class Cholesky:
         size, rank = len(self._lengths), self.rank
         directions = np.zeros((size, size))
         if rank >= _LARGE_FACTOR:
-            directions[self._independent, :rank] = np.triu(
-                scipy.linalg.lapack.dtrtri(self._independent_part)[0]
-            )
+            inverse = scipy.linalg.lapack.dtrtri(self._independent_part)[0]
+            directions[self._independent, :rank] = np.triu(inverse)
         elif rank:  # three times the arithmetic, but no `triu`. LAPACK's own solve would wake its threads.
-            directions[self._independent, :rank] = scipy.linalg.blas.dtrsm(
-                1.0, self._independent_part, np.eye(rank)
-            )
+            inverse = scipy.linalg.blas.dtrsm(1.0, self._independent_part, np.eye(rank))
+            directions[self._independent, :rank] = inverse
         if rank < size:
             directions[:, rank:] = directions[:, :rank] @ -self._upper[:rank, rank:]
             directions[self.dependent, np.arange(rank, size)] = 1.0

@@ -28,6 +28,7 @@ def kinked_route(
 def _steps(
     objective: Objective, accuracy: Accuracy, start: np.ndarray | None, constant: Point
 ) -> Iterator[Progress]:
+    """The interior-point method's progress, unless the first point fits the rows exactly."""
     # The Hessian says which terms can move at all, so a sample must not have missed any. A gradient of ones
     # makes every term that looks constant count against it.
     accuracy.geometry = accuracy.geometry.best_known(np.ones(objective.rows.basis.size))
