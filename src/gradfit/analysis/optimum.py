@@ -18,7 +18,7 @@ from gradfit.problem.settings import Settings
 from gradfit.rows.source import Rows
 
 # The settings that change J itself, and not just the way down it.
-SHAPE = {
+OBJECTIVE_SETTINGS = {
     "degree",
     "interaction_only",
     "fit_intercept",
@@ -37,9 +37,9 @@ _FINER = 1000  # the optimum's tolerance is this many times finer than that of t
 _Losses = TypeVar("_Losses", float, np.ndarray)
 
 
-def shape_only(settings: Settings) -> Settings:
+def default_fit_settings(settings: Settings) -> Settings:
     """Return the settings of the default fit for the same J."""
-    direct = Settings(**{name: getattr(settings, name) for name in [*SHAPE, "n_jobs"]})
+    direct = Settings(**{name: getattr(settings, name) for name in [*OBJECTIVE_SETTINGS, "n_jobs"]})
     if settings.cross_validates:  # the seed deals the folds, and so has a say in alpha
         return replace(direct, random_state=settings.random_state)
     return direct
@@ -61,15 +61,15 @@ def with_choices_of(model: Model, settings: Settings) -> Settings:
     )
 
 
-def settled(model: Model) -> Settings:
+def chosen_settings(model: Model) -> Settings:
     """Return a model's own settings, with what its cross-validation chose."""
     return with_choices_of(model, model.settings)
 
 
 def have_same_objective(first: Model, second: Model) -> bool:
     """Whether two models of the same rows minimised the same J."""
-    one, other = settled(first), settled(second)
-    return all(getattr(one, name) == getattr(other, name) for name in SHAPE)
+    one, other = chosen_settings(first), chosen_settings(second)
+    return all(getattr(one, name) == getattr(other, name) for name in OBJECTIVE_SETTINGS)
 
 
 def model_loss(model: Model, target: int) -> Loss:
@@ -90,7 +90,7 @@ class Optimum:
     def __init__(self, table: Table, settings: Settings) -> None:
         rows = table.rows
         self._rows = rows
-        direct = shape_only(settings)
+        direct = default_fit_settings(settings)
         tol = (direct.tolerance(stochastic=False) or 0.0) / _FINER
         self.model = fit(table, replace(direct, tol=tol))
         self.loss = self.loss_of(self.model)

@@ -150,9 +150,8 @@ class Results:
     give_away: list[str] = field(default_factory=list)
     n_columns: int = 0
     own_terms: Misses | None = None  # for a loss other than the squared error, or a function of the target
-    leading: Sequence[ColumnShare] = field(
-        default_factory=list
-    )  # the input columns that explain most, if several
+    # The input columns that explain most, if there are several.
+    leading: Sequence[ColumnShare] = field(default_factory=list)
     diagnostics: Sequence[Diagnostic] = field(default_factory=list)
     # These are for a loss with a link.
     statistic: str = "t"  # or "z": then each term's `t` is normal, and each F is a χ² over its df

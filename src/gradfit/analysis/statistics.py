@@ -275,9 +275,8 @@ class _Writer:
     def _summed_up(self, nested: list[str]) -> list[str]:
         """Name the categories that get one line of the table. `nested` are those within the clusters."""
         layout = self._survey.model.layout
-        is_long = (
-            layout.raw.size > SHOWN_TERMS and not self._has_l1
-        )  # an L1 penalty shortens the table itself
+        # An L1 penalty shortens the table itself.
+        is_long = layout.raw.size > SHOWN_TERMS and not self._has_l1
         large = columns_of_levels(layout, least_terms=MOST_LISTED_LEVELS) if is_long else []
         return list(dict.fromkeys(self._absorbed_names + large + nested))
 

@@ -123,8 +123,7 @@ class AddedColumns:
 
 def _computed_from(layout: Layout) -> tuple[str, ...]:
     """The columns on a formula's left side, unless they are just what is predicted."""
-    left_side = layout.formula.response_columns if layout.formula else ()
-    return () if left_side == layout.own_targets else left_side
+    return () if layout.response_columns == layout.own_targets else layout.response_columns
 
 
 def _target_columns(table: Scan, layout: Layout) -> list[str]:

@@ -58,7 +58,7 @@ def evaluate(
     tell_of_reading(dataset, with_kinds=False)  # a model's are no news
     rows = dataset_table(dataset, model.settings, layout).rows
     require_weight(rows)
-    names = layout.own_targets if _left_side(layout) else dataset.target_names
+    names = layout.own_targets if layout.response_columns else dataset.target_names
     scores = dict(zip(names, Scores.of(model, rows), strict=True))
 
     if as_json:
@@ -70,20 +70,15 @@ def evaluate(
         _print_scores(name, score, score.criterion.baseline(layout, rows, rows, at))
 
 
-def _left_side(layout: "Layout") -> tuple[str, ...]:
-    """The columns on the left side of a model's formula, if it has one."""
-    return layout.formula.response_columns if layout.formula else ()
-
-
 def _target_columns(table: "Scan", layout: "Layout", named: Sequence[str]) -> list[str]:
     """The columns to select as the targets. There are none if the formula is to find its own."""
     from gradfit.analysis.display import counted
 
     try:
-        columns = [table.resolve(name) for name in named or _left_side(layout) or layout.targets]
+        columns = [table.resolve(name) for name in named or layout.response_columns or layout.targets]
     except InputError as error:
         raise InputError(f"{error} Name the column of true values with --target.") from None
-    if _left_side(layout) and not named:
+    if layout.response_columns and not named:
         return []
     if len(set(columns)) != len(layout.targets):
         raise InputError(f"The model has {counted(len(layout.targets), 'target')}: give --target for each.")

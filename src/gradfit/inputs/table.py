@@ -102,6 +102,11 @@ class Layout:
     def formula(self) -> "Formula | None":
         return None if self.typed is None else self.typed.formula
 
+    @property
+    def response_columns(self) -> tuple[str, ...]:
+        """The columns on the left side of the formula, if there is one."""
+        return self.formula.response_columns if self.formula else ()
+
     @cached_property
     def input_names(self) -> tuple[str, ...]:
         """The columns that X must have."""

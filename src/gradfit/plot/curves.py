@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 
 from gradfit.analysis.comparing.comparison import EXACT, Comparison
 from gradfit.analysis.comparing.plan import setting_label
-from gradfit.analysis.optimum import Optimum, settled
+from gradfit.analysis.optimum import Optimum, chosen_settings
 from gradfit.descent.minimize import Minimum
 from gradfit.errors import InputError
 from gradfit.plot import style
@@ -139,7 +139,7 @@ def _optima(runs: Runs, found: list[Subject], X: Any, y: Any) -> list[Optimum]:
     for each in found:
         source = each.result or runs  # a run that left only its history borrows another's model
         model = first_descent(source)
-        optima.append(Optimum(table_to_refit(source, X, y), settled(model)))
+        optima.append(Optimum(table_to_refit(source, X, y), chosen_settings(model)))
     return optima
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradfit.analysis.comparing.comparison import Comparison
-from gradfit.analysis.optimum import Optimum, have_same_objective, objective_of, settled
+from gradfit.analysis.optimum import Optimum, chosen_settings, have_same_objective, objective_of
 from gradfit.descent.minimize import Minimum
 from gradfit.descent.objective import Objective
 from gradfit.errors import InputError
@@ -92,7 +92,8 @@ def fits_of(runs: Runs, X: Any, y: Any, target: int | str) -> Fits:
     j = position(model.layout.targets, target, "target")
     if len({each.result.basis.size for each in found if isinstance(each.result, Model)}) > 1:
         raise InputError("The models have different terms, so their paths cannot share a picture.")
-    optimum = (runs.optimum if isinstance(runs, Comparison) else None) or Optimum(table, settled(model))
+    known_optimum = runs.optimum if isinstance(runs, Comparison) else None
+    optimum = known_optimum or Optimum(table, chosen_settings(model))
     descents = []
     for each in found:
         if not isinstance(each.result, Model):

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
-from gradfit.analysis.optimum import Optimum, settled
+from gradfit.analysis.optimum import Optimum, chosen_settings
 from gradfit.errors import InputError
 from gradfit.inputs.table import Table
 from gradfit.plot import paths, style
@@ -91,7 +91,7 @@ def stages_of(run: Runs, X: Any, y: Any, at: Iterable[int] | None, target: int |
         raise InputError(f"This picture follows one run, not {len(found)}. Pass one of them, with X and y.")
     model, table = first_descent(run), table_to_refit(run, X, y)
     j = position(model.layout.targets, target, "target")
-    optimum = Optimum(table, settled(model))
+    optimum = Optimum(table, chosen_settings(model))
     label, diverged = found[0].label, found[0].diverged
     path = raw_path(model, table.rows, diverged)
     if at is not None:

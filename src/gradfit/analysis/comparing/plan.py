@@ -14,7 +14,7 @@ from gradfit.analysis.comparing.comparison import Comparison
 from gradfit.analysis.comparing.formulas import Reader, shared_tables
 from gradfit.analysis.comparing.runs import Run, plain_rate, standardised, timed_run
 from gradfit.analysis.display import listed
-from gradfit.analysis.optimum import SHAPE, Optimum, shape_only, with_choices_of
+from gradfit.analysis.optimum import OBJECTIVE_SETTINGS, Optimum, default_fit_settings, with_choices_of
 from gradfit.analysis.validation.folds import Folds
 from gradfit.errors import InputError
 from gradfit.inputs.lookup import placed
@@ -99,7 +99,7 @@ class Plan:
         if "formula" in self.lists:
             return self._models(self._of_formulas(read))
         table = self._ready(read(self.shared))
-        if not self.lists.keys() & SHAPE:
+        if not self.lists.keys() & OBJECTIVE_SETTINGS:
             return self._descents(table)
         columns = table.layout.typed or table.layout.raw.terms.n_inputs
         return self._models([(table, _layout_like(table.layout, columns, each)) for _, each in self.variants])
@@ -129,7 +129,7 @@ class Plan:
         scaled = None if "learning_rate" in given else standardised(table, penalty)
         variants = list(self.variants)
         if self.with_default:
-            variants.append((_DEFAULT_LABEL, shape_only(self.shared)))
+            variants.append((_DEFAULT_LABEL, default_fit_settings(self.shared)))
         runs, rates = [], []
         for label, settings in variants:
             own = table

@@ -170,7 +170,7 @@ def sample_of(layout: Layout, rows: Rows) -> Sample:
 def _other_columns(layout: Layout, provenance: Provenance | None) -> list[str]:
     if not (provenance and layout.named):
         return []
-    targets = layout.formula.response_columns if layout.formula else ()
+    targets = layout.response_columns
     used = {*layout.input_names, *layout.targets, *targets, layout.weight_column, layout.offset_column}
     return [name for name in provenance.column_names() if name not in used][:_MOST_OTHER_COLUMNS]
 

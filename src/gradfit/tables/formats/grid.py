@@ -98,7 +98,7 @@ def _usual_length(records: Sequence[Record]) -> int:
     """The most common number of cells. Comments have no vote, and on a tie the later records win."""
     voters = [record for record in records if not record.is_marked]
     mostly_marked = len(records) > _MIN_SAMPLE_ROWS and 2 * len(voters) <= len(records)
-    if mostly_marked or not voters:  # so the marks start rows of data, as in #12
+    if mostly_marked or not voters:  # then the marked rows are data, and not comments
         voters = list(records)
     votes = Counter(len(record.cells) for record in reversed(voters))
     return max(votes, key=lambda length: votes[length] * (1 if length > 1 else _TITLE_VOTE))

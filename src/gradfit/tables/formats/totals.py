@@ -73,9 +73,8 @@ def _subtotals(rows: np.ndarray) -> np.ndarray:
     found, start = np.zeros(len(rows), bool), 0
     while start + 2 < len(rows):
         run = rows[start : start + _MAX_RUN_ROWS]
-        adds_up = np.isclose(run.cumsum(axis=0)[1:-1], run[2:], rtol=_UNLABELLED_TOLERANCE, atol=0).all(
-            axis=1
-        )
+        sums_above = run.cumsum(axis=0)[1:-1]
+        adds_up = np.isclose(sums_above, run[2:], rtol=_UNLABELLED_TOLERANCE, atol=0).all(axis=1)
         if not adds_up.any():
             break
         total = start + 2 + int(adds_up.argmax())

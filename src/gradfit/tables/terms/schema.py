@@ -224,11 +224,9 @@ class Schema:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Schema) or self.filling != other.filling:
             return False
-        if (self.file_width, self.stored_sparse, self.na) != (
-            other.file_width,
-            other.stored_sparse,
-            other.na,
-        ):
+        if self.file_width != other.file_width or self.stored_sparse != other.stored_sparse:
+            return False
+        if self.na != other.na:
             return False
         return self.columns == other.columns or list(self.columns) == list(other.columns)
 
