@@ -61,6 +61,10 @@ def test_a_newton_model_that_has_lost_real_directions_proves_nothing():
     assert not run_trial(103, 91, SMALL, {}).fault
 
 
+def test_levels_are_solved_for_below_the_rounding_of_the_predictions():
+    assert not run_trial(502, 242, SMALL, STRUCTURED).fault
+
+
 def test_exact_zeros_are_polished_beyond_the_allowance_for_rounding():
     assert not run_trial(301, 236, SMALL, {}).fault
 

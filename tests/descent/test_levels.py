@@ -86,6 +86,26 @@ def test_two_large_categories_that_form_one_long_chain(learn, storage):
     assert excess(model.predict(X), None, y, optimum=least_squares_within(pair, numbers, y)) <= 1e-10
 
 
+@pytest.mark.parametrize(("levels", "noise"), [(1500, 0.01), (6000, 0.01), (10_000, 0.1), (10_000, 1)])
+def test_huber_on_a_chain_of_levels_beside_times(levels, noise):
+    """The times' huge coefficients round the predictions, and their own steps. The first must not hide a fall
+    along the chain, nor the second spoil the proof."""
+    rng, n = np.random.default_rng(0), 4 * levels
+    worker = rng.integers(levels, size=n)
+    codes, (times, easy) = [worker, worker + rng.integers(2, size=n)], hard_numbers("times", n, rng)
+    y = easy[:, 1] + sum(rng.normal(size=levels + 1)[own] for own in codes) + noise * rng.normal(size=n)
+    given = {"loss": "huber", "epsilon": noise}
+    hard, reference = (GDRegressor(**given).fit(stored("frame", each, codes), y) for each in (times, easy))
+    assert hard.converged_
+
+    # The same model, on the columns whose products do not cancel.
+    start, end = hard.coef_[:2]
+    of_levels = hard.predict(stored("frame", 0 * times, codes)) - hard.intercept_
+    predictions = hard.intercept_ + 1.6e9 * (start + end) + easy @ [1e8 * (start + end), end] + of_levels
+    best = objective(reference.predict(stored("frame", easy, codes)), None, y, **given)
+    assert objective(predictions, None, y, **given) <= (1 + 1e-10) * best
+
+
 def poorly_connected(graph, levels, rng):
     """Four rows for each worker, in firms that form a broken chain, or between which a tenth of them move."""
     worker, n_firms = np.arange(4 * levels) % levels, levels // 5

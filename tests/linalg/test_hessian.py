@@ -9,6 +9,7 @@ from scipy import sparse
 
 from gradfit.inputs.lookup import as_table
 from gradfit.linalg.measure import measure
+from gradfit.linalg.preconditioner import Negligible
 from gradfit.linalg.structure import DENSE, LOW_RANK, Kind, Structure
 from gradfit.problem.penalty import Penalty
 from gradfit.problem.settings import Settings
@@ -105,7 +106,7 @@ def test_rank_leverages_and_steps_are_the_pseudo_inverses(form, n, nested, fit_i
     leverages = inverse.leverages(table.rows(form).block)
     np.testing.assert_allclose(leverages, np.vecdot(table.A @ pseudo, table.A), rtol=1e-8)
     gradients = VECTORS @ table.matrix
-    steps, gaps = inverse.newton_step(gradients, 1e-22)
+    steps, gaps = inverse.newton_step(gradients, Negligible(1e-22, 1e-22))
     np.testing.assert_allclose(steps @ table.A.T, VECTORS @ table.A.T, atol=1e-9)
     np.testing.assert_allclose(gaps, np.vecdot(gradients, VECTORS) / 2, rtol=1e-9)
     assert fit_intercept or not steps[:, 0].any()

@@ -19,6 +19,7 @@ from gradfit.descent.geometry import Geometry
 from gradfit.descent.objective import Point
 from gradfit.descent.separation import Separation
 from gradfit.linalg.hessian import Hessian
+from gradfit.linalg.preconditioner import Negligible
 from gradfit.linalg.system import EPS
 from gradfit.problem.loss import Loss
 
@@ -154,7 +155,8 @@ class Accuracy:
             return True
         return max(unsettled) <= self._coarsest_resolution and bool((self.resolution(theta) >= losses).all())
 
-    def negligible(self, point: Point) -> float:
-        """The value of Σ gⱼ²/Mⱼⱼ at which the gradient g of a smooth loss is only rounding."""
-        rounding = _GRADIENT_ROUNDING**2 * 2 * point.value + _ROUNDING_OVERLAP * self.resolution(point.theta)
-        return float(rounding.max())
+    def negligible(self, point: Point) -> Negligible:
+        """How small the gradient of a smooth loss must be to be only rounding."""
+        of_sums = _GRADIENT_ROUNDING**2 * 2 * excess_scale(point.value, self.baseline)
+        in_all = of_sums + _ROUNDING_OVERLAP * self.resolution(point.theta)
+        return Negligible(float(of_sums.max()), float(in_all.max()))

@@ -18,7 +18,7 @@ from gradfit.kernels.active_set import KKT_TOLERANCE, follow_path
 from gradfit.linalg.hessian import Hessian
 from gradfit.linalg.iterative import solve_roughly
 from gradfit.linalg.low_rank import LowRankForm
-from gradfit.linalg.preconditioner import NewtonStep, Preconditioner
+from gradfit.linalg.preconditioner import NO_ROUNDING, Negligible, NewtonStep, Preconditioner
 from gradfit.linalg.quadratic import Quadratic
 from gradfit.linalg.structure import Kind
 from gradfit.problem.penalty import Penalty
@@ -39,6 +39,7 @@ _INTERIOR_FALL = 1e-13  # of the duality gap, after which the interior-point met
 
 class ModelMinimum(NamedTuple):
     theta: np.ndarray
+    move: np.ndarray  # to there, with the digits that `theta` is too large to keep
     fall: float  # of the model, from where it was made
     gap: float  # a bound on how far it can fall in all; infinite if there is no evidence
 
@@ -48,34 +49,34 @@ def minimise_model(
     penalty: Penalty,
     theta: np.ndarray,
     gradient: np.ndarray,
-    negligible: float = 0.0,
+    negligible: Negligible = NO_ROUNDING,
     preconditioner: Preconditioner | None = None,
 ) -> ModelMinimum:
     """Minimise gradient·δ + δᵀ·M·δ/2 + l1·|theta + δ| for one target, where M is the Hessian plus the ridge.
 
-    `negligible` is as in `Preconditioner`. Pass M's `preconditioner` if it has been made already."""
+    Pass M's `preconditioner` if it has been made already."""
     if penalty.smooth:
         preconditioner = preconditioner or hessian.preconditioner(penalty)
         step, gap = _newton_step(hessian, penalty, preconditioner, gradient, negligible)
-        return ModelMinimum(theta - step, float(gradient @ step) / 2, float(gap))
+        return ModelMinimum(theta - step, -step, float(gradient @ step) / 2, float(gap))
 
     model = _ActiveSet(hessian, penalty, theta, gradient, negligible)
     solved = model.minimise()
     # If the active set did not settle, or the model rose from within the bounds, try again from an
     # interior-point solution.
     fall = model.fall
-    is_sound = solved and (fall >= -negligible or (theta < penalty.lower_bounds).any())
+    is_sound = solved and (fall >= -negligible.in_all or (theta < penalty.lower_bounds).any())
     if hessian.form.complete and not is_sound:
         other = _ActiveSet(hessian, penalty, theta, gradient, negligible)
         other.move_to(_by_interior_point(hessian, penalty, theta, gradient))
         if other.minimise() or other.fall > fall:
             model, fall = other, other.fall
     if hessian.form.complete:
-        return ModelMinimum(model.x, fall, abs(fall) if model.proven else np.inf)
+        return ModelMinimum(model.x, model.x - theta, fall, abs(fall) if model.proven else np.inf)
     # An incomplete form proves no minimum, so the fall is bounded by what the start violates.
     violations = penalty.shortest_subgradient(theta, gradient)
     gap = hessian.preconditioner(penalty).newton_step(violations, negligible).gap
-    return ModelMinimum(model.x, fall, float(gap))
+    return ModelMinimum(model.x, model.x - theta, fall, float(gap))
 
 
 def _newton_step(
@@ -83,7 +84,7 @@ def _newton_step(
     penalty: Penalty,
     preconditioner: Preconditioner,
     gradient: np.ndarray,
-    negligible: float,
+    negligible: Negligible,
 ) -> NewtonStep:
     """Solve with the preconditioner or, if it is only a rough one, by conjugate gradients."""
     step, gap = preconditioner.newton_step(gradient, negligible)
@@ -122,7 +123,12 @@ class _ActiveSet:
     """The coefficients `x`, and the smooth part's gradient there, `slope`."""
 
     def __init__(
-        self, hessian: Hessian, penalty: Penalty, theta: np.ndarray, gradient: np.ndarray, negligible: float
+        self,
+        hessian: Hessian,
+        penalty: Penalty,
+        theta: np.ndarray,
+        gradient: np.ndarray,
+        negligible: Negligible,
     ) -> None:
         self._hessian, self._penalty = hessian, penalty
         self._l1, self._negligible = penalty.l1_weights, negligible
@@ -204,7 +210,7 @@ class _ActiveSet:
 
         A Newton step sees to that, except where the penalty has a slope along a null direction."""
         leftover = (self.slope + self._l1 * np.sign(self.x)) * (self.x != 0)
-        return bool(leftover**2 @ self._per_curvature <= self._negligible)
+        return bool(leftover**2 @ self._per_curvature <= self._negligible.in_all)
 
     def move_to(self, x: np.ndarray, only_if_lower: bool = False) -> bool:
         """Move to `x`, and return whether that was done."""

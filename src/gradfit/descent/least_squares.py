@@ -16,7 +16,7 @@ from gradfit.descent.objective import Objective, Point
 from gradfit.linalg.hessian import Hessian
 from gradfit.linalg.iterative import ConjugateGradients
 from gradfit.linalg.measure import product_through_rows
-from gradfit.linalg.preconditioner import Preconditioner
+from gradfit.linalg.preconditioner import NO_ROUNDING, Preconditioner
 from gradfit.linalg.structure import PASS_OVERHEAD, direct_time
 from gradfit.linalg.system import EPS
 from gradfit.problem.penalty import Penalty
@@ -161,7 +161,7 @@ def _bounded_step(
     preconditioner: Preconditioner, accuracy: Accuracy, point: Point
 ) -> tuple[np.ndarray, np.ndarray]:
     """J − J* is gᵀH⁻¹g/2. The true H is at least `coverage` times a sample's, so that gives a bound."""
-    negligible = accuracy.negligible(point) if preconditioner.uses_negligible else 0.0
+    negligible = accuracy.negligible(point) if preconditioner.uses_negligible else NO_ROUNDING
     step, gap = preconditioner.newton_step(point.gradient, negligible)
     coverage = accuracy.geometry.hessian.coverage
     return step, gap if coverage == 1 else gap / coverage

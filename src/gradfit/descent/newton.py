@@ -22,12 +22,12 @@ from gradfit.descent.line_search import Probe, wolfe_search
 from gradfit.descent.objective import Objective, Point, lower
 from gradfit.linalg.hessian import Hessian
 from gradfit.linalg.measure import measure_hessian
-from gradfit.linalg.preconditioner import Preconditioner
+from gradfit.linalg.preconditioner import NO_ROUNDING, Negligible, Preconditioner
 from gradfit.linalg.structure import Kind, Structure
 from gradfit.problem.loss import Loss, PerRow
 from gradfit.rows.block import Block
 from gradfit.rows.source import Rows
-from gradfit.rows.sums import counted_eta, sampled, weighted
+from gradfit.rows.sums import loss_arguments, sampled, weighted
 
 _FLATNESS = 0.3  # for the line search: fairly exact, since a pass costs less than a new Hessian
 _LONGEST_STEP = 1e12  # as the least damping allows
@@ -78,7 +78,7 @@ def first_point(
         return constant or objective.checked_at(theta)
     gradient = geometry.gradient_at_constant_model()[targets]
     preconditioner = geometry.preconditioner if penalty.smooth else None
-    negligible = 0.0
+    negligible = NO_ROUNDING
     if not preconditioner or preconditioner.uses_negligible:
         negligible = accuracy.negligible(Point(theta, geometry.baseline[targets], gradient))
     minimum = minimise_model(geometry.hessian, penalty, theta[0], gradient[0], negligible, preconditioner)
@@ -113,7 +113,8 @@ class RowCurvature:
 
     def __call__(self, block: Block) -> PerRow:
         """The weights whose AᵀWA is the model's Hessian."""
-        return weighted(block, self.at(counted_eta(block, self.theta, self.loss)[0], block.y[0]))
+        eta, y = loss_arguments(block, self.theta, self.loss)
+        return weighted(block, self.at(eta[0], y))
 
 
 class Sample(NamedTuple):
@@ -166,11 +167,10 @@ def _dual_sums(
     the row, so what it adds is its Fenchel gap less that."""
     if not block.n_rows:
         return _DualSums(0.0)
-    loss, y = curvature.loss, block.y[0]
-    if curvature.theta is theta:
-        eta = measured_at = counted_eta(block, theta, loss)[0]
-    else:
-        eta, measured_at = counted_eta(block, np.concatenate([theta, curvature.theta]), loss)
+    loss = curvature.loss
+    points = theta if curvature.theta is theta else np.concatenate([theta, curvature.theta])
+    etas, y = loss_arguments(block, points, loss)
+    eta, measured_at = etas[0], etas[-1]
     change = block.predict(step)[0]
     curvatures = curvature.at(measured_at, y)
     slope_change = magnification * curvatures * change
@@ -289,14 +289,14 @@ class Newton:
         if objective.penalty.smooth:
             preconditioner = preconditioner or hessian.preconditioner(objective.penalty)
             self._misses_directions = self._has_lost_rank(preconditioner)
-        negligible = 0.0 if is_one_solve else self._accuracy.negligible(point)
+        negligible = NO_ROUNDING if is_one_solve else self._accuracy.negligible(point)
         self._minimum = self._last_rough_step(preconditioner, negligible) or minimise_model(
             hessian, objective.penalty, point.theta[0], point.gradient[0], negligible, preconditioner
         )
         return self._minimum
 
     def _last_rough_step(
-        self, preconditioner: Preconditioner | None, negligible: float
+        self, preconditioner: Preconditioner | None, negligible: Negligible
     ) -> ModelMinimum | None:
         """A rough preconditioner's own step, if its bound is within the tolerance.
 
@@ -307,7 +307,7 @@ class Newton:
         step, gap = preconditioner.newton_step(gradient, negligible)
         if not (self._objective.penalty.smooth and self._accuracy.within(self.point, float(gap))):
             return None
-        return ModelMinimum(self.point.theta[0] - step, float(gradient @ step) / 2, float(gap))
+        return ModelMinimum(self.point.theta[0] - step, -step, float(gradient @ step) / 2, float(gap))
 
     def _has_lost_rank(self, preconditioner: Preconditioner) -> bool:
         """Whether the rows' curvatures differ so widely that real directions look null in the model."""
@@ -379,9 +379,7 @@ class Newton:
         if not (self._accuracy.needs_proof or self._curvature.damping):
             return Evidence(gap)
         magnification = objective.rows.size.weight / self._sample.rows.size.weight
-        sums = partial(
-            _dual_sums, self._curvature, magnification, point.theta, self._minimum.theta - point.theta
-        )
+        sums = partial(_dual_sums, self._curvature, magnification, point.theta, self._minimum.move[None])
         extra, largest_ratio, least_curvature = self._sample.rows.total(sums, _DualSums.merge)
         if not extra < np.inf:  # slopes outside the dual's domain prove nothing
             return Evidence(np.inf)

@@ -20,7 +20,7 @@ from scipy import sparse
 
 from gradfit.linalg.cholesky import Cholesky
 from gradfit.linalg.factor import Subspace, WhiteningFactor, resolve
-from gradfit.linalg.preconditioner import Form, NewtonStep, Preconditioner, WeakBasis
+from gradfit.linalg.preconditioner import NO_ROUNDING, Form, Negligible, NewtonStep, Preconditioner, WeakBasis
 from gradfit.linalg.schur import SchurSolver
 from gradfit.linalg.structure import Kind, Structure
 from gradfit.linalg.system import System
@@ -33,7 +33,7 @@ _SOLVED = 1e-13**2
 # measured the gradient after it.
 _UNKNOWN_ERROR = 0.1
 _SAME_PRODUCT = 100 * _SOLVED  # a finished solve, with a factor of ten for the rounding of its check
-_LEFTOVER_ALLOWANCE = 4  # times the negligible gradient: iterations stop there, and rounding adds to it
+_LEFTOVER_ALLOWANCE = 4  # times the negligible gradient: iterations may stop there, and rounding adds to it
 
 
 class _Blocks(NamedTuple):
@@ -299,14 +299,14 @@ class EliminationFactor(Preconditioner):
             sparse_steps = self._sparse.solve(gradients, negligible)
         return np.asarray(sparse_steps.reshape(gradient.shape) + self.dense_factor.solve(gradient))
 
-    def newton_step(self, gradient: np.ndarray, negligible: float = 0.0) -> NewtonStep:
+    def newton_step(self, gradient: np.ndarray, negligible: Negligible = NO_ROUNDING) -> NewtonStep:
         """Iterations may fall short, and dependent columns are left out. So the bound stands only if the step
         really brings the sparse parameters' gradient down to rounding."""
         step, gap = super().newton_step(gradient, negligible)
         if not self._sparse.schur:
             return NewtonStep(step, gap)
         leftover = gradient - self._form.times(step) - self._ridge * step
-        solved = leftover**2 @ self._sparse.per_square <= _LEFTOVER_ALLOWANCE * negligible
+        solved = leftover**2 @ self._sparse.per_square <= _LEFTOVER_ALLOWANCE * negligible.in_all
         return NewtonStep(step, np.where(solved, gap, np.inf))
 
     @property

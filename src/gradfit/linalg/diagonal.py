@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from gradfit.linalg.dense import dense_factor
-from gradfit.linalg.preconditioner import Form, NewtonStep, Preconditioner
+from gradfit.linalg.preconditioner import NO_ROUNDING, Form, Negligible, NewtonStep, Preconditioner
 from gradfit.linalg.structure import Kind, Structure
 from gradfit.linalg.system import System
 from gradfit.problem.moments import mean_and_variance
@@ -104,12 +104,12 @@ class JacobiPreconditioner(Preconditioner):
         ) @ self._whitening.T
         return np.asarray(step)
 
-    def newton_step(self, gradient: np.ndarray, negligible: float = 0.0) -> NewtonStep:
+    def newton_step(self, gradient: np.ndarray, negligible: Negligible = NO_ROUNDING) -> NewtonStep:
         """The other terms' curvature is unknown, but no less than their ridge. Without one, the only evidence
         is a gradient that has vanished."""
         dense_part, reduced = self._split(gradient)
         squares = reduced * reduced
-        others = np.where(np.vecdot(squares, self._per_square) <= negligible, 0.0, np.inf)
+        others = np.where(np.vecdot(squares, self._per_square) <= negligible.in_all, 0.0, np.inf)
         if self._per_ridge is not None:
             others = np.minimum(others, np.vecdot(squares, self._per_ridge))
         return NewtonStep(self._step(dense_part, reduced), (np.vecdot(dense_part, dense_part) + others) / 2)

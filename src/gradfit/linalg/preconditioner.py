@@ -20,6 +20,19 @@ class NewtonStep(NamedTuple):
     gap: np.ndarray  # infinite where there is no evidence
 
 
+class Negligible(NamedTuple):
+    """Values of Σ gⱼ²/Mⱼⱼ at which a gradient g is only rounding.
+
+    Rounding the parameters and the predictions leaves a gradient too, but one that a step can be solved for.
+    An iterative solve must go on below it: along a weak direction, a gradient that small can hide a fall."""
+
+    of_sums: float = 0.0  # from adding up the rows
+    in_all: float = 0.0  # with that of the parameters and the predictions
+
+
+NO_ROUNDING = Negligible()
+
+
 class WeakBasis(NamedTuple):
     """The directions whose curvature the stored sums could not resolve, as columns."""
 
@@ -29,9 +42,7 @@ class WeakBasis(NamedTuple):
 
 
 class Preconditioner(ABC):
-    """The inverse of M, which is a Hessian plus a ridge, or something near it. Vectors are rows.
-
-    `negligible` is the value of Σ gⱼ²/Mⱼⱼ at which a gradient g is only rounding."""
+    """The inverse of M, which is a Hessian plus a ridge, or something near it. Vectors are rows."""
 
     # Whether `solve` inverts M, but for `error`. Only `Hessian.exact` says that M is the whole table's.
     inverts = True
@@ -44,11 +55,11 @@ class Preconditioner(ABC):
 
     @abstractmethod
     def solve(self, gradient: np.ndarray, negligible: float = 0.0) -> np.ndarray:
-        """Return M⁺·gradient, or an approximation to it."""
+        """Return M⁺·gradient, or an approximation to it. Iterations stop at a `negligible` Σ rⱼ²/Mⱼⱼ."""
 
-    def newton_step(self, gradient: np.ndarray, negligible: float = 0.0) -> NewtonStep:
+    def newton_step(self, gradient: np.ndarray, negligible: Negligible = NO_ROUNDING) -> NewtonStep:
         """Solve, and bound how far a quadratic with this curvature lies above its minimum."""
-        step = self.solve(gradient, negligible)
+        step = self.solve(gradient, negligible.of_sums)
         return NewtonStep(step, abs(np.vecdot(step, gradient)) / 2)
 
     @property

@@ -16,7 +16,7 @@ from gradfit.inputs.table import Layout
 from gradfit.linalg.dense import as_dense
 from gradfit.linalg.diagonal import DiagonalForm
 from gradfit.linalg.hessian import Hessian
-from gradfit.linalg.preconditioner import Form, Preconditioner
+from gradfit.linalg.preconditioner import Form, Negligible, Preconditioner
 from gradfit.linalg.quadratic import Quadratic
 from gradfit.linalg.structure import DENSE, DIAGONAL, Kind, Structure
 from gradfit.linalg.system import EPS
@@ -231,9 +231,7 @@ def _least_squares_optimum(
     last_fall = np.inf
     for _ in range(_MOST_REFINEMENTS):
         point = objective.checked_at(theta)
-        step, gap = preconditioner.newton_step(
-            point.gradient, _NEGLIGIBLE * float(np.maximum(point.value, baseline).max())
-        )
+        step, gap = preconditioner.newton_step(point.gradient, _negligible(np.maximum(point.value, baseline)))
         fall = np.vecdot(step, point.gradient) / 2
         theta, value = theta - step, np.maximum(point.value - fall, 0)
         left, scale = gap * (preconditioner.error**2 + EPS), excess_scale(value, baseline)
@@ -242,6 +240,12 @@ def _least_squares_optimum(
         last_fall = fall.sum()
     # With no gradient left, none can outlive a direction whose curvature was too small to keep.
     return Point(theta, value, np.zeros(theta.shape)), bool((left <= _PROVEN_TOL * scale).all())
+
+
+def _negligible(values: np.ndarray) -> Negligible:
+    """The gradient that is only rounding, beside losses of this size."""
+    size = _NEGLIGIBLE * float(abs(values).max())
+    return Negligible(size, size)
 
 
 def _has_nearly_lost_direction(hessian: Hessian, preconditioner: Preconditioner) -> bool:
@@ -270,7 +274,7 @@ def penalised_optimum(statistics: SufficientStatistics, penalty: Penalty) -> tup
     for _ in range(1 if well_conditioned else _PENALISED_REFINEMENTS):
         values, gradients = quadratic.at(theta)
         gradients = gradients + penalty.ridge_gradient(theta)
-        negligible = _NEGLIGIBLE * float(abs(values).max())
+        negligible = _negligible(values)
         minima = [
             minimise_model(hessian, penalty, *each, negligible, preconditioner)
             for each in zip(theta, gradients, strict=True)

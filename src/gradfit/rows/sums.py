@@ -93,6 +93,18 @@ def counted_eta(block: Block, theta: np.ndarray, loss: Loss) -> PerRow:
     return eta * (block.weight > 0) if loss.link and block.weight is not None else eta
 
 
+def loss_arguments(block: Block, theta: np.ndarray, loss: Loss) -> tuple[PerRow, PerRow]:
+    """`counted_eta` and the first target, rounded as a pass at the first row of `theta` rounds them.
+
+    A loss of η − y alone has the intercept taken from both. A proof needs the very slopes that made the
+    gradient: one that rounding has put past its limit would count in full."""
+    if loss.link:
+        return counted_eta(block, theta, loss), block.y[0]
+    intercept, shifted = float(theta[0, 0]), theta.copy()
+    shifted[:, 0] -= intercept
+    return block.predict(shifted), block.y[0] - intercept
+
+
 def outcomes_from(block: Block, whitening: Whitening) -> tuple[PerRow, PerRow | None]:
     """The target and the offset of steps that measure η from a whitening's origin."""
     if whitening.loss.link:
