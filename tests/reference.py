@@ -175,13 +175,13 @@ def link_loss(eta, y, loss, power=1.5):
         return np.logaddexp(0, (1 - 2 * y) * eta), np.where(y == 1, -rest, mean), mean * rest
     p, mean = {"poisson": 1, "gamma": 2}.get(loss, power), np.exp(eta)
     log_ratio = np.log(np.where(y > 0, y, 1)) - eta
+    rising, falling = np.exp((2 - p) * eta), y * np.exp((1 - p) * eta * (y > 0))
     if p == 1:
         value = y * log_ratio - y + mean
     elif p == 2:
         value = y / mean - 1 - log_ratio
     else:
-        value = y ** (2 - p) / (1 - p) / (2 - p) - y * mean ** (1 - p) / (1 - p) + mean ** (2 - p) / (2 - p)
-    rising, falling = np.exp((2 - p) * eta), y * np.exp((1 - p) * eta * (y > 0))
+        value = y ** (2 - p) / (1 - p) / (2 - p) - falling / (1 - p) + rising / (2 - p)
     return value, rising - falling, (2 - p) * rising + (p - 1) * falling
 
 

@@ -65,6 +65,10 @@ def test_levels_are_solved_for_below_the_rounding_of_the_predictions():
     assert not run_trial(502, 242, SMALL, STRUCTURED).fault
 
 
+def test_a_penalty_that_slopes_along_an_unlisted_null_direction_is_followed():
+    assert not run_trial(601, 300, SMALL, STRUCTURED).fault
+
+
 def test_exact_zeros_are_polished_beyond_the_allowance_for_rounding():
     assert not run_trial(301, 236, SMALL, {}).fault
 

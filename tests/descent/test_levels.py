@@ -141,6 +141,18 @@ def test_a_number_that_the_levels_determine(storage):
     assert excess(model.predict(X), None, y, optimum=optimum) <= 1e-10
 
 
+@pytest.mark.parametrize("storage", ["frame", "one-hot"])
+def test_a_number_that_is_constant_but_for_rounding_gets_0_beside_nested_levels(storage):
+    rng = np.random.default_rng(0)
+    codes = categories("nested", 5000, 1200, rng)
+    of_level = rng.dirichlet(np.ones(3), 1200).sum(1)[codes[0]]
+    numbers = np.c_[of_level, rng.normal(size=5000)]
+    X, y = stored(storage, numbers, codes), target(numbers[:, 1:], codes, rng)
+    model, optimum = GDRegressor().fit(X, y), least_squares_within(codes[0], numbers[:, 1:], y)
+    assert model.coef_[0 if storage == "frame" else codes[1].max() + 1] == 0
+    assert excess(model.predict(X), None, y, optimum=optimum) <= 1e-10
+
+
 @pytest.mark.parametrize(
     "given",
     [

@@ -18,7 +18,13 @@ from gradfit.kernels.active_set import KKT_TOLERANCE, follow_path
 from gradfit.linalg.hessian import Hessian
 from gradfit.linalg.iterative import solve_roughly
 from gradfit.linalg.low_rank import LowRankForm
-from gradfit.linalg.preconditioner import NO_ROUNDING, Negligible, NewtonStep, Preconditioner
+from gradfit.linalg.preconditioner import (
+    LEFTOVER_ALLOWANCE,
+    NO_ROUNDING,
+    Negligible,
+    NewtonStep,
+    Preconditioner,
+)
 from gradfit.linalg.quadratic import Quadratic
 from gradfit.linalg.structure import Kind
 from gradfit.problem.penalty import Penalty
@@ -205,12 +211,12 @@ class _ActiveSet:
         violates = self._pulls() > self._l1 * (1 + KKT_TOLERANCE)
         return bool((violates & self._free & (self.x == 0))[1:].any())
 
-    def _is_balanced(self) -> bool:
-        """Whether the penalty cancels the loss's pull on the active coefficients, but for rounding.
+    def _balances(self, slope: np.ndarray, step: np.ndarray) -> bool:
+        """Whether a Newton step, before it is rounded, cancels a slope of the active coefficients.
 
-        A Newton step sees to that, except where the penalty has a slope along a null direction."""
-        leftover = (self.slope + self._l1 * np.sign(self.x)) * (self.x != 0)
-        return bool(leftover**2 @ self._per_curvature <= self._negligible.in_all)
+        It does, except where the penalty has a slope along a null direction."""
+        leftover = (slope - self._multiply(step) - self._penalty.ridge_gradient(step)) * (self.x != 0)
+        return bool(leftover**2 @ self._per_curvature <= LEFTOVER_ALLOWANCE * self._negligible.of_sums)
 
     def move_to(self, x: np.ndarray, only_if_lower: bool = False) -> bool:
         """Move to `x`, and return whether that was done."""
@@ -279,7 +285,7 @@ class _ActiveSet:
         if (first := lengths.min()) >= 1:
             self.move_to(self.x - step, only_if_lower=not preconditioner.inverts)
             has_unlisted_null = preconditioner.collinear and preconditioner.null is None
-            self._solved = bool(np.isfinite(gap)) and (not has_unlisted_null or self._is_balanced())
+            self._solved = bool(np.isfinite(gap)) and (not has_unlisted_null or self._balances(slope, step))
             return True
         for length in _SHORTER_STEPS:  # let several reach 0 at once, if that pays
             if length > first:

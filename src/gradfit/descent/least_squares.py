@@ -74,8 +74,9 @@ def shortest_equivalent(
             return theta
         return preconditioner.solve(hessian.precise_times(theta) + penalty.ridge_gradient(theta))
     # Inverse iteration: each solve keeps the null part, and all but wipes out the rest.
-    damping = _NULL_DAMPING * hessian.system(penalty).spread ** 2
-    damped, null_part = hessian.preconditioner(penalty, damping=damping), theta
+    system = hessian.system(penalty)
+    damping = _NULL_DAMPING * system.spread**2
+    damped, null_part = hessian.preconditioner(penalty, system.free, damping), theta
     for _ in range(2):
         null_part = damped.solve(damping * null_part)
     return np.asarray(theta - null_part)

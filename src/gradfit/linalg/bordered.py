@@ -20,7 +20,15 @@ from scipy import sparse
 
 from gradfit.linalg.cholesky import Cholesky
 from gradfit.linalg.factor import Subspace, WhiteningFactor, resolve
-from gradfit.linalg.preconditioner import NO_ROUNDING, Form, Negligible, NewtonStep, Preconditioner, WeakBasis
+from gradfit.linalg.preconditioner import (
+    LEFTOVER_ALLOWANCE,
+    NO_ROUNDING,
+    Form,
+    Negligible,
+    NewtonStep,
+    Preconditioner,
+    WeakBasis,
+)
 from gradfit.linalg.schur import SchurSolver
 from gradfit.linalg.structure import Kind, Structure
 from gradfit.linalg.system import System
@@ -33,7 +41,6 @@ _SOLVED = 1e-13**2
 # measured the gradient after it.
 _UNKNOWN_ERROR = 0.1
 _SAME_PRODUCT = 100 * _SOLVED  # a finished solve, with a factor of ten for the rounding of its check
-_LEFTOVER_ALLOWANCE = 4  # times the negligible gradient: iterations may stop there, and rounding adds to it
 
 
 class _Blocks(NamedTuple):
@@ -306,7 +313,7 @@ class EliminationFactor(Preconditioner):
         if not self._sparse.schur:
             return NewtonStep(step, gap)
         leftover = gradient - self._form.times(step) - self._ridge * step
-        solved = leftover**2 @ self._sparse.per_square <= _LEFTOVER_ALLOWANCE * negligible.in_all
+        solved = leftover**2 @ self._sparse.per_square <= LEFTOVER_ALLOWANCE * negligible.in_all
         return NewtonStep(step, np.where(solved, gap, np.inf))
 
     @property

@@ -31,6 +31,7 @@ class Negligible(NamedTuple):
 
 
 NO_ROUNDING = Negligible()
+LEFTOVER_ALLOWANCE = 4  # times a negligible gradient: iterations stop there, and rounding adds to it
 
 
 class WeakBasis(NamedTuple):
