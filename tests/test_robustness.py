@@ -94,6 +94,24 @@ def run_copy(tmp_path, script, **environment):
     )
 
 
+def test_the_kernels_for_narrow_registers_give_numpys_sums(tmp_path):
+    script = """
+import numpy as np
+from gradfit.kernels.simd import WIDE_REGISTERS
+from gradfit.problem.basis import plain_basis
+from gradfit.rows.host import make_block
+assert not WIDE_REGISTERS
+rng = np.random.default_rng(0)
+for n, d in (5, 3), (301, 11), (700, 37):
+    X, y, w, matrix = rng.normal(size=(n, d)), rng.normal(size=n), rng.random(n), rng.normal(size=(d + 1, 6))
+    block, A = make_block(X, y[None], w, plain_basis(d), None), np.c_[np.ones(n), X, y]
+    np.testing.assert_allclose(block.gram(np.zeros(1)), A.T * w @ A, atol=1e-12)
+    np.testing.assert_allclose(block.squared_lengths(matrix), np.square(A[:, :-1] @ matrix).sum(1))
+"""
+    result = run_copy(tmp_path, script, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 def test_a_read_only_installation_without_a_home_folder_on_a_plain_processor(tmp_path):
     script = f"""
 import numpy as np, gradfit

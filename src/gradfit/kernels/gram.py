@@ -5,12 +5,13 @@ import numpy as np
 from gradfit.kernels.compiler import inner, kernel
 from gradfit.kernels.simd import (
     LANES,
+    WIDE_REGISTERS,
     Int,
     Vector,
+    add_dot,
     add_totals,
     address_of,
     buffer,
-    fma,
     load,
     load_some,
     prefetch,
@@ -138,7 +139,8 @@ def _share_to_fetch(
 @inner
 def _add_products(u: Vector, v: tuple[Vector, ...], sums: tuple[Vector, ...]) -> tuple[Vector, ...]:
     """Add the products of one vector with four others to four sums."""
-    return fma(u, v[0], sums[0]), fma(u, v[1], sums[1]), fma(u, v[2], sums[2]), fma(u, v[3], sums[3])
+    s0, s1, s2, s3 = sums
+    return add_dot(u, v[0], s0), add_dot(u, v[1], s1), add_dot(u, v[2], s2), add_dot(u, v[3], s3)
 
 
 @inner
@@ -155,20 +157,24 @@ def _add_block(
 ) -> None:
     """Add the products of the four columns from index `a` with the four from `b` to the block at `out[at]`.
 
-    All sixteen sums stay in registers. Meanwhile it prefetches what `_share_to_fetch` gave as `ahead`."""
+    It takes as many sums at a time as stay in registers: all sixteen, or else eight. Meanwhile it
+    prefetches what `_share_to_fetch` gave as `ahead`."""
     zero = splat(0.0)
-    s0: tuple[Vector, ...] = (zero, zero, zero, zero)
-    s1 = s2 = s3 = s0
-    for i in range(0, count, LANES):
-        j = b + i
-        prefetch(ahead[0] + ahead[2] * i)
-        prefetch(ahead[1] + ahead[2] * i)
-        v = load(tile, j), load(tile, j + pitch), load(tile, j + 2 * pitch), load(tile, j + 3 * pitch)
-        s0 = _add_products(load(tile, a + i), v, s0)
-        s1 = _add_products(load(tile, a + i + pitch), v, s1)
-        s2 = _add_products(load(tile, a + i + 2 * pitch), v, s2)
-        s3 = _add_products(load(tile, a + i + 3 * pitch), v, s3)
-    add_totals(out, at, s0)
-    add_totals(out, at + side, s1)
-    add_totals(out, at + 2 * side, s2)
-    add_totals(out, at + 3 * side, s3)
+    for row in range(0, GROUP, GROUP if WIDE_REGISTERS else GROUP // 2):
+        s0: tuple[Vector, ...] = (zero, zero, zero, zero)
+        s1 = s2 = s3 = s0
+        for i in range(0, count, LANES):
+            j, k = b + i, a + row * pitch + i
+            prefetch(ahead[0] + ahead[2] * i)
+            prefetch(ahead[1] + ahead[2] * i)
+            v = load(tile, j), load(tile, j + pitch), load(tile, j + 2 * pitch), load(tile, j + 3 * pitch)
+            s0 = _add_products(load(tile, k), v, s0)
+            s1 = _add_products(load(tile, k + pitch), v, s1)
+            if WIDE_REGISTERS:
+                s2 = _add_products(load(tile, k + 2 * pitch), v, s2)
+                s3 = _add_products(load(tile, k + 3 * pitch), v, s3)
+        add_totals(out, at + row * side, s0)
+        add_totals(out, at + (row + 1) * side, s1)
+        if WIDE_REGISTERS:
+            add_totals(out, at + 2 * side, s2)
+            add_totals(out, at + 3 * side, s3)

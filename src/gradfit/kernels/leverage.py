@@ -9,6 +9,7 @@ from gradfit.kernels.simd import (
     CACHE_LINE,
     DOUBLE_BYTES,
     LANES,
+    WIDE_REGISTERS,
     Int,
     Vector,
     address_of,
@@ -25,7 +26,8 @@ from gradfit.kernels.sparse import Csr, entries_of
 from gradfit.kernels.tiles import GROUP, Cells, fill, tile_columns, tile_rows
 from gradfit.problem.basis import Expansion
 
-_STRIP = GROUP * LANES  # rows whose products with `GROUP` directions fill sixteen registers
+# The rows whose products with `GROUP` directions take half of the registers.
+_STRIP = GROUP * LANES if WIDE_REGISTERS else LANES
 _TILE_CELLS = 3072  # which fit the first-level cache
 _CODED_HEIGHT = 256  # rows at a time, whose products stay in the first cache
 _AHEAD = 16  # rows between asking for a level's numbers and using them, which covers a miss in the cache
@@ -68,13 +70,14 @@ def dense_lengths(
 
 
 @inner
-def _add_multiples(factor: float, v: tuple[Vector, ...], sums: tuple[Vector, ...]) -> tuple[Vector, ...]:
-    u = splat(factor)
-    return fma(u, v[0], sums[0]), fma(u, v[1], sums[1]), fma(u, v[2], sums[2]), fma(u, v[3], sums[3])
+def _add_multiples(v: Vector, factors: tuple[Vector, ...], sums: tuple[Vector, ...]) -> tuple[Vector, ...]:
+    s0, s1, s2, s3 = sums
+    return fma(v, factors[0], s0), fma(v, factors[1], s1), fma(v, factors[2], s2), fma(v, factors[3], s3)
 
 
 @inner
-def _add_four_squares(a: Vector, b: Vector, c: Vector, d: Vector, totals: np.ndarray, at: int) -> None:
+def _add_four_squares(vectors: tuple[Vector, ...], totals: np.ndarray, at: int) -> None:
+    a, b, c, d = vectors
     store(totals, at, fma(a, a, fma(b, b, fma(c, c, fma(d, d, load(totals, at))))))
 
 
@@ -98,16 +101,18 @@ def _add_squares(
     s1 = s2 = s3 = s0
     for term in range(depth):
         prefetch(min(ahead + term * CACHE_LINE, end))
-        j, k = term * pitch + i, np.uint64(at + term * GROUP)
-        v = load(tile, j), load(tile, j + LANES), load(tile, j + 2 * LANES), load(tile, j + 3 * LANES)
-        s0 = _add_multiples(packed[k], v, s0)
-        s1 = _add_multiples(packed[k + np.uint64(1)], v, s1)
-        s2 = _add_multiples(packed[k + np.uint64(2)], v, s2)
-        s3 = _add_multiples(packed[k + np.uint64(3)], v, s3)
-    _add_four_squares(s0[0], s1[0], s2[0], s3[0], totals, i)
-    _add_four_squares(s0[1], s1[1], s2[1], s3[1], totals, i + LANES)
-    _add_four_squares(s0[2], s1[2], s2[2], s3[2], totals, i + 2 * LANES)
-    _add_four_squares(s0[3], s1[3], s2[3], s3[3], totals, i + 3 * LANES)
+        j, row = term * pitch + i, pointer(address_of(packed, at + term * GROUP), packed)
+        factors = splat(row[0]), splat(row[1]), splat(row[2]), splat(row[3])
+        s0 = _add_multiples(load(tile, j), factors, s0)
+        if WIDE_REGISTERS:
+            s1 = _add_multiples(load(tile, j + LANES), factors, s1)
+            s2 = _add_multiples(load(tile, j + 2 * LANES), factors, s2)
+            s3 = _add_multiples(load(tile, j + 3 * LANES), factors, s3)
+    _add_four_squares(s0, totals, i)
+    if WIDE_REGISTERS:
+        _add_four_squares(s1, totals, i + LANES)
+        _add_four_squares(s2, totals, i + 2 * LANES)
+        _add_four_squares(s3, totals, i + 3 * LANES)
 
 
 @kernel

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import binding, ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
@@ -20,6 +20,11 @@ from gradfit.kernels.compiler import allocating, inner
 LANES = 8
 DOUBLE_BYTES = 8
 CACHE_LINE = 64  # bytes, and so one vector
+
+# Whether a register holds a whole vector, as with AVX-512, which has 32 of them. Other processors have room
+# for eight vectors in all. Numba can be told to compile for another processor than this one.
+_FEATURES = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
+WIDE_REGISTERS = "+avx512f" in _FEATURES.split(",")
 
 # Names for what exists only inside compiled code, where Python's type checker cannot follow.
 Vector: TypeAlias = Any  # eight doubles
@@ -59,8 +64,8 @@ class _Code:
         return self.ir.call(cgutils.get_or_insert_function(self.ir.module, signature, name), args)
 
     def shuffle(self, a: Value, b: Value, lanes: list[int]) -> Value:
-        """A vector of the chosen `lanes`, where those of `a` count from 0 and those of `b` from 8."""
-        return self.ir.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, LANES), lanes))
+        """A vector of the chosen `lanes`, where those of `a` count from 0 and those of `b` follow them."""
+        return self.ir.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(lanes)), lanes))
 
     def splat(self, value: Value) -> Value:
         first = self.ir.insert_element(ir.VectorType(value.type, LANES)(ir.Undefined), value, _I32(0))
@@ -71,7 +76,7 @@ class _Code:
         return [value if value.type == _DOUBLES else self.splat(value) for value in values]
 
     def fma(self, a: Value, b: Value, c: Value) -> Value:
-        return self.call(f"llvm.fma.v{LANES}f64", _DOUBLES, a, b, c)
+        return self.call(f"llvm.fma.v{a.type.count}f64", a.type, a, b, c)
 
     def place(self, source: Value, index: Value) -> tuple[Value, ir.VectorType]:
         """A pointer to the vector at `source[index]`, for the first argument, and that vector's type."""
@@ -191,7 +196,7 @@ def load_some(code: _Code, source: Value, index: Value, count: Value) -> Value:
     bits = build.trunc(build.sub(build.shl(_I64(1), capped), _I64(1)), ir.IntType(LANES))
     mask = build.bitcast(bits, ir.VectorType(ir.IntType(1), LANES))
     name = f"llvm.masked.load.v{LANES}{vector.element.intrinsic_name}.p0"
-    if binding.get_host_cpu_features().get("avx512f"):
+    if WIDE_REGISTERS:
         return code.widen(code.call(name, vector, place, _I32(1), mask, vector(None)))
     result = cgutils.alloca_once(build, vector)  # elsewhere masks are slow, so keep them for the last few
     with build.if_else(build.icmp_signed("<", count, _I64(LANES))) as (some, whole):
@@ -224,6 +229,20 @@ def store_transposed(code: _Code, target: Value, index: Value, pitch: Value, vec
 def fma(code: _Code, a: Value, b: Value, c: Value) -> Value:
     """a·b + c, rounded once."""
     return code.fma(a, b, c)
+
+
+@_operation(VECTOR)
+def add_dot(code: _Code, a: Value, b: Value, sums: Value) -> Value:
+    """Add a·b to `sums`, which began at 0 and of which only the total counts.
+
+    Without wide registers it uses half of the lanes, so that twice as many such sums fit."""
+    if WIDE_REGISTERS:
+        return code.fma(a, b, sums)
+    low, high = list(range(LANES // 2)), list(range(LANES // 2, LANES))
+    half = code.shuffle(sums, sums, low)
+    for lanes in low, high:
+        half = code.fma(code.shuffle(a, a, lanes), code.shuffle(b, b, lanes), half)
+    return code.shuffle(half, half.type(None), low + high)
 
 
 @_operation(VECTOR)
@@ -301,7 +320,7 @@ def add_totals(code: _Code, target: Value, index: Value, vectors: Value) -> None
     pairs = [0, 8, 2, 10, 4, 12, 6, 14]
     fours = fold(fold(a, b, pairs, 1), fold(c, d, pairs, 1), [0, 1, 8, 9, 4, 5, 12, 13], 2)
     whole = fold(fours, fours, list(range(LANES)), 4)
-    half = code.ir.shuffle_vector(whole, whole, ir.Constant(ir.VectorType(_I32, 4), [0, 1, 2, 3]))
+    half = code.shuffle(whole, whole, [0, 1, 2, 3])
     place = code.ir.bitcast(code.place(target, index)[0], half.type.as_pointer())
     code.ir.store(code.ir.fadd(code.ir.load(place, align=8, typ=half.type), half), place, align=8)
 
