@@ -24,6 +24,7 @@ from gradfit.kernels.sparse import Csr, entries_of
 from gradfit.kernels.vectors import add_multiple
 
 _ENTRIES_AHEAD = np.uint64(256)  # that a product asks for, so that they come while it waits for its vectors
+_COUNT, _LEAST, _GREATEST, _NEIGHBOUR, _N_FIELDS = range(5)  # of each column, in `column_pattern`
 
 
 @kernel
@@ -31,19 +32,20 @@ def column_pattern(csr: Csr, start: int, stop: int) -> tuple[np.ndarray, float]:
     """Over rows `start` to `stop`, which are sorted, return four numbers for each column: its entries, the
     least and the greatest of them, and the nearest earlier column that it shares a row with, or −1. They lie
     side by side, so that an entry touches one cache line. Also return the number of pairs within rows."""
-    found = buffer(4 * csr.n_columns)[: 4 * csr.n_columns].reshape(csr.n_columns, 4)
+    n_numbers = _N_FIELDS * csr.n_columns
+    found = buffer(n_numbers)[:n_numbers].reshape(csr.n_columns, _N_FIELDS)
     for column in range(csr.n_columns):
-        found[column, 1], found[column, 2], found[column, 3] = np.inf, -np.inf, -1.0
+        found[column, _LEAST], found[column, _GREATEST], found[column, _NEIGHBOUR] = np.inf, -np.inf, -1.0
     pairs = 0.0
     for row in range(start, stop):
         previous, length = -1.0, 0
         for at in entries_of(csr, row):
             column, value = csr.columns[at], np.float64(csr.values[at])
             if value != 0:
-                found[column, 0] += 1
-                found[column, 1] = min(found[column, 1], value)
-                found[column, 2] = max(found[column, 2], value)
-                found[column, 3] = max(found[column, 3], previous)
+                found[column, _COUNT] += 1
+                found[column, _LEAST] = min(found[column, _LEAST], value)
+                found[column, _GREATEST] = max(found[column, _GREATEST], value)
+                found[column, _NEIGHBOUR] = max(found[column, _NEIGHBOUR], previous)
                 previous = np.float64(column)
                 length += 1
         pairs += length * (length - 1) // 2
@@ -97,6 +99,16 @@ def _owner_first(a: Int, b: Int, first_eliminated: int, end_eliminated: int) -> 
     return (b, a) if first_eliminated <= b < end_eliminated else (a, b)
 
 
+@inner
+def _sparse_entries(csr: Csr, row: int, is_dense: np.ndarray, places: np.ndarray) -> int:
+    """Write to `places` where a row's entries outside the dense columns are, and return their number."""
+    count = 0
+    for at in entries_of(csr, row):
+        places[np.uint64(count)] = at
+        count += not is_dense[csr.columns[at]]
+    return count
+
+
 @kernel
 def pair_sums(
     csr: Csr, w: np.ndarray, is_dense: np.ndarray, first_eliminated: int, end_eliminated: int
@@ -106,14 +118,13 @@ def pair_sums(
 
     It is a counting sort of the pairs, and then a merge of equal ones."""
     n_rows, size = len(csr.starts) - 1, 1 + csr.n_columns
-    starts = np.zeros(size + 2, np.int64)
+    starts, places = np.zeros(size + 2, np.int64), np.empty(size, np.uint64)
     for row in range(n_rows):
         if len(w) == 0 or w[row] != 0:
-            for at in entries_of(csr, row):
-                for earlier in range(np.uint64(csr.starts[row]), at):
-                    a, b = np.int64(csr.columns[earlier]), np.int64(csr.columns[at])
-                    if not (is_dense[a] or is_dense[b]):
-                        starts[3 + _owner_first(a, b, first_eliminated, end_eliminated)[0]] += 1
+            for later in range(_sparse_entries(csr, row, is_dense, places)):
+                for earlier in range(later):
+                    a, b = np.int64(csr.columns[places[earlier]]), np.int64(csr.columns[places[later]])
+                    starts[3 + _owner_first(a, b, first_eliminated, end_eliminated)[0]] += 1
     for term in range(size + 1):
         starts[term + 1] += starts[term]
 
@@ -122,15 +133,14 @@ def pair_sums(
     for row in range(n_rows):
         weight = w[row] if len(w) else 1.0
         if weight != 0:
-            for at in entries_of(csr, row):
-                for earlier in range(np.uint64(csr.starts[row]), at):
-                    a, b = np.int64(csr.columns[earlier]), np.int64(csr.columns[at])
-                    if not (is_dense[a] or is_dense[b]):
-                        owner, partner = _owner_first(a, b, first_eliminated, end_eliminated)
-                        place = starts[2 + owner]
-                        starts[2 + owner] += 1
-                        partners[place] = 1 + partner
-                        sums[place] = weight * csr.values[earlier] * csr.values[at]
+            for later in range(_sparse_entries(csr, row, is_dense, places)):
+                for earlier in range(later):
+                    a, b = np.int64(csr.columns[places[earlier]]), np.int64(csr.columns[places[later]])
+                    owner, partner = _owner_first(a, b, first_eliminated, end_eliminated)
+                    place = starts[2 + owner]
+                    starts[2 + owner] += 1
+                    partners[place] = 1 + partner
+                    sums[place] = weight * csr.values[places[earlier]] * csr.values[places[later]]
     merged = merge_pairs(starts[: size + 1], partners, sums, False, size)
     return sums[:merged], partners[:merged], starts[: size + 1]
 

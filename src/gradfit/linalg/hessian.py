@@ -97,11 +97,12 @@ class Hessian:
     def scaled(self, factor: float) -> Hessian:
         """Multiply every weight by a positive factor."""
         through_rows, weak = self.through_rows, self.weak
-        return replace(
-            self,
-            form=self.form.scaled(factor),
-            through_rows=through_rows and (lambda vectors: factor * through_rows(vectors)),
-            weak=weak and replace(weak, products=weak.products * factor),
+        return Hessian(
+            self.form.scaled(factor),
+            self.coverage,
+            through_rows and (lambda vectors: factor * through_rows(vectors)),
+            weak and WeakProducts(weak.directions, weak.pivots, weak.products * factor),
+            self.cholesky_inverse,
         )
 
     def __add__(self, other: Hessian) -> Hessian:

@@ -106,7 +106,8 @@ class Basis:
             for parameters, intercept in zip(raw, theta[:, 0].tolist(), strict=True):
                 coef = parameters[1:]
                 if abs(parameters[0]) < abs(coef) @ abs(self.centre) / _LOST_BITS_FACTOR < np.inf:
-                    parameters[:1] = exact_dots(np.r_[intercept, coef][None], np.r_[1.0, -self.centre])
+                    at_zero = np.concatenate([[1.0], -self.centre])
+                    parameters[:1] = exact_dots(np.concatenate([[intercept], coef])[None], at_zero)
         return raw
 
     def from_raw(self, raw: np.ndarray) -> np.ndarray:
