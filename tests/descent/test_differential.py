@@ -69,6 +69,14 @@ def test_a_penalty_that_slopes_along_an_unlisted_null_direction_is_followed():
     assert not run_trial(601, 300, SMALL, STRUCTURED).fault
 
 
+@pytest.mark.parametrize(
+    ("seed", "trial", "constants"), [(601, 1020, {}), (601, 1020, STRUCTURED), (802, 436, {})]
+)
+def test_a_kinked_fit_allows_for_light_rows_that_have_far_to_move(seed, trial, constants):
+    """Only the lightest rows tell two near copies apart, and the steps cannot resolve that direction."""
+    assert not run_trial(seed, trial, SMALL, constants).fault
+
+
 def test_exact_zeros_are_polished_beyond_the_allowance_for_rounding():
     assert not run_trial(301, 236, SMALL, {}).fault
 

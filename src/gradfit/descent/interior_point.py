@@ -74,6 +74,11 @@ class HingeRows:
         low = np.concatenate([hinge.low * weight for hinge in self.hinges])
         return low, np.concatenate([hinge.high * weight for hinge in self.hinges])
 
+    def longest_move(self, mean_loss: float) -> float:
+        """The most that two fits can differ by in the mean over rows, if neither has a larger mean loss."""
+        first, last = self.hinges[0], self.hinges[-1]
+        return last.at - first.at + 2 * mean_loss / min(-first.low, last.high)
+
     def arguments(self, theta: np.ndarray) -> np.ndarray:
         """Return z."""
         residuals = self.rows.block.predict(theta[None])[0] - self.rows.block.y[0]
@@ -345,17 +350,24 @@ class InteriorPoint:
         return None if is_rounding[self._free].all() else imbalance
 
     def _imbalance_cost(self, imbalance: np.ndarray, scale: float) -> float:
-        """How far an imbalance g could lower the objective, over a move δ as long as the typical residual.
+        """How far an imbalance g could lower the objective, which is g·δ for the move δ to the optimum.
 
-        Such moves have δᵀMδ ≤ `scale`, for M the table's Hessian times scale / residual². So g·δ is at most
-        √(gᵀM⁻¹g · scale). They may change coefficients hugely, unless an L1 penalty would then exceed the
-        objective, which adds l1² / scale to M's diagonal. The first `scale` serves, since it only falls."""
+        Let M be the table's Hessian times scale / residual², plus the ridge, plus l1² / scale on the
+        diagonal. A move that changes the rows by a typical residual, and the penalty by no more than `scale`,
+        has δᵀMδ ≤ `scale`, and so costs at most √(gᵀM⁻¹g · scale). But a few rows can move much further,
+        above all if they are light. Solving with M turns g into an error in each row's slope, and that costs
+        at most the largest error times the rows' mean move. The first `scale` serves, since it only falls."""
         if self._metric is None:
             damping = self._penalty.l1_weights**2 / scale if self._penalty.l1 else None
             hessian = self._table_hessian.scaled(scale / self._residual / self._residual)
             self._metric = hessian.preconditioner(self._penalty, self._free, damping), scale
         inverse, scale = self._metric
-        return float(np.sqrt(abs(imbalance @ inverse.solve(imbalance))) * np.sqrt(scale))
+        step = inverse.solve(imbalance)
+        of_typical_move = float(np.sqrt(abs(imbalance @ step)) * np.sqrt(scale))
+        if not self._rows:
+            return of_typical_move
+        largest_error = abs(self._rows.changes(step)[0]).max() / self._residual * (scale / self._residual)
+        return max(of_typical_move, float(largest_error) * self._rows.longest_move(scale))
 
     def penalty_slopes(self) -> np.ndarray:
         """The slope that the L1 penalty and the bounds have at each parameter, by the dual solution."""
