@@ -79,7 +79,7 @@ def test_a_loss_with_kinks_is_the_sum_of_its_hinges(loss, given):
 
 @pytest.mark.parametrize("width", [0.5, 0.01])
 def test_rounding_a_kink_moves_the_loss_by_less_than_its_width(loss, width):
-    rounded = loss.rounded(width)
+    rounded = loss.smoothed(width)
     assert not rounded.hinges
     assert rounded.slope_limits == loss.slope_limits
     assert abs(rounded.value(ETA, Y) - loss.value(ETA, Y)).max() <= (width / 2 if loss.hinges else 0)

@@ -132,7 +132,7 @@ class TestKernels:
         ours, cpu = gpu.gpu_block(x, there(y[None]), there(w), basis), make_block(X, y[None], w, basis)
         theta = np.cos(np.arange(basis.size))[None] / d
         for ask in (
-            lambda block: block.evaluate(theta, named_loss("quantile", 0, 0.3).rounded(0.5)),
+            lambda block: block.evaluate(theta, named_loss("quantile", 0, 0.3).smoothed(0.5)),
             lambda block: block.gram(origin),
             lambda block: np.hstack([block.term_moments(), sums.target_moments(block, origin)]),
             lambda block: np.hstack(block.ranges()),

@@ -24,7 +24,7 @@ from gradfit.analysis.results import Term
 from gradfit.analysis.scores import Scores
 from gradfit.analysis.summary import Summary
 from gradfit.descent.separation import rows_not_separated
-from gradfit.model.intervals import not_least_squares
+from gradfit.model.intervals import NOT_CONVERGED, not_least_squares
 from gradfit.model.model import Model
 from gradfit.problem.loss import GAMMA, LOGISTIC, POISSON, Deviance, PerRow
 from gradfit.rows.block import Block
@@ -62,7 +62,7 @@ def likelihood_objection(model: Model) -> str:
         return reason
     if model.separation is not None:
         return "there is no optimum"
-    return "" if model.converged else "the fit did not converge"
+    return "" if model.converged else NOT_CONVERGED
 
 
 def without_separated(model: Model, loss: Deviance, rows: Rows) -> Rows | None:

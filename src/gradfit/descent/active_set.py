@@ -258,8 +258,8 @@ class _ActiveSet:
         """One step on all the coefficients at once, each scaled by its own curvature."""
         pull = self.slope - self._means * self.slope[0]
         for rate in 0.25 ** np.arange(_MOST_BACKTRACKS):
-            x, reach = self.x - rate * self._per_curvature * pull, rate * self._per_curvature * self._l1
-            x = np.maximum(x - np.clip(x, -reach, reach), self._penalty.lower_bounds)
+            x, threshold = self.x - rate * self._per_curvature * pull, rate * self._per_curvature * self._l1
+            x = np.maximum(x - np.clip(x, -threshold, threshold), self._penalty.lower_bounds)
             x[0] -= (x - self.x) @ self._means
             if np.array_equal(x, self.x) or self.move_to(x, only_if_lower=True):
                 return

@@ -59,11 +59,11 @@ class Bowl(NamedTuple):
         ends = np.unique(np.ceil(np.arange(1, _STRETCHES + 1) * len(rates) / _STRETCHES).astype(int))
         starts = np.concatenate([[0], ends[:-1]])
         lengths = (ends - starts)[:, None]
-        reach = np.add.reduceat(rates, starts)[:, None] / lengths * self.curvatures  # α·λ
+        alpha_lambda = np.add.reduceat(rates, starts)[:, None] / lengths * self.curvatures
         steps = math.ceil(n_rows / rule.batch)
 
         # Logarithms of what is left of a squared error: after a step, a stretch, and all stretches so far.
-        by_step = 2 * np.log(np.maximum(_contraction(rule.optimizer, reach), _TINY))
+        by_step = 2 * np.log(np.maximum(_spectral_radius(rule.optimizer, alpha_lambda), _TINY))
         by_stretch = by_step * steps * lengths
         so_far = np.cumsum(by_stretch, axis=0)
         bias = np.exp(so_far) @ self.heights
@@ -71,7 +71,7 @@ class Bowl(NamedTuple):
             return Forecast(ends, bias, np.zeros(len(ends)))
 
         # A row's gradient has variance 2·J*·λ along an axis, so a kick of α times it adds J*·(α·λ)² to J.
-        by_epoch = _kicks(reach * steady_gain(rule.optimizer), rule.batch, n_rows) * lowest_loss
+        by_epoch = _kicks(alpha_lambda * steady_gain(rule.optimizer), rule.batch, n_rows) * lowest_loss
         added = by_epoch * _geometric_sum(by_step * steps, lengths)
         noise = np.exp(so_far + np.logaddexp.accumulate(np.log(added + _TINY) - so_far, axis=0))
         return Forecast(ends, bias, noise.sum(1) * self.axes_each)
@@ -84,30 +84,30 @@ def _times(objective: Objective, direction: np.ndarray) -> np.ndarray:
     return product
 
 
-def _contraction(optimizer: Constants, reach: np.ndarray) -> np.ndarray:
-    """What a step multiplies the error by in the long run, where α·λ is `reach`.
+def _spectral_radius(optimizer: Constants, alpha_lambda: np.ndarray) -> np.ndarray:
+    """What a step multiplies the error by in the long run, given the rate times the curvature.
 
     The error and the momentum follow a linear map of two variables. This is its spectral radius."""
     gradient_share = optimizer.g_share + optimizer.m_share * optimizer.m_gain
-    half_trace = (1 + optimizer.momentum - reach * gradient_share) / 2
-    determinant = optimizer.momentum * (1 - reach * optimizer.g_share)
+    half_trace = (1 + optimizer.momentum - alpha_lambda * gradient_share) / 2
+    determinant = optimizer.momentum * (1 - alpha_lambda * optimizer.g_share)
     discriminant = half_trace**2 - determinant
     swinging = np.sqrt(abs(determinant))
     return np.asarray(np.where(discriminant < 0, swinging, abs(half_trace) + np.sqrt(abs(discriminant))))
 
 
-def _kicks(reach: np.ndarray, batch: int, n_rows: int) -> np.ndarray:
+def _kicks(alpha_lambda: np.ndarray, batch: int, n_rows: int) -> np.ndarray:
     """What one epoch's batches add to J along an axis, as a share of J*.
 
     The rows' gradients sum to 0 at the optimum. So they would cancel in an epoch, but that the earlier kicks
     have faded by its end, and that the rows of a short last batch count for more."""
     steps = math.ceil(n_rows / batch)
     last_batch = n_rows - (steps - 1) * batch
-    # The squared deviations of the kicks' weights from their mean: they fall on a line if they fade slowly,
-    # and otherwise are at most the sum of a geometric series.
-    uneven = np.minimum(steps * (reach * steps) ** 2 / 12, np.minimum(1 / reach, steps))
+    # The squared deviations of the kicks' weights from their mean: if they fade slowly they fall on a line,
+    # whose variance is a twelfth of its range squared. Otherwise they are at most a geometric series.
+    uneven = np.minimum(steps * (alpha_lambda * steps) ** 2 / 12, np.minimum(1 / alpha_lambda, steps))
     short = (1 - last_batch / batch) ** 2 / last_batch
-    return np.asarray(reach**2 * (uneven / batch + short))
+    return np.asarray(alpha_lambda**2 * (uneven / batch + short))
 
 
 def _geometric_sum(log_ratio: np.ndarray, count: np.ndarray) -> np.ndarray:

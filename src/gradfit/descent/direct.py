@@ -41,7 +41,7 @@ class DirectSolver(Stepper):
     ) -> None:
         """`targets` says which of the geometry's targets the objective has."""
         self.objective = objective
-        geometry = geometry.best_known()
+        geometry = geometry.dependable()
         self._route: Iterator[Progress]
         if objective.loss.is_quadratic and not objective.prior:
             constant, baseline = None, geometry.baseline[targets]

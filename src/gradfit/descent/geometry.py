@@ -146,12 +146,12 @@ class Geometry:
                 self._stronger = Geometry(self.rows, self.penalty, self.origin, structure)
         return self._stronger
 
-    def best_known(self, gradient: np.ndarray | None = None) -> Geometry:
+    def dependable(self, gradient: np.ndarray | None = None) -> Geometry:
         """This geometry, or the stronger one if that is measured already or this one's sample misleads.
 
         To tell, it measures and factors the sample, and looks at any `gradient` of the whole table."""
         if self._stronger and self._stronger._equations:
-            return self._stronger.best_known(gradient)
+            return self._stronger.dependable(gradient)
         if self.stride > 1 and sample_misleads(self.hessian, self.preconditioner, gradient, self.penalty):
             return self.stronger() or self
         return self
@@ -169,7 +169,7 @@ class Geometry:
         return theta
 
     def constant_model(self) -> np.ndarray:
-        """The parameters of the *constant model*, which has only the intercept: the mean, or else 0."""
+        """The *constant model*, which has only the intercept, under the squared loss: the mean, or else 0."""
         return self.mean_model() if self.penalty.fit_intercept else np.zeros_like(self.equations.cross)
 
     def gradient_at_constant_model(self) -> np.ndarray:

@@ -175,8 +175,8 @@ class InteriorPoint:
         product, term_ranges = scale / len(self._high), 2 * l1
         if self._penalty.positive:  # move off the bounds, together by about the typical residual
             spread = np.where(self._spread[terms] > 0, self._spread[terms], 1.0)
-            reach = self._residual / spread / np.sqrt(len(terms))
-            self.theta[terms] = np.maximum(self.theta[terms], 0) + np.minimum(reach, product / l1)
+            offset = self._residual / spread / np.sqrt(len(terms))
+            self.theta[terms] = np.maximum(self.theta[terms], 0) + np.minimum(offset, product / l1)
             # A bound's slope has no lower limit, so its range need only dwarf its room above, product / θ.
             term_ranges = _BOUND_STEEPNESS * product / self.theta[terms]
         # Solve product/s − product/t = z, where s + t is the range of the slope.

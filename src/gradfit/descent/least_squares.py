@@ -40,7 +40,7 @@ def least_squares_route(
     objective: Objective, accuracy: Accuracy, start: np.ndarray | None
 ) -> Iterator[Progress]:
     """Without a `start`, begin at the solution of the normal equations that were measured."""
-    geometry: Geometry | None = accuracy.geometry.best_known()
+    geometry: Geometry | None = accuracy.geometry.dependable()
     theta = start
     while geometry:
         accuracy.geometry = geometry
@@ -133,7 +133,7 @@ def _conjugate_gradients(objective: Objective, accuracy: Accuracy, theta: np.nda
     n_steps, last_decrement = 0, math.inf
     while True:
         point = measured = objective.checked_at(theta)
-        if geometry.best_known(point.gradient) is not geometry:
+        if geometry.dependable(point.gradient) is not geometry:
             return theta
         step, gap = _bounded_step(preconditioner, accuracy, point)
         yield Progress(point, gap)

@@ -235,7 +235,7 @@ class LinkedNewton(Newton):
         if penalty.l1 or penalty.l2:  # which settles every coefficient
             return False
         model = self._kept.preconditioner or self._kept.hessian.preconditioner(penalty)
-        return model.inverts and model.rank < self._accuracy.geometry.best_known().preconditioner.rank
+        return model.inverts and model.rank < self._accuracy.geometry.dependable().preconditioner.rank
 
     @property
     def _may_be_separated(self) -> bool:

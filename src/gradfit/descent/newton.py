@@ -71,7 +71,7 @@ def first_point(
     if start is not None:
         theta = np.maximum(start, penalty.lower_bounds)
         return _cheaply_at(theta, objective, accuracy)
-    geometry = accuracy.geometry = accuracy.geometry.best_known()
+    geometry = accuracy.geometry = accuracy.geometry.dependable()
     theta = geometry.constant_model()[targets]
     # Under L1 alone, another loss gains too little from it. From a bound, weak directions are hard to find.
     if not geometry.hessian.form.complete or (constant and penalty.l1 and not penalty.positive):
@@ -313,7 +313,7 @@ class Newton:
         """Whether the rows' curvatures differ so widely that real directions look null in the model."""
         if preconditioner.null is None:
             return False
-        table = self._accuracy.geometry.best_known().preconditioner
+        table = self._accuracy.geometry.dependable().preconditioner
         return table.inverts and preconditioner.rank < table.rank
 
     @property
@@ -325,7 +325,7 @@ class Newton:
         """The rows' share of the model's Hessian under the squared loss, which is the same at every point."""
         accuracy, point = self._accuracy, self.point
         gradient = point.gradient - self._objective.penalty.ridge_gradient(point.theta)
-        accuracy.geometry = accuracy.geometry.best_known(gradient)
+        accuracy.geometry = accuracy.geometry.dependable(gradient)
         hessian = accuracy.geometry.hessian
         return hessian if self._row_share == 1 else hessian.scaled(self._row_share)
 

@@ -100,19 +100,19 @@ class PreconditionedSteps(ABC):
         return self._unit / (self._greatest_eigenvalue() + longest / rule.batch * (1 - rule.batch / n_rows))
 
     def _longest_row(self) -> float:
-        """The largest w·‖row‖² in u, with the intercept's share. Under a link, w includes the row's pull."""
+        """The largest w·‖row‖² in u, with the intercept's share. Under a link, w includes the curvature."""
         rule, loss = self.state.rule, self.state.loss
         if not loss.link:
             return self.rows.longest_row() + rule.fit_intercept * rule.mean_weight
         return self._objective.rows.total(
-            partial(_longest_pull, loss, self.theta, self._squared_lengths()), max
+            partial(_longest_curved_row, loss, self.theta, self._squared_lengths()), max
         )
 
-    def epoch(self, relative_rate: float, mean_loss: float, reach: float = 1.0) -> float:
+    def epoch(self, relative_rate: float, mean_loss: float, share_of_way: float = 1.0) -> float:
         """Take an epoch, and return the rate that it had.
 
-        `mean_loss` sets the units of a loss other than the squared. `reach` is about how much of the way to
-        the minimum the epoch can go."""
+        `mean_loss` sets the units of a loss other than the squared. `share_of_way` is about how much of the
+        way to the minimum the epoch can go."""
         state = self.state
         loss = SQUARED if state.loss.link else state.loss  # which is what its own Hessian makes it look like
         constants, whole_batch = state.rule.optimizer, state.rule.batch >= self._objective.rows.size.rows
@@ -136,7 +136,7 @@ class PreconditionedSteps(ABC):
         self.last_path = self.to_theta(np.concatenate(state.path)) if state.path else None
         if state.path:
             state.path.clear()
-        self._after_epoch(curvature / reach)
+        self._after_epoch(curvature / share_of_way)
         return rate
 
     def checkpoint(self) -> Checkpoint:
@@ -150,13 +150,15 @@ class PreconditionedSteps(ABC):
         self._after_moving()
 
 
-def _longest_pull(loss: Loss, theta: np.ndarray, lengths: Callable[[Block], PerRow], block: Block) -> float:
+def _longest_curved_row(
+    loss: Loss, theta: np.ndarray, lengths: Callable[[Block], PerRow], block: Block
+) -> float:
     """A step on a row must not overshoot by its curvature, nor move its η by much over 1 by its slope."""
     if not block.n_rows:
         return 0.0
     eta, y = counted_eta(block, theta, loss)[0], block.y[0]
-    pull = block.xp.maximum(loss.curvature(eta, y), abs(loss.slope(eta, y)))
-    return float(weighted(block, pull * lengths(block)).max())
+    curvature = block.xp.maximum(loss.curvature(eta, y), abs(loss.slope(eta, y)))
+    return float(weighted(block, curvature * lengths(block)).max())
 
 
 def _scaled_lengths(scale: np.ndarray, block: Block) -> float:
@@ -203,7 +205,7 @@ class _ScaledSteps(PreconditionedSteps):
 
 
 class _WhitenedSteps(PreconditionedSteps):
-    """θ = origin + W·u. The optimizer's own intercept, the first entry of u, takes no part.
+    """θ = origin + Z·u, where Z is the whitening. The optimizer's own intercept, u[0], takes no part.
 
     The L1 penalty and bounds do not separate in u. They enter an epoch as a constant slope. After it, a
     proximal step puts θ's zeros in place and corrects that slope: the method of multipliers."""

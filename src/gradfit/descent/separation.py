@@ -182,11 +182,13 @@ class SeparationTest:
         preconditioner = hessian.preconditioner(self._penalty.without_shrinkage(), self._movable(direction))
         products, solve = hessian.precise_times, preconditioner.solve
         for _ in range(_MOST_PROJECTIONS):
-            pull = products(direction)
+            product = products(direction)
             if preconditioner.inverts:
-                direction = direction - solve(pull)
+                direction = direction - solve(product)
             else:
-                direction = direction - solve_roughly(products, solve, pull, _INNER_FALL, _MOST_INNER_STEPS)
+                direction = direction - solve_roughly(
+                    products, solve, product, _INNER_FALL, _MOST_INNER_STEPS
+                )
             moves = self._moves_of(direction)
             if moves.falling < _CLEAR_MOVE or moves.separates(direction):
                 break

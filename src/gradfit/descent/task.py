@@ -23,9 +23,9 @@ _MEDIAN_IN_SIGMAS = 0.6744897501960817  # the median of |z|, for a standard norm
 _AROUND_THE_MEDIAN = np.linspace(0.4501, 0.5501, 11)  # just off the round shares, where bins may be empty
 _LEAST_NOISE = 1e-8  # of the root mean square residual, so that epsilon is never 0
 _NOISE_EPOCHS, _SQUARED_TOL, _ROBUST_TOL = 20, 1e-6, 1e-4  # a fit that only measures the noise can be rough
-# Each robust fit divides epsilon by one of these. Too small an epsilon still gives a sound median, so later
-# rounds, which are needed only for gross outliers, hurry.
-_HURRY = (1, 1, 10, 100, 100, 100, 100)
+# Each robust fit divides epsilon by one of these. Two plain rounds settle ordinary tables. Later ones are
+# for gross outliers, and gain up to two digits more each: too small an epsilon still gives a sound median.
+_EPSILON_DIVISORS = (1, 1, 10, 100, 100, 100, 100)
 _SETTLED_NOISE = 0.8  # of its last estimate, above which the noise has stopped falling
 
 
@@ -65,7 +65,7 @@ class Task:
         """The same rows under a penalty of the same kind. What has been measured of them is shared."""
         if "geometry" not in vars(self):  # where the property is cached
             return Task(self.rows, self.settings, self.epsilons, penalty)
-        geometry = self.geometry.best_known()
+        geometry = self.geometry.dependable()
         return self.with_geometry(geometry.with_penalty(penalty.in_basis(geometry.rows.basis)))
 
     def epsilon(self, target: int) -> float:
@@ -122,8 +122,8 @@ class Task:
         descend(solver, _NOISE_EPOCHS, _SQUARED_TOL)
         unit = float(np.sqrt(2 * solver.point.value[0] + solver.accuracy.resolution(solver.theta)[0])) or 1.0
         noise = _noise(squared.rows, solver.theta, unit)
-        for hurry in _HURRY if self._family.resists_outliers else ():
-            robust = replace(squared, loss=self.settings.loss_with(multiple * noise / hurry))
+        for divisor in _EPSILON_DIVISORS if self._family.resists_outliers else ():
+            robust = replace(squared, loss=self.settings.loss_with(multiple * noise / divisor))
             solver = DirectSolver(robust, self.geometry, targets, solver.theta)
             solver.accuracy.needs_proof = False
             # Outliers may be nearly all of J.

@@ -35,7 +35,7 @@ _LEAST_USUAL_DEVIANCE = 0.5  # that of rows whose η is off by about 1, if their
 
 def step_rule(settings: Settings, batch: int, mean_weight: float) -> Rule:
     """The kernels' description of the update that the settings ask for."""
-    constants = settings.rule.constants()
+    constants = settings.chosen_optimizer.constants()
     return Rule(
         constants,
         batch,

@@ -17,7 +17,7 @@ from gradfit.descent.task import Task
 from gradfit.descent.yardstick import Yardstick
 from gradfit.kernels.update import SECOND_BIAS, SECOND_MOMENT, UPDATES, Rule
 
-_EPOCH_CONTRACTION = 6.0  # an epoch at the first rate shrinks the error e⁶ times; more only adds noise
+_E_FOLDS_AN_EPOCH = 6.0  # an epoch at the first rate shrinks the error e⁶ times; more only adds noise
 _REPLICA_ROWS = 200  # for each parameter: with fewer, the mean of the replicas' optima is not the table's
 _SETBACK = 10.0  # an epoch that ends at this many times the lowest loss is undone
 _CUT = 0.5  # of the rate, after an epoch that failed
@@ -43,7 +43,7 @@ class Tuned(Stepper):
         self.objective = objective = task.objective(target)
         self._yardstick = Yardstick(task, target, _CONSTANT_SHARE)
         point = objective.checked_at(start)
-        geometry = task.geometry.best_known(point.gradient - objective.penalty.ridge_gradient(start))
+        geometry = task.geometry.dependable(point.gradient - objective.penalty.ridge_gradient(start))
         self._structure, self._rule, self._measured_at = geometry.structure, rule, float(point.value[0])
         if objective.loss.link:
             self._steps = steps = self._curved_steps(start, seed)
@@ -60,13 +60,13 @@ class Tuned(Stepper):
 
         stable = steps.stable_relative_rate()
         if geometry.preconditioner.whitening is not None and state.shuffles and state.path is None:
-            enough_steps = stable * steps.steps_an_epoch / _EPOCH_CONTRACTION
+            enough_steps = stable * steps.steps_an_epoch / _E_FOLDS_AN_EPOCH
             enough_rows = n_rows / (_REPLICA_ROWS * state.size)
             state.replicas = max(int(min(steps.rows.most_replicas, enough_steps, enough_rows)), 1)
-        self._first_relative_rate = min(stable, _EPOCH_CONTRACTION / steps.steps_an_epoch)
+        self._first_relative_rate = min(stable, _E_FOLDS_AN_EPOCH / steps.steps_an_epoch)
         self._relative_rate = self._first_relative_rate
-        gentleness = min(max(n_rows / (_ROWS_AT_A_KINK * state.size), _GENTLEST_CUT), 1)
-        self._cut = _CUT**gentleness if objective.loss.hinges else _CUT
+        severity = min(max(n_rows / (_ROWS_AT_A_KINK * state.size), _GENTLEST_CUT), 1)
+        self._cut = _CUT**severity if objective.loss.hinges else _CUT
         self._successes = 0
 
     def _curved_steps(self, theta: np.ndarray, seed: int | None) -> PreconditionedSteps:
@@ -84,7 +84,7 @@ class Tuned(Stepper):
         steps.state.counters[UPDATES] = old.updates
         share = min(self._relative_rate / self._first_relative_rate, 1.0)
         self._first_relative_rate = min(
-            steps.stable_relative_rate(), _EPOCH_CONTRACTION / steps.steps_an_epoch
+            steps.stable_relative_rate(), _E_FOLDS_AN_EPOCH / steps.steps_an_epoch
         )
         self._relative_rate, self._measured_at = share * self._first_relative_rate, float(self.point.value[0])
         self._best = self.point, steps.checkpoint()

@@ -32,7 +32,7 @@ class Yardstick:
 
     @property
     def geometry(self) -> Geometry:
-        return self._task.geometry.best_known()
+        return self._task.geometry.dependable()
 
     @cached_property
     def baseline(self) -> float:

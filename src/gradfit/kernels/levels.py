@@ -211,7 +211,7 @@ def coupling_product(
 
 
 @kernel
-def pull_of_levels(coupling: Csr, steps: np.ndarray, first: int, start: int, stop: int) -> np.ndarray:
+def coupling_transposed(coupling: Csr, steps: np.ndarray, first: int, start: int, stop: int) -> np.ndarray:
     """Cᵀ times the eliminated levels' part of up to eight rows of `steps`, which begins at `first`."""
     products, level = buffer(coupling.n_columns * LANES), buffer(LANES)
     for row in range(start, stop):

@@ -182,7 +182,7 @@ class _SparseSolver:
         if self.schur:
             first_level, others = self._levels.start, self._others
             limits = np.maximum(_SOLVED * np.vecdot(steps, gradients), negligible)
-            reduced = gradients[:, others] - self.schur.pull_of_levels(steps, first_level)
+            reduced = gradients[:, others] - self.schur.coupling_transposed(steps, first_level)
             if probe:
                 solved = self.schur.solve_and_probe(reduced, limits, _SOLVED)
             else:

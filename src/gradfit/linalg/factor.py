@@ -2,7 +2,8 @@
 
 Squaring the data into M loses half of their digits. So the directions that a pivoted Cholesky factor cannot
 resolve, which are called *weak*, are measured again on the rows and factored in their turn. That is block
-Gram-Schmidt: as accurate as QR, and free when there is no weak direction.
+Gram-Schmidt: as accurate as QR, and free when there is no weak direction. A direction is *null* if it
+moves the predictions by no more than its *blur*, which is what rounding in the data could (`system.py`).
 """
 
 from collections.abc import Callable
@@ -68,7 +69,7 @@ class CholeskyFactor(Preconditioner):
 
 
 class WhiteningFactor(Preconditioner):
-    """The inverse as W·Wᵀ."""
+    """The inverse as Z·Zᵀ, where Z is the whitening."""
 
     def __init__(
         self,
@@ -117,7 +118,7 @@ def resolve(cholesky: Cholesky, subspace: Subspace, system: System) -> Whitening
         weak_basis = WeakBasis(np.hstack([resolved, null]), pivots, resolved.shape[1])
         error = _REMEASURED_ERROR if resolved.shape[1] else error
 
-    # Along a combination u of directions of unit curvature, rounding is ‖blur·W·u‖ against a signal of ‖u‖.
+    # Along a combination u of directions of unit curvature, rounding is ‖blur·Z·u‖ against a signal of ‖u‖.
     blurred = whitening * system.blurs[:, None]
     if np.einsum("ij,ij", blurred, blurred) >= 1:
         _, ratios, combinations = np.linalg.svd(blurred, full_matrices=False)

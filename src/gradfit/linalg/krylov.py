@@ -7,11 +7,12 @@ import numpy as np
 
 _SPENT = 1e-10  # a product with this share of its length outside the known directions adds no new one
 _GOLDEN_ANGLE = 2.4  # cosines of its multiples never repeat
+_TILT = 0.1  # those cosines sum to about 0, so without this they would miss a direction of all ones
 
 
 def oblique(size: int) -> np.ndarray:
     """A vector that lies along no particular axis, and is the same on every call."""
-    return np.asarray(np.cos(np.arange(size) * _GOLDEN_ANGLE) + 0.1)
+    return np.asarray(np.cos(np.arange(size) * _GOLDEN_ANGLE) + _TILT)
 
 
 def lanczos(

@@ -65,7 +65,7 @@ class Preconditioner(ABC):
 
     @property
     def whitening(self) -> np.ndarray | None:
-        """W with M⁺ = W·Wᵀ, if it fits in memory: uncorrelated directions of unit curvature, as columns."""
+        """Z with M⁺ = Z·Zᵀ, if it fits in memory: uncorrelated directions of unit curvature, as columns."""
         return None
 
     @property

@@ -17,9 +17,9 @@ from gradfit.kernels.levels import (
     coupling_diagonal,
     coupling_matrix,
     coupling_product,
+    coupling_transposed,
     first_to_share_a_row,
     follow_with_levels,
-    pull_of_levels,
     sparse_product,
 )
 from gradfit.kernels.leverage import sparse_quadratic_forms
@@ -129,14 +129,14 @@ class SchurSolver:
         self.independent = bool((np.square(null_parts) @ self._diagonal).sum() < LEAST_NULL_SHARE**2)
         return solutions[:-PROBES]
 
-    def pull_of_levels(self, steps: np.ndarray, first: int) -> np.ndarray:
+    def coupling_transposed(self, steps: np.ndarray, first: int) -> np.ndarray:
         """Return Cᵀ·x for each row of `steps`, where x is its eliminated levels' part, from `first` on."""
-        pulls = np.empty((len(steps), len(self._diagonal)))
+        products = np.empty((len(steps), len(self._diagonal)))
         for at in range(0, len(steps), LANES):
             some = steps[at : at + LANES]
-            part = partial(pull_of_levels, self._entries, some, first)
-            pulls[at : at + LANES] = parallel_sum(part, self._spans, self._n_jobs).T[: len(some)]
-        return pulls
+            part = partial(coupling_transposed, self._entries, some, first)
+            products[at : at + LANES] = parallel_sum(part, self._spans, self._n_jobs).T[: len(some)]
+        return products
 
     def follow_with_levels(self, solutions: np.ndarray, steps: np.ndarray, first: int) -> None:
         """Subtract D⁻¹·C·solution from that same part of each row of `steps`."""

@@ -138,7 +138,7 @@ def choose_structure(
 
 
 def stronger_structure(rows: Rows, penalty: Penalty, structure: Structure) -> Structure | None:
-    """The form to try when one has proved too weak."""
+    """The form to try when one has proved a poor preconditioner."""
     if structure.kind in (Kind.DENSE, Kind.LOW_RANK) or structure.written_out:
         return None
     if direct := direct_structure(rows, penalty):

@@ -273,7 +273,7 @@ def _named_steppers(task: Task, batch: int, start: np.ndarray, seed: int | None)
     """The steppers of batch, mini-batch or stochastic descent: one for each target, or one for them all."""
     settings, rows = task.settings, task.rows
     whole_batch, targets = batch >= rows.size.rows, range(rows.n_targets)
-    if whole_batch and not settings.textbook and settings.rule == Plain():
+    if whole_batch and not settings.textbook and settings.chosen_optimizer == Plain():
         return task.solvers(start)  # plain whole batches with no given rate ask for nothing but the optimum
 
     rule = step_rule(settings, min(batch, rows.size.rows), rows.size.weight / rows.size.rows)
@@ -293,7 +293,7 @@ def _statistics(
     task: Task, steppers: Sequence[Stepper], layout: Layout, basis: Basis, theta: np.ndarray
 ) -> SufficientStatistics:
     """What the rows amount to near the fitted parameters, which are in `basis`."""
-    geometry, squared = task.geometry.best_known(), task.settings.squared_loss
+    geometry, squared = task.geometry.dependable(), task.settings.squared_loss
     # A saved model withholds a term's only row, so a sample must not leave a row alone by chance.
     enough = 2 if geometry.stride == 1 else _SAMPLED_ROWS_A_TERM * geometry.stride
     counts = count_rows(task.rows, layout, enough, geometry.hessian.moments if geometry.stride == 1 else None)

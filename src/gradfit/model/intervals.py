@@ -18,6 +18,7 @@ from gradfit.rows.block import Block
 
 # A sample gives a row's leverage to within a fifth or so. Past this, that moves its interval by 1%.
 _HIGH_LEVERAGE = 0.1
+NOT_CONVERGED = "the fit did not converge, or tol=None left that unchecked"
 _INEXACT_STAND_INS = "saving it withheld rows that the fit has since come to depend on. Fit it again"
 _SAMPLED_MEAN = (
     "The widths of these intervals may be off by a few per cent: the fit estimated the terms' covariances "
@@ -84,7 +85,7 @@ class Intervals:
         # Stand-ins keep `partial_fit` from claiming the optimum, but are exact for every row unlike them.
         if not (model.converged or (statistics and statistics.withheld is not None and statistics.exact)):
             has_stand_ins = statistics and statistics.withheld is not None
-            raise _refusal(_INEXACT_STAND_INS if has_stand_ins else "the fit did not converge")
+            raise _refusal(_INEXACT_STAND_INS if has_stand_ins else NOT_CONVERGED)
         if not statistics or not statistics.hessian.form.complete:
             raise _refusal("it has too many terms, or too few rows, to keep their covariances")
         rows = statistics.quadratics[0]

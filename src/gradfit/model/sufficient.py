@@ -181,7 +181,7 @@ def as_quadratic(
 def _mean_curvature(objective: Objective, theta: np.ndarray, mean_loss: float) -> float:
     """The loss's mean second derivative, with each kink spread over the typical residual."""
     rows, loss = objective.rows, objective.loss
-    smooth = loss.rounded(loss.typical_residual(max(mean_loss, 1e-150)))
+    smooth = loss.smoothed(loss.typical_residual(max(mean_loss, 1e-150)))
     total = rows.total(
         lambda block: float(weighted(block, smooth.curvature(block.predict(theta)[0], block.y[0])).sum())
     )

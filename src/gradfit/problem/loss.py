@@ -112,7 +112,7 @@ class Loss(ABC):
         """The hinges that add up to this loss, if it has kinks. A smooth loss has none."""
         return ()
 
-    def rounded(self, width: float) -> Loss:
+    def smoothed(self, width: float) -> Loss:
         """A smooth loss in which each kink has become a parabola, over residuals that span `width`."""
         return self
 
@@ -189,7 +189,7 @@ class PiecewiseQuadratic(Loss):
             return (Hinge(0.0, self.least_slope, self.greatest_slope),)
         return Hinge(-self.dead_zone, self.least_slope, 0.0), Hinge(self.dead_zone, 0.0, self.greatest_slope)
 
-    def rounded(self, width: float) -> Loss:
+    def smoothed(self, width: float) -> Loss:
         if not self.hinges:
             return self
         jump = max(hinge.high - hinge.low for hinge in self.hinges)

@@ -123,7 +123,7 @@ class Settings:
         return loss if isinstance(loss, Deviance) else None
 
     @property
-    def rule(self) -> optimizers.Optimizer:
+    def chosen_optimizer(self) -> optimizers.Optimizer:
         """The optimizer as an object, even if it was given by name."""
         if isinstance(self.optimizer, optimizers.Optimizer):
             return self.optimizer

@@ -99,7 +99,7 @@ def plain_rate(rows: Rows, settings: Settings, penalty: Penalty) -> float:
         rate = min(_NOISY_SHARE * stable(n), _ROW_SHARE * batch**0.5 * stable(1))
         if loss.hinges:
             rate *= _KINK_NOISY_FACTOR
-    if settings.rule.constants().memory == 1:  # it never forgets a gradient
+    if settings.chosen_optimizer.constants().memory == 1:  # it never forgets a gradient
         rate *= _ADAGRAD_FACTOR
     return float(f"{rate:.2g}") if 0 < rate < np.inf else _USUAL_RATE
 

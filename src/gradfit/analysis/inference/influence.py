@@ -26,21 +26,23 @@ _Measure = Callable[[Block], tuple[PerRow, PerRow]]  # gives the leverage on the
 
 
 class _Candidate(NamedTuple):
-    pull: float  # Cook's distance, but for a factor that all rows share
+    influence: float  # Cook's distance, but for a factor that all rows share
     row: int
     leverage: float
     residual: float  # √w·(y − prediction)
 
 
 class _Found(NamedTuple):
-    """The rows of most pull for each target, and whether any row has leverage 1, and so no residual."""
+    """The rows of most influence for each target, and whether any row has leverage 1, and so no residual."""
 
     candidates: list[list[_Candidate]]
     has_leverage_one: bool
 
     def merge(self, later: "_Found") -> "_Found":
         pairs = zip(self.candidates, later.candidates, strict=True)
-        best = [sorted(first + second, key=lambda each: -each.pull)[:NAMED_ROWS] for first, second in pairs]
+        best = [
+            sorted(first + second, key=lambda each: -each.influence)[:NAMED_ROWS] for first, second in pairs
+        ]
         return _Found(best, self.has_leverage_one or later.has_leverage_one)
 
 
@@ -49,21 +51,21 @@ def _block_candidates(measure: _Measure, block: Block) -> _Found:
     has_leverage_one = bool(leverages.max() >= 1 - LEVERAGE_ROUNDING)
     candidates = []
     for residuals in block.columns[RESIDUAL]:
-        pulls = leverages - 1
-        block.xp.divide(residuals, pulls, out=pulls)
-        pulls *= pulls
-        pulls *= weighted(block, own)
+        influences = leverages - 1
+        block.xp.divide(residuals, influences, out=influences)
+        influences *= influences
+        influences *= weighted(block, own)
         if has_leverage_one:
-            pulls[leverages >= 1 - LEVERAGE_ROUNDING] = 0.0
+            influences[leverages >= 1 - LEVERAGE_ROUNDING] = 0.0
         found = []
         for _ in range(NAMED_ROWS):
-            row = int(pulls.argmax())
-            if not (pull := float(pulls[row])) > 0:
+            row = int(influences.argmax())
+            if not (influence := float(influences[row])) > 0:
                 break
             root_weight = 1.0 if block.weight is None else math.sqrt(block.weight[row])
             residual = -root_weight * float(residuals[row])
-            found.append(_Candidate(pull, block.first_row + row, float(leverages[row]), residual))
-            pulls[row] = 0.0
+            found.append(_Candidate(influence, block.first_row + row, float(leverages[row]), residual))
+            influences[row] = 0.0
         candidates.append(found)
     return _Found(candidates, has_leverage_one)
 
@@ -132,12 +134,12 @@ def influential_rows(
     freedom, by_target = rows.size.weighted_rows - information.rank, []
     for squares, candidates in zip(survey.sums.squares.tolist(), found.candidates, strict=True):
         named = list(decisive)
-        for pull, row, leverage, residual in candidates[: NAMED_ROWS - len(decisive)] if squares else ():
+        for influence, row, leverage, residual in candidates[: NAMED_ROWS - len(decisive)] if squares else ():
             without_row = (squares - residual * residual / (1 - leverage)) / max(freedom - 1, 1)
             studentized = None
             if freedom > 1 and without_row > 0:
                 studentized = residual / math.sqrt(without_row * (1 - leverage))
-            distance = pull / squares * freedom / n_parameters
+            distance = influence / squares * freedom / n_parameters
             named.append(InfluentialRow(*provenance.place(row), distance, leverage, studentized))
         by_target.append(named)
     return by_target

@@ -36,9 +36,9 @@ _FEWEST_BAND_CELLS = 200_000  # in the table. On a smaller one, a step's cost is
 _BAND_GROWTH = 3  # in radius, after a round that failed
 _SAMPLE_TOL = 1e-2  # for the first rough fit. The sample's own error is about as large.
 
-# Kinks are rounded over this share of the residuals, or over half of a thinner tail. The rounded loss's
+# Kinks are smoothed over this share of the residuals, or over half of a thinner tail. The smoothed loss's
 # optimum is then off by about the square of that share, which is well inside the band.
-_ROUNDED_SHARE = 0.1
+_SMOOTHED_SHARE = 0.1
 _SPREAD_QUANTILE = 0.75  # of the distances from a kink: clear of most ties, and of outliers
 _TIED = 4  # rows are tied if they lie this many times as densely at a kink as over the whole spread
 _CURVED_ROWS_A_TERM = 40  # for the rough fit's Hessian: two or three steps are enough
@@ -88,23 +88,25 @@ def _distances(loss: Loss, block: Block, theta: np.ndarray) -> PerRow:
 def _first_band(objective: Objective, accuracy: Accuracy, start: Point) -> tuple[np.ndarray, float]:
     """Return the band's centre, which is a rough fit, and its radius: how near a kink its rows lie there.
 
-    The rough fit is that of a sample, improved on all the rows with the kinks rounded off."""
+    The rough fit is that of a sample, improved on all the rows with the kinks smoothed."""
     loss, band_share = objective.loss, _band_share(objective.rows)
     sample = in_memory(objective, int(1 / band_share))
     sample_start, sample_rows = sample.at(start.theta), gathered(sample.rows).block
     rough = replace(accuracy, tol=_SAMPLE_TOL * median_share(sample, sample_start), polish=False)
     theta = rough.follow(interior_steps(sample, rough, sample_start)).point.theta
 
-    rounding = _Rounding.of(loss, _distances(loss, sample_rows, theta), loss.typical_residual(start.value[0]))
-    theta, has_rare_terms = _rounded_fit(objective, rough, theta, rounding)
+    smoothing = _Smoothing.of(
+        loss, _distances(loss, sample_rows, theta), loss.typical_residual(start.value[0])
+    )
+    theta, has_rare_terms = _smoothed_fit(objective, rough, theta, smoothing)
 
     radius = float(np.quantile(_distances(loss, sample_rows, theta), band_share))
-    if rounding.has_ties or has_rare_terms or not objective.penalty.fit_intercept:
-        radius = max(radius, rounding.width)  # any row on the parabola may belong on the kink
+    if smoothing.has_ties or has_rare_terms or not objective.penalty.fit_intercept:
+        radius = max(radius, smoothing.width)  # any row on the parabola may belong on the kink
     return theta, radius
 
 
-class _Rounding(NamedTuple):
+class _Smoothing(NamedTuple):
     """How a kink becomes a parabola."""
 
     share: float  # of the rows that are to lie on it
@@ -113,10 +115,10 @@ class _Rounding(NamedTuple):
     has_ties: bool  # whether many rows lie right on a kink
 
     @classmethod
-    def of(cls, loss: Loss, distances: np.ndarray, typical_residual: float) -> _Rounding:
+    def of(cls, loss: Loss, distances: np.ndarray, typical_residual: float) -> _Smoothing:
         least, greatest = loss.slope_limits
         thinner_tail = min(-least, greatest) / (greatest - least)
-        share = min(_ROUNDED_SHARE, thinner_tail / 2)
+        share = min(_SMOOTHED_SHARE, thinner_tail / 2)
         nearest, spread = np.quantile(distances, [share, _SPREAD_QUANTILE])
         if not spread > LEAST_MEDIAN_SHARE * typical_residual:  # nearly all the rows are tied
             spread = typical_residual
@@ -124,22 +126,22 @@ class _Rounding(NamedTuple):
         return cls(share, share * spread if has_ties else 2 * nearest, spread, has_ties)
 
 
-def _rounded_fit(
-    objective: Objective, accuracy: Accuracy, theta: np.ndarray, rounding: _Rounding
+def _smoothed_fit(
+    objective: Objective, accuracy: Accuracy, theta: np.ndarray, smoothing: _Smoothing
 ) -> tuple[np.ndarray, bool]:
-    """Take Newton steps on the rounded loss. Return θ, and whether some terms are too rare for a sample."""
+    """Take Newton steps on the smoothed loss. Return θ, and whether some terms are too rare for a sample."""
     loss, size, n_rows = objective.loss, objective.rows.basis.size, objective.rows.size.weighted_rows
-    # A rounded kink's parabola is centred this far from the kink. An intercept takes that up.
+    # A smoothed kink's parabola is centred this far from the kink. An intercept takes that up.
     offset, (least, greatest) = np.zeros(theta.shape), loss.slope_limits
     if objective.penalty.fit_intercept:
-        offset[0, 0] = rounding.width * (least + greatest) / (greatest - least) / 2
-    rounded = replace(objective, loss=loss.rounded(rounding.width))
+        offset[0, 0] = smoothing.width * (least + greatest) / (greatest - least) / 2
+    smoothed = replace(objective, loss=loss.smoothed(smoothing.width))
     sample = Sample.of_about(
-        _CURVED_ROWS_A_TERM * size / rounding.share, rounded, accuracy.geometry.structure
+        _CURVED_ROWS_A_TERM * size / smoothing.share, smoothed, accuracy.geometry.structure
     )
-    newton = Newton(rounded, replace(accuracy, loss=rounded.loss), rounded.at(theta + offset), sample)
+    newton = Newton(smoothed, replace(accuracy, loss=smoothed.loss), smoothed.at(theta + offset), sample)
 
-    noise_cost = loss.steepest * rounding.share * rounding.spread / n_rows  # to any fit, for each parameter
+    noise_cost = loss.steepest * smoothing.share * smoothing.spread / n_rows  # to any fit, for each parameter
     for _ in range(_MOST_ROUGH_STEPS):
         fall = newton.plan().fall
         n_parameters = size if newton.sampling else 1  # each rare term must be right by itself

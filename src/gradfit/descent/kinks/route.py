@@ -31,7 +31,7 @@ def _steps(
     """The interior-point method's progress, unless the first point fits the rows exactly."""
     # The Hessian says which terms can move at all, so a sample must not have missed any. A gradient of ones
     # makes every term that looks constant count against it.
-    accuracy.geometry = accuracy.geometry.best_known(np.ones(objective.rows.basis.size))
+    accuracy.geometry = accuracy.geometry.dependable(np.ones(objective.rows.basis.size))
     point = first_point(objective, accuracy, start, constant)
     may_fit_exactly = point.value[0] < BASELINE_SHARE * constant.value[0]
     if may_fit_exactly and not (objective.penalty.shrinks or objective.prior):

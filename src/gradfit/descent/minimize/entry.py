@@ -151,7 +151,7 @@ def _result(stepper: FunctionStepper, history: History, success: bool, message: 
 
 def _choose_stepper(function: Function, settings: Settings) -> FunctionStepper:
     if settings.textbook:
-        return Scheduled(function, settings.rule, settings.learning_rate)
+        return Scheduled(function, settings.chosen_optimizer, settings.learning_rate)
     if settings.optimizer == "auto":
         return Searching(function, function.start, LBFGS(function.start.x.size))
-    return SearchingWithOptimizer(function, settings.rule)
+    return SearchingWithOptimizer(function, settings.chosen_optimizer)

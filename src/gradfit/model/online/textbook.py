@@ -49,7 +49,7 @@ class TextbookLearner(Learner):
             )
             if before and before.optimizer_states:
                 _carry_on(state, before.optimizer_states[j].copy())
-                if settings.rule != before.settings.rule:
+                if settings.chosen_optimizer != before.settings.chosen_optimizer:
                     state.forget_moments()
             states.append(state)
         return tuple(states)
