@@ -50,6 +50,13 @@ def test_a_row_of_leverage_one_needs_no_column_of_its_own():
     assert robust_summary(X, y, w, "HC2").no_robust_error == ["x", "twin"]
 
 
+@pytest.mark.parametrize("far", [1e6, 1e7, 1e9])
+def test_a_row_so_far_out_that_its_leverage_rounds_to_one(far):
+    X, y, w = with_a_lone_level("k", weighted=False)
+    X.loc[7, "x"] = far
+    assert "x" in robust_summary(X, y, w, "HC3").no_robust_error
+
+
 @pytest.mark.parametrize("unit", [1e-12, 1e9])
 @pytest.mark.parametrize("learn", ["fit", "partial_fit"])
 def test_nothing_depends_on_the_unit_of_the_weights(learn, unit):

@@ -21,7 +21,6 @@ from gradfit.rows.sums import where
 
 LEVERAGE_POWER = {"HC2": 1, "HC3": 2}  # a squared residual is divided by this power of 1 − leverage
 LEVERAGE_ROUNDING = 1e-9  # a leverage this near to 1 is 1
-_EXACTLY_FITTED = 1e-6  # of the noise: a residual that may belong to a row of leverage 1
 # A level of two rows leaves the listed terms half of a row's leverage, and a level of one leaves them none.
 _LISTED_LEVERAGE = 0.01
 
@@ -85,10 +84,11 @@ def _gram_of_tiles(whitening: np.ndarray, block: Block) -> np.ndarray:
 def rows_of_leverage_one(survey: Survey, information: Information, target: int) -> Rows:
     """Select the rows that the listed terms fit exactly, so that no residual tells of their noise.
 
-    Leverages are costly, so only the rows whose residual is about 0 are looked at."""
-    weight, n_rows = survey.rows.size.weight, survey.rows.size.weighted_rows
-    noise = np.sqrt(survey.mean_square[target] * weight / (n_rows - information.rank))
-    near_zero = float(np.sqrt(weight * abs(information.avoidable[target])) + _EXACTLY_FITTED * noise)
+    Leverages are costly, so only the rows whose residual is about 0 are looked at. At the optimum, a row's
+    share of the squared residuals is at most 1 − its leverage."""
+    weight = survey.rows.size.weight
+    at_optimum = np.sqrt(LEVERAGE_ROUNDING * weight * survey.mean_square[target])
+    near_zero = float(at_optimum + np.sqrt(weight * abs(information.avoidable[target])))
     rows = survey.with_residuals.select(partial(_fitted_within, near_zero, target))
     if information.absorbed and rows.size.rows:
         listed = partial(leverages_along, information.whitening / np.sqrt(weight))
