@@ -10,7 +10,7 @@ from scipy import sparse
 from gradfit import DivergenceError, GDRegressor, InputError, load
 from gradfit.schedules import InverseTime, Plateau
 from tests.real_tables import real_tables
-from tests.reference import awkward, excess, objective, tame
+from tests.reference import awkward, excess, least_squares, objective, tame
 from tests.rows.suite import parameters
 
 
@@ -287,3 +287,21 @@ def test_after_a_fit_that_sampled_it_does_not_claim_the_optimum(far_row, monkeyp
     y = X[:, 1] + X[:, 0] * np.where(np.arange(45_000) < 40_000, 1, 20) + 0.1 * rng.normal(size=45_000)
     model = GDRegressor().fit(X[:40_000], y[:40_000]).partial_fit(X[40_000:], y[40_000:])
     assert excess(model.predict(X), X, y) <= (1e-10 if model.converged_ else 1e-3)
+
+
+@pytest.mark.parametrize("n_first", [1, 3, 6])
+@pytest.mark.parametrize("first", ["fit", "partial_fit"])
+def test_rows_that_are_fitted_exactly_do_not_set_hubers_epsilon(first, n_first):
+    X, y = awkward(20_000, 5)
+    model = getattr(GDRegressor(loss="huber"), first)(X[:n_first], y[:n_first])
+    stream(model, X[n_first:], y[n_first:], 5000)
+    assert model.epsilon_ == pytest.approx(GDRegressor(loss="huber").fit(X, y).epsilon_, rel=0.1)
+
+
+@pytest.mark.parametrize("noise", [0, 1])
+@pytest.mark.parametrize("seed", range(8))
+def test_a_model_that_is_read_after_each_of_its_first_rows_stays_proven(seed, noise):
+    X, y = awkward(12, 1 + seed % 5, seed, noise)
+    model = GDRegressor()
+    assert all(model.partial_fit(X[i : i + 1], y[i : i + 1]).converged_ for i in range(12))
+    np.testing.assert_allclose(model.predict(X), least_squares(X, y), rtol=1e-9)

@@ -68,6 +68,11 @@ def saved(model, tmp_path):
     return gradfit.load(tmp_path / "model.json")
 
 
+def holds(path, values):
+    found = np.array(numbers(json.loads(path.read_text())))
+    return np.isclose(found[:, None], values, rtol=1e-7).any()
+
+
 def with_other_age(X):
     if isinstance(X, pd.DataFrame):
         return X.assign(age=X.age.where(X.index != LONE, 46.0))
@@ -357,8 +362,7 @@ def test_a_model_of_one_or_two_rows_keeps_no_sums(tmp_path, n_rows, degree):
     model = GDRegressor(degree=degree).fit(X[:n_rows], y[:n_rows])
     loaded = saved(model, tmp_path)
     np.testing.assert_array_equal(loaded.predict(X), model.predict(X))
-    found = np.array(numbers(json.loads((tmp_path / "model.json").read_text())))
-    assert not np.isclose(found[:, None], [*X[:n_rows].flat, *X[:n_rows].mean(0)], rtol=1e-7).any()
+    assert not holds(tmp_path / "model.json", [*X[:n_rows].flat, *X[:n_rows].mean(0)])
     assert np.count_nonzero(raw_products(loaded)) == 1
     for row in range(n_rows, 60):
         loaded = saved(loaded.partial_fit(X[row : row + 1], y[row : row + 1]), tmp_path)
@@ -408,3 +412,35 @@ def test_nor_on_those_of_a_row_that_is_alone_in_any_cell_of_a_product(tmp_path, 
         bounds = saved(model.fit(X, y), tmp_path).predict_interval(X)
     assert np.flatnonzero(np.isnan(bounds[:, 0])).tolist() == [LONE]
     np.testing.assert_allclose(np.delete(bounds, LONE, 0), np.delete(model.predict_interval(X), LONE, 0))
+
+
+@pytest.mark.filterwarnings("ignore:The spreads of standardize")
+@pytest.mark.parametrize("size", [1, 50])
+@pytest.mark.parametrize(
+    "settings", [{}, {"loss": "huber"}, {"method": "sgd"}, {"alpha": 0.1, "standardize": True}], ids=str
+)
+def test_a_stream_is_not_centred_on_its_first_row(tmp_path, settings, size):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(100, 900, (101, 3))
+    y = X @ [1, 2, 3] + rng.normal(size=101)
+    model = GDRegressor(random_state=0, **settings).partial_fit(X[:1], y[:1])
+    for start in range(1, 101, size):
+        model.predict(X[:1])  # so that no row waits for the next
+        model.partial_fit(X[start : start + size], y[start : start + size])
+    saved(model, tmp_path)
+    assert not holds(tmp_path / "model.json", X[0])
+    if not settings:
+        np.testing.assert_allclose(model.coef_, np.linalg.lstsq(np.c_[np.ones(101), X], y)[0][1:], rtol=1e-9)
+
+
+@pytest.mark.parametrize("loss", ["huber", "squared_epsilon_insensitive", "poisson"])
+def test_the_gradient_in_a_file_is_no_multiple_of_the_last_row(tmp_path, loss):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(1, 9, (3001, 3))
+    y = rng.poisson(X @ [1, 2, 3]).astype(float)
+    model = GDRegressor(loss=loss).fit(X[:-1], y[:-1]).partial_fit(X[-1:], y[-1:])
+    statistics = saved(model, tmp_path).model_.statistics
+    gradient, basis = statistics.quadratics[0].gradient[0], statistics.basis
+    assert not np.allclose(
+        gradient[1:] * basis.scale, gradient[0] * (X[-1] - basis.centre), rtol=1e-3, atol=0
+    )

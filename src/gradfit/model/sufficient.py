@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -207,11 +208,12 @@ def add_least_squares(geometry: Geometry, before: SufficientStatistics | None) -
             theta = prior.anchor
     objective = Objective(rows, SQUARED, penalty, prior)
     preconditioner = hessian.preconditioner(penalty, for_results=True)
-    optimum, solved = _least_squares_optimum(objective, preconditioner, theta, geometry.baseline)
+    refined = partial(_least_squares_optimum, objective, hessian, preconditioner, geometry.baseline)
+    optimum, solved = refined(theta)
     if preconditioner.collinear and not (preconditioner.shortest_steps or has_stand_ins):
         # Removing the null directions takes some of the weakest real ones too, so refine again.
         shortest = shortest_equivalent(hessian, preconditioner, penalty, optimum.theta, solved=True)
-        optimum, solved = _least_squares_optimum(objective, preconditioner, shortest, geometry.baseline)
+        optimum, solved = refined(shortest)
     theta = optimum.theta
 
     exact = solved and hessian.exact and (before is None or before.exact)
@@ -225,7 +227,11 @@ def add_least_squares(geometry: Geometry, before: SufficientStatistics | None) -
 
 
 def _least_squares_optimum(
-    objective: Objective, preconditioner: Preconditioner, theta: np.ndarray, baseline: np.ndarray
+    objective: Objective,
+    hessian: Hessian,
+    preconditioner: Preconditioner,
+    baseline: np.ndarray,
+    theta: np.ndarray,
 ) -> tuple[Point, bool]:
     """Refine `theta` by Newton steps. Also return whether there is evidence that they got there."""
     last_fall = np.inf
@@ -234,7 +240,9 @@ def _least_squares_optimum(
         step, gap = preconditioner.newton_step(point.gradient, _negligible(np.maximum(point.value, baseline)))
         fall = np.vecdot(step, point.gradient) / 2
         theta, value = theta - step, np.maximum(point.value - fall, 0)
-        left, scale = gap * (preconditioner.error**2 + EPS), excess_scale(value, baseline)
+        # After one more row that is fitted exactly, J and the baseline are both 0, and only this is left.
+        rounding = np.square(EPS * theta) @ hessian.moments[1]
+        left, scale = gap * (preconditioner.error**2 + EPS) - rounding, excess_scale(value, baseline)
         if (left <= _TOL * scale).all() or fall.sum() > last_fall / _USEFUL_FALL:
             break
         last_fall = fall.sum()

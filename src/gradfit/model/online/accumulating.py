@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gradfit.descent.active_set import minimise_model
 from gradfit.descent.direct import DirectSolver
 from gradfit.descent.linked import curved_hessian
 from gradfit.descent.loop import descend
@@ -21,8 +22,10 @@ from gradfit.kernels.threads import serial_blas_for
 from gradfit.linalg.quadratic import Quadratic
 from gradfit.model.model import Model
 from gradfit.model.online.base import Learner
+from gradfit.model.online.first_row import is_centred_on_a_row, recentred
 from gradfit.model.online.past import chunk_geometry, faded, statistics_to_carry_on
 from gradfit.model.sufficient import SufficientStatistics, add_least_squares, as_quadratic, penalised_optimum
+from gradfit.problem.penalty import Penalty
 from gradfit.problem.settings import Settings
 from gradfit.rows.block import Block
 from gradfit.rows.host import cell_norm, joined
@@ -70,6 +73,10 @@ class AccumulatingLearner(Learner):
                 return
             rows, waiting = MemoryRows(joined(*waiting, copy), self.layout.names), []
         epsilons = dict(self._epsilons)
+        if waiting:  # they are solved for first, but may be too few to choose an epsilon by
+            task = Task(rows, self.settings, epsilons, self._penalty)
+            for j in range(rows.n_targets):
+                task.epsilon(j)
         statistics = self._with_rows(rows, self._with_blocks(waiting, epsilons), epsilons)
         self._statistics, self._waiting, self._n_waiting, self._epsilons = statistics, [], 0, epsilons
 
@@ -103,6 +110,8 @@ class AccumulatingLearner(Learner):
     ) -> SufficientStatistics:
         task = Task(rows, self.settings, epsilons, self._penalty)
         with serial_blas_for(rows.basis.size):
+            if weighty_past and is_centred_on_a_row(weighty_past):
+                weighty_past = recentred(weighty_past, task)
             geometry = chunk_geometry(task, weighty_past, with_penalty=False)
             if self.settings.squared_loss and geometry.hessian.form.complete:
                 return add_least_squares(geometry, weighty_past)
@@ -124,7 +133,10 @@ class AccumulatingLearner(Learner):
                     curved, past = curved_hessian(objective, point.theta, geometry.structure), prior
                     is_proven = not prior and solver.within(self.settings.tolerance(stochastic=False) or 0.0)
                     self._is_proven = is_proven and (j == 0 or self._is_proven)
-                quadratics.append(as_quadratic(objective, hessian, point, curved, past))
+                quadratic = as_quadratic(objective, hessian, point, curved, past)
+                if prior and not objective.loss.hinges and solver.within(_ROUGH_TOL):
+                    quadratic = _at_its_minimum(quadratic, geometry.penalty)
+                quadratics.append(quadratic)
         return SufficientStatistics.of_targets(geometry.rows.basis, quadratics, self.settings.squared_loss)
 
     @np.errstate(all="ignore")
@@ -152,6 +164,22 @@ class AccumulatingLearner(Learner):
         )
         fitted = self.layout, self.settings, statistics.basis, theta, "batch"
         return Model(*fitted, converged, self._calls, {}, epsilons=epsilons, statistics=statistics)
+
+
+def _at_its_minimum(quadratic: Quadratic, penalty: Penalty) -> Quadratic:
+    """Take the step that a rough solve left out, which needs no rows.
+
+    The gradient that it removes is a multiple of the chunk's, and after a chunk of one row would give that
+    row away. A kink's is balanced already."""
+    best, theta = quadratic.at_its_best, quadratic.anchor
+    hessian = best.hessian
+    assert hessian
+    if not hessian.form.complete:  # without the rows, its diagonal is all that the quadratic has
+        hessian = replace(hessian, through_rows=hessian.form.times)
+    gradient = quadratic.gradient + penalty.ridge_gradient(theta)
+    theta = minimise_model(hessian, penalty, theta[0], gradient[0]).theta[None]
+    value, gradient = best.at(theta)
+    return replace(quadratic, anchor=theta, value=np.maximum(value, 0), gradient=gradient)
 
 
 def _softened(objective: Objective) -> Objective:

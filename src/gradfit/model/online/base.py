@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 # What is kept of past rows holds for one value of each of these.
 _FIXED = ("formula", "degree", "interaction_only", "fit_intercept", "loss", "quantile", "power", "epsilon")
+_ROUNDING = 1e-13  # of the largest parameter: residuals this small are the rounding of the predictions
 
 
 class Learner(ABC):
@@ -46,7 +47,7 @@ class Learner(ABC):
         self._penalty = Penalty.of(settings, layout.raw, alpha, spreads)
         self.rows_learnt = before.rows_learnt if before else 0
         self._calls = before.n_iter if before else 0
-        self._epsilons = dict(before.epsilons) if before else {}
+        self._epsilons = _kept_epsilons(before) if before else {}
         self._log = EpochLog(before.history if before else None, HISTORY_LENGTH)
         self._model = before
 
@@ -114,6 +115,12 @@ class Learner(ABC):
         return (
             "sgd" if settings.method == "auto" and settings.batch_size == "auto" else settings.method_for(0)
         )
+
+
+def _kept_epsilons(before: Model) -> dict[int, float]:
+    """A model that fits its rows exactly, as it can while they are few, has not measured their noise."""
+    sizes = abs(before.theta).max(axis=1)
+    return {j: epsilon for j, epsilon in before.epsilons.items() if epsilon > _ROUNDING * sizes[j]}
 
 
 def _kept_choices(settings: Settings, before: Model) -> tuple[Tuning | None, np.ndarray | None]:

@@ -21,6 +21,7 @@ from gradfit.linalg.structure import Structure
 from gradfit.model.fit import shuffle_seed, starting_point
 from gradfit.model.model import Model
 from gradfit.model.online.base import Learner
+from gradfit.model.online.first_row import is_centred_on_a_row, recentred
 from gradfit.model.online.past import chunk_geometry, faded, statistics_to_carry_on
 from gradfit.model.sufficient import SufficientStatistics, as_quadratic
 from gradfit.problem.settings import Settings
@@ -47,6 +48,10 @@ class TunedLearner(Learner):
         started, epsilons = perf_counter(), dict(self._epsilons)
         settings, past, size = self.settings, self._statistics, rows.size
         task = Task(rows, settings, epsilons, self._penalty)
+        start = self._theta
+        if past and start is not None and is_centred_on_a_row(past):
+            raw_start, past = past.basis.to_raw(start), recentred(past, task)
+            start = past.basis.from_raw(raw_start)
         if past and settings.half_life is not None:
             past = faded(rows, past, settings.half_life)[1] or past
         n_rows = size.weighted_rows + (past.quadratics[0].n_rows if past else 0)
@@ -66,7 +71,6 @@ class TunedLearner(Learner):
                 hessian = hessian.mean_with(of_past, size.weight, past.quadratics[0].weight)
                 hessian = hessian.without_rows(None)
             preconditioner = hessian.preconditioner(geometry.penalty)
-            start = self._theta
             if start is None:
                 start = starting_point(settings, basis, rows.n_targets)
             if start is None:
