@@ -3,7 +3,7 @@
 With D the category's diagonal block, C its coupling to the remaining parameters and E their own block, the
 matrix is the Schur complement S = E − Cᵀ·D⁻¹·C. Conjugate gradients solve it in a few dozen steps where the
 levels are well connected. Once their steps have cost as much as a factor would, the factor is made: that
-never takes more than twice the better choice.
+never takes more than twice the better choice. Until then, the heaviest links precondition slow steps.
 """
 
 from collections.abc import Iterator
@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 _DEPENDENT = 1e-12
 _LEAST_RESISTANCE = 1e-8  # the same for a move that the preconditioner magnifies, with its rounding
 _SHIFT = 1e-10  # times E's diagonal, added so that a singular S has a sparse factor, to precondition with
+_FOREST_SHIFT = 1e-13  # the same for a forest, which has to resolve light links beside far heavier ones
 _USUAL_STEPS = 16  # that a least-squares fit takes in all, on well-connected levels
 _PATIENCE = 50  # steps before a factor is thought of again
 _MOST_STEPS = 5000  # in one solve; enough for a condition number of 10⁵
@@ -54,6 +55,7 @@ PROBES, LEAST_NULL_SHARE = 2, 1e-4
 # Measured nanoseconds.
 _STEP_TIME, _ENTRY_TIME, _COLUMN_TIME = 40_000, 1.3, 60  # of a step: in all, for each entry and each column
 _DENSE_PRODUCT_TIME, _SPARSE_PRODUCT_TIME = 0.8, 10  # in forming S
+_FOREST_TIME = 200  # for each entry of C
 _SPARSE_FACTOR_TIME = 0.3  # for each operation of a sparse factor
 
 
@@ -76,7 +78,7 @@ class SchurSolver:
         most_parts = min(max(coupling.nnz // (LANES * len(diagonal)), 1), _MOST_PARTS)
         self._spans = split(len(inverse_levels), coupling.nnz * _ENTRY_TIME, most_parts)
         part = partial(coupling_diagonal, self._entries, inverse_levels)
-        own = diagonal - parallel_sum(part, self._spans, n_jobs)
+        self._own = own = diagonal - parallel_sum(part, self._spans, n_jobs)
         self._live = free & (own > _DEPENDENT * diagonal)
         self._dropped = bool((free & ~self._live).any())
         self._inverse_own = np.divide(1.0, own, out=np.zeros(len(own)), where=self._live)
@@ -91,7 +93,7 @@ class SchurSolver:
         self.independent = False  # whether the free columns are known to be so
         self._steps_taken = 0
         self._has_dense_factor = self._dense_time <= _USUAL_STEPS * self._step_time
-        self._has_sparse_factor = False
+        self._has_sparse_factor = self._has_forest = False
 
     @property
     def collinear(self) -> bool:
@@ -195,11 +197,11 @@ class SchurSolver:
                 solver.restart()
             self._steps_taken += 1
             preconditioned = self._precondition(solver.gradient)
-            if self._has_sparse_factor:
+            if self._has_sparse_factor or self._has_forest:
                 # This is rᵀS⁺r, which leaves out the null directions. S is no larger than E, so for the rest
                 # of r it is at least about the residual's own measure.
                 unfinished &= np.vecdot(preconditioned, solver.gradient) > limits
-                n_factored_steps += 1
+                n_factored_steps += self._has_sparse_factor
             if not solver.step(preconditioned, unfinished).any():
                 break
         return best[:count]
@@ -211,11 +213,30 @@ class SchurSolver:
         spent = self._steps_taken * self._step_time
         sparse_time = self._sparse_time if spent > self._n_products * _SPARSE_PRODUCT_TIME else np.inf
         if spent < min(self._dense_time, sparse_time):
-            return False
+            return self._forest_if_it_pays(spent)
         if self._dense_time <= sparse_time:
             self._has_dense_factor = True
         else:
-            self._precondition, self._has_sparse_factor = self._sparse_factor(), True
+            self._precondition = self._sparse_factor(self._sparse_matrix, _SHIFT)
+            self._has_sparse_factor = True
+        return True
+
+    def _forest_if_it_pays(self, spent: float) -> bool:
+        """The same for a factor of the heaviest links alone, which leaves many steps still to take."""
+        from gradfit.linalg.forest import heaviest_forest  # SciPy's graphs take long to import
+
+        has_room = self._n_products <= _MOST_SPARSE_PRODUCTS
+        if self._has_forest or not has_room or spent < self._coupling.nnz * _FOREST_TIME:
+            return False
+        widest = max(_exclusive_runs(self._pairs), key=lambda run: run.stop - run.start)
+        in_widest = np.zeros(len(self._live))
+        in_widest[widest] = self._live[widest]
+        forest = heaviest_forest(sparse.csr_array(self._coupling @ sparse.diags_array(in_widest)))
+        # Outside that category it is S's diagonal.
+        diagonal = np.where(in_widest, self._diagonal, self._own)
+        matrix = self._complement(sparse.diags_array(diagonal, format="csr"), forest)
+        self._precondition = self._sparse_factor(matrix, _FOREST_SHIFT)
+        self._has_forest = True
         return True
 
     @cached_property
@@ -228,12 +249,15 @@ class SchurSolver:
 
     @cached_property
     def _sparse_matrix(self) -> sparse.csr_array:
-        """S on the live columns, a little shifted."""
+        """S on the live columns."""
+        return self._complement(self._pairs + sparse.diags_array(self._diagonal), self._coupling)
+
+    def _complement(self, own_block: sparse.csr_array, coupling: sparse.csr_array) -> sparse.csr_array:
+        """The Schur complement for some E and C, on the live columns."""
         live = np.flatnonzero(self._live)
-        coupling = self._coupling[:, live]
+        coupling = coupling[:, live]
         coupled = coupling.T @ coupling.multiply(self._inverse_levels[:, None])
-        diagonal = sparse.diags_array(self._diagonal[live] * (1 + _SHIFT))
-        return sparse.csr_array(self._pairs[live][:, live] + diagonal - coupled)
+        return sparse.csr_array(own_block[live][:, live] - coupled)
 
     @cached_property
     def _sparse_time(self) -> float:
@@ -254,20 +278,21 @@ class SchurSolver:
             operations += float(np.square(widths, dtype=float).sum())
         return float(operations * _SPARSE_FACTOR_TIME + matrix.nnz * _SPARSE_PRODUCT_TIME)
 
-    def _sparse_factor(self) -> Products:
-        """With P the inverse of the shifted matrix, return P·S·P.
+    def _sparse_factor(self, matrix: sparse.csr_array, share: float) -> Products:
+        """With P the inverse of a matrix that is shifted by a share of E's diagonal, return P·matrix·P.
 
         P alone would magnify a residual's rounding in the null directions, and the steps would run off along
         them."""
         from scipy.sparse.linalg import splu
 
+        shift = share * self._diagonal[self._live]
         factor = splu(
-            self._sparse_matrix.tocsc(),
+            (matrix + sparse.diags_array(shift)).tocsc(),
             "MMD_AT_PLUS_A",
             diag_pivot_thresh=0.0,
             options={"SymmetricMode": True},
         )
-        return partial(_solve_live, factor, _SHIFT * self._diagonal[self._live], self._live)
+        return partial(_solve_live, factor, shift, self._live)
 
     @property
     def rank(self) -> int:
