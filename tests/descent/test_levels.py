@@ -5,7 +5,9 @@ import pandas as pd
 import pytest
 from scipy import sparse, stats
 
-from gradfit import GDRegressor
+from gradfit import ConvergenceWarning, GDRegressor
+from gradfit.linalg import forest, schur
+from gradfit.linalg.forest import heaviest_forest
 from tests.reference import dual_program, excess, indicators, least_squares_within, objective, slope_of
 
 DESIGNS = ["one", "crossed", "nested", "chained", "islands", "three crossed", "nested and chained"]
@@ -100,7 +102,8 @@ def test_huber_on_a_chain_of_levels_beside_times(levels, noise):
 
     # The same model, on the columns whose products do not cancel.
     start, end = hard.coef_[:2]
-    of_levels = hard.predict(stored("frame", 0 * times, codes)) - hard.intercept_
+    all_but_first = [indicators(np.unique(own, return_inverse=True)[1])[:, 1:] for own in codes]
+    of_levels = sparse.hstack(all_but_first) @ hard.coef_[2:]
     predictions = hard.intercept_ + 1.6e9 * (start + end) + easy @ [1e8 * (start + end), end] + of_levels
     best = objective(reference.predict(stored("frame", easy, codes)), None, y, **given)
     assert objective(predictions, None, y, **given) <= (1 + 1e-10) * best
@@ -225,3 +228,58 @@ def test_partial_fit_is_exact_beside_any_number_of_levels(design, levels, first,
     optimum = least_squares_within(codes[0], others(easy, codes), y, w)
     assert model.converged_
     assert excess(model.predict(X), None, y, w, optimum) <= 1e-8
+
+
+def slopes_on_times(levels, rng):
+    """A frame whose times lie far from 0, the design of `t * g` on centred times, and a target."""
+    code, seconds = np.arange(8 * levels) % levels, rng.uniform(0, 300, 8 * levels).round(2)
+    frame = pd.DataFrame({"t": 1.7e9 + seconds, "g": pd.Categorical(code)})
+    centred = (frame.t.to_numpy() - 1.7e9 - 150) / 100
+    design = sparse.hstack([indicators(code), indicators(code).multiply(centred[:, None])], format="csr")
+    return frame, design, design @ rng.normal(size=2 * levels) + 0.3 * rng.normal(size=len(code))
+
+
+@pytest.mark.parametrize("quantile", [0.5, 0.9])
+def test_quantiles_with_a_slope_on_times_for_each_level(quantile):
+    frame, design, y = slopes_on_times(300, np.random.default_rng(0))
+    model = GDRegressor(formula="y ~ t * g", loss="quantile", quantile=quantile).fit(frame.assign(y=y))
+    reached = objective(model.predict(frame), None, y, loss="quantile", quantile=quantile)
+    assert model.converged_
+    assert reached == pytest.approx(dual_program(design, y, quantile=quantile), rel=1e-6)  # raw terms cancel
+
+
+@pytest.mark.parametrize("level", [0, 1e9])
+def test_too_many_slopes_on_times_end_in_a_warning_wherever_the_target_lies(level):
+    frame, _, y = slopes_on_times(6000, np.random.default_rng(0))
+    with pytest.warns(ConvergenceWarning):
+        model = GDRegressor(formula="y ~ t * g").fit(frame.assign(y=y + level))
+    assert not model.converged_
+
+
+@pytest.mark.parametrize("given", [{"loss": "quantile"}, {"loss": "epsilon_insensitive", "epsilon": 0.1}])
+def test_columns_that_differ_by_float32s_rounding_are_collinear_under_a_kink(given):
+    rng = np.random.default_rng(0)
+    codes, metres = categories("one", 3000, 400, rng), rng.uniform(1, 2, 3000)
+    X = stored("frame", np.c_[metres, metres / 0.3048].astype(np.float32), codes)
+    model = GDRegressor(**given).fit(X, target(metres[:, None], codes, rng))
+    assert model.converged_
+    assert abs(model.coef_[:2]).max() < 2
+
+
+@pytest.mark.parametrize("design", ["crossed", "chained", "islands", "three crossed", "nested and chained"])
+def test_quantiles_preconditioned_by_the_heaviest_links(design, monkeypatch):
+    """Thresholds are moved so that a small table takes the way of one whose factor would be too costly."""
+    forests = []
+    monkeypatch.setattr(forest, "heaviest_forest", lambda C: forests.append(1) or heaviest_forest(C))
+    monkeypatch.setattr(schur, "fits_as_matrix", lambda size: False)
+    monkeypatch.setattr(schur, "_SPARSE_FACTOR_TIME", np.inf)
+    monkeypatch.setattr(schur, "_PATIENCE", 0)
+    rng = np.random.default_rng(0)
+    codes, numbers = categories(design, 3000, 600, rng), rng.normal(size=(3000, 2))
+    X, y = stored("frame", numbers, codes), target(numbers, codes, rng)
+    model, A = GDRegressor(loss="quantile").fit(X, y), stored("one-hot", numbers, codes)
+    assert forests
+    assert model.converged_
+    assert objective(model.predict(X), None, y, loss="quantile") == pytest.approx(
+        dual_program(A, y), rel=1e-8
+    )

@@ -45,7 +45,7 @@ _INTERIOR_FALL = 1e-13  # of the duality gap, after which the interior-point met
 
 class ModelMinimum(NamedTuple):
     theta: np.ndarray
-    move: np.ndarray  # to there, with the digits that `theta` is too large to keep
+    move: np.ndarray  # to there. Under a smooth penalty it has digits that `theta` is too large to keep.
     fall: float  # of the model, from where it was made
     gap: float  # a bound on how far it can fall in all; infinite if there is no evidence
 

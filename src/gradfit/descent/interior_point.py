@@ -22,7 +22,7 @@ from gradfit.kernels.loss import GRADIENT
 from gradfit.linalg.hessian import Hessian
 from gradfit.linalg.iterative import solve_roughly
 from gradfit.linalg.measure import measure_hessian
-from gradfit.linalg.preconditioner import Preconditioner
+from gradfit.linalg.preconditioner import Negligible, Preconditioner
 from gradfit.linalg.quadratic import Quadratic
 from gradfit.linalg.structure import PASS_OVERHEAD, Structure, direct_time
 from gradfit.linalg.system import EPS, Products
@@ -112,6 +112,14 @@ class _Direction(NamedTuple):
     dual_limit: float  # and s or t
 
 
+class _Metric(NamedTuple):
+    """The matrix M of `InteriorPoint._imbalance_cost`, and the objective's size for which it was made."""
+
+    inverse: Preconditioner
+    diagonal: np.ndarray  # infinite for a parameter that cannot move
+    scale: float
+
+
 class InteriorPoint:
     """The iterates. The hinges of the rows come first, and then those of the terms."""
 
@@ -148,7 +156,7 @@ class InteriorPoint:
         self._term_weights = self._earlier_term_weights = no_weights
         self._solve: Products | None = None  # the last step's normal equations, and its weights
         self._weights = np.zeros(0)
-        self._metric: tuple[Preconditioner, float] | None = None  # see `_imbalance_cost`
+        self._metric: _Metric | None = None
 
     def _settle_rank(self) -> None:
         """Apply the data's precision once, to the table, and hold still the columns that it makes dependent.
@@ -156,7 +164,7 @@ class InteriorPoint:
         The steps' weights come to differ so widely that they would make real directions look like its
         rounding."""
         penalty = self._penalty
-        null = self._table_hessian.preconditioner(penalty).null if penalty.smooth else None
+        null = self._table_hessian.preconditioner(penalty).known_null if penalty.smooth else None
         if null is not None:
             standardised = null * self._spread[:, None]
             order = scipy.linalg.qr(standardised.T, mode="r", pivoting=True, check_finite=False)[1]
@@ -342,12 +350,20 @@ class InteriorPoint:
 
     def _dual_imbalance(self) -> np.ndarray | None:
         """What the dual condition misses by, which is a gradient; or None if that is only rounding."""
-        slopes, smooth_gradient = self._high - self._iterate[barrier.ROOM_ABOVE], self._smooth_gradient()
-        imbalance = self._transposed_product(slopes) + smooth_gradient
-        row_slopes = np.maximum(abs(self._high), abs(slopes))[: self._n_row_hinges].sum()
-        sizes = row_slopes * np.sqrt(self._table_hessian.moments[1]) + abs(smooth_gradient)
-        is_rounding = abs(imbalance) <= _SUM_ROUNDING * (sizes + self._penalty.l1_weights)
+        imbalance = self._transposed_product(self._slopes) + self._smooth_gradient()
+        is_rounding = abs(imbalance) <= self._imbalance_rounding()
         return None if is_rounding[self._free].all() else imbalance
+
+    @property
+    def _slopes(self) -> np.ndarray:
+        """ψ"""
+        return np.asarray(self._high - self._iterate[barrier.ROOM_ABOVE])
+
+    def _imbalance_rounding(self) -> np.ndarray:
+        """How far the rounding of its sums may put each entry of the dual condition off."""
+        row_slopes = np.maximum(abs(self._high), abs(self._slopes))[: self._n_row_hinges].sum()
+        sizes = row_slopes * np.sqrt(self._table_hessian.moments[1]) + abs(self._smooth_gradient())
+        return np.asarray(_SUM_ROUNDING * (sizes + self._penalty.l1_weights))
 
     def _imbalance_cost(self, imbalance: np.ndarray, scale: float) -> float:
         """How far an imbalance g could lower the objective, which is g·δ for the move δ to the optimum.
@@ -360,10 +376,13 @@ class InteriorPoint:
         if self._metric is None:
             damping = self._penalty.l1_weights**2 / scale if self._penalty.l1 else None
             hessian = self._table_hessian.scaled(scale / self._residual / self._residual)
-            self._metric = hessian.preconditioner(self._penalty, self._free, damping), scale
-        inverse, scale = self._metric
-        step = inverse.solve(imbalance)
-        of_typical_move = float(np.sqrt(abs(imbalance @ step)) * np.sqrt(scale))
+            system = hessian.system(self._penalty, self._free, damping)
+            diagonal = np.where(system.free, hessian.moments[1] + system.ridge, np.inf)
+            self._metric = _Metric(hessian.form.factor(system), diagonal, scale)
+        inverse, diagonal, scale = self._metric
+        rounding = float((self._imbalance_rounding() ** 2 / diagonal).sum())
+        step, gap = inverse.newton_step(imbalance, Negligible(rounding, rounding))
+        of_typical_move = float(np.sqrt(2 * gap) * np.sqrt(scale))
         if not self._rows:
             return of_typical_move
         largest_error = abs(self._rows.changes(step)[0]).max() / self._residual * (scale / self._residual)
@@ -371,8 +390,7 @@ class InteriorPoint:
 
     def penalty_slopes(self) -> np.ndarray:
         """The slope that the L1 penalty and the bounds have at each parameter, by the dual solution."""
-        terms = slice(self._n_row_hinges, None)
-        return self._on_terms(self._high[terms] - self._iterate[barrier.ROOM_ABOVE, terms])
+        return self._on_terms(self._slopes[self._n_row_hinges :])
 
     def with_exact_zeros(self) -> np.ndarray:
         """Return θ, with 0 for the coefficients that are on their way there.

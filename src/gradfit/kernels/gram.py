@@ -170,7 +170,7 @@ def _add_block(
             v = load(tile, j), load(tile, j + pitch), load(tile, j + 2 * pitch), load(tile, j + 3 * pitch)
             s0 = _add_products(load(tile, k), v, s0)
             s1 = _add_products(load(tile, k + pitch), v, s1)
-            if WIDE_REGISTERS:
+            if WIDE_REGISTERS:  # then `row` is 0
                 s2 = _add_products(load(tile, k + 2 * pitch), v, s2)
                 s3 = _add_products(load(tile, k + 3 * pitch), v, s3)
         add_totals(out, at + row * side, s0)

@@ -101,7 +101,9 @@ def _owner_first(a: Int, b: Int, first_eliminated: int, end_eliminated: int) -> 
 
 @inner
 def _sparse_entries(csr: Csr, row: int, is_dense: np.ndarray, places: np.ndarray) -> int:
-    """Write to `places` where a row's entries outside the dense columns are, and return their number."""
+    """Write to `places` where a row's entries outside the dense columns are, and return their number.
+
+    A block's rows hold no column twice, so `places` needs no more room than there are columns."""
     count = 0
     for at in entries_of(csr, row):
         places[np.uint64(count)] = at

@@ -226,7 +226,7 @@ class _DenseMoves(Subspace):
 
 
 class EliminationFactor(Preconditioner):
-    """M⁺ as the inverse of the sparse block, plus W·Wᵀ for what that leaves of the dense parameters."""
+    """M⁺ as the inverse of the sparse block, plus Z·Zᵀ for what that leaves of the dense parameters."""
 
     shortest_steps, uses_negligible = False, True
 
@@ -290,6 +290,10 @@ class EliminationFactor(Preconditioner):
         return self.dense_factor.weak
 
     @property
+    def known_null(self) -> np.ndarray | None:
+        return self.dense_factor.null
+
+    @property
     def independent(self) -> bool:
         """Whether the first solve has shown that no sparse parameter depends on the others."""
         return not self._sparse.schur or self._sparse.schur.independent
@@ -313,7 +317,7 @@ class EliminationFactor(Preconditioner):
         if not self._sparse.schur:
             return NewtonStep(step, gap)
         leftover = gradient - self._form.times(step) - self._ridge * step
-        solved = leftover**2 @ self._sparse.per_square <= LEFTOVER_ALLOWANCE * negligible.in_all
+        solved = leftover**2 @ self._sparse.per_square <= LEFTOVER_ALLOWANCE * negligible.of_sums
         return NewtonStep(step, np.where(solved, gap, np.inf))
 
     @property

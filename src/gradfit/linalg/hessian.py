@@ -97,12 +97,11 @@ class Hessian:
     def scaled(self, factor: float) -> Hessian:
         """Multiply every weight by a positive factor."""
         through_rows, weak = self.through_rows, self.weak
-        return Hessian(
-            self.form.scaled(factor),
-            self.coverage,
-            through_rows and (lambda vectors: factor * through_rows(vectors)),
-            weak and WeakProducts(weak.directions, weak.pivots, weak.products * factor),
-            self.cholesky_inverse,
+        return replace(
+            self,
+            form=self.form.scaled(factor),
+            through_rows=through_rows and (lambda vectors: factor * through_rows(vectors)),
+            weak=weak and WeakProducts(weak.directions, weak.pivots, weak.products * factor),
         )
 
     def __add__(self, other: Hessian) -> Hessian:

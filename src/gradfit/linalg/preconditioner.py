@@ -24,14 +24,15 @@ class Negligible(NamedTuple):
     """Values of Σ gⱼ²/Mⱼⱼ at which a gradient g is only rounding.
 
     Rounding the parameters and the predictions leaves a gradient too, but one that a step can be solved for.
-    An iterative solve must go on below it: along a weak direction, a gradient that small can hide a fall."""
+    A solve must go on below it: along a weak direction, a gradient that small can hide a fall. So `in_all`
+    is evidence only for the diagonal form, which solves for no step."""
 
     of_sums: float = 0.0  # from adding up the rows
     in_all: float = 0.0  # with that of the parameters and the predictions
 
 
 NO_ROUNDING = Negligible()
-LEFTOVER_ALLOWANCE = 4  # times a negligible gradient: iterations stop there, and rounding adds to it
+LEFTOVER_ALLOWANCE = 4  # times `of_sums`: iterations stop there, and rounding adds to it
 
 
 class WeakBasis(NamedTuple):
@@ -62,6 +63,11 @@ class Preconditioner(ABC):
         """Solve, and bound how far a quadratic with this curvature lies above its minimum."""
         step = self.solve(gradient, negligible.of_sums)
         return NewtonStep(step, abs(np.vecdot(step, gradient)) / 2)
+
+    @property
+    def known_null(self) -> np.ndarray | None:
+        """The null directions that can be listed, even if there may be others."""
+        return self.null
 
     @property
     def whitening(self) -> np.ndarray | None:

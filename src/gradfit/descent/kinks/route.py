@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from gradfit.descent.accuracy import BASELINE_SHARE, Accuracy, Progress
+from gradfit.descent.geometry import Geometry
 from gradfit.descent.kinks.band import band_pays, by_band
 from gradfit.descent.kinks.cancellation import compensated
 from gradfit.descent.kinks.in_memory import in_memory, interior_steps
@@ -42,7 +43,13 @@ def _steps(
         return
     if band_pays(objective):
         point = yield from by_band(objective, accuracy, point)
-    yield from interior_steps(in_memory(objective), accuracy, point)
+    on_host = in_memory(objective)
+    geometry: Geometry | None = accuracy.geometry
+    while geometry:  # if the steps stall, they start again with a stronger form of the Hessian
+        accuracy.geometry = geometry
+        for progress in interior_steps(on_host, accuracy, point):
+            yield progress
+        point, geometry = progress.point, geometry.stronger()
 
 
 def _interpolation(objective: Objective, accuracy: Accuracy) -> Point:
