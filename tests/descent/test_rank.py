@@ -60,3 +60,12 @@ def test_columns_that_differ_by_more_than_rounding_are_told_apart(store, dtype, 
     assert not summarize(model, store(X), y).collinear
     predictions = model.intercept_ + easy @ [model.coef_.sum(), model.coef_[1]]
     assert excess(predictions, easy, y) <= 1e-8
+
+
+@pytest.mark.parametrize("given", [{}, {"loss": "huber", "epsilon": 1.0}, {"loss": "quantile"}], ids=str)
+def test_a_ridge_below_float32s_rounding_still_shares_a_copy_by_its_own_units(given, store):
+    rng = np.random.default_rng(0)
+    x = (1e6 + 1e5 * rng.normal(size=200)).astype(np.float32)
+    model = GDRegressor(alpha=1e-4, **given).fit(store(np.c_[x, 4 * x]), x + 1e3 * rng.normal(size=200))
+    assert model.converged_
+    assert model.coef_[1] == pytest.approx(4 * model.coef_[0], rel=1e-3)

@@ -162,9 +162,9 @@ class InteriorPoint:
         """Apply the data's precision once, to the table, and hold still the columns that it makes dependent.
 
         The steps' weights come to differ so widely that they would make real directions look like its
-        rounding."""
+        rounding. Under a penalty or a bound nothing is held, since those depend on every coefficient."""
         penalty = self._penalty
-        null = self._table_hessian.preconditioner(penalty).known_null if penalty.smooth else None
+        null = None if penalty.shrinks else self._table_hessian.preconditioner(penalty).known_null
         if null is not None:
             standardised = null * self._spread[:, None]
             order = scipy.linalg.qr(standardised.T, mode="r", pivoting=True, check_finite=False)[1]

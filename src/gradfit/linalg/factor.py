@@ -152,10 +152,13 @@ def _remeasure(
 
 
 def with_shortest_steps(factor: WhiteningFactor, system: System) -> WhiteningFactor:
-    """Take the null directions out of a factor's steps, so that each is the shortest in standard units."""
+    """Take the null directions out of a factor's steps, so that each is the shortest in standard units.
+
+    A ridge too slight to keep a direction from being null still prefers the shortest in its own units."""
     if factor.null is None or not factor.rank:
         return factor
-    spread = system.spread[:, None]
+    penalty = system.penalty
+    spread = (np.sqrt(penalty.l2_weights) if penalty.l2 and penalty.separable else system.spread)[:, None]
     null = factor.null / np.linalg.norm(factor.null * spread, axis=0)
     shares = scipy.linalg.lstsq(
         null * spread,
