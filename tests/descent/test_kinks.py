@@ -167,3 +167,10 @@ def test_two_huge_coefficients_and_nothing_else(seed, unit):
     reached = objective(model.predict(X) / unit, 0, y, loss="quantile", quantile=0.99)
     assert model.converged_
     assert reached <= linear_program(np.c_[start, duration], y, quantile=0.99) * (1 + 1e-7)
+
+
+def test_naming_the_plain_optimizer_keeps_the_direct_routes_tolerance():
+    X, y = (each[:500] for each in table("plain")[:2])
+    assert_optimal(
+        GDRegressor(optimizer="plain", **SETTINGS["median"]).fit(X, y), X, y, None, SETTINGS["median"]
+    )

@@ -82,7 +82,7 @@ def fit(
     settings = checked_settings(with_default_loss(given, dataset.classes))
     clusters = further_columns(dataset, cluster)
     noise = checked_noise(robust, clusters or None, lags)
-    direct = settings.method_for(dataset.n_rows) == "auto"
+    direct = settings.method_for(dataset.n_rows) == "direct"
     is_long = dataset.n_rows * dataset.row_bytes > (_LONG_DIRECT_FIT if direct else _LONG_STEPPED_FIT)
     running = replace(settings, verbose=True) if is_long and sys.stderr.isatty() else settings
     findings = investigate(dataset, running, noise, level)

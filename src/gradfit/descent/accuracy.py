@@ -132,9 +132,9 @@ class Accuracy:
         if self.loss.link and not max(gaps) < math.inf:  # however small J is, there may be no optimum
             return False
         beyond = []
-        for value, size, baseline in zip(values, gaps, baselines, strict=True):
-            size = min(size, abs(value))  # no loss is below 0
-            beyond.append(size - tol * max(value - size, BASELINE_SHARE * baseline))
+        for value, bound, baseline in zip(values, gaps, baselines, strict=True):
+            bound = min(bound, abs(value))  # no loss is below 0
+            beyond.append(bound - tol * max(value - bound, BASELINE_SHARE * baseline))
         return self._is_rounding(beyond, point.theta)
 
     def follow(self, route: Iterator[Progress]) -> Progress:

@@ -247,7 +247,7 @@ class _ActiveSet:
             units=penalty.units[working],
             strengths=np.array([[penalty.l1, penalty.l2]], float),
             positive=bool(penalty.positive),
-            holds=True,
+            keeps_dependent=True,
         )
         x[working] = minima[0]
         self.move_to(x)

@@ -44,7 +44,7 @@ class DirectSolver(Stepper):
         geometry = geometry.dependable()
         self._route: Iterator[Progress]
         if objective.loss.is_quadratic and not objective.prior:
-            constant, baseline = None, geometry.baseline[targets]
+            constant, baseline = None, geometry.baseline[targets]  # the first reading sums the equations
         elif objective.loss.link:
             constant, baseline = None, np.zeros(1)  # `linked_route` measures both
         else:

@@ -30,7 +30,9 @@ def lower(first: Point, second: Point) -> Point:
 
 @dataclass(frozen=True)
 class Objective:
-    """J over some rows, and over absent ones for which `prior` stands: those seen earlier, or folded."""
+    """J over some rows, and over absent ones for which the quadratic `prior` stands.
+
+    Those are the rows that `partial_fit` saw earlier, or the ones outside the band of `kinks/band.py`."""
 
     rows: Rows
     loss: Loss

@@ -51,7 +51,7 @@ class Task:
     @cached_property
     def geometry(self) -> Geometry:
         settings, rows = self.settings, self.rows
-        whitens = not settings.textbook and settings.method_for(rows.size.rows) != "auto"
+        whitens = not settings.textbook and settings.method_for(rows.size.rows) != "direct"
         dense_up_to = _WHITENED_TERMS if whitens else FEW_SPARSE_TERMS
         return Geometry.of(rows, self.penalty, self._family.has_kinks, dense_up_to, bool(settings.deviance))
 

@@ -32,8 +32,9 @@ _CONSTANT_SHARE = 1e-22
 # Under a link the curvature changes on the way. It is measured again once J has fallen by this share.
 _FALL_TO_MEASURE = 0.01
 _DAMPING = 0.01  # the majorant's share in it, so that rows with hardly any curvature left are still in reach
-# With no optimum to reach, steps end within the first share of the least loss, or the second of the mean's.
-_NEAR_THE_INFIMUM, _SMALL_LOSS = 1e-3, 0.01
+# With no optimum to reach, the steps end at either of these.
+_NEAR_THE_INFIMUM = 1e-3  # an excess over the least loss that the yardstick found
+_SMALL_LOSS = 0.01  # a share of the loss of predicting the mean
 
 
 class Tuned(Stepper):

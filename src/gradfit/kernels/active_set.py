@@ -44,7 +44,7 @@ class _State(NamedTuple):
     order: np.ndarray  # the term in each place
     factor: np.ndarray  # L, row by row, `pitch` apart
     pitch: int
-    holds: bool
+    keeps_dependent: bool
     pull: np.ndarray  # minus the objective's gradient
     step: np.ndarray
     cosines: np.ndarray
@@ -59,19 +59,19 @@ def follow_path(
     units: np.ndarray,
     strengths: np.ndarray,
     positive: bool,
-    holds: bool,
+    keeps_dependent: bool,
 ) -> tuple[np.ndarray, float]:
     """For each row (l1, l2) of `strengths` in turn, minimise over x = `start` + δ
 
         slope·δ + δᵀ·matrix·δ/2 + l1·‖units·x‖₁ + l2·‖units·x‖²/2.
 
     `slopes` has one row for them all, or one for each. A term whose unit is 0 has neither penalty nor
-    bound. A term of the start that depends on the others is set to 0, unless the caller `holds` it where it
-    is, knowing more digits than the matrix does.
+    bound. A term of the start that depends on the others is set to 0. With `keeps_dependent` it is held
+    where it is instead, for a caller that knows more digits than the matrix does.
 
     Return the minima, and the least share of an active term's square that was its own at the last of them.
     That share is 0 if a term was held, or some minimum was not reached."""
-    size, state = len(start), _new_state(matrix, units, holds)
+    size, state = len(start), _new_state(matrix, units, keeps_dependent)
     minima = np.empty((len(strengths), size))
     n_active: Int = np.int64(0)  # a literal 0 would have every helper compiled twice
     for j in range(size):
@@ -119,7 +119,7 @@ def follow_path(
 
 
 @allocating
-def _new_state(matrix: np.ndarray, units: np.ndarray, holds: bool) -> _State:
+def _new_state(matrix: np.ndarray, units: np.ndarray, keeps_dependent: bool) -> _State:
     size = len(units)
     pitch = whole_vectors(size) | LANES  # an odd number of cache lines, so that rows do not evict each other
     return _State(
@@ -133,7 +133,7 @@ def _new_state(matrix: np.ndarray, units: np.ndarray, holds: bool) -> _State:
         order=np.empty(size, np.int64),
         factor=buffer((size + _GROUP) * pitch),
         pitch=pitch,
-        holds=holds,
+        keeps_dependent=keeps_dependent,
         pull=buffer(size),
         step=buffer(size),
         cosines=buffer(size),
@@ -210,7 +210,7 @@ def _extend_factor(
             excess = abs(state.slope[term]) - l1 * state.units[term]
             gains = n_active == n_factored and excess > least_gain * np.sqrt(square)
             if not (square > 0 and (gains or pivot > NULL_SHARE * square)):
-                if is_newcomer or not state.holds:
+                if is_newcomer or not state.keeps_dependent:
                     state.x[term] = state.signs[term] = 0.0
                 continue
             order[n_active] = term

@@ -240,7 +240,7 @@ class EliminationFactor(Preconditioner):
     def recall(self) -> None:
         """Before the first solve, take over what the form's last factor found for the same equations.
 
-        The last bits then depend on whether the model was saved since, which intervals must not."""
+        Intervals must not call this, since their last bits would then change once a model is saved."""
         system = self._dense_part
         if isinstance(system, System) and not system.ridge.any():
             for elimination in self._form.last_elimination:

@@ -74,19 +74,19 @@ def fit(
     task, choice = task_for(rows, layout, settings)
     method = settings.method_for(rows.size.rows)
     batch = settings.batch_rows(method, rows.size.rows, rows.on_gpu)
-    tol = settings.tolerance(stochastic=method != "auto" and batch < rows.size.rows)
+    tol = settings.tolerance(stochastic=batch < rows.size.rows)
 
     with _blas_threads(task):
         basis = rows.basis if settings.textbook else task.geometry.rows.basis
         start = _asked_start(task, basis, coef_init, intercept_init, warm)
         steppers: Sequence[Stepper]
-        if method == "auto":
+        if method == "direct":
             steppers = task.solvers(_from_path(task, basis, choice) if start is None else start)
         else:
             start = _default_start(task, basis) if start is None else start
             if seed is None and batch < rows.size.rows:
                 seed = shuffle_seed(settings)
-            steppers = _named_steppers(task, batch, start, seed)
+            steppers = _steppers_for_method(task, batch, start, seed)
         stepper = together(steppers)
 
         watchers: list[Watcher] = []
@@ -113,7 +113,7 @@ def fit(
                 settings,
                 basis,
                 theta,
-                method="batch" if method == "auto" else method,
+                method="batch" if method == "direct" else method,  # its steps, too, use every row
                 converged=converged,
                 n_iter=len(history["loss"]),
                 history=history,
@@ -269,7 +269,7 @@ def shuffle_seed(settings: Settings) -> int | None:
     return int(settings.generator().integers(2**63)) if settings.shuffle else None
 
 
-def _named_steppers(task: Task, batch: int, start: np.ndarray, seed: int | None) -> Sequence[Stepper]:
+def _steppers_for_method(task: Task, batch: int, start: np.ndarray, seed: int | None) -> Sequence[Stepper]:
     """The steppers of batch, mini-batch or stochastic descent: one for each target, or one for them all."""
     settings, rows = task.settings, task.rows
     whole_batch, targets = batch >= rows.size.rows, range(rows.n_targets)

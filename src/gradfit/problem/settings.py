@@ -147,14 +147,14 @@ class Settings:
         )
 
     def method_for(self, n_rows: int) -> str:
-        """Return the method that runs. It stays "auto", the direct route, unless steps were asked for."""
+        """Return the method that runs. It is "direct" unless steps were asked for."""
         if self.method != "auto":
             return self.method
         if self.batch_size != "auto":
             return "minibatch"
         if self.textbook or self.optimizer != "auto":
             return "batch" if n_rows < BATCH_BELOW else "minibatch"
-        return "auto"
+        return "direct"
 
     def batch_rows(self, method: str, n_rows: int, on_gpu: bool = False) -> int:
         """Return the number of rows in one step of `method`. An automatic batch is a power of two."""
@@ -172,7 +172,7 @@ class Settings:
             return None if self.tol is None else float(self.tol)
         if stochastic:
             return _STOCHASTIC_TOL
-        stepping = self.textbook or self.optimizer != "auto"
+        stepping = self.textbook or self.chosen_optimizer != optimizers.Plain()
         return _KINKED_STEPS_TOL if stepping and LOSSES[self.loss].has_kinks else _USUAL_TOL
 
     def generator(self) -> np.random.Generator:

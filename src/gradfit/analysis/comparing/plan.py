@@ -134,7 +134,7 @@ class Plan:
         for label, settings in variants:
             own = table
             settings = with_choices_of(optimum.model, settings)  # so that every run has the same objective
-            if scaled and not ("method" in self.lists and settings.method_for(n) == "auto"):
+            if scaled and not ("method" in self.lists and settings.method_for(n) == "direct"):
                 own, settings = scaled, _with_plain_rate(scaled.rows, settings, penalty)
                 rates.append(f"{settings.learning_rate:g} ({label})")
             if settings.textbook and "max_iter" not in given:

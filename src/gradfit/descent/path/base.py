@@ -76,7 +76,9 @@ def quadratic_minima(
 
     Return the minima, and whether the matrix had the digits for them."""
     slopes, units = np.ascontiguousarray(np.atleast_2d(slopes)), penalty.units[terms]
-    minima, least_pivot = follow_path(matrix, start, slopes, units, weights, bool(penalty.positive), False)
+    minima, least_pivot = follow_path(
+        matrix, start, slopes, units, weights, bool(penalty.positive), keeps_dependent=False
+    )
     return minima, least_pivot >= WEAK_SHARE
 
 

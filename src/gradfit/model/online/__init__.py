@@ -15,6 +15,6 @@ def learner(layout: Layout, settings: Settings, before: Model | None) -> Learner
     """Make the learner that the settings ask for. `before` is the model to carry on from."""
     if settings.textbook:
         return TextbookLearner(layout, settings, before)
-    if settings.method_for(0) != "auto":
+    if settings.method_for(0) != "direct":
         return TunedLearner(layout, settings, before)
     return AccumulatingLearner(layout, settings, before)

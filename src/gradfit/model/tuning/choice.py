@@ -60,7 +60,7 @@ def cross_validate(rows: Rows, layout: Layout, settings: Settings) -> Choice:
     if rows.n_targets > 1:
         _warn_of_unlike_targets(task.geometry.baseline, layout)
     chosen = Task(rows, settings, task.epsilons, task.penalty)
-    if settings.method_for(rows.size.rows) == "auto":  # other methods want a geometry of their own
+    if settings.method_for(rows.size.rows) == "direct":  # other methods want a geometry of their own
         chosen = chosen.with_geometry(task.geometry)
     return Choice(chosen, tuning, points.raw[tuning.best], warning)
 
