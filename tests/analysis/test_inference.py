@@ -57,6 +57,19 @@ def test_a_row_so_far_out_that_its_leverage_rounds_to_one(far):
     assert "x" in robust_summary(X, y, w, "HC3").no_robust_error
 
 
+@pytest.mark.parametrize("levels", [0, 400])
+@pytest.mark.parametrize("far", [999_999, 999_999_999])
+def test_hc3_has_no_errors_beside_a_row_that_is_far_out_in_two_columns(far, levels):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(1200, 2)), columns=["a", "b"])
+    y = X.a.to_numpy() + rng.normal(size=1200)
+    X.loc[7] = 10.0 * far
+    if levels:
+        X["c"] = pd.Categorical(np.arange(1200) % levels)
+    assert {"a", "b"} <= set(robust_summary(X, y, None, "HC3").no_robust_error)
+    assert not robust_summary(X, y, None, "HC1").no_robust_error
+
+
 @pytest.mark.parametrize("unit", [1e-12, 1e9])
 @pytest.mark.parametrize("learn", ["fit", "partial_fit"])
 def test_nothing_depends_on_the_unit_of_the_weights(learn, unit):

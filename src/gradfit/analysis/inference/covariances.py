@@ -14,6 +14,7 @@ from gradfit.analysis.inference.information import Information
 from gradfit.analysis.inference.sandwich import (
     LEVERAGE_POWER,
     RowScores,
+    has_a_far_row,
     independent_meat,
     rows_of_leverage_one,
     whitened_gram,
@@ -123,7 +124,7 @@ class Covariances:
             shares[shares <= 0] = np.nan
         covariance.errors *= np.sqrt(np.maximum(shares, 0))
         if scale:
-            self._withhold(covariance, target)
+            self._withhold(covariance, target, noise.kind)
         return covariance
 
     def _diagonal(self, meat: np.ndarray) -> np.ndarray:
@@ -147,7 +148,7 @@ class Covariances:
             repairs[is_number] = np.square(vectors / sizes[:, None]) @ np.maximum(-values, 0)
         return repairs
 
-    def _withhold(self, covariance: Covariance, target: int) -> None:
+    def _withhold(self, covariance: Covariance, target: int, kind: str) -> None:
         """Take away the errors that rest on residuals which are 0, or add up to 0, whatever the noise."""
         survey, information = self._survey, self._information
         if covariance.clustered:
@@ -155,5 +156,9 @@ class Covariances:
         lone_rows = rows_of_leverage_one(survey, information, target)
         if lone_rows.size.weighted_rows:
             shares = self._diagonal(whitened_gram(information, lone_rows) / survey.rows.size.weight)
-            covariance.rests_on_a_lone_row = (shares > _NEGLIGIBLE_SHARE) & ~np.isnan(covariance.errors)
+            rests = shares > _NEGLIGIBLE_SHARE
+            # HC3 counts the change from leaving a row out, which for a far row does not vanish in any term.
+            if kind == "HC3" and has_a_far_row(survey, information):
+                rests[:] = True
+            covariance.rests_on_a_lone_row = rests & ~np.isnan(covariance.errors)
             covariance.errors[covariance.rests_on_a_lone_row] = np.nan

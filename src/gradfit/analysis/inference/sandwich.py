@@ -17,7 +17,7 @@ from gradfit.linalg.structure import DENSE
 from gradfit.problem.loss import PerRow
 from gradfit.rows.block import Block
 from gradfit.rows.source import Rows
-from gradfit.rows.sums import where
+from gradfit.rows.sums import weighted, where
 
 LEVERAGE_POWER = {"HC2": 1, "HC3": 2}  # a squared residual is divided by this power of 1 − leverage
 LEVERAGE_ROUNDING = 1e-9  # a leverage this near to 1 is 1
@@ -96,6 +96,22 @@ def rows_of_leverage_one(survey: Survey, information: Information, target: int) 
     if rows.size.rows and (leverages := information.leverages()):
         rows = rows.select(partial(_of_leverage, leverages, 1 - LEVERAGE_ROUNDING))
     return rows
+
+
+def has_a_far_row(survey: Survey, information: Information) -> bool:
+    """Whether some leverage only rounds to 1, as that of a row with 999999 for a missing value does.
+
+    Without a row of leverage 1 the rank is one less. Without a far row it is the same."""
+    leverages, size = information.leverages(), survey.rows.size
+    assert leverages
+    others = survey.rows.reweighted(partial(_weights_below_leverage_one, leverages))
+    hessian = measure_hessian(others, information.hessian.form.structure, size.weight)
+    n_left_out = size.weighted_rows - others.size.weighted_rows
+    return hessian.preconditioner(survey.no_penalty).rank > information.rank - n_left_out
+
+
+def _weights_below_leverage_one(leverages: Leverages, block: Block) -> PerRow:
+    return weighted(block, block.xp.asarray(leverages(block) < 1 - LEVERAGE_ROUNDING, dtype=block.xp.float64))
 
 
 def _fitted_within(near_zero: float, target: int, block: Block) -> Block:
