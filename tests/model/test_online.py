@@ -305,3 +305,35 @@ def test_a_model_that_is_read_after_each_of_its_first_rows_stays_proven(seed, no
     model = GDRegressor()
     assert all(model.partial_fit(X[i : i + 1], y[i : i + 1]).converged_ for i in range(12))
     np.testing.assert_allclose(model.predict(X), least_squares(X, y), rtol=1e-9)
+
+
+@pytest.mark.parametrize(("n_first", "size"), [(1, 1), (2, 20), (2, 100)])
+@pytest.mark.parametrize("loss", ["huber", "quantile", "epsilon_insensitive", "poisson"])
+@pytest.mark.parametrize(
+    "given", [{"method": "sgd"}, {"optimizer": "adam"}, {"learning_rate": 0.02}], ids=str
+)
+def test_steps_are_not_thrown_off_by_a_start_on_few_rows(given, loss, n_first, size):
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(400, 2))
+    y = rng.poisson(np.exp(1 + X @ [0.3, 0.5])) if loss == "poisson" else X @ [1, 2] + rng.normal(size=400)
+    model = GDRegressor(loss=loss, random_state=0, **given).partial_fit(X[:n_first], y[:n_first])
+    stream(model, X[n_first:], y[n_first:], size)
+    assert model.score(X, y) > GDRegressor(loss=loss).fit(X, y).score(X, y) - 0.1
+
+
+@pytest.mark.parametrize(("given", "n_first"), [({"alpha": 1e-3}, 3), ({}, 8)])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_nearly_exact_fit_does_not_hand_its_epsilon_on(given, n_first, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(6000, 5))
+    y = X @ np.arange(5) + rng.normal(size=6000)
+    model = pickle.loads(pickle.dumps(GDRegressor(loss="huber", **given).fit(X[:n_first], y[:n_first])))
+    assert stream(model, X[n_first:], y[n_first:], 3000).epsilon_ == pytest.approx(1.345, rel=0.1)
+
+
+def test_the_first_rows_are_kept_while_levels_arrive():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(size=300), "shop": np.array([*"abcdefgh"])[np.arange(300) // 4 % 8]})
+    model = stream(GDRegressor(loss="huber", method="sgd"), X, 2 * X.x + rng.normal(size=300), 1)
+    assert 0.5 < model.epsilon_ < 2
+    assert model.coef_[0] == pytest.approx(2, abs=0.3)

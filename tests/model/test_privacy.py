@@ -433,6 +433,17 @@ def test_a_stream_is_not_centred_on_its_first_row(tmp_path, settings, size):
         np.testing.assert_allclose(model.coef_, np.linalg.lstsq(np.c_[np.ones(101), X], y)[0][1:], rtol=1e-9)
 
 
+def test_nor_is_it_centred_on_copies_of_that_row(tmp_path):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(100, 900, (60, 3))[[0, 0, 0, 1, 1, *range(2, 60)]]
+    y, model = X @ [1, 2, 3] + rng.normal(size=len(X)), GDRegressor()
+    for rows in (slice(0, 2), slice(2, 3), slice(3, 5), slice(5, None)):
+        model.partial_fit(X[rows], y[rows]).predict(X[:1])
+    saved(model, tmp_path)
+    assert not holds(tmp_path / "model.json", X[[0, 3]].ravel())
+    np.testing.assert_allclose(model.coef_, GDRegressor().fit(X, y).coef_, rtol=1e-9)
+
+
 @pytest.mark.parametrize("loss", ["huber", "squared_epsilon_insensitive", "poisson"])
 def test_the_gradient_in_a_file_is_no_multiple_of_the_last_row(tmp_path, loss):
     rng = np.random.default_rng(0)

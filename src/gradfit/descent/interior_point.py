@@ -356,7 +356,7 @@ class InteriorPoint:
 
     @property
     def _slopes(self) -> np.ndarray:
-        """ψ"""
+        """Each hinge's slope ψ in the dual solution."""
         return np.asarray(self._high - self._iterate[barrier.ROOM_ABOVE])
 
     def _imbalance_rounding(self) -> np.ndarray:
@@ -381,7 +381,7 @@ class InteriorPoint:
             self._metric = _Metric(hessian.form.factor(system), diagonal, scale)
         inverse, diagonal, scale = self._metric
         rounding = float((self._imbalance_rounding() ** 2 / diagonal).sum())
-        step, gap = inverse.newton_step(imbalance, Negligible(rounding, rounding))
+        step, gap = inverse.newton_step(imbalance, Negligible(of_sums=rounding, in_all=rounding))
         of_typical_move = float(np.sqrt(2 * gap) * np.sqrt(scale))
         if not self._rows:
             return of_typical_move

@@ -201,7 +201,8 @@ class SchurSolver:
                 # This is rᵀS⁺r, which leaves out the null directions. S is no larger than E, so for the rest
                 # of r it is at least about the residual's own measure.
                 unfinished &= np.vecdot(preconditioned, solver.gradient) > limits
-                n_factored_steps += self._has_sparse_factor
+            if self._has_sparse_factor:  # a forest is no inverse, and may need many more
+                n_factored_steps += 1
             if not solver.step(preconditioned, unfinished).any():
                 break
         return best[:count]
@@ -222,7 +223,7 @@ class SchurSolver:
         return True
 
     def _forest_if_it_pays(self, spent: float) -> bool:
-        """The same for a factor of the heaviest links alone, which leaves many steps still to take."""
+        """Precondition by the heaviest links, once the steps have cost as much. Return whether it began."""
         from gradfit.linalg.forest import heaviest_forest  # SciPy's graphs take long to import
 
         has_room = self._n_products <= _MOST_SPARSE_PRODUCTS

@@ -23,7 +23,7 @@ from gradfit.linalg.quadratic import Quadratic
 from gradfit.model.model import Model
 from gradfit.model.online.base import Learner
 from gradfit.model.online.first_row import is_centred_on_a_row, recentred
-from gradfit.model.online.past import chunk_geometry, faded, statistics_to_carry_on
+from gradfit.model.online.past import chunk_geometry, faded, softened, statistics_to_carry_on
 from gradfit.model.sufficient import SufficientStatistics, add_least_squares, as_quadratic, penalised_optimum
 from gradfit.problem.penalty import Penalty
 from gradfit.problem.settings import Settings
@@ -72,12 +72,10 @@ class AccumulatingLearner(Learner):
                 self._n_waiting += copy.n_rows
                 return
             rows, waiting = MemoryRows(joined(*waiting, copy), self.layout.names), []
-        epsilons = dict(self._epsilons)
-        if waiting:  # they are solved for first, but may be too few to choose an epsilon by
-            task = Task(rows, self.settings, epsilons, self._penalty)
-            for j in range(rows.n_targets):
-                task.epsilon(j)
-        statistics = self._with_rows(rows, self._with_blocks(waiting, epsilons), epsilons)
+        epsilons, statistics = self._epsilons.with_rows(rows, self.settings, self._penalty), self._statistics
+        if waiting:
+            statistics = self._with_rows(self._waiting_rows(), statistics, epsilons.values)
+        statistics = self._with_rows(rows, statistics, epsilons.values)
         self._statistics, self._waiting, self._n_waiting, self._epsilons = statistics, [], 0, epsilons
 
     def _grown(self, growth: "Growth") -> Learner:
@@ -86,17 +84,14 @@ class AccumulatingLearner(Learner):
             return super()._grown(growth)
         wider = AccumulatingLearner(growth.layout, self.settings, None)
         wider.rows_learnt, wider._calls = self.rows_learnt, self._calls
-        wider._epsilons, wider._log = dict(self._epsilons), self._log.copy()
+        wider._log = self._log.copy()
         wider._statistics = self._statistics and growth.statistics(self._statistics)
         if self._waiting:
             wider._waiting, wider._n_waiting = [growth.block(joined(*self._waiting))], self._n_waiting
         return wider
 
-    def _with_blocks(self, blocks: list[Block], epsilons: dict[int, float]) -> SufficientStatistics | None:
-        """The statistics so far, with some waiting rows in them."""
-        if not blocks:
-            return self._statistics
-        return self._with_rows(MemoryRows(joined(*blocks), self.layout.names), self._statistics, epsilons)
+    def _waiting_rows(self) -> MemoryRows:
+        return MemoryRows(joined(*self._waiting), self.layout.names)
 
     def _with_rows(
         self, rows: Rows, past: SufficientStatistics | None, epsilons: dict[int, float]
@@ -120,7 +115,7 @@ class AccumulatingLearner(Learner):
             hessian, quadratics = geometry.hessian.without_rows(None), []
             for j, prior in enumerate(priors):
                 best = prior and prior.at_its_best
-                objective = _softened(
+                objective = softened(
                     Objective(geometry.rows, task.loss(j), geometry.penalty, best).of_target(j)
                 )
                 start, polish = prior.anchor if prior else None, bool(objective.loss.link) and not prior
@@ -141,8 +136,11 @@ class AccumulatingLearner(Learner):
 
     @np.errstate(all="ignore")
     def _build(self) -> Model:
-        started, epsilons = perf_counter(), dict(self._epsilons)
-        statistics = self._with_blocks(self._waiting, epsilons)
+        started, epsilons, statistics = perf_counter(), self._epsilons.values, self._statistics
+        if self._waiting:
+            rows = self._waiting_rows()
+            epsilons = self._epsilons.with_rows(rows, self.settings, self._penalty).values
+            statistics = self._with_rows(rows, statistics, epsilons)
         assert statistics
         penalty = self._penalty.in_basis(statistics.basis)
         theta, converged = np.concatenate([each.anchor for each in statistics.quadratics]), self._is_proven
@@ -169,8 +167,8 @@ class AccumulatingLearner(Learner):
 def _at_its_minimum(quadratic: Quadratic, penalty: Penalty) -> Quadratic:
     """Take the step that a rough solve left out, which needs no rows.
 
-    The gradient that it removes is a multiple of the chunk's, and after a chunk of one row would give that
-    row away. A kink's is balanced already."""
+    A rough solve leaves a multiple of the chunk's gradient, which after a chunk of one row would give that
+    row away. Under a kink it leaves none, since the interior-point method reports a balanced subgradient."""
     best, theta = quadratic.at_its_best, quadratic.anchor
     hessian = best.hessian
     assert hessian
@@ -180,16 +178,3 @@ def _at_its_minimum(quadratic: Quadratic, penalty: Penalty) -> Quadratic:
     theta = minimise_model(hessian, penalty, theta[0], gradient[0]).theta[None]
     value, gradient = best.at(theta)
     return replace(quadratic, anchor=theta, value=np.maximum(value, 0), gradient=gradient)
-
-
-def _softened(objective: Objective) -> Objective:
-    """A kink's curvature is about 1 / the typical residual, which early rows can make look tiny. If the loss
-    has since more than doubled, lower the past's curvature to match."""
-    prior: Quadratic | None = objective.prior
-    if not (prior and prior.hessian and objective.loss.hinges):
-        return objective
-    then, now = prior.value[0], objective.checked_at(prior.anchor).value[0]
-    if now <= 2 * then:
-        return objective
-    factor = max(2 * then / now, np.finfo(float).eps ** 10)
-    return replace(objective, prior=replace(prior, hessian=prior.hessian.scaled(factor)))

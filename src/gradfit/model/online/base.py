@@ -11,6 +11,7 @@ from gradfit.errors import InputError, warn
 from gradfit.inputs.table import Layout
 from gradfit.model.fit import task_for
 from gradfit.model.model import HISTORY_LENGTH, Model
+from gradfit.model.online.epsilons import Epsilons
 from gradfit.model.tuning.results import Tuning
 from gradfit.model.watchers import State
 from gradfit.problem.penalty import Penalty
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
 
 # What is kept of past rows holds for one value of each of these.
 _FIXED = ("formula", "degree", "interaction_only", "fit_intercept", "loss", "quantile", "power", "epsilon")
-_ROUNDING = 1e-13  # of the largest parameter: residuals this small are the rounding of the predictions
 
 
 class Learner(ABC):
@@ -47,7 +47,7 @@ class Learner(ABC):
         self._penalty = Penalty.of(settings, layout.raw, alpha, spreads)
         self.rows_learnt = before.rows_learnt if before else 0
         self._calls = before.n_iter if before else 0
-        self._epsilons = _kept_epsilons(before) if before else {}
+        self._epsilons = Epsilons.of(before)
         self._log = EpochLog(before.history if before else None, HISTORY_LENGTH)
         self._model = before
 
@@ -80,7 +80,9 @@ class Learner(ABC):
         """Take from the first chunk what the settings leave to the rows."""
         task, choice = task_for(rows, self.layout, self.settings)
         self._penalty, self._tuning = task.penalty, choice.tuning if choice else None
-        self._epsilons, self._has_to_choose = dict(task.epsilons), False
+        self._has_to_choose = False
+        if task.epsilons:  # alpha was chosen under them
+            self._epsilons = Epsilons(dict(task.epsilons), is_settled=True)
         chosen = "alpha was chosen" if choice else "The spreads of standardize were measured"
         warn(
             f"{chosen} on the first chunk's {rows.size.weighted_rows:,} row(s), and later chunks will not "
@@ -91,7 +93,12 @@ class Learner(ABC):
         """Return a learner that carries on from this one in a layout with more levels."""
         from gradfit.model.online.growth import Growth  # SciPy's sparse matrices take long to import
 
-        return self._grown(Growth(self.layout, layout))
+        growth = Growth(self.layout, layout)
+        wider = self._grown(growth)
+        wider._epsilons = replace(
+            self._epsilons, first_rows=tuple(map(growth.block, self._epsilons.first_rows))
+        )
+        return wider
 
     def _grown(self, growth: "Growth") -> "Learner":
         return type(self)(growth.layout, self.settings, growth.model(self.whole_model))
@@ -115,12 +122,6 @@ class Learner(ABC):
         return (
             "sgd" if settings.method == "auto" and settings.batch_size == "auto" else settings.method_for(0)
         )
-
-
-def _kept_epsilons(before: Model) -> dict[int, float]:
-    """A model that fits its rows exactly, as it can while they are few, has not measured their noise."""
-    sizes = abs(before.theta).max(axis=1)
-    return {j: epsilon for j, epsilon in before.epsilons.items() if epsilon > _ROUNDING * sizes[j]}
 
 
 def _kept_choices(settings: Settings, before: Model) -> tuple[Tuning | None, np.ndarray | None]:

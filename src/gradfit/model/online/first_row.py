@@ -7,21 +7,29 @@ from dataclasses import replace
 import numpy as np
 
 from gradfit.descent.task import Task
+from gradfit.linalg.hessian import Hessian
 from gradfit.linalg.measure import measure_hessian
 from gradfit.model.sufficient import SufficientStatistics, growing_structure
+from gradfit.problem.moments import RESOLVED_VARIANCE, mean_and_variance
 from gradfit.rows.block import Block
 from gradfit.rows.host import gathered, joined, make_block
 from gradfit.rows.source import MemoryRows
 
 
 def is_centred_on_a_row(past: SufficientStatistics) -> bool:
-    return past.quadratics[0].n_rows == 1 and bool(past.basis.centre.any())
+    """Whether all the rows so far are copies of one, which the basis has as its centre."""
+    return bool(past.basis.centre.any()) and _holds_one_row(past.hessian)
+
+
+def _holds_one_row(hessian: Hessian) -> bool:
+    mean, variance = mean_and_variance(hessian.moments, hessian.moments[0, 0])
+    return bool((variance <= RESOLVED_VARIANCE * mean * mean).all())
 
 
 def recentred(past: SufficientStatistics, task: Task) -> SufficientStatistics:
     """Restate the statistics of one row in the basis and the form that suit the task's rows."""
     rows, first = task.rows, _only_row(past, task)
-    if rows.size.weighted_rows == 1:  # which would only take the first row's place
+    if _holds_one_row(task.geometry.hessian):  # which would only take the first row's place
         both = MemoryRows(joined(first, gathered(rows).block), rows.names)
         task = Task(both, task.settings, penalty=task.penalty)
     basis = task.geometry.rows.basis

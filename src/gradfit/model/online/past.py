@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from gradfit.descent.geometry import Geometry
+from gradfit.descent.objective import Objective
 from gradfit.descent.task import Task
 from gradfit.errors import InputError
 from gradfit.model.model import Model
@@ -17,6 +18,14 @@ from gradfit.rows.source import Rows
 from gradfit.rows.sums import row_numbers, weighted
 
 _FORGOTTEN = 1e-100  # a weight that has faded by this much no longer counts, and would soon underflow
+_ROWS_A_PARAMETER = 3  # a fit passes through one for each, and those must lie well below the median
+_FEWEST_ROWS = 30  # whose median residual gives the noise to about a fifth
+_MOST_ROWS = 2048  # that are worth keeping, however many the parameters are
+
+
+def enough_rows(n_parameters: int) -> int:
+    """How many rows a stream needs before a fit to them says something of their noise and curvature."""
+    return min(max(_ROWS_A_PARAMETER * n_parameters, _FEWEST_ROWS), _MOST_ROWS)
 
 
 def statistics_to_carry_on(before: Model | None, settings: Settings) -> SufficientStatistics | None:
@@ -82,3 +91,16 @@ def chunk_geometry(task: Task, past: SufficientStatistics | None, with_penalty: 
     return Geometry(
         rows, penalty if with_penalty else penalty.without_shrinkage(), np.asarray(origin), structure
     )
+
+
+def softened(objective: Objective) -> Objective:
+    """A kink's curvature is about 1 / the typical residual, which early rows can make look tiny. If the loss
+    has since more than doubled, lower the past's curvature to match."""
+    prior = objective.prior
+    if not (prior and prior.hessian and objective.loss.hinges):
+        return objective
+    then, now = prior.value[0], objective.checked_at(prior.anchor).value[0]
+    if now <= 2 * then:
+        return objective
+    factor = max(2 * then / now, np.finfo(float).eps ** 10)
+    return replace(objective, prior=replace(prior, hessian=prior.hessian.scaled(factor)))

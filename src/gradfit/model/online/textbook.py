@@ -15,6 +15,7 @@ from gradfit.kernels.update import L2, THETA
 from gradfit.model.fit import shuffle_seed, starting_point
 from gradfit.model.model import Model, RowsSeen
 from gradfit.model.online.base import Learner
+from gradfit.model.online.epsilons import Epsilons
 from gradfit.problem.settings import Settings
 from gradfit.rows.optimizer_state import OptimizerState
 from gradfit.rows.source import Rows
@@ -38,11 +39,13 @@ class TextbookLearner(Learner):
         self._start_loss = 0.0  # a start far from the targets is not divergence
         self._seen = before.seen if before else RowsSeen()
 
-    def _first_states(self, rows: Rows) -> tuple[OptimizerState, ...]:
+    def _first_states(
+        self, rows: Rows, before: Model | None, epsilons: Epsilons
+    ) -> tuple[OptimizerState, ...]:
         """Each target's optimizer under the present settings, carrying on from the model before."""
-        settings, before = self.settings, self._before
+        settings = self.settings
         start = starting_point(settings, rows.basis, rows.n_targets, warm=before)
-        task, seed, states = Task(rows, settings, self._epsilons, self._penalty), shuffle_seed(settings), []
+        task, seed, states = Task(rows, settings, epsilons.values, self._penalty), shuffle_seed(settings), []
         for j, theta in enumerate(np.zeros((rows.n_targets, rows.basis.size)) if start is None else start):
             state = initial_state(
                 settings, theta, task.loss(j), step_rule(settings, 1, 1.0), self._penalty, seed
@@ -61,13 +64,18 @@ class TextbookLearner(Learner):
         seen = RowsSeen(n_rows + size.rows, weight + size.weight, squares + rows.total(target_squares))
         batch = min(self.settings.batch_rows(self._method, size.rows, rows.on_gpu), size.rows)
         mean_weight = seen.weight / seen.rows
-        states = tuple(map(OptimizerState.copy, self._states)) or self._first_states(rows)
+        epsilons = self._epsilons.with_rows(rows, self.settings, self._penalty)
+        is_new_loss = not self._states or epsilons.values != self._epsilons.values
+        if is_new_loss:
+            states = self._first_states(rows, self.model if self._states else self._before, epsilons)
+        else:
+            states = tuple(map(OptimizerState.copy, self._states))
         total_loss = 0.0
         for j, state in enumerate(states):
             if (state.rule.batch, state.rule.mean_weight) != (batch, mean_weight):
                 state.rule = state.rule._replace(batch=batch, mean_weight=mean_weight)
             objective = Objective(rows, state.loss, self._penalty).of_target(j)
-            if not self._states:
+            if is_new_loss:
                 self._start_loss = max(
                     self._start_loss, float(objective.checked_at(state.result[None]).value[0])
                 )
@@ -80,7 +88,7 @@ class TextbookLearner(Learner):
                 failed.add(losses, rates, math.nan, state.updates)
                 raise divergence(stepper, failed.history())
             total_loss += stepper.value
-        self._states, self._seen, self._before = states, seen, None
+        self._states, self._seen, self._before, self._epsilons = states, seen, None, epsilons
         self._log.add([total_loss], rates, perf_counter() - started, states[0].updates)
 
     def _build(self) -> Model:
@@ -91,7 +99,7 @@ class TextbookLearner(Learner):
             False,
             self._calls,
             {},
-            epsilons=self._epsilons,
+            epsilons=self._epsilons.values,
             optimizer_states=self._states,
             seen=self._seen,
         )

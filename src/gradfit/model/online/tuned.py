@@ -6,6 +6,7 @@ rows, as in online gradient descent (Zinkevich, 2003), so they settle on steady 
 
 import math
 from time import perf_counter
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,10 +23,15 @@ from gradfit.model.fit import shuffle_seed, starting_point
 from gradfit.model.model import Model
 from gradfit.model.online.base import Learner
 from gradfit.model.online.first_row import is_centred_on_a_row, recentred
-from gradfit.model.online.past import chunk_geometry, faded, statistics_to_carry_on
+from gradfit.model.online.past import chunk_geometry, enough_rows, faded, softened, statistics_to_carry_on
 from gradfit.model.sufficient import SufficientStatistics, as_quadratic
 from gradfit.problem.settings import Settings
-from gradfit.rows.source import Rows
+from gradfit.rows.block import Block
+from gradfit.rows.host import gathered, joined
+from gradfit.rows.source import MemoryRows, Rows
+
+if TYPE_CHECKING:
+    from gradfit.model.online.growth import Growth
 
 # A row's relative rate is this over √(rows so far × parameters). Noise then leaves an excess loss of about
 # √(parameters / rows) / 4: a quarter of a percent for ten parameters and 100,000 rows.
@@ -42,16 +48,26 @@ class TunedLearner(Learner):
                 before.theta if past.basis.same_as(before.basis) else past.basis.from_raw(before.raw)
             )
         self._method = self._step_method()
+        # A fit to a few rows can throw later steps far off. So until there are enough, each call starts anew.
+        self._first_rows: list[Block] | None = None if before else []
+
+    def _grown(self, growth: "Growth") -> Learner:
+        wider = TunedLearner(growth.layout, self.settings, growth.model(self.whole_model))
+        wider._first_rows = self._first_rows and [growth.block(each) for each in self._first_rows]
+        return wider
 
     @np.errstate(all="ignore")
     def _learn(self, rows: Rows) -> None:
-        started, epsilons = perf_counter(), dict(self._epsilons)
-        settings, past, size = self.settings, self._statistics, rows.size
-        task = Task(rows, settings, epsilons, self._penalty)
-        start = self._theta
-        if past and start is not None and is_centred_on_a_row(past):
-            raw_start, past = past.basis.to_raw(start), recentred(past, task)
-            start = past.basis.from_raw(raw_start)
+        started, epsilons = perf_counter(), self._epsilons.with_rows(rows, self.settings, self._penalty)
+        settings, past, start = self.settings, self._statistics, self._theta
+        if self._first_rows:
+            start = None
+            if rows.size.weighted_rows < enough_rows(rows.basis.size):  # a larger chunk stays where it is
+                rows, past = MemoryRows(joined(*self._first_rows, gathered(rows).block), rows.names), None
+        task, size = Task(rows, settings, epsilons.values, self._penalty), rows.size
+        if past and is_centred_on_a_row(past):
+            old_basis, past = past.basis, recentred(past, task)
+            start = None if start is None else past.basis.from_raw(old_basis.to_raw(start))
         if past and settings.half_life is not None:
             past = faded(rows, past, settings.half_life)[1] or past
         n_rows = size.weighted_rows + (past.quadratics[0].n_rows if past else 0)
@@ -80,7 +96,7 @@ class TunedLearner(Learner):
             own_hessian, quadratics, loss = geometry.hessian.without_rows(None), [], 0.0
             for j, prior in enumerate(priors):
                 chunk = Objective(geometry.rows, task.loss(j), geometry.penalty).of_target(j)
-                whole = Objective(chunk.rows, chunk.loss, chunk.penalty, prior)
+                whole = softened(Objective(chunk.rows, chunk.loss, chunk.penalty, prior))
                 mean_loss = float(whole.checked_at(start[j : j + 1]).value[0])
                 if chunk.loss.link:
                     hessian = _curvature_so_far(whole, start[j : j + 1], geometry.structure)
@@ -95,13 +111,18 @@ class TunedLearner(Learner):
         self._theta = np.concatenate([each.anchor for each in quadratics])
         statistics = SufficientStatistics.of_targets(basis, quadratics, settings.squared_loss)
         self._statistics, self._epsilons = statistics.counting(rows, self.layout, past), epsilons
+        if self._first_rows is not None:
+            is_enough = n_rows >= enough_rows(basis.size)
+            self._first_rows = None if is_enough else [joined(gathered(rows).block)]
         self._log.add([loss], [rate], perf_counter() - started, self._log.updates + steps.state.updates)
 
     def _build(self) -> Model:
         assert self._statistics
         assert self._theta is not None
         fitted = self.layout, self.settings, self._statistics.basis, self._theta, self._method
-        return Model(*fitted, False, self._calls, {}, epsilons=self._epsilons, statistics=self._statistics)
+        return Model(
+            *fitted, False, self._calls, {}, epsilons=self._epsilons.values, statistics=self._statistics
+        )
 
 
 def _curvature_so_far(objective: Objective, theta: np.ndarray, structure: Structure) -> Hessian:

@@ -103,6 +103,6 @@ def measure_spreads(raw_rows: Rows) -> np.ndarray:
     basis = unmixed(condition(raw_rows, Penalty(raw_rows.basis)).basis)
     spreads = measure_terms(raw_rows.with_basis(basis)).spreads(basis)
     if raw_rows.size.weighted_rows == 1:
-        # They would be that row, and a model that goes on learning keeps them.
+        # One row's spreads are its own values, which a model that goes on learning would keep in its file.
         return np.asarray(2 ** np.round(np.log2(spreads)))
     return spreads
