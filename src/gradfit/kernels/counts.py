@@ -3,7 +3,9 @@
 import numpy as np
 
 from gradfit.kernels.compiler import kernel
-from gradfit.kernels.sparse import Csr, entries_of
+from gradfit.kernels.sparse import Csr, entries_of, fetch_rows_ahead
+
+_SECOND_COUNT = np.uint64(1 << 32)
 
 
 @kernel
@@ -19,10 +21,14 @@ def level_counts(codes: np.ndarray, w: np.ndarray, n_levels: int) -> np.ndarray:
 @kernel
 def entry_counts(csr: Csr, w: np.ndarray, start: int, stop: int) -> np.ndarray:
     """For each column, the rows from `start` to `stop` in which it is not 0, and those in which it is 1."""
-    counts = np.zeros((csr.n_columns, 2), np.uint32)
+    packed = np.zeros(csr.n_columns, np.uint64)  # both counts, so that an entry takes one addition
     for row in range(start, stop):
         if not len(w) or w[row] > 0:
+            fetch_rows_ahead(csr, row)
             for at in entries_of(csr, row):
-                counts[csr.columns[at], 0] += csr.values[at] != 0
-                counts[csr.columns[at], 1] += csr.values[at] == 1
+                value = csr.values[at]
+                packed[csr.columns[at]] += np.uint64(value != 0) + np.uint64(value == 1) * _SECOND_COUNT
+    counts = np.empty((csr.n_columns, 2), np.uint32)
+    for column in range(csr.n_columns):
+        counts[column, 0], counts[column, 1] = packed[column] % _SECOND_COUNT, packed[column] // _SECOND_COUNT
     return counts

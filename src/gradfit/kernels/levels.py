@@ -18,12 +18,14 @@ from gradfit.kernels.simd import (
     prefetch,
     splat,
     store,
+    where,
     whole_vectors,
 )
-from gradfit.kernels.sparse import Csr, entries_of
+from gradfit.kernels.sparse import Csr, entries_of, fetch_rows_ahead
 from gradfit.kernels.vectors import add_multiple
 
 _ENTRIES_AHEAD = np.uint64(256)  # that a product asks for, so that they come while it waits for its vectors
+_SUMS_AHEAD = np.uint64(32)  # entries, at which a border asks for a column's sums
 _COUNT, _LEAST, _GREATEST, _NEIGHBOUR, _N_FIELDS = range(5)  # of each column, in `column_pattern`
 
 
@@ -69,27 +71,35 @@ def sparse_border(
     `slots` gives each column's place among the dense terms, or 0 if it is not one: the intercept has that."""
     size = 1 + csr.n_columns
     width = whole_vectors(n_dense + len(origin) + 1)
-    sums, dense = buffer((size + len(origin)) * width), buffer(width)
+    sums, dense, last_lane = buffer((size + len(origin)) * width), buffer(width), buffer(LANES)
+    last_lane[LANES - 1] = 1.0
+    for_square, tail, last_entry = load(last_lane, 0), width - LANES, np.uint64(len(csr.columns) - 1)
     for row in range(start, stop):
         weight = w[row] if len(w) else 1.0
         if weight == 0:
             continue
         for lane in range(0, width, LANES):
             store(dense, lane, splat(0.0))
+        fetch_rows_ahead(csr, row)
         for at in entries_of(csr, row):
             dense[slots[csr.columns[at]]] = csr.values[at]
-            for lane in range(0, width, LANES):
-                prefetch(address_of(sums, (1 + np.int64(csr.columns[at])) * width + lane))
         dense[0] = 1.0
         for target in range(len(origin)):
             dense[n_dense + target] = y[target, row] - origin[target]
         add_multiple(sums, 0, weight, dense, 0, width)
         for target in range(len(origin)):
             add_multiple(sums, (size + target) * width, weight * dense[n_dense + target], dense, 0, width)
+        dense_tail = load(dense, tail)
         for at in entries_of(csr, row):
             place, value = (1 + np.int64(csr.columns[at])) * width, np.float64(csr.values[at])
-            add_multiple(sums, place, weight * value, dense, 0, width)
-            sums[place + width - 1] += weight * value * value
+            ahead = (1 + np.int64(csr.columns[min(at + _SUMS_AHEAD, last_entry)])) * width
+            factor = splat(weight * value)
+            for lane in range(0, tail, LANES):
+                prefetch(address_of(sums, ahead + lane))
+                store(sums, place + lane, fma(factor, load(dense, lane), load(sums, place + lane)))
+            prefetch(address_of(sums, ahead + tail))
+            with_square = where(for_square > 0.0, value, dense_tail)
+            store(sums, place + tail, fma(factor, with_square, load(sums, place + tail)))
     return sums.reshape(size + len(origin), width)
 
 

@@ -81,6 +81,12 @@ def _fetch_entries(csr: Csr, start: Int, stop: Int) -> None:
         prefetch(line)
 
 
+@inner
+def fetch_rows_ahead(csr: Csr, row: Int) -> None:
+    """In a pass, ask for as many entries as this row has, from those that will soon be read."""
+    _fetch_entries(csr, csr.starts[row] + _ENTRIES_AHEAD, csr.starts[row + 1] + _ENTRIES_AHEAD)
+
+
 @kernel
 def count_unsorted(csr: Csr, start: int, stop: int) -> int:
     """How many entries of rows `start` to `stop` have a column that is not after the last one in their row.
@@ -125,7 +131,7 @@ def sparse_pass(
         for first in range(start, stop, _HEIGHT):
             count = min(_HEIGHT, stop - first)
             for i in range(first, first + count):
-                _fetch_entries(csr, csr.starts[i] + _ENTRIES_AHEAD, csr.starts[i + 1] + _ENTRIES_AHEAD)
+                fetch_rows_ahead(csr, i)
                 dots[i - first] = _dot(csr, i, pairs, 2) if gradient else _dot(csr, i, coef, 1)
             if predictions.size:
                 for i in range(count):
