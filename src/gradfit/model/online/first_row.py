@@ -10,7 +10,7 @@ from gradfit.descent.task import Task
 from gradfit.linalg.hessian import Hessian
 from gradfit.linalg.measure import measure_hessian
 from gradfit.model.sufficient import SufficientStatistics, growing_structure
-from gradfit.problem.moments import RESOLVED_VARIANCE, mean_and_variance
+from gradfit.problem.moments import RESOLVED_VARIANCE
 from gradfit.rows.block import Block
 from gradfit.rows.host import gathered, joined, make_block
 from gradfit.rows.source import MemoryRows
@@ -22,8 +22,9 @@ def is_centred_on_a_row(past: SufficientStatistics) -> bool:
 
 
 def _holds_one_row(hessian: Hessian) -> bool:
-    mean, variance = mean_and_variance(hessian.moments, hessian.moments[0, 0])
-    return bool((variance <= RESOLVED_VARIANCE * mean * mean).all())
+    """Whether no term has any variance."""
+    sums, squares = hessian.moments
+    return bool((squares * (sums[0] * (1 - RESOLVED_VARIANCE)) <= sums * sums).all())
 
 
 def recentred(past: SufficientStatistics, task: Task) -> SufficientStatistics:
