@@ -116,8 +116,9 @@ def _counted(
 ) -> np.ndarray | None:
     counts = all_common(block.basis.size)
     if block.sparse:
-        head = np.arange(_SURELY_COMMON * block.basis.size)  # rows enough, if the columns are alike
-        if block.n_rows > _LONG_BLOCK * len(head) and _counted(block.take(head), starts, enough) is None:
+        n_head = _SURELY_COMMON * block.basis.size  # rows enough, if the columns are alike
+        is_long = block.n_rows > _LONG_BLOCK * n_head
+        if is_long and _counted(block.take(np.arange(n_head)), starts, enough) is None:
             return None
         counts[PRESENT, 1:], ones, n_rows = _sparse_counts(block)
         counts[ABSENT, 1 + starts] = np.maximum(n_rows - np.add.reduceat(ones, starts), 0)
