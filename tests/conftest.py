@@ -1,6 +1,11 @@
+import os
 from pathlib import Path
 
 import pytest
+
+# Idle threads of BLAS and OpenMP would spin on the core of another pytest worker. The workers inherit these.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # the least: 2⁴ cycles
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
 @pytest.fixture(scope="session")
