@@ -61,6 +61,13 @@ def test_a_newton_model_that_has_lost_real_directions_proves_nothing():
     assert not run_trial(103, 91, SMALL, {}).fault
 
 
+def test_a_weak_direction_that_only_light_rows_resist_is_fitted():
+    """A start and an end time, 59 rows for 53 parameters, and weights that span seven powers of ten."""
+    verdict = run_trial(9104, 746, SMALL, {})
+    assert verdict.converged
+    assert not verdict.fault
+
+
 def test_levels_are_solved_for_below_the_rounding_of_the_predictions():
     assert not run_trial(502, 242, SMALL, STRUCTURED).fault
 

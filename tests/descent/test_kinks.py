@@ -151,7 +151,7 @@ def test_a_bound_does_not_hide_a_weak_direction(given, seed):
 
 
 def test_a_target_far_from_zero_is_not_taken_for_huge_coefficients(monkeypatch):
-    monkeypatch.setattr("gradfit.descent.kinks.cancellation._exact_misses", None)
+    monkeypatch.setattr("gradfit.descent.kinks.cancellation._exact_fit", None)
     X, y, _ = table("sorted")
     far, near = (GDRegressor(loss="quantile").fit(X, y + shift) for shift in (1e7, 0))
     np.testing.assert_allclose(far.coef_, near.coef_, atol=1e-6)

@@ -3,7 +3,12 @@
 Nearly collinear columns need huge coefficients that cancel. No doubles then put the rows exactly on their
 kinks, and J rises in proportion to the miss. The other parameters have digits to spare. So the huge ones are
 held as they were rounded, and the others are fitted again to the residuals, computed exactly.
+
+The steps can also lose the weak direction between such columns, if only light rows resist it. So the
+residuals are fitted along the table's whitened directions too, of which none is weak.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,49 +29,59 @@ from gradfit.rows.source import MemoryRows
 _FINE_SHARES = (1e-1, 1e-2, 1e-3)
 
 
+class _Fit(NamedTuple):
+    theta: np.ndarray
+    misses: np.ndarray  # y less the predictions, computed exactly
+    value: float
+
+
 def compensated(objective: Objective, accuracy: Accuracy, point: Point) -> Point:
     """Return a point that is better than an optimum as it was rounded, or else that optimum."""
-    sizes = abs(point.theta[0])
-    if not _pays(objective, accuracy, point, float(sizes[1:].max(initial=0.0))):
+    if not _pays(objective, accuracy, point, float(abs(point.theta[0, 1:]).max(initial=0.0))):
         return point
     block = gathered(in_memory(objective).rows).block
-    theta = point.theta
-    misses = _exact_misses(block, theta)
-    value = _mean_loss(objective.loss, block, misses)
-    if value < accuracy.tol * accuracy.scale(point.value, 0.0):  # there is nothing to gain
+    first = _exact_fit(block, point.theta, objective.loss)
+    allowed = float(accuracy.tol * accuracy.scale(point.value, 0.0)[0])
+    if first.value < allowed:  # there is nothing to gain
         return point
-    n_tried = 0
+    best = _with_fine_parameters_refitted(block, first, accuracy)
+    factor = accuracy.geometry.preconditioner
+    if factor.weak and factor.weak.n_resolved and factor.whitening is not None:
+        change, foretold = _refit(block, first.misses, block.design() @ factor.whitening, False, accuracy)
+        if foretold < best.value - allowed:
+            moved = _exact_fit(block, first.theta + factor.whitening @ change[1:], objective.loss)
+            other = _with_fine_parameters_refitted(block, moved, accuracy)
+            best = other if other.value < best.value else best
+    return point._replace(theta=best.theta, value=np.array([best.value]))
+
+
+def _with_fine_parameters_refitted(block: Block, fit: _Fit, accuracy: Accuracy) -> _Fit:
+    sizes, n_tried = abs(fit.theta[0]), 0
     for share in _FINE_SHARES:
         is_fine = (sizes > 0) & (sizes < share * sizes.max())  # a term that is held at 0 stays there
         if (n_fine := int(is_fine.sum())) in (0, n_tried):
             continue
-        n_tried = n_fine
-        tried = theta + _correction(block, misses, is_fine, accuracy)
-        tried_misses = _exact_misses(block, tried)
-        tried_value = _mean_loss(objective.loss, block, tried_misses)
-        if tried_value < value:
-            theta, misses, value = tried, tried_misses, tried_value
-    return point._replace(theta=theta, value=np.array([value]))
+        n_tried, terms = n_fine, 1 + np.flatnonzero(is_fine[1:])
+        if not len(terms):  # then the constant column stands in for them, and is left to the intercept
+            terms = np.zeros(1, np.intp)
+        change, _ = _refit(block, fit.misses, block.design()[:, terms], bool(is_fine[0]), accuracy)
+        theta = fit.theta + np.bincount([0, *terms], change, len(sizes))
+        tried = _exact_fit(block, theta, accuracy.loss)
+        fit = tried if tried.value < fit.value else fit
+    return fit
 
 
-def _correction(block: Block, misses: np.ndarray, is_fine: np.ndarray, accuracy: Accuracy) -> np.ndarray:
-    """Return the change in the fine parameters that fits the misses best."""
-    change, terms = np.zeros((1, len(is_fine))), 1 + np.flatnonzero(is_fine[1:])
-    if not len(terms):  # then the constant column stands in for them, and is left to the intercept
-        terms = np.zeros(1, np.intp)
-    basis = plain_basis(len(terms))
-    own_block = make_block(block.design()[:, terms], misses, block.weight, basis, block.n_jobs)
-    rows = MemoryRows(own_block, lambda: ())
-    geometry = Geometry.of(rows, Penalty(basis, fit_intercept=bool(is_fine[0])), needs_factor=True)
+def _refit(
+    block: Block, misses: np.ndarray, columns: np.ndarray, fit_intercept: bool, accuracy: Accuracy
+) -> tuple[np.ndarray, float]:
+    """Return the intercept and coefficients with which some columns fit the misses best, and that loss."""
+    basis = plain_basis(columns.shape[1])
+    rows = MemoryRows(make_block(columns, misses, block.weight, basis, block.n_jobs), lambda: ())
+    geometry = Geometry.of(rows, Penalty(basis, fit_intercept=fit_intercept), needs_factor=True)
     objective = Objective(geometry.rows, accuracy.loss, geometry.penalty)
     own = Accuracy(geometry, accuracy.loss, slice(1), accuracy.baseline, tol=accuracy.tol)
-    found = own.follow(interior_steps(objective, own, objective.at(np.zeros((1, basis.size)))))
-    np.add.at(change[0], [0, *terms], geometry.rows.basis.to_raw(found.point.theta)[0])
-    return change
-
-
-def _mean_loss(loss: Loss, block: Block, misses: np.ndarray) -> float:
-    return float(np.average(loss.value(np.zeros(misses.shape), misses)[0], weights=block.weight))
+    found = own.follow(interior_steps(objective, own, objective.at(np.zeros((1, basis.size))))).point
+    return geometry.rows.basis.to_raw(found.theta)[0], float(found.value[0])
 
 
 def _pays(objective: Objective, accuracy: Accuracy, point: Point, largest: float) -> bool:
@@ -81,8 +96,10 @@ def _pays(objective: Objective, accuracy: Accuracy, point: Point, largest: float
     return bool(accuracy.resolution(point.theta) > accuracy.tol * accuracy.scale(point.value, 0.0))
 
 
-def _exact_misses(block: Block, theta: np.ndarray) -> np.ndarray:
-    """Return y less the predictions of the raw parameters, as a model has them, with one rounding."""
+def _exact_fit(block: Block, theta: np.ndarray, loss: Loss) -> _Fit:
+    """Measure the raw parameters, as a model has them, with one rounding for each row."""
     raw_design = block.with_basis(plain_basis(block.basis.size - 1)).design()
     raw = block.basis.to_raw_exactly(theta)[0]
-    return np.array([exact_dots(np.column_stack([block.y[0], raw_design]), np.r_[1.0, -raw])])
+    misses = np.array([exact_dots(np.column_stack([block.y[0], raw_design]), np.r_[1.0, -raw])])
+    value = np.average(loss.value(np.zeros(misses.shape), misses)[0], weights=block.weight)
+    return _Fit(theta, misses, float(value))
