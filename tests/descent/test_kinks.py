@@ -13,6 +13,7 @@ from gradfit.descent.kinks import route
 from gradfit.descent.task import Task
 from gradfit.inputs import scanned
 from gradfit.inputs.lookup import as_table
+from gradfit.problem.exact import exact_dots
 from gradfit.problem.settings import Settings
 from gradfit.rows import stream
 from tests.reference import dual_program, linear_program, objective
@@ -167,6 +168,32 @@ def test_two_huge_coefficients_and_nothing_else(seed, unit):
     reached = objective(model.predict(X) / unit, 0, y, loss="quantile", quantile=0.99)
     assert model.converged_
     assert reached <= linear_program(np.c_[start, duration], y, quantile=0.99) * (1 + 1e-7)
+
+
+def start_and_end(seed, n_rows, n_others, n_levels):
+    """Two tables with the same span, one with an end time and one with a duration, y, and uneven weights."""
+    rng = np.random.default_rng(seed)
+    start, duration = rng.integers(1.6e9, 1.7e9, n_rows), rng.integers(1, 9, n_rows)
+    others = np.c_[rng.normal(size=(n_rows, n_others)), np.eye(n_levels)[np.arange(n_rows) % n_levels, 1:]]
+    y, w = duration + rng.normal(size=n_rows), 10 ** rng.uniform(0, 8, n_rows)
+    return np.c_[start, start + duration, others], np.c_[start / 1e8, duration, others], y, w
+
+
+@pytest.mark.filterwarnings("ignore::gradfit.ConvergenceWarning")  # steps that stall have no proof
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize(
+    ("shape", "store"),
+    [((28, 20, 1), np.asarray), ((320, 4, 300), sparse.csr_array)],
+    ids=["dense", "levels"],
+)
+def test_an_end_time_fits_as_well_as_a_duration_under_uneven_weights(shape, store, seed):
+    with_end, with_duration, y, w = start_and_end(seed, *shape)
+    values = []
+    for X in (with_end, with_duration):
+        model = GDRegressor(loss="quantile").fit(store(X), y, w)
+        misses = exact_dots(np.c_[y, np.ones(len(y)), X], np.r_[1, -model.intercept_, -model.coef_])
+        values.append(np.average(np.abs(misses), weights=w))
+    assert values[0] <= values[1] + 1e-9 * y.std()
 
 
 def test_naming_the_plain_optimizer_keeps_the_direct_routes_tolerance():

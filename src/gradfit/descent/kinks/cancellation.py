@@ -1,4 +1,4 @@
-"""Making up for the rounding of huge parameters, which a kink feels in full.
+"""Making up for what nearly collinear columns cost a loss with kinks.
 
 Nearly collinear columns need huge coefficients that cancel. No doubles then put the rows exactly on their
 kinks, and J rises in proportion to the miss. The other parameters have digits to spare. So the huge ones are
@@ -36,7 +36,7 @@ class _Fit(NamedTuple):
 
 
 def compensated(objective: Objective, accuracy: Accuracy, point: Point) -> Point:
-    """Return a point that is better than an optimum as it was rounded, or else that optimum."""
+    """Return a point that is better than the one at which the steps ended, or else that one."""
     if not _pays(objective, accuracy, point, float(abs(point.theta[0, 1:]).max(initial=0.0))):
         return point
     block = gathered(in_memory(objective).rows).block
@@ -45,14 +45,28 @@ def compensated(objective: Objective, accuracy: Accuracy, point: Point) -> Point
     if first.value < allowed:  # there is nothing to gain
         return point
     best = _with_fine_parameters_refitted(block, first, accuracy)
-    factor = accuracy.geometry.preconditioner
-    if factor.weak and factor.weak.n_resolved and factor.whitening is not None:
-        change, foretold = _refit(block, first.misses, block.design() @ factor.whitening, False, accuracy)
-        if foretold < best.value - allowed:
-            moved = _exact_fit(block, first.theta + factor.whitening @ change[1:], objective.loss)
-            other = _with_fine_parameters_refitted(block, moved, accuracy)
-            best = other if other.value < best.value else best
+    if moved := _along_weak_directions(block, first, best.value - allowed, accuracy):
+        other = _with_fine_parameters_refitted(block, moved, accuracy)
+        best = other if other.value < best.value else best
     return point._replace(theta=best.theta, value=np.array([best.value]))
+
+
+def _along_weak_directions(block: Block, fit: _Fit, to_beat: float, accuracy: Accuracy) -> _Fit | None:
+    """Refit in whitened directions, if the table has a weak one and that promises a J below `to_beat`."""
+    geometry: Geometry | None = accuracy.geometry
+    weak = accuracy.geometry.preconditioner.weak
+    if not (weak and weak.n_resolved):
+        return None
+    while geometry and geometry.preconditioner.whitening is None:  # a bordered form lists no directions
+        geometry = geometry.stronger()
+    whitening = geometry.preconditioner.whitening if geometry else None
+    if whitening is None:
+        return None
+    # These directions move the intercept too, so the refit needs none of its own.
+    change, promised = _refit(block, fit.misses, block.design() @ whitening, accuracy, fit_intercept=False)
+    if not promised < to_beat:
+        return None
+    return _exact_fit(block, fit.theta + whitening @ change[1:], accuracy.loss)
 
 
 def _with_fine_parameters_refitted(block: Block, fit: _Fit, accuracy: Accuracy) -> _Fit:
@@ -64,7 +78,7 @@ def _with_fine_parameters_refitted(block: Block, fit: _Fit, accuracy: Accuracy) 
         n_tried, terms = n_fine, 1 + np.flatnonzero(is_fine[1:])
         if not len(terms):  # then the constant column stands in for them, and is left to the intercept
             terms = np.zeros(1, np.intp)
-        change, _ = _refit(block, fit.misses, block.design()[:, terms], bool(is_fine[0]), accuracy)
+        change, _ = _refit(block, fit.misses, block.design()[:, terms], accuracy, bool(is_fine[0]))
         theta = fit.theta + np.bincount([0, *terms], change, len(sizes))
         tried = _exact_fit(block, theta, accuracy.loss)
         fit = tried if tried.value < fit.value else fit
@@ -72,7 +86,7 @@ def _with_fine_parameters_refitted(block: Block, fit: _Fit, accuracy: Accuracy) 
 
 
 def _refit(
-    block: Block, misses: np.ndarray, columns: np.ndarray, fit_intercept: bool, accuracy: Accuracy
+    block: Block, misses: np.ndarray, columns: np.ndarray, accuracy: Accuracy, fit_intercept: bool
 ) -> tuple[np.ndarray, float]:
     """Return the intercept and coefficients with which some columns fit the misses best, and that loss."""
     basis = plain_basis(columns.shape[1])

@@ -24,6 +24,10 @@ def kinked_route(
         point, gap = progress.point, progress.gap
         is_last = progress.polished and accuracy.within(point, gap)
         yield progress._replace(point=compensated(objective, accuracy, point)) if is_last else progress
+    if not is_last:  # the steps have stalled. Their gap bounds any better point too.
+        better = compensated(objective, accuracy, point)
+        if better.value[0] < point.value[0]:
+            yield progress._replace(point=better)
 
 
 def _steps(
