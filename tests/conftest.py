@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -6,6 +7,11 @@ import pytest
 # Idle threads of BLAS and OpenMP would spin on the core of another pytest worker. The workers inherit these.
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # the least: 2⁴ cycles
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+
+def pytest_collection_finish():
+    """Spare each later search for garbage the modules and tests, which live to the end."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
